@@ -1,0 +1,56 @@
+"""LDA/n-gram composite language models, trained out of core.
+
+The names in `__all__` are the whole public interface. They are imported on first use, because
+numba is slow to import and `ldangram --help` has no need of it.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .building import index, train
+    from .engine.resources import Resources
+    from .errors import LdangramError
+    from .scoring.document import Document, State
+    from .scoring.model import Model, load
+    from .scoring.results import DocumentScore, Evaluation
+    from .text.options import TextOptions
+
+__version__ = "0.1.0"
+__all__ = [
+    "Document",
+    "DocumentScore",
+    "Evaluation",
+    "LdangramError",
+    "Model",
+    "Resources",
+    "State",
+    "TextOptions",
+    "index",
+    "load",
+    "train",
+]
+
+_HOMES = {
+    "Document": "scoring.document",
+    "DocumentScore": "scoring.results",
+    "Evaluation": "scoring.results",
+    "LdangramError": "errors",
+    "Model": "scoring.model",
+    "Resources": "engine.resources",
+    "State": "scoring.document",
+    "TextOptions": "text.options",
+    "index": "building",
+    "load": "scoring.model",
+    "train": "building",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ldangram' has no attribute {name!r}")
+    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,228 @@
+"""The public functions that make a vocabulary, an index or a model."""
+
+import os
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+from .engine.engine import Engine
+from .engine.resources import Resources
+from .engine.workspace import Source, Workspace, build_store
+from .errors import LdangramError
+from .limits import MAX_ORDER
+from .ngrams import indexing
+from .ngrams.index import Index
+from .ngrams.indexing import VocabularyChoice
+from .store.files import check_writable
+from .store.manifest import MANIFEST, Manifest, Summary, is_store, open_store, partial_path
+from .text.options import TextOptions
+from .text.reader import Reader, TextInput
+from .training import pipeline
+from .training.settings import Settings
+from .warmup import compile_kernels
+
+StorePath = str | os.PathLike[str]
+
+_DEFAULT_ORDER = 3
+_BYTES_TO_A_WORD = 5
+
+
+def _check_order(order: int) -> int:
+    if not 1 <= order <= MAX_ORDER:
+        raise LdangramError(f"--order must be from 1 to {MAX_ORDER}")
+    return order
+
+
+class _Text:
+    """Text to read, and the vocabulary to give it."""
+
+    def __init__(
+        self,
+        text: TextInput,
+        options: TextOptions | None,
+        min_count: int | None,
+        max_size: int | None,
+        vocab: StorePath | None,
+    ) -> None:
+        options = options or TextOptions()
+        if any(limit is not None and limit < 1 for limit in (min_count, max_size)):
+            raise LdangramError("--min-count and --max-size must be 1 or more")
+        given = None
+        if vocab is not None:
+            if min_count is not None or max_size is not None:
+                raise LdangramError("--vocab fixes the words; leave out --min-count and --max-size")
+            store = open_store(Path(vocab), "vocabulary", "index", "model")
+            options, given = options.remembering(store.settings), store.fingerprint("vocabulary/")
+        self.reader = Reader(text, options)
+        self.choice = VocabularyChoice(min_count or 1, max_size, Path(vocab) if vocab else None)
+        self.settings: Summary = asdict(options) | {
+            "min_count": self.choice.min_count,
+            "max_size": max_size,
+            "given_vocabulary": given,
+        }
+        survey = self.reader.survey()
+        self.source = Source(survey[0] if survey else None, self.reader.digest)
+        self.expected_tokens = survey[2] // _BYTES_TO_A_WORD if survey else None
+
+
+def _run(
+    output: StorePath,
+    wanted: Manifest,
+    source: Source,
+    build: Callable[[Workspace], object],
+    disk: tuple[int | None, float],
+    resources: Resources | None,
+    force: bool,
+    settings: Settings | None = None,
+) -> Path:
+    """`disk` is the number of tokens expected, and the bytes that each may need."""
+    resources = resources or Resources()
+    engine = Engine.start(resources, pipeline.task_memory(settings) if settings else 0)
+    profile = Path(resources.profile) if resources.profile else None
+
+    def stages(workspace: Workspace) -> None:
+        if profile:
+            check_writable(profile, force)
+        workspace.announce_disk(*disk)
+        compile_kernels(settings.method if settings and settings.topics > 1 else "baseline", engine.progress)
+        build(workspace)
+
+    scratch = Path(resources.scratch) if resources.scratch else None
+    build_store(Path(output), wanted, source, engine, stages, force=force, scratch=scratch, profile=profile)
+    return Path(output)
+
+
+def build_vocabulary(
+    text: TextInput,
+    output: StorePath,
+    *,
+    min_count: int | None = None,
+    max_size: int | None = None,
+    options: TextOptions | None = None,
+    resources: Resources | None = None,
+    force: bool = False,
+) -> Path:
+    job = _Text(text, options, min_count, max_size, None)
+    build = partial(indexing.build_vocabulary, reader=job.reader, choice=job.choice)
+    wanted = Manifest("vocabulary", job.settings)
+    return _run(output, wanted, job.source, build, (job.expected_tokens, 4), resources, force)
+
+
+def index(
+    text: TextInput,
+    output: StorePath,
+    *,
+    order: int = _DEFAULT_ORDER,
+    min_count: int | None = None,
+    max_size: int | None = None,
+    vocab: StorePath | None = None,
+    options: TextOptions | None = None,
+    resources: Resources | None = None,
+    force: bool = False,
+) -> Path:
+    """Count the n-grams of `text` into the folder `output`, and return its path.
+
+    `text` is a path, a list of `pathlib.Path`, or an iterable of documents. A document is a
+    string with one sentence to a line, or an iterable of sentences. The other arguments are the
+    options of `ldangram-index`. A call that was stopped resumes when it is repeated.
+    """
+    job = _Text(text, options, min_count, max_size, vocab)
+    wanted = Manifest("index", job.settings | {"order": _check_order(order)})
+    build = partial(indexing.build_index, reader=job.reader, choice=job.choice, order=order, keep=True)
+    disk = job.expected_tokens, indexing.disk_per_token(order)
+    return _run(output, wanted, job.source, build, disk, resources, force)
+
+
+def _index_path(source: TextInput) -> Path | None:
+    single = source[0] if isinstance(source, list | tuple) and len(source) == 1 else None
+    path = single if isinstance(single, os.PathLike) else source
+    if not isinstance(path, str | os.PathLike) or not Path(path).name:
+        return None
+    unfinished = not Path(path).exists() and partial_path(Path(path)).exists()
+    return Path(path) if unfinished or is_store(Path(path)) else None
+
+
+def _train_from_index(
+    path: Path, output: StorePath, order: int | None, settings: Settings, resources: Resources | None, force: bool
+) -> Path:
+    found = open_store(path, "index")
+    if Path(output).resolve() == path.resolve():
+        raise LdangramError(f"{output} is the index itself; choose another name for the model")
+    order = _check_order(found.settings["order"] if order is None else order)
+    if order > found.settings["order"]:
+        raise LdangramError(
+            f"{path} stops at order {found.settings['order']}; index the text with --order {order}"
+        )
+    text = found.stages["text"]
+
+    def build(workspace: Workspace) -> None:
+        workspace.engine.executor.check_shared(path.resolve() / MANIFEST)
+        workspace.manifest.input["digest"] = fingerprint
+        workspace.manifest.stages["text"] = text
+        workspace.stage("vocabulary", partial(indexing.copy_vocabulary, path))
+        pipeline.build_model(workspace, Index(path.resolve(), order), settings, text["tokens"])
+
+    fingerprint = found.fingerprint()
+    wanted = Manifest("model", found.settings | {"order": order} | asdict(settings))
+    disk = text["tokens"], pipeline.disk_per_token(settings, order)
+    return _run(output, wanted, Source(fingerprint, lambda: fingerprint), build, disk, resources, force, settings)
+
+
+def train(
+    source: TextInput,
+    output: StorePath,
+    *,
+    topics: int = 20,
+    method: str = "shrinkage",
+    seed: int = 0,
+    order: int | None = None,
+    min_count: int | None = None,
+    max_size: int | None = None,
+    vocab: StorePath | None = None,
+    alpha: float | None = None,
+    start: str = "lower",
+    passes: int | None = None,
+    tolerance: float | None = None,
+    inner_iterations: int | None = None,
+    inner_tolerance: float | None = None,
+    options: TextOptions | None = None,
+    resources: Resources | None = None,
+    force: bool = False,
+) -> Path:
+    """Train a model into the folder `output`, and return its path for `load`.
+
+    `source` is the path of an index, or text as `index` takes it. The other arguments are the
+    options of `ldangram train`. A call that was stopped resumes when it is repeated.
+    """
+    settings = Settings.choose(
+        topics,
+        method,
+        seed,
+        alpha,
+        start,
+        passes=passes,
+        tolerance=tolerance,
+        inner_iterations=inner_iterations,
+        inner_tolerance=inner_tolerance,
+    )
+    if path := _index_path(source):
+        fixed = open_store(path, "index").settings
+        asked = {"min_count": min_count, "max_size": max_size, "vocab": vocab}
+        asked |= {name: value for name, value in asdict(options or TextOptions()).items() if value != getattr(TextOptions, name)}
+        for name, value in asked.items():
+            if value is not None and value != fixed.get(name):
+                option = "--" + name.replace("_", "-")
+                raise LdangramError(f"{path} is an index, whose words are fixed; give {option} when indexing")
+        return _train_from_index(path, output, order, settings, resources, force)
+
+    job = _Text(source, options, min_count, max_size, vocab)
+    order = _check_order(_DEFAULT_ORDER if order is None else order)
+
+    def build(workspace: Workspace) -> None:
+        built = indexing.build_index(workspace, job.reader, job.choice, order, keep=False)
+        pipeline.build_model(workspace, built, settings, workspace.manifest.stages["text"]["tokens"])
+
+    wanted = Manifest("model", job.settings | {"order": order} | asdict(settings))
+    disk = job.expected_tokens, indexing.disk_per_token(order) + pipeline.disk_per_token(settings, order)
+    return _run(output, wanted, job.source, build, disk, resources, force, settings)

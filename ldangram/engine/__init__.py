@@ -1,0 +1,1 @@
+"""Map and reduce tasks inside one memory budget, on threads or on a cluster."""

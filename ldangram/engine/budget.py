@@ -1,0 +1,95 @@
+"""One memory budget, divided up front between the interpreter and equal slots for tasks."""
+
+import math
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import psutil
+
+from ..errors import LdangramError
+
+MIB = 1 << 20
+# The interpreter with numba, zarr and the loaded kernels, and buffers of fixed size.
+RESERVED_BYTES = 232 * MIB
+_SMALLEST_SLOT = 32 * MIB
+_COMFORTABLE_SLOT = 128 * MIB
+_LARGEST_SLOT = 2048 * MIB
+_DEFAULT_BYTES = 2048 * MIB
+_UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
+_CGROUP_ROOT = Path("/sys/fs/cgroup")
+
+
+def parse_size(size: str | int) -> int:
+    """Bytes in a size such as 512M, 2G or 1.5GiB."""
+    match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([KMGT]?)(?:I?B)?\s*", str(size).upper())
+    if not match:
+        raise LdangramError(f"--memory {size} is not a size; write it as 512M or 2G")
+    return int(float(match[1]) * _UNITS[match[2]])
+
+
+def format_size(size: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if size < 1024:
+            return f"{size:.1f} {unit}" if unit == "GiB" else f"{size:.0f} {unit}"
+        size /= 1024
+    return f"{size:.1f} TiB"
+
+
+def available_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def _machine_limit() -> int:
+    """Physical memory, or the tightest limit of a control group above us (a container or job)."""
+    groups = [Path()]
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            group = Path(line.split(":", 2)[-1].lstrip("/"))
+            groups += [group, *group.parents]
+    limits = [psutil.virtual_memory().total]
+    for group in groups:
+        for file in (group / "memory.max", "memory" / group / "memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):
+                limits.append(int((_CGROUP_ROOT / file).read_text()))
+    return min(limits)
+
+
+@dataclass(frozen=True)
+class Budget:
+    """At most `slots` tasks run at once, each within `slot_bytes`. Threads play no part in it."""
+
+    total_bytes: int
+    slot_bytes: int
+    slots: int
+
+    @classmethod
+    def divide(cls, memory: str | int | None, task_needs: int = 0, reserve: int = 0) -> Self:
+        """Divide `memory`, given the most that one indivisible task needs.
+
+        `reserve` is held for the whole run outside any task.
+        """
+        if memory is None:
+            total = min(_DEFAULT_BYTES, _machine_limit() * 3 // 4)
+        else:
+            total = parse_size(memory)
+        usable = total - RESERVED_BYTES - reserve
+        smallest = max(task_needs, _SMALLEST_SLOT)
+        if usable < smallest:
+            enough = math.ceil((RESERVED_BYTES + reserve + smallest) / (32 * MIB)) * 32
+            raise LdangramError(
+                f"a memory budget of {format_size(total)} is too small for this job; "
+                f"use --memory {enough}M or more"
+            )
+        # Eight slots or more if they can be comfortable, and otherwise two, to keep cores busy.
+        slot = max(min(usable // 8, _LARGEST_SLOT), min(usable // 2, _COMFORTABLE_SLOT), smallest)
+        return cls(total, slot, usable // slot)
+
+    def rows(self, bytes_per_row: float) -> int:
+        """How many rows of that cost one task may hold."""
+        return max(1, int(self.slot_bytes / bytes_per_row))

@@ -1,0 +1,115 @@
+"""What every stage is given: a budget, somewhere to run tasks, and scratch space.
+
+A task is a module-level function that reads and writes named files and returns a small
+summary. Running it twice writes the same bytes twice, and no result depends on where the work
+was cut or on which task came first.
+"""
+
+import shutil
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .budget import Budget, available_cores
+from .executors import Executor, Item, Result, ThreadExecutor
+from .progress import Progress
+from .resources import Resources
+
+# Work is cut at least this finely, if it is big enough, so that threads end together.
+_FEWEST_TASKS = 16
+_TRIVIAL_BYTES = 8 << 20
+
+
+class Span(NamedTuple):
+    start: int
+    stop: int
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
+
+
+class Rows(Protocol):
+    """Anything read a range at a time: an array on disk, or values worked out from some."""
+
+    def __len__(self) -> int: ...
+
+    def read(self, start: int, stop: int) -> NDArray[Any]: ...
+
+
+@dataclass(frozen=True)
+class Shifted:
+    """Row numbers from another table's point of view."""
+
+    rows: Rows
+    shift: int
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def read(self, start: int, stop: int) -> NDArray[Any]:
+        return self.rows.read(start, stop) + np.int64(self.shift)
+
+
+def cut(total: int, size: int) -> list[Span]:
+    return [Span(start, min(start + size, total)) for start in range(0, total, size)]
+
+
+@dataclass
+class Engine:
+    budget: Budget
+    threads: int
+    executor: Executor
+    progress: Progress
+    scratch_root: Path = Path()
+
+    @classmethod
+    def start(cls, resources: Resources, task_needs: int = 0, reserve: int = 0) -> "Engine":
+        """The caller then sets `scratch_root`."""
+        budget = Budget.divide(resources.memory, task_needs, reserve)
+        threads = resources.threads or available_cores()
+        executor: Executor = ThreadExecutor(threads, budget.slots)
+        if resources.client is not None:
+            from .cluster import ClusterExecutor
+
+            executor = ClusterExecutor(resources.client, budget.slots)
+        return cls(budget, threads, executor, Progress(resources.progress))
+
+    def task_rows(self, total: int, bytes_per_row: float) -> int:
+        """How many of `total` rows to give each task."""
+        share = max(-(-total // _FEWEST_TASKS), int(_TRIVIAL_BYTES / bytes_per_row), 1)
+        return min(share, self.budget.rows(bytes_per_row))
+
+    def spans(self, total: int, bytes_per_row: float, multiple: int = 1) -> list[Span]:
+        size = self.task_rows(total, bytes_per_row)
+        return cut(total, max(multiple, size - size % multiple))
+
+    def map(
+        self, label: str, task: Callable[[Item], Result], items: Sequence[Item]
+    ) -> list[Result]:
+        """Run `task` on each item. Progress counts the items' `size`, where they have one."""
+        sizes = [getattr(item, "size", 1) for item in items]
+        unit = "rows" if items and hasattr(items[0], "size") else "tasks"
+        results = []
+        with self.progress.meter(label, sum(sizes), unit) as advance:
+            for result, size in zip(self.executor.map(task, items), sizes, strict=True):
+                results.append(result)
+                advance(size)
+        return results
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A folder for files that no resumed run will need."""
+        # A name is never used twice, so a worker that was given up for lost can do no harm.
+        folder = self.scratch_root / uuid.uuid4().hex[:12]
+        folder.mkdir(parents=True)
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,156 @@
+"""Random access to a table larger than memory, by reading and writing in order.
+
+A long array of keys (rows of the table, usually) is cut into **shards**. A shard's **plan** is
+the sorted list of its distinct keys, and each key's place in that list. A task that holds a
+**range** of the table then finds its business with any shard in one contiguous **piece** of
+that list. It deals rows out to the shards' slices, or collects the shards' sums from them.
+Either way the bytes moved are linear in the number of keys.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..numeric.grouping import GROUP_BYTES, add_rows, group
+from ..numeric.jit import Array
+from ..store.arrays import DiskArray, integer_type
+from ..store.chunked import ChunkedArray
+from .engine import Engine, Rows, Span
+
+
+class Plan(NamedTuple):
+    span: Span  # the shard's place in the array of keys
+    distinct: DiskArray
+    local: DiskArray
+
+
+class Shard(NamedTuple):
+    plan: Plan
+    slots: Span  # the shard's slice of any array made by `Exchange.slices`
+
+    @property
+    def size(self) -> int:
+        return self.plan.span.size
+
+
+class Piece(NamedTuple):
+    shard: int
+    first: int  # the first key's place in the shard's list
+    slots: Span
+    keys: Array
+
+
+def save_plan(folder: Path, span: Span, distinct: Array, local: Array) -> Plan:
+    dtype = integer_type(int(distinct[-1]) if len(distinct) else 0)
+    return Plan(
+        span,
+        DiskArray.save(folder / f"distinct-{span.start}.npy", distinct.astype(dtype, copy=False)),
+        DiskArray.save(folder / f"local-{span.start}.npy", local),
+    )
+
+
+def _plan_shard(keys: Rows, folder: Path, span: Span) -> Plan:
+    return save_plan(folder, span, *group(keys.read(*span)))
+
+
+@dataclass(frozen=True)
+class Exchange:
+    shards: tuple[Shard, ...]
+
+    @classmethod
+    def of(cls, plans: Sequence[Plan]) -> "Exchange":
+        ends = accumulate(len(plan.distinct) for plan in plans)
+        return cls(
+            tuple(
+                Shard(plan, Span(end - len(plan.distinct), end))
+                for plan, end in zip(plans, ends, strict=True)
+            )
+        )
+
+    @classmethod
+    def plan(
+        cls, engine: Engine, label: str, keys: Rows, spans: Sequence[Span], folder: Path
+    ) -> "Exchange":
+        return cls.of(engine.map(label, partial(_plan_shard, keys, folder), spans))
+
+    @property
+    def slots(self) -> int:
+        return self.shards[-1].slots.stop if self.shards else 0
+
+    def slices(self, path: Path, dtype: DTypeLike, *row_shape: int) -> DiskArray:
+        """A new array with one row for each distinct key of each shard."""
+        return DiskArray.create(path, dtype, self.slots, *row_shape)
+
+    def pieces(self, low: int, high: int) -> Iterator[Piece]:
+        """Each shard's keys from `low` up to `high`, where it has any."""
+        for number, (plan, slots) in enumerate(self.shards):
+            first, last = plan.distinct.search(low), plan.distinct.search(high)
+            if first < last:
+                keys = plan.distinct.read(first, last).astype(np.int64, copy=False)
+                yield Piece(number, first, Span(slots.start + first, slots.start + last), keys)
+
+    def deal(self, first_row: int, values: Array, slices: DiskArray) -> None:
+        """Give each shard the rows that it wants out of a range of the table."""
+        for piece in self.pieces(first_row, first_row + len(values)):
+            slices.write(piece.slots.start, values.take(piece.keys - first_row, axis=0))
+
+    def collect(self, first_row: int, totals: Array, slices: DiskArray) -> None:
+        """Add each shard's sums to a range of a two-dimensional table."""
+        for piece in self.pieces(first_row, first_row + len(totals)):
+            add_rows(totals, piece.keys - first_row, slices.read(*piece.slots))
+
+    def deal_table(self, engine: Engine, label: str, table: DiskArray, path: Path) -> DiskArray:
+        """Deal out a whole table, and return the slices."""
+        slices = self.slices(path, table.dtype, *table.row_shape)
+        spans = engine.spans(len(table), 2 * table.row_bytes + 24)
+        engine.map(label, partial(_deal_range, self, table, slices), spans)
+        return slices
+
+
+def _deal_range(exchange: Exchange, table: DiskArray, slices: DiskArray, span: Span) -> None:
+    exchange.deal(span.start, table.read(*span), slices)
+
+
+def take(engine: Engine, label: str, table: DiskArray, rows: Rows, out: DiskArray) -> None:
+    """`out[:] = table[rows]`, however large the three are."""
+    if len(table) <= engine.budget.rows(2 * table.row_bytes):
+        spans = engine.spans(len(rows), 2 * (table.row_bytes + 24))
+        engine.map(label, partial(_take_directly, table, rows, out), spans)
+        return
+    with engine.scratch() as folder:
+        spans = engine.spans(len(rows), max(GROUP_BYTES + 8, 2 * table.row_bytes + 16))
+        exchange = Exchange.plan(engine, label, rows, spans, folder)
+        slices = exchange.deal_table(engine, label, table, folder / "slices.npy")
+        take_from_slices(engine, label, exchange, slices, out)
+
+
+def take_from_slices(
+    engine: Engine, label: str, exchange: Exchange, slices: DiskArray, out: DiskArray
+) -> None:
+    """Give every key of every shard its row of that shard's slice."""
+    engine.map(label, partial(_take_from_slice, slices, out), exchange.shards)
+
+
+def _take_directly(table: DiskArray, rows: Rows, out: DiskArray, span: Span) -> None:
+    out.write(span.start, table.read().take(rows.read(*span), axis=0))
+
+
+def _take_from_slice(slices: DiskArray, out: DiskArray, shard: Shard) -> None:
+    values = slices.read(*shard.slots)
+    out.write(shard.plan.span.start, values.take(shard.plan.local.read(), axis=0))
+
+
+def copy_rows(engine: Engine, label: str, source: Rows, target: DiskArray | ChunkedArray) -> None:
+    whole_chunks = target.chunk_rows if isinstance(target, ChunkedArray) else 1
+    spans = engine.spans(len(source), 3 * target.row_bytes + 16, whole_chunks)
+    engine.map(label, partial(_copy_span, source, target), spans)
+
+
+def _copy_span(source: Rows, target: DiskArray | ChunkedArray, span: Span) -> None:
+    target.write(span.start, source.read(*span))

@@ -1,0 +1,90 @@
+"""Where tasks run. This is the interface, and its implementation on threads."""
+
+import ctypes
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import cache
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_LIBC = ctypes.CDLL(None)
+
+
+class Executor(Protocol):
+    threads_to_a_task: int  # how many threads a task may use through `on_threads`
+
+    def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """Results in the order of `items`. No task is left running once the iterator ends."""
+
+    def check_shared(self, file: Path) -> None:
+        """Raise unless every task can see `file`."""
+
+
+def release_memory() -> None:
+    """Hand freed memory back. glibc keeps it per thread otherwise, where it counts as RSS."""
+    if hasattr(_LIBC, "malloc_trim"):
+        _LIBC.malloc_trim(0)
+
+
+def run_task(task: Callable[[Item], Result], item: Item) -> Result:
+    try:
+        return task(item)
+    finally:
+        release_memory()
+
+
+def ordered_map(
+    task: Callable[[Item], Result], items: Iterable[Item], threads: int, ahead: int = 0
+) -> Iterator[Result]:
+    """`map` on threads. It draws at most `threads + ahead` items beyond those it has yielded."""
+    if threads == 1:
+        yield from map(task, items)
+        return
+    pool = ThreadPoolExecutor(threads)
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(task, item))
+            if len(pending) >= threads + ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+class ThreadExecutor:
+    def __init__(self, threads: int, slots: int) -> None:
+        self.threads_to_a_task = threads
+        self._tasks_at_once = min(threads, slots)
+
+    def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        return ordered_map(lambda item: run_task(task, item), items, self._tasks_at_once, ahead=64)
+
+    def check_shared(self, file: Path) -> None:
+        pass
+
+
+@cache
+def _helpers(threads: int, process: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads)
+
+
+def on_threads(work: Callable[[], None], copies: int, threads: int) -> None:
+    """Run `copies` of `work` inside a task. Tasks share `threads` helpers for this.
+
+    While one task reads or writes, the helpers serve another, and no core waits for the disk.
+    """
+    if threads == 1:
+        work()
+        return
+    pool = _helpers(threads, os.getpid())  # A forked child inherits no threads.
+    futures = [pool.submit(work) for _ in range(copies)]
+    wait(futures)
+    for future in futures:
+        future.result()

@@ -1,0 +1,9 @@
+"""The stated limits. docs/input.md gives them to users."""
+
+MAX_ORDER = 10
+MAX_TOPICS = 4096
+MAX_WORD_BYTES = 1 << 16
+# For lines that must be parsed whole: JSON Lines, SGML and raw prose. Plain text has no limit.
+MAX_LINE_CHARACTERS = 1 << 24
+# Variational inference treats a longer document as several.
+MAX_INFERENCE_TOKENS = 20_000

@@ -1,0 +1,130 @@
+"""Interpolated modified Kneser-Ney (Chen and Goodman, 1998), as KenLM's `lmplz` computes it.
+
+    P(w | h) = mass(h w) + backoff(h) · P(w | h′)
+    mass(h w) = (a − D(a)) / S(h),  backoff(h) = Σ D(a) / S(h),  S(h) = Σ a
+
+The model stores mass and backoff, and interpolates as it scores, so estimation is one
+sequential sweep. Every array has a column for each set of counts: one, or one for each topic.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ..engine.engine import Engine, Rows, Span
+from ..numeric.jit import Array, kernel
+from ..store.arrays import DiskArray
+from ..text.symbols import BEGIN
+from .tables import Family, Table
+
+FALLBACK_DISCOUNTS = (0.5, 1.0, 1.5)
+
+
+@dataclass(frozen=True)
+class AdjustedCounts:
+    """Raw counts in the first `raw_rows` rows, and after them the number of left neighbours."""
+
+    raw: Rows
+    raw_rows: int
+    left_counts: DiskArray | None
+    columns: int
+
+    def read(self, start: int, stop: int) -> Array:
+        counts = np.empty((stop - start, self.columns), np.int64)
+        middle = min(max(start, self.raw_rows), stop)
+        if start < middle:
+            counts[: middle - start] = self.raw.read(start, middle).reshape(middle - start, -1)
+        if middle < stop:
+            assert self.left_counts is not None
+            counts[middle - start :] = self.left_counts.read(middle, stop)[:, None]
+        return counts
+
+
+def discounts_from(counts_of_counts: Array) -> tuple[float, ...] | None:
+    """D1, D2 and D3+ from t_1 to t_4, or None where they are undefined or outside (0, k]."""
+    t = [0, *map(int, counts_of_counts)]
+    if not (t[1] and t[2] and t[3]):
+        return None
+    y = t[1] / (t[1] + 2 * t[2])
+    discounts = tuple(k - (k + 1) * y * t[k + 1] / t[k] for k in (1, 2, 3))
+    return discounts if min(discounts) > 0 else None
+
+
+def _count_counts(counts: AdjustedCounts, span: Span) -> Array:
+    histogram = np.zeros((counts.columns, 6), np.int64)
+    _add_to_histogram(counts.read(*span), histogram)
+    return histogram[:, 1:5]
+
+
+@kernel
+def _add_to_histogram(counts: Array, histogram: Array) -> None:
+    for row in range(len(counts)):
+        for column in range(counts.shape[1]):
+            histogram[column, min(counts[row, column], 5)] += 1
+
+
+@kernel
+def _sum_histories(counts: Array, owners: Array, discounts: Array, sums: Array, freed: Array) -> None:
+    for row in range(len(counts)):
+        for column in range(counts.shape[1]):
+            count = counts[row, column]
+            sums[owners[row], column] += count
+            freed[owners[row], column] += discounts[column, min(count, 3)]
+
+
+@kernel
+def _discount(counts: Array, owners: Array, discounts: Array, sums: Array, masses: Array) -> None:
+    for row in range(len(counts)):
+        for column in range(counts.shape[1]):
+            count = counts[row, column]
+            kept = count - discounts[column, min(count, 3)]
+            masses[row, column] = kept / sums[owners[row], column]
+
+
+def _smooth_family(
+    table: Table,
+    counts: AdjustedCounts,
+    discounts: Array,
+    masses: DiskArray,
+    backoffs: DiskArray | None,
+    family: Family,
+) -> None:
+    sums, freed = np.zeros((2, family.histories.size, counts.columns))
+    for block in family.blocks:
+        _sum_histories(counts.read(*block.rows), table.owners(block), discounts, sums, freed)
+    backoff = np.divide(freed, sums, out=freed, where=sums > 0)
+    backoff[sums == 0] = 1.0
+    for block in family.blocks:
+        mass = np.empty((block.size, counts.columns))
+        _discount(counts.read(*block.rows), table.owners(block), discounts, sums, mass)
+        if table.order == 1:
+            # Unigrams hold their whole probability. The uniform share leaves out <s>.
+            mass += backoff / (table.size - 1)
+            if block.rows.start == BEGIN:
+                mass[BEGIN] = 0.0
+        masses.write(block.rows.start, mass)
+    if backoffs is not None:
+        backoffs.write(family.histories.start, backoff)
+
+
+def smooth(
+    engine: Engine,
+    table: Table,
+    counts: AdjustedCounts,
+    masses: DiskArray,
+    backoffs: DiskArray | None,
+) -> list[tuple[float, ...] | None]:
+    """Write one order's masses and its histories' backoffs.
+
+    Returns each column's discounts, or None where `FALLBACK_DISCOUNTS` stood in.
+    """
+    label = f"order {table.order}: Kneser-Ney"
+    row_bytes = 40 * counts.columns + 32
+    histograms = engine.map(label, partial(_count_counts, counts), engine.spans(table.size, row_bytes))
+    total = sum(histograms, np.zeros((counts.columns, 4), np.int64))
+    estimated = [discounts_from(column) for column in total]
+    discounts = np.array([(0.0, *(found or FALLBACK_DISCOUNTS)) for found in estimated])
+    task = partial(_smooth_family, table, counts, discounts, masses, backoffs)
+    engine.map(label, task, table.families(engine, row_bytes))
+    return estimated

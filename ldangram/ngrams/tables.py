@@ -1,0 +1,100 @@
+"""The sorted n-gram tables.
+
+The n-grams of one order are sorted by (history's row in the order below, last word). So a
+history's successors are contiguous, and an offset array finds them. At order 2 that is the
+thesis's first-word offset array, and following it up gives a first word's range at any order.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..engine.engine import Engine, Span
+from ..numeric.jit import Array
+from ..store.arrays import DiskArray
+
+
+class Block(NamedTuple):
+    """Rows that fit one task, and histories that include all of theirs."""
+
+    histories: Span
+    rows: Span
+
+    @property
+    def size(self) -> int:
+        return self.rows.size
+
+
+class Family(NamedTuple):
+    """Whole histories. There is more than one block only for one history too big for a task."""
+
+    histories: Span
+    blocks: tuple[Block, ...]
+
+    @property
+    def size(self) -> int:
+        return sum(block.size for block in self.blocks)
+
+
+@dataclass(frozen=True)
+class Table:
+    order: int
+    size: int
+    stored_words: DiskArray | None = None  # None at order 1, where the row is the word
+    offsets: DiskArray | None = None  # None at order 1, which has only the empty history
+    offset_bias: int = 0  # what the stored offsets call this table's first row
+
+    def words(self, rows: Span) -> Array:
+        if self.stored_words is None:
+            return np.arange(*rows, dtype=np.int32)
+        return self.stored_words.read(*rows)
+
+    def first_row(self, history: int) -> int:
+        if self.offsets is None:
+            return self.size if history else 0
+        return self.offsets[history] - self.offset_bias
+
+    def bounds(self, histories: Span) -> Array:
+        """Where each history's successors start, and where the last one's end."""
+        if self.offsets is None:
+            return np.array([0, self.size])
+        stored = self.offsets.read(histories.start, histories.stop + 1)
+        return np.subtract(stored, self.offset_bias, dtype=np.int64)
+
+    def owners(self, block: Block) -> Array:
+        """Each row's history, counted from the block's first."""
+        sizes = np.diff(self.bounds(block.histories).clip(*block.rows))
+        return np.repeat(np.arange(len(sizes)), sizes)
+
+    def families(
+        self, engine: Engine, bytes_per_row: float, histories: int | None = None
+    ) -> list[Family]:
+        """Cut the table, or its first `histories`, into tasks. A history costs as a row does."""
+        if histories is None:
+            histories = 1 if self.offsets is None else len(self.offsets) - 1
+        most = engine.task_rows(max(self.first_row(histories), histories), bytes_per_row)
+        families = []
+        first = 0
+        while first < histories:
+            start, last = self.first_row(first), first + 1
+            if self.offsets is not None:
+                fitting = self.offsets.search(start + self.offset_bias + most + 1) - 1
+                last = max(last, min(fitting, first + most, histories))
+            span, stop = Span(first, last), self.first_row(last)
+            rows = [Span(row, min(row + most, stop)) for row in range(start, stop, most)]
+            families.append(Family(span, tuple(Block(span, part) for part in rows)))
+            first = last
+        return families
+
+    def blocks(self, engine: Engine, bytes_per_row: float) -> list[Block]:
+        return [block for family in self.families(engine, bytes_per_row) for block in family.blocks]
+
+
+def opening_rows(tables: Sequence[Table]) -> list[int]:
+    """How many rows of each table start with `<s>`. It has id 0, so they come first."""
+    counts = [1]
+    for table in tables[1:]:
+        counts.append(table.first_row(counts[-1]))
+    return counts

@@ -1,0 +1,53 @@
+"""Processor instructions that numba does not expose. They can be called from kernels only."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+
+def _element(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+    return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
+
+
+@intrinsic
+def try_lock(typing_context: Any, locks: Any, index: Any) -> Any:
+    """Swap the int32 `locks[index]` from 0 to 1, and tell whether this call did it."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = _element(context, builder, signature.args[0], *arguments)
+        free, held = (context.get_constant(types.int32, value) for value in (0, 1))
+        return builder.extract_value(builder.cmpxchg(pointer, free, held, "acquire", "monotonic"), 1)
+
+    return types.boolean(locks, types.int64), generate
+
+
+@intrinsic
+def unlock(typing_context: Any, locks: Any, index: Any) -> Any:
+    """Release `locks[index]`, publishing every write made under it."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = _element(context, builder, signature.args[0], *arguments)
+        builder.store_atomic(context.get_constant(types.int32, 0), pointer, "release", 4)
+        return context.get_dummy_value()
+
+    return types.void(locks, types.int64), generate
+
+
+@intrinsic
+def prefetch(typing_context: Any, array: Any, flat_index: Any) -> Any:
+    """Start loading an element of a contiguous array. An index out of range does no harm."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = _element(context, builder, signature.args[0], *arguments)
+        int32 = ir.IntType(32)
+        function_type = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
+        function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
+        for_reading, keep_in_all_caches, is_data = int32(0), int32(3), int32(1)
+        address = builder.bitcast(pointer, cgutils.voidptr_t)
+        builder.call(function, [address, for_reading, keep_in_all_caches, is_data])
+        return context.get_dummy_value()
+
+    return types.void(array, types.int64), generate

@@ -1,0 +1,72 @@
+"""All compilation policy.
+
+Kernels release the GIL and never allocate: callers hand them numpy arrays, so that every
+buffer is visible to the memory budget and no reference is counted inside a loop.
+"""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@cache
+def cache_folder() -> Path | None:
+    """Where compiled kernels are kept, or None if nowhere is writable.
+
+    The name hashes every source file, because numba misses a change to a callee or a constant
+    in another file and would run stale code.
+    """
+    digest = hashlib.sha256(numba.__version__.encode())
+    for source in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(source.read_bytes())
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    folder = Path(os.environ.get("NUMBA_CACHE_DIR") or home, "ldangram", digest.hexdigest()[:16])
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return None
+    return folder
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    folder = cache_folder()
+    # numba reads this setting as it decorates, so other users of numba never see ours.
+    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder or "")
+    try:
+        return numba.njit(
+            function,
+            nogil=True,
+            cache=folder is not None,
+            error_model="numpy",
+            no_cfunc_wrapper=True,
+            _nrt=False,
+            **options,
+        )
+    finally:
+        numba.config.CACHE_DIR = previous
+
+
+def kernel(function: Function) -> Function:
+    """Compile with strict floating-point arithmetic."""
+    return _compile(function, fastmath=False)
+
+
+def vector_kernel(function: Function) -> Function:
+    """Compile with leave to reorder sums, which LLVM needs to vectorise them."""
+    return _compile(function, fastmath={"reassoc", "contract", "nsz"})
+
+
+def inline_kernel(function: Function) -> Function:
+    """Compile a small helper that must melt into its callers' loops."""
+    return _compile(function, fastmath=False, forceinline=True)

@@ -1,0 +1,24 @@
+"""Striped spin locks over the rows of a shared table of counts."""
+
+import numpy as np
+
+from .intrinsics import try_lock, unlock
+from .jit import Array, inline_kernel
+
+STRIPES = 1024
+_PADDING = 16  # int32 values to a cache line, so that no two stripes share one
+
+
+def new_locks() -> Array:
+    return np.zeros(STRIPES * _PADDING, np.int32)
+
+
+@inline_kernel
+def add_locked(table: Array, row: int, values: Array, locks: Array) -> None:
+    """`table[row] += values`, safe against other threads that use the same locks."""
+    stripe = (row & (STRIPES - 1)) * _PADDING
+    while not try_lock(locks, stripe):
+        pass
+    for column in range(len(values)):
+        table[row, column] += values[column]
+    unlock(locks, stripe)

@@ -1,0 +1,59 @@
+"""Digamma and its relatives, for x > 0.
+
+Each moves x up by the recurrence ψ(x) = ψ(x + 1) − 1/x until an asymptotic series is accurate.
+"""
+
+import math
+
+import numpy as np
+
+from .jit import Array, inline_kernel, kernel, vector_kernel
+
+
+@inline_kernel
+def _six_reciprocals(x: float) -> float:
+    """1/x + 1/(x + 1) + … + 1/(x + 5) with one division, by pairing terms from both ends."""
+    outer = x * (x + 5.0)
+    middle, inner = outer + 4.0, outer + 6.0
+    return (2.0 * x + 5.0) * (middle * inner + outer * (middle + inner)) / (outer * middle * inner)
+
+
+@kernel
+def digamma(x: float) -> float:
+    """ψ(x), within 1e-9."""
+    r = 1.0 / (x + 6.0)
+    r2 = r * r
+    series = r2 * (1 / 12 - r2 * (1 / 120 - r2 * (1 / 252 - r2 / 240)))
+    return math.log(x + 6.0) - 0.5 * r - series - _six_reciprocals(x)
+
+
+@inline_kernel
+def exp_digamma_parts(x: float) -> tuple[float, float]:
+    """(f, e) with exp ψ(x) = f · exp(e), within 1e-7 of its value. It needs no logarithm."""
+    y = x + 5.5
+    r2 = 1.0 / (y * y)
+    shifted = y * (1.0 + r2 * (1 / 24 - r2 * (37 / 5760 - r2 * (10313 / 2903040))))
+    return shifted, -_six_reciprocals(x)
+
+
+def trigamma(x: float) -> float:
+    """ψ′(x), within 1e-9 of its value."""
+    r = 1.0 / (x + 10.0)
+    series = r + r**2 / 2 + r**3 / 6 - r**5 / 30 + r**7 / 42
+    return series + sum(1.0 / (x + step) ** 2 for step in range(10))
+
+
+@vector_kernel
+def weighted_log_sum(weights: Array, values: Array) -> float:
+    """Σ weights · ln(values) for positive, normal float32 values, in a loop that vectorises."""
+    total = 0.0
+    for i in range(len(weights)):
+        # value = 2^exponent · mantissa, with the mantissa between √½ and √2.
+        bits = np.float32(values[i]).view(np.int32)
+        exponent = np.int32((bits - 0x3F3504F3) >> 23)
+        mantissa = np.int32(bits - (exponent << 23)).view(np.float32)
+        s = np.float64((mantissa - np.float32(1)) / (mantissa + np.float32(1)))
+        s2 = s * s
+        twice_atanh = s * (2.0 + s2 * (2 / 3 + s2 * (2 / 5 + s2 * (2 / 7))))
+        total += weights[i] * (twice_atanh + exponent * math.log(2.0))
+    return total

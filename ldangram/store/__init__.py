@@ -1,0 +1,1 @@
+"""Arrays, manifests and commits on disk."""

@@ -1,0 +1,165 @@
+"""`.npy` files, read and written a range of rows at a time.
+
+Training copies rows with `pread` and `pwrite`. Mapped pages would count towards peak RSS, and
+writing through a map turns a full disk into SIGBUS. Only scoring maps these files.
+"""
+
+import io
+import math
+import os
+from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ..errors import LdangramError
+
+HEADER_BYTES = 128
+_INT32_LIMIT = 2**31 - 1
+
+
+def integer_type(largest: int) -> np.dtype:
+    """The narrower of int32 and int64 that holds `largest`."""
+    return np.dtype(np.int32 if largest < _INT32_LIMIT else np.int64)
+
+
+@contextmanager
+def _opened(path: Path, flags: int) -> Iterator[int]:
+    # Nothing stays open between calls, so a merge of any number of runs needs one descriptor.
+    descriptor = os.open(path, flags, 0o666)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _write_at(path: Path, position: int, data: memoryview, flags: int = 0) -> None:
+    with _opened(path, os.O_WRONLY | flags) as descriptor:
+        while data:
+            written = os.pwrite(descriptor, data, position)
+            data, position = data[written:], position + written
+
+
+@dataclass(frozen=True)
+class DiskArray:
+    """Rows of an array on disk. It holds no data, so tasks can pass it around."""
+
+    path: Path
+    dtype: np.dtype
+    length: int
+    row_shape: tuple[int, ...] = ()
+    first_row: int = 0  # where a view starts in the file
+
+    @classmethod
+    def create(cls, path: Path, dtype: DTypeLike, length: int, *row_shape: int) -> Self:
+        """Make a file whose rows tasks then write, in any order."""
+        array = cls(path, np.dtype(dtype), int(length), tuple(map(int, row_shape)))
+        header = io.BytesIO()
+        shape = (array.length, *array.row_shape)
+        fields = {"descr": array.dtype.str, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(header, fields)
+        assert header.tell() == HEADER_BYTES
+        _write_at(path, 0, header.getbuffer(), os.O_CREAT)
+        os.truncate(path, array._position(array.length))
+        return array
+
+    @classmethod
+    def save(cls, path: Path, values: NDArray[Any]) -> Self:
+        array = cls.create(path, values.dtype, *values.shape)
+        array.write(0, values)
+        return array
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        with path.open("rb") as file:
+            try:
+                np.lib.format.read_magic(file)
+                shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+                if dtype.kind not in "iuf" or file.tell() != HEADER_BYTES or not shape:
+                    raise ValueError
+            except Exception:  # numpy's header parser raises many kinds
+                raise LdangramError(f"{path} has a damaged header; restore or rebuild it") from None
+        return cls(path, dtype, shape[0], shape[1:])
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, row: int) -> int:
+        return int(self.read(row, row + 1)[0])
+
+    @property
+    def row_bytes(self) -> int:
+        return self.dtype.itemsize * math.prod(self.row_shape)
+
+    def _position(self, row: int) -> int:
+        return HEADER_BYTES + (self.first_row + int(row)) * self.row_bytes
+
+    def view(self, start: int, stop: int) -> Self:
+        return replace(self, first_row=self.first_row + start, length=stop - start)
+
+    def read(self, start: int = 0, stop: int | None = None) -> NDArray[Any]:
+        stop = self.length if stop is None else min(stop, self.length)
+        values = np.empty((stop - start, *self.row_shape), self.dtype)
+        unread, position = values.reshape(-1).view(np.uint8).data, self._position(start)
+        with _opened(self.path, os.O_RDONLY) as descriptor:
+            while unread:
+                size = os.preadv(descriptor, [unread], position)
+                if size == 0:
+                    raise LdangramError(f"{self.path} is truncated; restore or rebuild it")
+                unread, position = unread[size:], position + size
+        return values
+
+    def blocks(self, rows: int) -> Iterator[tuple[int, NDArray[Any]]]:
+        """The whole array in order, as (first row, values)."""
+        for start in range(0, self.length, rows):
+            yield start, self.read(start, start + rows)
+
+    def write(self, start: int, values: NDArray[Any]) -> None:
+        assert start >= 0 and start + len(values) <= self.length
+        data = np.ascontiguousarray(values, self.dtype).reshape(-1).view(np.uint8).data
+        _write_at(self.path, self._position(start), data)
+
+    def search(self, value: int) -> int:
+        """In an ascending array, the first row that holds `value` or more."""
+        size = self.row_bytes
+        with _opened(self.path, os.O_RDONLY) as descriptor:
+
+            def value_at(row: int) -> int:
+                return int.from_bytes(os.pread(descriptor, size, self._position(row)), "little")
+
+            return bisect_left(range(self.length), value, key=value_at)
+
+    def map(self) -> NDArray[Any]:
+        """The rows as a read-only memory map."""
+        shape = (self.length, *self.row_shape)
+        if not self.length:
+            return np.frombuffer(b"", self.dtype).reshape(shape)
+        return np.asarray(np.memmap(self.path, self.dtype, "r", self._position(0), shape))
+
+    def delete(self) -> None:
+        self.path.unlink(missing_ok=True)
+
+
+class ArrayWriter:
+    """Builds a `DiskArray` whose length is not known until the end."""
+
+    def __init__(self, path: Path, dtype: DTypeLike, *row_shape: int) -> None:
+        self._array = DiskArray(path, np.dtype(dtype), 0, row_shape)
+        _write_at(path, 0, memoryview(b""), os.O_CREAT)
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    def append(self, values: NDArray[Any]) -> None:
+        start = len(self._array)
+        self._array = self._array.view(0, start + len(values))
+        self._array.write(start, values)
+
+    def finish(self) -> DiskArray:
+        array = self._array
+        return DiskArray.create(array.path, array.dtype, array.length, *array.row_shape)

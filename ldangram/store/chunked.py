@@ -1,0 +1,80 @@
+"""Compressed, checksummed zarr arrays, with the same `read` as a `DiskArray`."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ..errors import LdangramError
+
+CHUNK_VALUES = 1 << 19
+
+
+def _open(path: Path, mode: Literal["r", "r+"]) -> Any:
+    import zarr  # Slow to import, and scoring never needs it.
+
+    # zarr reads a missing chunk as zeros. With every chunk written, the manifest misses none.
+    return zarr.open_array(path, mode=mode).with_config({"write_empty_chunks": True})
+
+
+@dataclass(frozen=True)
+class ChunkedArray:
+    """Tasks may write at the same time as long as they write different chunks."""
+
+    path: Path
+    dtype: np.dtype
+    length: int
+    chunk_rows: int
+    row_bytes: int
+
+    @classmethod
+    def create(cls, path: Path, dtype: DTypeLike, length: int, *row_shape: int) -> Self:
+        import zarr
+        from zarr.codecs import BloscCodec, Crc32cCodec
+
+        chunk_rows = max(1, min(length, CHUNK_VALUES // math.prod(row_shape)))
+        zarr.create_array(
+            path,
+            shape=(length, *row_shape),
+            chunks=(chunk_rows, *row_shape),
+            dtype=np.dtype(dtype),
+            compressors=[BloscCodec(cname="zstd", clevel=1, shuffle="shuffle"), Crc32cCodec()],
+            zarr_format=3,
+        )
+        return cls.open(path)
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        array = _open(path, "r")
+        row_bytes = array.dtype.itemsize * math.prod(array.shape[1:])
+        return cls(path, array.dtype, array.shape[0], array.chunks[0], row_bytes)
+
+    def __len__(self) -> int:
+        return self.length
+
+    def _chunks(self, start: int, stop: int) -> list[tuple[int, int]]:
+        # One chunk a call keeps zarr's own threads from adding to our threads and buffers.
+        first = start - start % self.chunk_rows
+        return [
+            (max(start, row), min(stop, row + self.chunk_rows))
+            for row in range(first, stop, self.chunk_rows)
+        ]
+
+    def read(self, start: int = 0, stop: int | None = None) -> NDArray[Any]:
+        stop = self.length if stop is None else min(stop, self.length)
+        array = _open(self.path, "r")
+        values = np.empty((stop - start, *array.shape[1:]), self.dtype)
+        try:
+            for low, high in self._chunks(start, stop):
+                values[low - start : high - start] = array[low:high]
+        except ValueError:
+            raise LdangramError(f"{self.path} fails its checksum; restore or rebuild it") from None
+        return values
+
+    def write(self, start: int, values: NDArray[Any]) -> None:
+        array = _open(self.path, "r+")
+        for low, high in self._chunks(start, start + len(values)):
+            array[low:high] = values[low - start : high - start]

@@ -1,0 +1,145 @@
+"""Find input files, and decompress and decode them."""
+
+import io
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from xopen import xopen
+
+from ..errors import LdangramError
+from ..limits import MAX_LINE_CHARACTERS, MAX_WORD_BYTES
+from ..store.manifest import is_store
+
+STDIN = Path("-")
+COMPRESSION_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
+BLOCK_CHARACTERS = 1 << 18
+
+
+class BadLine(LdangramError):
+    """A fault confined to one line or record, which --skip-bad may pass over."""
+
+
+def check_inputs(paths: Sequence[Path]) -> None:
+    for path in paths:
+        if path == STDIN:
+            if sys.stdin is None or sys.stdin.isatty():
+                raise LdangramError("no input; name files or folders, or pipe text in")
+        elif not path.exists():
+            raise LdangramError(f"{path} does not exist")
+        elif is_store(path):
+            raise LdangramError(f"{path} is an ldangram store; expected text")
+
+
+def walk(paths: Sequence[Path]) -> Iterator[Path]:
+    """Files in the order given. A folder's come by name, without hidden ones or our stores."""
+    for path in paths:
+        if path != STDIN and path.is_dir():
+            for name in sorted(os.listdir(path)):  # noqa: PTH208 (names take far less memory)
+                child = path / name
+                ours = is_store(child) or name.startswith("ldangram-scratch-")
+                if not name.startswith(".") and not ours:
+                    yield from walk([child])
+        else:
+            yield path
+
+
+def word_too_long(name: str, line: int) -> LdangramError:
+    return LdangramError(
+        f"{name}, line {line}: a word is longer than {MAX_WORD_BYTES:,} bytes; "
+        "put spaces between words, or remove it"
+    )
+
+
+class TextFile:
+    """A decoded stream with universal newlines, which knows its line for the sake of errors."""
+
+    def __init__(self, name: str, raw: BinaryIO, stream: io.TextIOWrapper) -> None:
+        self.name = name
+        self.line = 1
+        self._raw = raw
+        self._stream = stream
+
+    def bytes_read(self) -> int:
+        return self._raw.tell() if self._raw.seekable() else 0
+
+    def _read(self, size: int, one_line: bool) -> str:
+        try:
+            return self._stream.readline(size) if one_line else self._stream.read(size)
+        except UnicodeError:
+            raise self._wrong_encoding(f"line {self.line} or soon after") from None
+        except Exception as error:  # Each decompressor has exceptions of its own.
+            if isinstance(error, OSError) and error.errno or isinstance(error, MemoryError):
+                raise
+            raise LdangramError(
+                f"{self.name}, after line {self.line - 1}: the archive is truncated or damaged "
+                f"({error}); copy or download it again"
+            ) from None
+
+    def _wrong_encoding(self, place: str) -> BadLine:
+        return BadLine(
+            f"{self.name}, {place}: bytes that are not {self._stream.encoding}; "
+            "name the file's encoding with --encoding"
+        )
+
+    def check(self, text: str, line: int) -> None:
+        """Raise if `text`, which starts on `line`, did not come from text in our encoding."""
+        if (position := text.find("\0")) >= 0:
+            line += text.count("\n", 0, position)
+            raise LdangramError(
+                f"{self.name}, line {line}: a NUL byte, so this is a binary file; "
+                "leave it out, or pass --encoding utf-16 if it is that"
+            )
+        try:
+            text.isascii() or text.encode()
+        except UnicodeEncodeError as error:
+            line += text.count("\n", 0, error.start)
+            raise self._wrong_encoding(f"line {line}") from None
+
+    def blocks(self) -> Iterator[tuple[int, str]]:
+        """(first line, text) in blocks that never cut a word, however long the lines."""
+        carry = ""
+        while block := self._read(BLOCK_CHARACTERS, one_line=False):
+            text = carry + block
+            self.check(text, self.line)
+            carry = "" if text[-1].isspace() else text[-MAX_WORD_BYTES - 1 :].rsplit(None, 1)[-1]
+            first_line, self.line = self.line, self.line + text.count("\n")
+            if len(carry) > MAX_WORD_BYTES:
+                raise word_too_long(self.name, self.line)
+            yield first_line, without_byte_order_marks(text[: len(text) - len(carry)])
+        yield self.line, without_byte_order_marks(carry)
+
+    def lines(self, checked: bool = True) -> Iterator[tuple[int, str]]:
+        """(line number, text without its newline)."""
+        while text := self._read(MAX_LINE_CHARACTERS + 1, one_line=True):
+            if len(text) > MAX_LINE_CHARACTERS and text[-1] != "\n":
+                raise LdangramError(
+                    f"{self.name}, line {self.line}: longer than {MAX_LINE_CHARACTERS:,} "
+                    "characters; split it"
+                )
+            if checked:
+                self.check(text, self.line)
+            text = without_byte_order_marks(text).removesuffix("\n")
+            self.line += 1
+            yield self.line - 1, text
+
+
+def without_byte_order_marks(text: str) -> str:
+    """Files joined by `cat` have one at the start of each part, so all of them go."""
+    return text.replace("\ufeff", "")
+
+
+@contextmanager
+def open_text(path: Path, encoding: str) -> Iterator[TextFile]:
+    name = "standard input" if path == STDIN else str(path)
+    with ExitStack() as stack:
+        raw = sys.stdin.buffer if path == STDIN else stack.enter_context(path.open("rb"))
+        # Undecodable bytes come through as surrogates, so that `check` can name their line.
+        stream = io.TextIOWrapper(xopen(raw, "rb", threads=0), encoding, "surrogateescape")
+        try:
+            yield TextFile(name, raw, stream)
+        finally:
+            stream.detach()

@@ -1,0 +1,120 @@
+"""Build a vocabulary from the spool's runs: merge, drop rare words, and rank the rest."""
+
+from collections import Counter
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from ..engine.engine import Engine, Span, cut
+from ..engine.executors import ordered_map
+from ..errors import LdangramError
+from ..numeric.jit import Array
+from ..store.arrays import ArrayWriter, DiskArray
+from ..store.manifest import Summary
+from .spool import Spool
+from .symbols import RESERVED_WORDS, UNKNOWN
+from .wordlist import BUCKETS, WordList
+from .wordruns import StoredWords, WordWriter
+
+_MAX_WORDS = 2**31 - 1
+
+
+def _reserved_ids(words: WordList) -> Array:
+    """For a sorted list of distinct words, the id of each reserved word in it and -1 for the others."""
+    found = words.find(words.buckets(), WordList.of(word.encode() for word in RESERVED_WORDS))
+    ids = np.full(words.size, -1)
+    ids[found[found >= 0]] = np.flatnonzero(found >= 0)
+    return ids
+
+
+def _merge_range(spool: Spool, min_count: int, pieces: list[Span]) -> tuple[WordList, Array]:
+    words = WordList.join([spool.words.read(*piece) for piece in pieces])
+    counts = np.concatenate([spool.counts.read(*piece) for piece in pieces])
+    order = words.order(hashed=True)
+    words = words.select(order)
+    firsts = words.firsts()
+    totals = np.add.reduceat(counts[order], firsts, dtype=np.int64)
+    words = words.select(firsts)
+    kept = np.flatnonzero((totals >= min_count) | (_reserved_ids(words) >= 0))
+    return words.select(kept), totals[kept]
+
+
+def _merge_runs(
+    engine: Engine, spool: Spool, min_count: int, folder: Path
+) -> tuple[StoredWords, DiskArray, Counter[int]]:
+    """The words that are frequent enough, their counts, and how many have each count."""
+    words, counts = WordWriter(folder), ArrayWriter(folder / "counts.npy", np.int64)
+    histogram: Counter[int] = Counter()
+    ranges = list(spool.words.ranges(spool.runs, min(engine.budget.slot_bytes, 64 << 20), True))
+    threads = min(engine.threads, engine.budget.slots)
+    with engine.progress.meter("merging words", len(ranges), "ranges") as advance:
+        for merged, totals in ordered_map(partial(_merge_range, spool, min_count), ranges, threads):
+            words.append(merged)
+            counts.append(totals)
+            values, repeats = np.unique(totals[_reserved_ids(merged) < 0], return_counts=True)
+            histogram.update(dict(zip(values.tolist(), repeats.tolist(), strict=True)))
+            advance(1)
+    return words.finish(), counts.finish(), histogram
+
+
+class _Ranker:
+    """Hands out ids by falling count. Words of one count get theirs in the order they come."""
+
+    def __init__(self, histogram: Counter[int]) -> None:
+        self._counts = np.array(sorted(histogram), np.int64)
+        sizes = np.array([histogram[count] for count in self._counts], np.int64)
+        self._next_id = len(RESERVED_WORDS) + sizes.sum() - np.cumsum(sizes)
+
+    def __call__(self, counts: Array) -> Array:
+        classes = np.searchsorted(self._counts, counts)
+        order = np.argsort(classes, kind="stable")
+        sizes = np.bincount(classes, minlength=len(self._counts))
+        ids = np.empty(len(counts), np.int64)
+        ids[order] = np.arange(len(counts)) + np.repeat(self._next_id - np.cumsum(sizes) + sizes, sizes)
+        self._next_id += sizes
+        return ids
+
+
+def write_vocabulary(
+    engine: Engine, spool: Spool, tokens: int, min_count: int, max_size: int | None, folder: Path
+) -> Summary:
+    words = WordWriter(folder)
+    ids = ArrayWriter(folder / "ids.npy", np.int32)
+    counts = ArrayWriter(folder / "counts.npy", np.int64)
+    buckets = np.zeros(BUCKETS + 1, np.int64)
+    id_limit = min(len(RESERVED_WORDS) + (max_size or _MAX_WORDS), _MAX_WORDS)
+    dropped = tokens
+    with engine.scratch() as scratch:
+        candidates, candidate_counts, histogram = _merge_runs(engine, spool, min_count, scratch)
+        if not histogram and min_count > 1:
+            raise LdangramError(f"no word occurs {min_count} times; lower --min-count")
+        rank = _Ranker(histogram)
+        for span in candidates.cut(Span(0, len(candidates)), engine.budget.slot_bytes):
+            block, block_counts = candidates.read(*span), candidate_counts.read(*span)
+            block_ids = _reserved_ids(block)
+            block_ids[block_ids < 0] = rank(block_counts[block_ids < 0])
+            kept = np.flatnonzero(block_ids < id_limit)
+            block = block.select(kept)
+            words.append(block)
+            ids.append(block_ids[kept])
+            counts.append(block_counts[kept])
+            buckets += block.buckets()
+            dropped -= int(block_counts[kept].sum())
+    words.finish()
+    DiskArray.save(folder / "buckets.npy", buckets)
+    positions = _invert(engine, ids.finish(), folder / "positions.npy")
+    stored_counts, unknown = counts.finish(), positions[UNKNOWN]
+    stored_counts.write(unknown, np.array([stored_counts[unknown] + dropped]))
+    return {"size": len(positions)}
+
+
+def _invert(engine: Engine, permutation: DiskArray, path: Path) -> DiskArray:
+    inverse = DiskArray.create(path, np.int32, len(permutation))
+    for start, stop in cut(len(permutation), engine.budget.rows(8)):
+        part = np.empty(stop - start, np.int32)
+        for first, values in permutation.blocks(engine.budget.rows(64)):
+            inside = np.flatnonzero((values >= start) & (values < stop))
+            part[values[inside] - start] = inside + first
+        inverse.write(start, part)
+    return inverse

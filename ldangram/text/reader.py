@@ -1,0 +1,261 @@
+"""The one reader: any input becomes buffers of UTF-8 with the marks of `symbols`."""
+
+import hashlib
+import logging
+import os
+import re
+import zlib
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..errors import LdangramError
+from . import prose, records
+from .inputs import (
+    COMPRESSION_SUFFIXES,
+    STDIN,
+    BadLine,
+    TextFile,
+    check_inputs,
+    open_text,
+    walk,
+    without_byte_order_marks,
+)
+from .options import TextOptions
+from .records import DocumentId, Record
+from .symbols import DOCUMENT_BREAK, SENTENCE_BREAK
+
+log = logging.getLogger("ldangram")
+
+TextInput = str | os.PathLike[str] | Iterable[Any]
+
+_FORMAT_OF_SUFFIX = {
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "jsonl",
+    ".parquet": "parquet",
+    ".sgml": "sgml",
+    ".sgm": "sgml",
+}
+_TELLTALES = {"jsonl": re.compile(r'\s*\{"[^"\n]+": ?\S'), "sgml": re.compile(r'\s*<DOC id="')}
+# The end of a word: an ASCII space, a mark, or one of the spaces beyond ASCII.
+_SEPARATOR = re.compile(
+    rb"[\t-\r\x1c-\x20\xfe\xff]|\xc2[\x85\xa0]|\xe1\x9a\x80|\xe2\x80[\x80-\x8a\xa8\xa9\xaf]"
+    rb"|\xe2\x81\x9f|\xe3\x80\x80"
+)
+_SENTENCES_TO_A_PIECE = 256
+_MOST_PIECES_TO_A_BUFFER = 1 << 15
+
+
+class Piece(NamedTuple):
+    """Marked-up bytes that end between words."""
+
+    data: bytes
+    name: str
+    line: int
+    ids: tuple[DocumentId, ...] = ()  # one for each document break
+    true_lines: bool = False  # whether its sentence ends are the file's line ends
+
+
+@dataclass
+class Buffer:
+    data: bytearray = field(default_factory=bytearray)
+    ids: list[DocumentId] = field(default_factory=list)
+    origins: list[tuple[int, str, int, bool]] = field(default_factory=list)
+
+    def place(self, position: int) -> tuple[str, int]:
+        """The file and line that a byte came from."""
+        index = bisect_right(self.origins, position, key=lambda origin: origin[0]) - 1
+        start, name, line, true_lines = self.origins[index]
+        return name, line + true_lines * _line_ends(self.data[start:position])
+
+
+def _line_ends(data: bytes | bytearray) -> int:
+    return sum(map(data.count, (b"\n", SENTENCE_BREAK, DOCUMENT_BREAK)))
+
+
+def _as_paths(text: TextInput) -> list[Path] | None:
+    if isinstance(text, str | os.PathLike):
+        return [Path(text)]
+    if isinstance(text, list | tuple) and text:
+        if all(isinstance(item, os.PathLike) for item in text):
+            return [Path(item) for item in text]
+        if all(isinstance(item, str) and os.path.isfile(item) for item in text):  # noqa: PTH113
+            raise LdangramError(
+                f"strings in a list are documents, yet {text[0]!r} names a file; "
+                "give pathlib.Path objects to read files"
+            )
+    return None
+
+
+class Reader:
+    """Reads paths, or an iterable of documents, once."""
+
+    def __init__(self, text: TextInput, options: TextOptions) -> None:
+        self.options = options
+        self.paths = _as_paths(text)
+        self.skipped = 0
+        self.bytes_read = 0
+        self._documents = text
+        self._crc = self._length = 0
+        check_inputs(self.paths or [])
+
+    @property
+    def name(self) -> str:
+        if not self.paths:
+            return "the documents"
+        first = "standard input" if self.paths[0] == STDIN else str(self.paths[0])
+        return first if len(self.paths) == 1 else f"{first} and the other inputs"
+
+    def survey(self) -> tuple[str, int, int] | None:
+        """A stamp of the files, their bytes, and about how many those are once decompressed."""
+        if self.paths is None:
+            return None
+        stamp, stored, expanded = hashlib.sha256(), 0, 0
+        for path in walk(self.paths):
+            if path == STDIN or not path.is_file():
+                return None
+            facts = path.stat()
+            stamp.update(repr((path.resolve(), facts.st_size, facts.st_mtime_ns)).encode())
+            stored += facts.st_size
+            compressed = path.suffix.lower() in (*COMPRESSION_SUFFIXES, ".parquet")
+            expanded += facts.st_size * (4 if compressed else 1)
+        return stamp.hexdigest()[:32], stored, expanded
+
+    def digest(self) -> str:
+        """A fingerprint of the content. It reads the text, unless that is done."""
+        if not self._length:
+            for _ in self.buffers(1 << 20):
+                pass
+        return f"{self._crc:08x}-{self._length}"
+
+    def buffers(self, size: int) -> Iterator[Buffer]:
+        """The text in buffers of `size` bytes and at most one word more."""
+        buffer = Buffer()
+        for piece in self._pieces():
+            self._crc = zlib.crc32(piece.data, self._crc)
+            self._length += len(piece.data)
+            buffer.ids += piece.ids
+            start, line = 0, piece.line
+            while start < len(piece.data):
+                found = _SEPARATOR.search(piece.data, start + size - len(buffer.data))
+                stop = found.end() if found else len(piece.data)
+                part = piece.data[start:stop]
+                buffer.origins.append((len(buffer.data), piece.name, line, piece.true_lines))
+                buffer.data += part
+                if len(buffer.data) >= size or len(buffer.origins) >= _MOST_PIECES_TO_A_BUFFER:
+                    yield buffer
+                    buffer = Buffer()
+                    line += piece.true_lines * _line_ends(part)
+                start = stop
+        yield buffer
+        if self.skipped:
+            log.warning(f"skipped {self.skipped:,} bad lines or rows")
+
+    def _pieces(self) -> Iterator[Piece]:
+        if self.paths is None:
+            documents = records.python_documents(self._documents)  # type: ignore[arg-type]
+            yield from self._record_pieces("the documents", documents)
+            yield from self._end_of_file("the documents")
+            return
+        for path in walk(self.paths):
+            finished = self.bytes_read
+            if self._format(path) == "parquet":
+                rows = records.parquet(path, self.options, self._on_bad_line)
+                yield from self._record_pieces(str(path), rows)
+                self.bytes_read += path.stat().st_size
+            else:
+                with open_text(path, self.options.encoding) as file:
+                    for piece in self._file_pieces(file, self._format(path)):
+                        self.bytes_read = finished + file.bytes_read()
+                        yield piece
+            yield from self._end_of_file(str(path))
+
+    def _end_of_file(self, name: str) -> Iterator[Piece]:
+        if self.options.documents == "files":
+            yield Piece(DOCUMENT_BREAK, name, 0, (name,))
+        else:
+            yield Piece(b"\n\n", name, 0)
+
+    def _format(self, path: Path) -> str:
+        if self.options.format != "auto":
+            return self.options.format
+        plain = path.with_suffix("") if path.suffix.lower() in COMPRESSION_SUFFIXES else path
+        return _FORMAT_OF_SUFFIX.get(plain.suffix.lower(), "text")
+
+    def _on_bad_line(self, bad: BadLine) -> None:
+        if not self.options.skip_bad:
+            raise LdangramError(f"{bad}, or pass --skip-bad")
+        self.skipped += 1
+
+    def _file_pieces(self, file: TextFile, format: str) -> Iterator[Piece]:
+        if format == "jsonl":
+            lines = records.json_lines(file, self.options, self._on_bad_line)
+            return self._record_pieces(file.name, lines)
+        if format == "sgml":
+            return self._record_pieces(file.name, records.sgml(file))
+        if not self.options.tokenize:
+            return self._plain_pieces(file, self._really_plain(file, file.blocks()), True)
+        numbered = self._really_plain(file, file.lines())
+        if self.options.documents == "lines":
+            return self._record_pieces(file.name, (Record(text, line) for line, text in numbered))
+        blocks = _in_blocks(prose.sentences(text for _, text in numbered))
+        return self._plain_pieces(file, ((file.line - 1, block) for block in blocks), False)
+
+    def _really_plain(
+        self, file: TextFile, parts: Iterator[tuple[int, str]]
+    ) -> Iterator[tuple[int, str]]:
+        """Stop, unless told otherwise, at markup that a suffix did not announce."""
+        for line, text in islice(parts, 1):
+            for format, telltale in _TELLTALES.items():
+                if self.options.format == "auto" and telltale.match(text):
+                    raise LdangramError(
+                        f"{file.name}, line 1: this looks like {format}; "
+                        f"pass --format {format}, or --format text to read it as it is"
+                    )
+            yield line, text
+        yield from parts
+
+    def _encode(self, text: str) -> bytes:
+        return (text.lower() if self.options.lowercase else text).encode()
+
+    def _plain_pieces(
+        self, file: TextFile, blocks: Iterator[tuple[int, str]], true_lines: bool
+    ) -> Iterator[Piece]:
+        mode = self.options.documents
+        line_end = {"blocks": b"\n", "lines": DOCUMENT_BREAK, "files": SENTENCE_BREAK}[mode]
+        line_is_open = False
+        for line, text in blocks:
+            data = self._encode(text).replace(b"\n", line_end)
+            line_is_open = not data.endswith(line_end) if data else line_is_open
+            ids = (None,) * data.count(DOCUMENT_BREAK) if mode == "lines" else ()
+            yield Piece(data, file.name, line, ids, true_lines)
+        if line_is_open and mode == "lines":
+            yield Piece(DOCUMENT_BREAK, file.name, file.line, (None,))
+
+    def _record_pieces(self, name: str, documents: Iterator[Record]) -> Iterator[Piece]:
+        mode = self.options.documents
+        in_parts = False
+        for record in documents:
+            text = without_byte_order_marks(record.text).replace("\r\n", "\n").replace("\r", "\n")
+            by_line = mode == "lines" and (text or (record.complete and not in_parts))
+            in_parts = not record.complete
+            for part in _lines(text) if by_line and text else [text]:
+                blocks = _in_blocks(prose.sentences(_lines(part))) if self.options.tokenize else [part]
+                for block in blocks:
+                    data = self._encode(block).replace(b"\n", SENTENCE_BREAK) + SENTENCE_BREAK
+                    yield Piece(data, name, record.line)
+                if by_line or (record.complete and mode == "blocks"):
+                    yield Piece(DOCUMENT_BREAK, name, record.line, (record.id,))
+
+
+def _lines(text: str) -> Iterator[str]:
+    return (match[0] for match in re.finditer(r"[^\n]*\n|[^\n]+", text))
+
+
+def _in_blocks(sentences: Iterator[str]) -> Iterator[str]:
+    while block := list(islice(sentences, _SENTENCES_TO_A_PIECE)):
+        yield "\n".join(block) + "\n"

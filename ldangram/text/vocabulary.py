@@ -1,0 +1,62 @@
+"""A stored vocabulary: words sorted by the thesis's hash, and searched in the mapped file."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import overload
+
+import numpy as np
+
+from ..numeric.jit import Array
+from ..store.arrays import DiskArray
+from .symbols import UNKNOWN
+from .wordlist import WordList
+
+
+class Vocabulary(Sequence[str]):
+    """The words in order of their ids: `<s>`, `</s>`, `<unk>`, then by falling frequency."""
+
+    def __init__(self, folder: Path) -> None:
+        text, offsets, self._buckets, self._ids, self._positions = (
+            DiskArray.open(folder / f"{name}.npy").map()
+            for name in ("text", "offsets", "buckets", "ids", "positions")
+        )
+        self._words = WordList(text, offsets)
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    @overload
+    def __getitem__(self, index: int) -> str: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> list[str]: ...
+
+    def __getitem__(self, index: int | slice) -> str | list[str]:
+        if isinstance(index, slice):
+            return [self[word_id] for word_id in range(len(self))[index]]
+        return self._words.word(self._positions[index]).decode()
+
+    def __contains__(self, word: object) -> bool:
+        return self._id_of(word) >= 0
+
+    def index(self, value: str, start: int = 0, stop: int | None = None) -> int:
+        word_id = self._id_of(value)
+        if word_id not in range(len(self))[start:stop]:
+            raise ValueError(f"{value!r} is not in the vocabulary")
+        return word_id
+
+    def _id_of(self, word: object) -> int:
+        if not isinstance(word, str) or not word:
+            return -1
+        position = self._words.find(self._buckets, _encode([word]))[0]
+        return int(self._ids[position]) if position >= 0 else -1
+
+    def ids(self, words: WordList | Iterable[str]) -> Array:
+        """The int32 id of each word, none of them empty. Strangers get that of `<unk>`."""
+        queries = words if isinstance(words, WordList) else _encode(words)
+        positions = self._words.find(self._buckets, queries)
+        return np.where(positions >= 0, self._ids[positions], np.int32(UNKNOWN))
+
+
+def _encode(words: Iterable[str]) -> WordList:
+    return WordList.of(word.encode(errors="surrogatepass") for word in words)

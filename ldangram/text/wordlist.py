@@ -1,0 +1,164 @@
+"""Many byte strings in two arrays, and the thesis's way to order and find them (section 3.2)."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..numeric.jit import Array, inline_kernel, kernel
+
+BUCKETS = 1024
+
+
+def bucket_of(word: bytes) -> int:
+    """The thesis's hash: the low five bits of each of the first two bytes."""
+    return (word[0] & 31) << 5 | (word[1] & 31 if len(word) > 1 else 0)
+
+
+class WordList(NamedTuple):
+    text: Array  # uint8
+    offsets: Array  # int64: word i is text[offsets[i]:offsets[i + 1]]
+
+    @classmethod
+    def of(cls, words: Iterable[bytes]) -> "WordList":
+        words = list(words)
+        text = np.frombuffer(bytearray().join(words), np.uint8)
+        return cls(text, offsets_of(np.array([len(word) for word in words], np.int64)))
+
+    @classmethod
+    def join(cls, lists: Sequence["WordList"]) -> "WordList":
+        lengths = np.concatenate([np.diff(words.offsets) for words in lists])
+        return cls(np.concatenate([words.text for words in lists]), offsets_of(lengths))
+
+    @property
+    def size(self) -> int:
+        return len(self.offsets) - 1
+
+    def word(self, index: int) -> bytes:
+        return self.text[self.offsets[index] : self.offsets[index + 1]].tobytes()
+
+    def select(self, indices: Array) -> "WordList":
+        indices = indices.astype(np.int64, copy=False)
+        offsets = offsets_of(self.offsets[indices + 1] - self.offsets[indices])
+        text = np.empty(offsets[-1], np.uint8)
+        _copy_words(self.text, self.offsets, indices, text)
+        return WordList(text, offsets)
+
+    def _keys(self, hashed: bool) -> Array:
+        keys = np.empty(self.size, np.int64)
+        _prefix_keys(self.text, self.offsets, hashed, keys)
+        return keys
+
+    def order(self, hashed: bool) -> Array:
+        """The indices that sort the words: by hash if `hashed`, and then bytewise."""
+        order, spare = np.arange(self.size), np.empty(self.size, np.int64)
+        keys = self._keys(hashed)
+        width = 1
+        while width < self.size:
+            _merge_pairs(self.text, self.offsets, keys, order, width, spare)
+            order, spare, width = spare, order, 2 * width
+        return order
+
+    def firsts(self) -> Array:
+        """In a sorted list, where each distinct word first stands."""
+        is_first = np.ones(self.size, np.bool_)
+        _mark_firsts(self.text, self.offsets, is_first)
+        return np.flatnonzero(is_first)
+
+    def buckets(self) -> Array:
+        """In a list sorted by hash, where each hash value starts."""
+        return np.searchsorted(self._keys(hashed=True) >> 48, np.arange(BUCKETS + 1))
+
+    def find(self, buckets: Array, queries: "WordList") -> Array:
+        """In a list sorted by hash, the index of each query, or -1."""
+        found = np.empty(queries.size, np.int64)
+        _find(self.text, self.offsets, buckets, queries.text, queries.offsets, found)
+        return found
+
+
+def offsets_of(lengths: Array) -> Array:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+@inline_kernel
+def _bucket(text: Array, start: int, stop: int) -> int:
+    return (text[start] & 31) << 5 | (text[start + 1] & 31 if stop - start > 1 else 0)
+
+
+@inline_kernel
+def _compare(text: Array, offsets: Array, i: int, other: Array, other_offsets: Array, j: int) -> int:
+    start, other_start = offsets[i], other_offsets[j]
+    length, other_length = offsets[i + 1] - start, other_offsets[j + 1] - other_start
+    for step in range(min(length, other_length)):
+        difference = np.int64(text[start + step]) - np.int64(other[other_start + step])
+        if difference:
+            return int(difference)
+    return length - other_length
+
+
+@kernel
+def _copy_words(text: Array, offsets: Array, indices: Array, out: Array) -> None:
+    written = 0
+    for index in indices:
+        for position in range(offsets[index], offsets[index + 1]):
+            out[written] = text[position]
+            written += 1
+
+
+@kernel
+def _prefix_keys(text: Array, offsets: Array, hashed: bool, keys: Array) -> None:
+    """The hash and the first six bytes as one integer, which settles most comparisons."""
+    for i in range(len(keys)):
+        start, stop = offsets[i], offsets[i + 1]
+        key = _bucket(text, start, stop) if hashed else 0
+        for position in range(start, start + 6):
+            key = key << 8 | (text[position] if position < stop else 0)
+        keys[i] = key
+
+
+@kernel
+def _merge_pairs(
+    text: Array, offsets: Array, keys: Array, order: Array, width: int, merged: Array
+) -> None:
+    """One round of a bottom-up merge sort."""
+    for start in range(0, len(order), 2 * width):
+        middle, stop = min(start + width, len(order)), min(start + 2 * width, len(order))
+        left, right = start, middle
+        for out in range(start, stop):
+            take_left = right == stop
+            if left < middle and right < stop:
+                a, b = order[left], order[right]
+                take_left = keys[a] < keys[b] or (
+                    keys[a] == keys[b] and _compare(text, offsets, a, text, offsets, b) <= 0
+                )
+            merged[out] = order[left if take_left else right]
+            left += take_left
+            right += not take_left
+
+
+@kernel
+def _mark_firsts(text: Array, offsets: Array, is_first: Array) -> None:
+    for i in range(1, len(is_first)):
+        is_first[i] = _compare(text, offsets, i - 1, text, offsets, i) != 0
+
+
+@kernel
+def _find(
+    text: Array, offsets: Array, buckets: Array, queries: Array, query_offsets: Array, found: Array
+) -> None:
+    for query in range(len(found)):
+        bucket = _bucket(queries, query_offsets[query], query_offsets[query + 1])
+        low, high = buckets[bucket], buckets[bucket + 1]
+        found[query] = -1
+        while low < high:
+            middle = (low + high) >> 1
+            difference = _compare(text, offsets, middle, queries, query_offsets, query)
+            if difference == 0:
+                found[query] = middle
+                break
+            if difference < 0:
+                low = middle + 1
+            else:
+                high = middle

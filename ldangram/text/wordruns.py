@@ -1,0 +1,91 @@
+"""Sorted runs of byte strings on disk, and their merge a range at a time."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ..engine.engine import Span
+from ..store.arrays import ArrayWriter, DiskArray
+from .wordlist import WordList, bucket_of
+
+# While a range is merged, a word costs three copies of its bytes and this much in arrays.
+_COPIES = 3
+_BYTES_BESIDE_A_WORD = 96
+
+
+def sort_key(word: bytes, hashed: bool) -> tuple[int, bytes]:
+    return bucket_of(word) if hashed else 0, word
+
+
+@dataclass(frozen=True)
+class StoredWords:
+    text: DiskArray
+    offsets: DiskArray
+
+    @classmethod
+    def open(cls, folder: Path) -> "StoredWords":
+        return cls(DiskArray.open(folder / "text.npy"), DiskArray.open(folder / "offsets.npy"))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def read(self, start: int, stop: int) -> WordList:
+        offsets = self.offsets.read(start, stop + 1)
+        return WordList(self.text.read(offsets[0], offsets[-1]), offsets - offsets[0])
+
+    def word(self, index: int) -> bytes:
+        return self.text.read(*self.offsets.read(index, index + 2)).tobytes()
+
+    def search(self, run: Span, word: bytes, hashed: bool) -> int:
+        """Within a sorted run, the first index whose word is not before `word`."""
+        return bisect_left(
+            range(len(self)),
+            sort_key(word, hashed),
+            *run,
+            key=lambda index: sort_key(self.word(index), hashed),
+        )
+
+    def _cost_before(self, index: int) -> int:
+        return _COPIES * self.offsets[index] + _BYTES_BESIDE_A_WORD * index
+
+    def cut(self, span: Span, memory: int) -> Iterator[Span]:
+        """Cut `span` into parts that each cost about `memory` bytes to work on."""
+        start = span.start
+        while start < span.stop:
+            limit = self._cost_before(start) + memory
+            stop = bisect_left(range(span.stop), limit, start + 1, key=self._cost_before)
+            yield Span(start, stop)
+            start = stop
+
+    def ranges(self, runs: Sequence[Span], memory: int, hashed: bool) -> Iterator[list[Span]]:
+        """For each range of words in order, its pieces of the runs: `memory` bytes or less."""
+        # Each run adds at most one step that the samples do not account for.
+        samples_to_a_range = 3 * len(runs)
+        step = max(1, memory // (4 * len(runs)))
+        samples = [self.word(part.start) for run in runs for part in self.cut(run, step)]
+        samples.sort(key=lambda word: sort_key(word, hashed))
+        rest = list(runs)
+        for bound in samples[samples_to_a_range::samples_to_a_range]:
+            cuts = [self.search(run, bound, hashed) for run in rest]
+            yield [Span(run.start, cut) for run, cut in zip(rest, cuts, strict=True)]
+            rest = [Span(cut, run.stop) for run, cut in zip(rest, cuts, strict=True)]
+        yield rest
+
+
+class WordWriter:
+    def __init__(self, folder: Path) -> None:
+        self._text = ArrayWriter(folder / "text.npy", np.uint8)
+        self._offsets = ArrayWriter(folder / "offsets.npy", np.int64)
+        self._offsets.append(np.zeros(1))
+
+    def append(self, words: WordList) -> Span:
+        start = len(self._offsets) - 1
+        self._offsets.append(words.offsets[1:] + len(self._text))
+        self._text.append(words.text)
+        return Span(start, start + words.size)
+
+    def finish(self) -> StoredWords:
+        return StoredWords(self._text.finish(), self._offsets.finish())

@@ -1,0 +1,1 @@
+"""Variational EM, and the two methods built on it."""

@@ -1,0 +1,85 @@
+"""What every model holds: its n-grams, their corpus counts, and Kneser-Ney."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ..engine.engine import Engine, Rows, Shifted, Span
+from ..engine.exchange import copy_rows
+from ..ngrams.index import Index
+from ..ngrams.kneser_ney import FALLBACK_DISCOUNTS, AdjustedCounts, smooth
+from ..ngrams.layout import Layout
+from ..ngrams.tables import Table, opening_rows
+from ..numeric.jit import Array
+from ..store.arrays import DiskArray, integer_type
+from ..store.chunked import ChunkedArray
+from ..store.manifest import Summary
+
+log = logging.getLogger("ldangram")
+
+
+@dataclass(frozen=True)
+class _Words:
+    table: Table
+
+    def __len__(self) -> int:
+        return self.table.size
+
+    def read(self, start: int, stop: int) -> Array:
+        return self.table.words(Span(start, stop))
+
+
+def write_ngrams(engine: Engine, index: Index, folder: Path) -> Summary:
+    tables = index.tables
+    sizes = [table.size for table in tables]
+    layout = Layout.of(sizes)
+    words = DiskArray.create(folder / "words.npy", np.int32, layout.rows)
+    row_type = integer_type(layout.rows)
+    offsets = DiskArray.create(folder / "offsets.npy", row_type, layout.histories + 1)
+    offsets.write(layout.histories, np.array([layout.rows]))
+    for table in tables:
+        order, label = table.order, f"order {table.order}: copying"
+        copy_rows(engine, label, _Words(table), layout.part(words, order))
+        if table.offsets is not None:
+            starts = Shifted(table.offsets.view(0, sizes[order - 2]), layout.starts[order - 1])
+            copy_rows(engine, label, starts, layout.part(offsets, order - 1))
+        counts = index.counts(order)
+        packed = ChunkedArray.create(folder / f"counts-{order}.zarr", counts.dtype, len(counts))
+        copy_rows(engine, label, counts, packed)
+    return {"sizes": sizes}
+
+
+def write_kneser_ney(
+    engine: Engine, index: Index, raw_counts: Sequence[Rows], row_shape: tuple[int, ...], folder: Path
+) -> Summary:
+    """Smooth `raw_counts`, which are read only at the top order and for n-grams after `<s>`."""
+    tables = index.tables
+    layout = Layout.of([table.size for table in tables])
+    masses = DiskArray.create(folder / "masses.npy", np.float32, layout.rows, *row_shape)
+    backoffs = DiskArray.create(folder / "backoffs.npy", np.float32, layout.histories, *row_shape)
+    columns = row_shape[0] if row_shape else 1
+    estimated = []
+    for table, raw, opening in zip(tables, raw_counts, opening_rows(tables), strict=True):
+        order = table.order
+        if order == index.order:
+            counts = AdjustedCounts(raw, table.size, None, columns)
+        else:
+            counts = AdjustedCounts(raw, opening, index.array(order + 1, "left_counts"), columns)
+        history_backoffs = layout.part(backoffs, order - 1) if order > 1 else None
+        estimated.append(smooth(engine, table, counts, layout.part(masses, order), history_backoffs))
+    fallbacks = [order for order, found in enumerate(estimated, 1) if None in found]
+    if fallbacks:
+        log.warning(
+            f"the {'topic ' if row_shape else ''}counts give no Kneser-Ney discounts at order "
+            f"{', '.join(map(str, fallbacks))}; using {', '.join(map(str, FALLBACK_DISCOUNTS))} there"
+        )
+    discounts = [[found or FALLBACK_DISCOUNTS for found in row] for row in estimated]
+    return {"discounts": discounts, "fallback_orders": fallbacks}
+
+
+def write_baseline(engine: Engine, index: Index, folder: Path) -> Summary:
+    counts = [index.counts(order) for order in range(1, index.order + 1)]
+    return write_kneser_ney(engine, index, counts, (), folder)

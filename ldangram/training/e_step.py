@@ -1,0 +1,194 @@
+"""The E-step: a map over shards, whose segments are shared out among threads.
+
+Threads add expected counts to the shard's one table under striped locks. Counts are fixed-point
+integers, so their sum does not depend on which thread came first, or on where shards were cut.
+"""
+
+import threading
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..engine.executors import on_threads
+from ..numeric.intrinsics import prefetch
+from ..numeric.jit import Array, kernel, vector_kernel
+from ..numeric.locks import add_locked, new_locks
+from ..numeric.variational import Work, gather, infer, start_evenly
+from ..store.arrays import DiskArray
+from .shards import SlicedBags
+
+# The first rows are the commonest words, and nearly every segment has them. A thread keeps its
+# own counts for this many bytes of them, or their cache lines would bounce between cores.
+_PRIVATE_BYTES = 1 << 19
+_CELLS_TO_A_BATCH = 1 << 19
+_PREFETCH_ROWS = 6
+_STATISTIC_SCALE = 1 << 20
+
+
+class Inference(NamedTuple):
+    alpha: float
+    iterations: int
+    tolerance: float
+    stride: int = 1  # Only segments numbered `phase`, modulo this, take part.
+    phase: int = 0
+
+
+class Statistics(NamedTuple):
+    """Sums over segments, in fixed point for the same reason as the counts."""
+
+    segments: int
+    tokens: int
+    bound: int
+    log_theta: int
+
+    @property
+    def total_bound(self) -> float:
+        return self.bound / _STATISTIC_SCALE
+
+    @property
+    def log_theta_per_segment(self) -> float:
+        return self.log_theta / _STATISTIC_SCALE / self.segments
+
+
+@dataclass(frozen=True)
+class EStep:
+    inference: Inference
+    scale: float
+    beta: DiskArray  # the shards' slices
+    counts: DiskArray  # the shards' slices
+    earlier_gamma: DiskArray | None
+    gamma: DiskArray | None
+    threads: int
+    thread_bytes: float
+
+
+class _Shard(NamedTuple):
+    rows: Array
+    counts: Array
+    offsets: Array
+    beta: Array
+    table: Array
+    locks: Array
+    earlier_gamma: Array  # no rows if there is none
+    gamma: Array
+    results: Array  # for each segment: tokens, bound and Σ E[ln θ]
+
+
+def count_scale(tokens: int) -> float:
+    """One token in fixed point: all the fractional bits that int64 leaves."""
+    return float(1 << (62 - tokens.bit_length()))
+
+
+@vector_kernel
+def _add_counts(
+    shard: _Shard, rows: Array, scale: float, work: Work, private: Array, values: Array
+) -> None:
+    """Add count_n · φ_n to each of a segment's rows."""
+    topics, weights = len(values), work.weights
+    for n in range(len(rows)):
+        ahead = rows[min(n + _PREFETCH_ROWS, len(rows) - 1)]
+        if ahead >= len(private):
+            for z in range(0, topics + 7, 8):
+                prefetch(shard.table, ahead * topics + z)
+        row, ratio = rows[n], work.ratios[n] * scale
+        beta = shard.beta[row]
+        if row < len(private):
+            own = private[row]
+            for z in range(topics):
+                own[z] += np.int64(np.float64(beta[z] * weights[z]) * ratio)
+        else:
+            for z in range(topics):
+                values[z] = np.int64(np.float64(beta[z] * weights[z]) * ratio)
+            add_locked(shard.table, row, values, shard.locks)
+
+
+@kernel
+def _add_private(table: Array, private: Array, locks: Array) -> None:
+    for row in range(len(private)):
+        add_locked(table, row, private[row], locks)
+
+
+@kernel
+def _run_segments(
+    shard: _Shard,
+    segments: Array,
+    settings: Inference,
+    scale: float,
+    work: Work,
+    private: Array,
+    values: Array,
+    gamma: Array,
+) -> None:
+    alpha, iterations, tolerance = settings.alpha, settings.iterations, settings.tolerance
+    for segment in segments:
+        start, stop = shard.offsets[segment], shard.offsets[segment + 1]
+        rows, counts = shard.rows[start:stop], shard.counts[start:stop]
+        width = gather(shard.beta, rows, counts, work)
+        floor = -np.inf
+        if len(shard.earlier_gamma):
+            _copy(shard.earlier_gamma[segment], gamma)
+            floor, _ = infer(alpha, np.int64(0), tolerance, gamma, width, work)
+        start_evenly(alpha, gamma, width, work)
+        bound, log_theta = infer(alpha, iterations, tolerance, gamma, width, work)
+        if bound < floor:
+            # A fresh start finds better optima as a rule. This keeps the bound from ever falling.
+            _copy(shard.earlier_gamma[segment], gamma)
+            bound, log_theta = infer(alpha, iterations, tolerance, gamma, width, work)
+        _add_counts(shard, rows, scale, work, private, values)
+        _copy(gamma, shard.gamma[segment])
+        for count in counts:
+            shard.results[segment, 0] += count
+        shard.results[segment, 1] = round(bound * _STATISTIC_SCALE)
+        shard.results[segment, 2] = round(log_theta * _STATISTIC_SCALE)
+
+
+@kernel
+def _copy(source: Array, target: Array) -> None:
+    for i in range(len(source)):
+        target[i] = source[i]
+
+
+def run_e_step(step: EStep, sliced: SlicedBags) -> Statistics:
+    bags, slots = sliced
+    beta, offsets = step.beta.read(*slots), bags.offsets.read()
+    topics, count, first = beta.shape[1], len(offsets) - 1, bags.first_segment
+    earlier = np.empty((0, topics), np.float32)
+    if step.earlier_gamma is not None:
+        earlier = step.earlier_gamma.read(first, first + count)
+    shard = _Shard(
+        rows=bags.plan.local.read(),
+        counts=bags.counts.read(),
+        offsets=offsets,
+        beta=beta,
+        table=np.zeros(beta.shape, np.int64),
+        locks=new_locks(),
+        earlier_gamma=earlier,
+        gamma=np.zeros((count, topics), np.float32),
+        results=np.zeros((count, 3), np.int64),
+    )
+    settings = step.inference
+    chosen = np.arange((settings.phase - first) % settings.stride, count, settings.stride)
+    size = max(1, _CELLS_TO_A_BATCH * count // (topics * int(offsets[-1])))
+    batches = (chosen[start : start + size] for start in range(0, len(chosen), size))
+    next_batch = threading.Lock()
+    longest = int(np.diff(offsets).max())
+
+    def stream_segments() -> None:
+        work = Work.allocate(topics, longest)
+        private = np.zeros((min(len(beta), _PRIVATE_BYTES // (8 * topics)), topics), np.int64)
+        values, gamma = np.empty(topics, np.int64), np.empty(topics)
+        while True:
+            with next_batch:
+                batch = next(batches, None)
+            if batch is None:
+                break
+            _run_segments(shard, batch, settings, step.scale, work, private, values, gamma)
+        _add_private(shard.table, private, shard.locks)
+
+    affordable = int(step.thread_bytes // (4 * topics * longest + _PRIVATE_BYTES))
+    on_threads(stream_segments, max(1, min(step.threads, affordable)), step.threads)
+    step.counts.write(slots.start, shard.table)
+    if step.gamma is not None:
+        step.gamma.write(first, shard.gamma)
+    return Statistics(len(chosen), *shard.results.sum(axis=0).tolist())

@@ -1,0 +1,157 @@
+"""Variational EM over the n-grams of one order. Each pass is a checkpoint."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+
+from ..engine.engine import Engine, Rows, Span
+from ..engine.workspace import Workspace
+from ..ngrams.index import Events, Index
+from ..ngrams.tables import opening_rows
+from ..store.arrays import DiskArray
+from ..store.manifest import Summary
+from .alpha import fit_alpha
+from .e_step import EStep, Inference, Statistics, count_scale, run_e_step
+from .m_step import COUNT_FLOOR, Normalise, Part, collect, normalise
+from .shards import Shards, plan_shards, thread_bytes
+
+
+@dataclass(frozen=True)
+class BetaRows:
+    """The rows of β at one order: the shorter n-grams that start with `<s>`, then its own."""
+
+    parts: list[Part]
+    size: int
+    events: Rows  # each token's row
+
+    @classmethod
+    def of(cls, index: Index, order: int) -> "BetaRows":
+        tables = index.tables[:order]
+        if order == 1:
+            return cls([Part(tables[0], None, 0)], tables[0].size, index.tokens)
+        opening, parts, base = opening_rows(tables), [], 0
+        for table in tables[1:-1]:
+            parts.append(Part(table, opening[table.order - 2], base))
+            base += opening[table.order - 1]
+        parts.append(Part(tables[-1], None, base))
+        return cls(parts, base + tables[-1].size, Events.of(index, [part.base for part in parts]))
+
+
+def _randomise(seed: int, vocabulary_size: int, counts: DiskArray, span: Span) -> None:
+    (topics,) = counts.row_shape
+    # Jumping ahead gives each row the same numbers wherever the ranges are cut.
+    generator = np.random.Generator(np.random.PCG64(seed).advance(span.start * topics))
+    counts.write(span.start, generator.random((span.size, topics)) + 1 / vocabulary_size)
+
+
+class EM:
+    """A checkpoint holds `counts.npy`, from which the next pass normalises β, and `gamma.npy`."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        index: Index,
+        order: int,
+        topics: int,
+        segments: Callable[[], DiskArray],
+        scratch: Path,
+        smoothing: float = COUNT_FLOOR,
+    ) -> None:
+        self.workspace = workspace
+        self.engine: Engine = workspace.engine
+        self.index = index
+        self.order = order
+        self.topics = topics
+        self.smoothing = smoothing
+        self.passes: list[Summary] = []
+        self._segments = segments
+        self._scratch = scratch
+
+    @cached_property
+    def rows(self) -> BetaRows:
+        return BetaRows.of(self.index, self.order)
+
+    @cached_property
+    def shards(self) -> Shards:
+        segments = self._segments()
+        return plan_shards(self.engine, self.rows.events, segments, self.topics, self._scratch)
+
+    @property
+    def checkpoint(self) -> str:
+        return self._name(len(self.passes))
+
+    def _name(self, number: int) -> str:
+        return f"em-{self.order}-pass-{number}"
+
+    def latest(self, name: str) -> DiskArray:
+        return DiskArray.open(self.workspace.path(self.checkpoint, keep=False) / f"{name}.npy")
+
+    def _new_counts(self, folder: Path) -> DiskArray:
+        return DiskArray.create(folder / "counts.npy", np.float32, self.rows.size, self.topics)
+
+    def start(self, fill: Callable[[DiskArray], None]) -> None:
+        self.workspace.stage(self.checkpoint, lambda folder: fill(self._new_counts(folder)), False)
+
+    def fill_at_random(self, seed: int, counts: DiskArray) -> None:
+        """Equation 3.5."""
+        task = partial(_randomise, seed, self.index.table(1).size, counts)
+        self.engine.map("starting at random", task, self.engine.spans(len(counts), 20 * self.topics))
+
+    def deal_beta(self, label: str, folder: Path) -> DiskArray:
+        """Normalise the latest counts, and give each shard its slice of β."""
+        exchange = self.shards.exchange
+        beta = exchange.slices(folder / "beta.npy", np.float32, self.topics)
+        job = Normalise(self.latest("counts"), self.smoothing, partial(exchange.deal, slices=beta))
+        normalise(self.engine, label, self.rows.parts, job)
+        return beta
+
+    def run_pass(
+        self, inference: Inference, refit_alpha: bool, keep_gamma: bool, monotone: bool = False
+    ) -> Summary:
+        """One M-step and E-step. With `monotone`, no segment's bound falls from the last pass."""
+        previous = self.checkpoint
+        build = partial(self._pass, inference, refit_alpha, keep_gamma, monotone)
+        summary = self.workspace.stage(self._name(len(self.passes) + 1), build, keep=False)
+        self.passes.append(summary)
+        self.workspace.discard(previous)
+        return summary
+
+    def _pass(
+        self, inference: Inference, refit_alpha: bool, keep_gamma: bool, monotone: bool, folder: Path
+    ) -> Summary:
+        engine, shards, topics = self.engine, self.shards, self.topics
+        exchange, scale = shards.exchange, count_scale(shards.tokens)
+        label = f"order {self.order}, pass {len(self.passes) + 1}"
+        gamma = None
+        if keep_gamma:
+            gamma = DiskArray.create(folder / "gamma.npy", np.float32, shards.segments, topics)
+        with engine.scratch() as scratch:
+            beta = self.deal_beta(f"{label}: M-step", scratch)
+            step = EStep(
+                inference,
+                scale,
+                beta,
+                counts=exchange.slices(scratch / "counts.npy", np.int64, topics),
+                earlier_gamma=self.latest("gamma") if monotone and self.passes else None,
+                gamma=gamma,
+                threads=engine.executor.threads_to_a_task,
+                thread_bytes=thread_bytes(engine.budget.slot_bytes),
+            )
+            results = engine.map(f"{label}: E-step", partial(run_e_step, step), shards.sliced)
+            beta.delete()
+            counts = self._new_counts(folder)
+            totals = collect(engine, f"{label}: merging", exchange, step.counts, scale, counts)
+        found = Statistics(*map(sum, zip(*results, strict=True)))
+        alpha = inference.alpha
+        if refit_alpha:
+            alpha = fit_alpha(alpha, topics, found.log_theta_per_segment / topics)
+        return {
+            "order": self.order,
+            "tokens": found.tokens,
+            "bound": found.total_bound,
+            "alpha": alpha,
+            "topic_tokens": totals,
+        }

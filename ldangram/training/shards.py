@@ -1,0 +1,122 @@
+"""Shards for the E-step: whole segments, few enough that their rows of β fit one task."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ..engine.engine import Engine, Rows, Span
+from ..engine.exchange import Exchange, Plan, save_plan
+from ..numeric.grouping import GROUP_BYTES, group
+from ..numeric.jit import Array, kernel
+from ..store.arrays import DiskArray
+from ..text.segments import segments_in, shard_spans
+
+_BYTES_PER_TOKEN = GROUP_BYTES + 24
+# For each topic: β and an int64 count for a row, and γ in and out for a segment.
+_BYTES_PER_ROW, _BYTES_PER_SEGMENT = 12, 8
+_SLOT_SHARE = 0.7  # The rest is for the threads' own buffers.
+
+
+class Bags(NamedTuple):
+    """A shard's segments, each as its distinct rows and their counts."""
+
+    plan: Plan  # its `local` holds the bags' rows
+    counts: DiskArray
+    offsets: DiskArray
+    first_segment: int
+
+
+class SlicedBags(NamedTuple):
+    bags: Bags
+    slots: Span  # the shard's slice of β and of the counts
+
+    @property
+    def size(self) -> int:
+        return self.bags.plan.span.size
+
+
+@dataclass(frozen=True)
+class Shards:
+    sliced: list[SlicedBags]
+    exchange: Exchange
+    segments: int
+    tokens: int
+
+
+def smallest_slot(topics: int, longest_segment: int) -> int:
+    """The memory that a task needs for a shard of one segment."""
+    return int(longest_segment * (topics * _BYTES_PER_ROW + 8) / _SLOT_SHARE) * 3 // 2
+
+
+def thread_bytes(slot_bytes: int) -> float:
+    """What an E-step task has left for its threads' buffers."""
+    return slot_bytes * (1 - _SLOT_SHARE)
+
+
+@kernel
+def _merge_repeats(
+    local: Array, bounds: Array, places: Array, rows: Array, counts: Array, offsets: Array
+) -> None:
+    """`places`, all -1 at first, remembers where each row was last put."""
+    size = 0
+    for segment in range(len(bounds) - 1):
+        first = size
+        for t in range(bounds[segment], bounds[segment + 1]):
+            row = local[t]
+            if places[row] < first:
+                places[row], rows[size], counts[size] = size, row, 0
+                size += 1
+            counts[places[row]] += 1
+        offsets[segment + 1] = size
+
+
+def make_bags(local: Array, bounds: Array, distinct: int) -> tuple[Array, Array, Array]:
+    """The rows, counts and offsets of the bags of the segments at `bounds`."""
+    rows, counts = np.empty(len(local), np.int32), np.empty(len(local), np.uint16)
+    offsets = np.zeros(len(bounds), np.int64)
+    _merge_repeats(local, bounds, np.full(distinct, -1, np.int32), rows, counts, offsets)
+    return rows[: offsets[-1]], counts[: offsets[-1]], offsets
+
+
+def _plan(
+    events: Rows, segments: DiskArray, topics: int, memory: float, folder: Path, span: Span
+) -> list[Bags]:
+    """Bags for `span`, which is cut further if it turns out to touch too many rows."""
+    first, bounds = segments_in(segments, span)
+    distinct, local = group(events.read(*span))
+    count = len(bounds) - 1
+    per_topic = len(distinct) * _BYTES_PER_ROW + count * _BYTES_PER_SEGMENT
+    needed = topics * per_topic + 6 * span.size + 32 * count
+    if needed > memory and count > 1:
+        del distinct, local
+        parts = min(count, int(1.2 * needed / memory) + 1)
+        cuts = (bounds[np.arange(parts + 1) * count // parts] + span.start).tolist()
+        plan_part = partial(_plan, events, segments, topics, memory, folder)
+        return [bags for i in range(parts) for bags in plan_part(Span(cuts[i], cuts[i + 1]))]
+    rows, counts, offsets = make_bags(local, bounds, len(distinct))
+    return [
+        Bags(
+            save_plan(folder, span, distinct, rows),
+            DiskArray.save(folder / f"counts-{span.start}.npy", counts),
+            DiskArray.save(folder / f"offsets-{span.start}.npy", offsets),
+            first,
+        )
+    ]
+
+
+def plan_shards(
+    engine: Engine, events: Rows, segments: DiskArray, topics: int, folder: Path
+) -> Shards:
+    """`events` gives each token's row of β. After this, no pass searches for an n-gram."""
+    # Every shard costs a copy of the common rows in every pass, so these are few and large.
+    tokens_each = min(engine.budget.rows(_BYTES_PER_TOKEN), 2 * engine.task_rows(len(events), 1))
+    memory = engine.budget.slot_bytes * _SLOT_SHARE
+    task = partial(_plan, events, segments, topics, memory, folder)
+    planned = engine.map("planning shards", task, shard_spans(segments, tokens_each))
+    bags = [part for parts in planned for part in parts]
+    exchange = Exchange.of([part.plan for part in bags])
+    sliced = [SlicedBags(part, shard.slots) for part, shard in zip(bags, exchange.shards, strict=True)]
+    return Shards(sliced, exchange, len(segments) - 1, len(events))

@@ -1,0 +1,1 @@
+"""The default method: keep Kneser-Ney, and learn only how each n-gram leans among topics."""

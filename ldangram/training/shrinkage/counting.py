@@ -1,0 +1,204 @@
+"""The counting pass: add each token's φ to the n-grams that end there and have a lean.
+
+A token counts once, towards the longest of them, and `fold_counts` passes that down. φ is
+rounded to 1/1024 and most of it is then 0, so a shard spills only the entries that are not.
+K numbers for each row of each shard would be several times the size of the model.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ...engine.engine import Rows, Shifted
+from ...engine.exchange import Exchange, Plan, take
+from ...ngrams.index import Events
+from ...ngrams.layout import Layout
+from ...numeric.grouping import stable_order
+from ...numeric.intrinsics import prefetch
+from ...numeric.jit import Array, kernel, vector_kernel
+from ...numeric.variational import set_weights
+from ...store.arrays import ArrayWriter, DiskArray, integer_type
+from ...text.segments import segments_in
+from ..e_step import count_scale
+from ..em import EM
+from ..folding import fold_counts
+from ..shards import SlicedBags
+
+PHI_SCALE = 1024
+# An entry is one int32: a topic above this many bits of count. A larger count takes several.
+_COUNT_BITS = 19
+_LARGEST_COUNT = (1 << _COUNT_BITS) - 1
+_BUFFER_ENTRIES = 1 << 20
+
+
+@dataclass(frozen=True)
+class _Counting:
+    tokens: Rows
+    token_leans: Rows
+    segments: DiskArray
+    beta: DiskArray
+    gamma: DiskArray
+    folder: Path
+
+
+class _Spill(NamedTuple):
+    plan: Plan  # its `local` holds where each row's entries start
+    entries: DiskArray
+
+
+@kernel
+def _set_all_weights(gammas: Array, gamma: Array, weights: Array) -> None:
+    for segment in range(len(gammas)):
+        for z in range(len(gamma)):
+            gamma[z] = gammas[segment, z]
+        set_weights(gamma, weights[segment])
+
+
+@vector_kernel
+def _sum_phi(beta: Array, weights: Array, segments: Array, sums: Array) -> None:
+    """Σ φ over the occurrences of one n-gram, whose last word has `beta`."""
+    for z in range(len(sums)):
+        sums[z] = 0
+    for segment in segments:
+        weight = weights[segment]
+        norm = np.float32(0)
+        for z in range(len(sums)):
+            norm += beta[z] * weight[z]
+        scale = PHI_SCALE / np.float64(norm)
+        for z in range(len(sums)):
+            sums[z] += np.int32(np.float64(beta[z] * weight[z]) * scale + 0.5)
+
+
+@kernel
+def _spill_rows(
+    beta: Array,
+    beta_rows: Array,
+    weights: Array,
+    segments: Array,
+    starts: Array,
+    first: int,
+    sums: Array,
+    entries: Array,
+    ends: Array,
+) -> int:
+    """Write entries for the rows from `first` on, as long as they fit. Returns the next row."""
+    topics = len(sums)
+    size = 0
+    for row in range(first, len(beta_rows)):
+        occurrences = segments[starts[row] : starts[row + 1]]
+        if size + topics + len(occurrences) // 128 + 1 > len(entries):
+            return row
+        ahead = beta_rows[min(row + 8, len(beta_rows) - 1)] * topics
+        for z in range(0, topics + 15, 16):
+            prefetch(beta, ahead + z)
+        _sum_phi(beta[beta_rows[row]], weights, occurrences, sums)
+        for z in range(topics):
+            count = sums[z]
+            while count > _LARGEST_COUNT:
+                entries[size] = z << _COUNT_BITS | _LARGEST_COUNT
+                size += 1
+                count -= _LARGEST_COUNT
+            entries[size] = z << _COUNT_BITS | count
+            size += count > 0
+        ends[row] = size
+    return len(beta_rows)
+
+
+def _spill_shard(job: _Counting, sliced: SlicedBags) -> _Spill:
+    span = sliced.bags.plan.span
+    leans = job.token_leans.read(*span).astype(np.int64)
+    order = stable_order(leans)
+    leans = leans.take(order)
+    starts = np.flatnonzero(np.r_[True, leans[1:] != leans[:-1], True]).astype(np.int32)
+    leans = leans.take(starts[:-1]).astype(integer_type(int(leans[-1])))
+    distinct = DiskArray.save(job.folder / f"leans-{span.start}.npy", leans)
+    del leans
+    last_words = job.tokens.read(*span).take(order.take(starts[:-1]))
+    beta_rows = np.searchsorted(sliced.bags.plan.distinct.read(), last_words).astype(np.int32)
+    first_segment, bounds = segments_in(job.segments, span)
+    segments = np.repeat(np.arange(len(bounds) - 1, dtype=np.int32), np.diff(bounds)).take(order)
+    del order, last_words
+
+    beta = job.beta.read(*sliced.slots)
+    topics = beta.shape[1]
+    weights = job.gamma.read(first_segment, first_segment + len(bounds) - 1)
+    _set_all_weights(weights, np.empty(topics), weights)
+
+    writer = ArrayWriter(job.folder / f"entries-{span.start}.npy", np.int32)
+    offsets, sums = np.zeros(len(starts), np.int64), np.empty(topics, np.int64)
+    entries = np.empty(_BUFFER_ENTRIES + span.size // 128, np.int32)
+    row = 0
+    while row < len(beta_rows):
+        stop = _spill_rows(beta, beta_rows, weights, segments, starts, row, sums, entries, offsets[1:])
+        size = offsets[stop]
+        offsets[row + 1 : stop + 1] += len(writer)
+        writer.append(entries[:size])
+        row = stop
+    stored = offsets.astype(integer_type(len(writer)))
+    saved = DiskArray.save(job.folder / f"offsets-{span.start}.npy", stored)
+    return _Spill(Plan(span, distinct, saved), writer.finish())
+
+
+@kernel
+def _add_entries(sums: Array, rows: Array, offsets: Array, entries: Array) -> None:
+    for i in range(len(rows)):
+        for entry in entries[offsets[i] - offsets[0] : offsets[i + 1] - offsets[0]]:
+            sums[rows[i], entry >> _COUNT_BITS] += entry & _LARGEST_COUNT
+
+
+@dataclass(frozen=True)
+class _SpilledCounts:
+    """One order's counts, from the tokens for which it is the longest with a lean."""
+
+    exchange: Exchange
+    entries: tuple[DiskArray, ...]
+    topics: int
+    first_row: int = 0
+    size: int = 0
+
+    def __len__(self) -> int:
+        return self.size
+
+    def read(self, start: int, stop: int) -> Array:
+        sums = np.zeros((stop - start, self.topics), np.int64)
+        low = self.first_row + start
+        for piece in self.exchange.pieces(low, self.first_row + stop):
+            stored = self.exchange.shards[piece.shard].plan.local
+            offsets = stored.read(piece.first, piece.first + len(piece.keys) + 1).astype(np.int64)
+            entries = self.entries[piece.shard].read(offsets[0], offsets[-1])
+            _add_entries(sums, piece.keys - low, offsets, entries)
+        return np.multiply(sums, np.float32(1 / PHI_SCALE), dtype=np.float32)
+
+
+def write_lean_counts(em: EM, rows_folder: Path, leans: Layout, folder: Path) -> None:
+    """Write C_z for every lean, from the β and γ of `em`'s last pass."""
+    engine, index = em.engine, em.index
+    lean_rows = DiskArray.open(rows_folder / "lean_rows.npy")
+    parents = DiskArray.open(rows_folder / "parents.npy")
+    tokens = index.tokens
+    counts = DiskArray.create(folder / "counts.npy", np.float32, leans.rows, em.topics)
+    with engine.scratch() as scratch:
+        token_leans: Rows = tokens
+        if index.order > 1:
+            ngrams = Layout.of([table.size for table in index.tables])
+            token_leans = DiskArray.create(scratch / "token_leans.npy", lean_rows.dtype, len(tokens))
+            events = Events.of(index, list(ngrams.starts[1:-1]))
+            take(engine, "finding leans", lean_rows, events, token_leans)
+        beta = em.deal_beta("counting topics", scratch)
+        job = _Counting(tokens, token_leans, index.segments, beta, em.latest("gamma"), scratch)
+        spills = engine.map("counting topics", partial(_spill_shard, job), em.shards.sliced)
+        beta.delete()
+        (scratch / "token_leans.npy").unlink(missing_ok=True)
+
+        exchange = Exchange.of([spill.plan for spill in spills])
+        spilled = _SpilledCounts(exchange, tuple(spill.entries for spill in spills), em.topics)
+        upper, suffixes = counts.view(0, 0), Shifted(parents.view(0, 0), 0)
+        for order in reversed(leans.orders):
+            own = replace(spilled, first_row=leans.starts[order - 1], size=leans.size(order))
+            lower = leans.part(counts, order)
+            fold_counts(engine, upper, suffixes, own, lower, count_scale(len(tokens)))
+            if order > 1:
+                upper, suffixes = lower, Shifted(leans.part(parents, order), -leans.starts[order - 2])

@@ -1,0 +1,1 @@
+def compile_kernels(a, b): pass
