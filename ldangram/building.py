@@ -8,6 +8,7 @@ from pathlib import Path
 
 from .engine.engine import Engine
 from .engine.resources import Resources
+from .engine.warmup import compile_kernels
 from .engine.workspace import Source, Workspace, build_store
 from .errors import LdangramError
 from .limits import MAX_ORDER
@@ -20,7 +21,6 @@ from .text.options import TextOptions
 from .text.reader import Reader, TextInput
 from .training import pipeline
 from .training.settings import Settings
-from .warmup import compile_kernels
 
 StorePath = str | os.PathLike[str]
 
@@ -66,6 +66,12 @@ class _Text:
         self.expected_tokens = survey[2] // _BYTES_TO_A_WORD if survey else None
 
 
+def _kind_of_job(store: str, settings: Settings | None) -> str:
+    if settings and (settings.topics > 1 or settings.method == "kulhanek"):
+        return settings.method
+    return "vocabulary" if store == "vocabulary" else "baseline"
+
+
 def _run(
     output: StorePath,
     wanted: Manifest,
@@ -85,7 +91,7 @@ def _run(
         if profile:
             check_writable(profile, force)
         workspace.announce_disk(*disk)
-        compile_kernels(settings.method if settings and settings.topics > 1 else "baseline", engine.progress)
+        compile_kernels(_kind_of_job(wanted.kind, settings), engine.progress)
         build(workspace)
 
     scratch = Path(resources.scratch) if resources.scratch else None

@@ -1,1 +1,1 @@
-"""Commands. They parse, call and print, and import the engine only once they run."""
+"""Commands: they parse, call and print. Each imports numba only once it runs."""

@@ -90,6 +90,8 @@ class Workspace:
             files.sync(path)
             return facts
 
+        for abandoned in folder.rglob("*.partial"):  # zarr's, from a worker killed as it wrote
+            abandoned.unlink()
         paths = files.files_under(folder)
         sealed = list(ordered_map(seal, paths, self.engine.threads, ahead=64))
         for parent in {folder, *(path.parent for path in paths)}:

@@ -6,6 +6,7 @@ buffer is visible to the memory budget and no reference is counted inside a loop
 
 import hashlib
 import os
+import sys
 import tempfile
 from collections.abc import Callable
 from functools import cache
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+from numba.core import event
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -26,7 +28,7 @@ def cache_folder() -> Path | None:
     The name hashes every source file, because numba misses a change to a callee or a constant
     in another file and would run stale code.
     """
-    digest = hashlib.sha256(numba.__version__.encode())
+    digest = hashlib.sha256(f"{numba.__version__} {sys.version}".encode())
     for source in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(source.read_bytes())
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
@@ -70,3 +72,17 @@ def vector_kernel(function: Function) -> Function:
 def inline_kernel(function: Function) -> Function:
     """Compile a small helper that must melt into its callers' loops."""
     return _compile(function, fastmath=False, forceinline=True)
+
+
+def on_first_compile(announce: Callable[[], None]) -> None:
+    """Call `announce` if a kernel turns out not to be in the cache."""
+    once = cache(announce)
+
+    class Listener(event.Listener):
+        def on_start(self, _: event.Event) -> None:
+            once()
+
+        def on_end(self, _: event.Event) -> None:
+            pass
+
+    event.register("numba:compile", Listener())

@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..engine.budget import Budget, available_cores
 from ..engine.executors import ordered_map
 from ..engine.progress import Progress
+from ..engine.resources import Resources
 from ..numeric.jit import Array
 from ..text.reader import Buffer, Reader
 from ..text.records import DocumentId
@@ -24,6 +26,7 @@ from .scorer import Context, Scorer, Scores
 log = logging.getLogger("ldangram")
 
 BUFFER_BYTES = 2 << 20
+_THREAD_BYTES = 48 * BUFFER_BYTES
 _MOST_THREADS = 16  # More would only wait for the one that reads.
 _MOST_WEIGHTS = 1 << 20  # documents × topics in a batch
 _SUSPICIOUS_UNKNOWN_SHARE = 0.15
@@ -37,6 +40,12 @@ class Batch(NamedTuple):
     ids: list[DocumentId]  # one for each of `ends`
     spellings: WordList
     numbers: Array  # each token's place in `spellings`
+
+
+def threads_within(resources: Resources) -> int:
+    """How many threads can score at once without passing the memory budget."""
+    budget = Budget.divide(resources.memory, _THREAD_BYTES)
+    return min(resources.threads or available_cores(), budget.slots * budget.slot_bytes // _THREAD_BYTES)
 
 
 def _look_up(vocabulary: Vocabulary, buffer: Buffer) -> tuple[Array, WordList, Array, list[DocumentId]]:

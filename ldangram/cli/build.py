@@ -1,0 +1,142 @@
+"""The commands that make a vocabulary, an index or a model."""
+
+import tempfile
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..limits import MAX_ORDER, MAX_TOPICS
+from ..training.settings import METHODS, STARTS
+from . import options, printing
+from .options import POSITIVE, cluster_client, take_resources, take_text_options
+
+_ORDER = click.IntRange(1, MAX_ORDER)
+
+
+@click.command()
+@options.text_argument()
+@options.output("VOCAB", "The folder to write.")
+@options.vocabulary_limits
+@options.reading
+@options.building
+def vocab(**given: Any) -> None:
+    """Build a vocabulary, for several models to share.
+
+    TEXT is files, folders, or - for standard input.
+    """
+    from ..building import build_vocabulary
+
+    reading, resources = take_text_options(given), take_resources(given)
+    build_vocabulary(**given, options=reading, resources=resources)
+
+
+@click.command()
+@options.text_argument()
+@options.output("INDEX", "The folder to write.")
+@click.option("--order", type=_ORDER, default=3, metavar="N", help="The longest n-grams.")
+@options.vocabulary_limits
+@options.given_vocabulary
+@options.reading
+@options.building
+@options.scheduler
+def index(scheduler: str | None, **given: Any) -> None:
+    """Count a corpus's n-grams, to train several models from.
+
+    TEXT is files, folders, or - for standard input. A line is a sentence, and a blank line ends
+    a document. A run that was stopped resumes when it is repeated.
+    """
+    from .. import building
+
+    with cluster_client(scheduler) as client:
+        reading, resources = take_text_options(given), take_resources(given, client)
+        building.index(**given, options=reading, resources=resources)
+
+
+@click.command()
+@options.text_argument("INDEX|TEXT...")
+@options.output("MODEL", "The folder to write.")
+@click.option(
+    "--topics",
+    type=click.IntRange(1, MAX_TOPICS),
+    default=20,
+    metavar="K",
+    help="With 1, the model is plain Kneser-Ney.",
+)
+@click.option(
+    "--method",
+    type=click.Choice(METHODS),
+    default="shrinkage",
+    help="kulhanek is the thesis's method, and shrinkage predicts better.",
+)
+@click.option(
+    "--order", type=_ORDER, metavar="N", help="The longest n-grams.  [default: 3, or the index's]"
+)
+@click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Fixes the model.")
+@options.vocabulary_limits
+@options.given_vocabulary
+@click.option("--alpha", type=float, help="Hold the Dirichlet parameter here.  [default: fit it]")
+@click.option(
+    "--start",
+    type=click.Choice(STARTS),
+    default="lower",
+    help="kulhanek: seed each order from the one below, or start the highest at random.",
+)
+@click.option(
+    "--passes",
+    type=POSITIVE,
+    metavar="N",
+    help="Most EM passes at an order.  [default: 24; kulhanek 60]",
+)
+@click.option(
+    "--tolerance",
+    type=float,
+    help="Stop EM at this relative change in the bound.  [default: 0; kulhanek 1e-5]",
+)
+@click.option(
+    "--inner-iterations",
+    type=POSITIVE,
+    metavar="N",
+    help="Most iterations for a document.  [default: 10; kulhanek 50]",
+)
+@click.option(
+    "--inner-tolerance",
+    type=float,
+    help="The same as --tolerance, for a document.  [default: 0; kulhanek 1e-5]",
+)
+@options.reading
+@options.building
+@options.scheduler
+def train(text: list[Path], scheduler: str | None, **given: Any) -> None:
+    """Train a model from an index, or straight from text.
+
+    TEXT is files, folders, or - for standard input. A line is a sentence, and a blank line ends
+    a document. A run that was stopped resumes when it is repeated.
+    """
+    from .. import building
+
+    with cluster_client(scheduler) as client:
+        reading, resources = take_text_options(given), take_resources(given, client)
+        building.train(text, **given, options=reading, resources=resources)
+
+
+@click.command()
+@click.argument("folder", type=options.PATH, required=False, metavar="[DIR]")
+@options.running
+def demo(folder: Path | None, **given: Any) -> None:
+    """Train on the docstrings of Python and numpy, and show the result.
+
+    With DIR, the texts and the model are kept there.
+    """
+    from ..demo import train_demo
+    from ..inspection.topics import list_topics
+    from ..scoring.model import load
+    from ..scoring.stored import StoredModel
+
+    resources = take_resources(given)
+    with nullcontext(folder) if folder else tempfile.TemporaryDirectory() as place:
+        model, held_out = train_demo(Path(place), resources)
+        printing.topics(list_topics(StoredModel.open(model), words=8, phrases=3))
+        click.echo("\nOn the held-out modules:")
+        printing.evaluation(load(model).evaluate(held_out, threads=resources.threads))

@@ -1,0 +1,80 @@
+"""The commands that describe or check a store."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..errors import LdangramError
+from . import options, printing
+from .options import take_resources, take_text_options
+from .score import open_model
+
+_STORE = click.argument("store", type=options.PATH, metavar="VOCAB|INDEX|MODEL")
+_COUNT = click.IntRange(0, 1000)
+
+
+@click.command()
+@options.model_argument
+@click.option("--words", type=_COUNT, default=10, metavar="N", help="Words for each topic.")
+@click.option("--phrases", type=_COUNT, default=5, metavar="N", help="Phrases for each topic.")
+@options.as_json
+def topics(model: Path, words: int, phrases: int, as_json: bool) -> None:
+    """List each topic's share of the corpus, and its distinctive words and phrases."""
+    from ..inspection.topics import list_topics
+    from ..scoring.stored import StoredModel
+
+    listed = list_topics(StoredModel.open(model), words, phrases)
+    if as_json:
+        click.echo(json.dumps([asdict(topic) for topic in listed], ensure_ascii=False))
+    else:
+        printing.topics(listed)
+
+
+@click.command()
+@options.model_argument
+@click.argument("text", nargs=-1, type=options.PATH)
+@options.output("FILE.html", "The page to write.")
+@options.reading
+@options.quiet
+def report(
+    model: Path, text: tuple[Path, ...], output: Path, force: bool, quiet: bool, **given: Any
+) -> None:
+    """Write one self-contained web page about a model.
+
+    Given TEXT, the page shows its start with each word shaded by how much the topics helped.
+    """
+    from ..export.report import write_report
+
+    write_report(open_model(model, quiet), output, list(text), take_text_options(given), force)
+
+
+@click.command()
+@_STORE
+@options.as_json
+def info(store: Path, as_json: bool) -> None:
+    """Show what a store holds and how it was made."""
+    from ..inspection.facts import facts_of, readable
+
+    facts = facts_of(store)
+    if as_json:
+        click.echo(json.dumps(facts))
+    else:
+        printing.table(readable(facts))
+
+
+@click.command()
+@_STORE
+@options.running
+def verify(store: Path, **given: Any) -> None:
+    """Check every array against its checksum and the format's rules."""
+    from ..inspection.verify import find_faults
+
+    faults = find_faults(store, take_resources(given))
+    for fault in faults:
+        click.echo(fault)
+    if faults:
+        raise LdangramError(f"{store} is damaged; restore or rebuild it")
+    click.echo(f"{store} is sound")

@@ -1,0 +1,127 @@
+"""The programs, and the one place where an exception becomes a line and an exit status."""
+
+import errno
+import io
+import logging
+import os
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from .. import __version__
+from ..errors import LdangramError
+from . import build, export, inspect, score
+
+_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100, "show_default": True}
+
+
+class _InOrder(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(cls=_InOrder)
+@click.version_option(__version__, prog_name="ldangram")
+def ldangram() -> None:
+    """N-gram language models that adapt to a document's topics.
+
+    \b
+    ldangram train corpus.txt -o model
+    ldangram perplexity model held-out.txt
+    """
+
+
+for _command in (
+    build.demo,
+    build.vocab,
+    build.index,
+    build.train,
+    score.perplexity,
+    score.score,
+    score.rescore,
+    inspect.topics,
+    inspect.report,
+    inspect.info,
+    inspect.verify,
+    export.export,
+):
+    ldangram.add_command(_command)
+
+
+class _Stopped(BaseException):
+    """A signal, raised so that temporary files are removed on the way out."""
+
+
+def _stop(number: int, frame: object) -> NoReturn:
+    signal.signal(number, signal.SIG_DFL)  # A second one ends the process at once.
+    raise _Stopped(number)
+
+
+def _fail(message: str, status: int = 1) -> NoReturn:
+    click.echo(f"error: {' '.join(message.splitlines())}", err=True)
+    sys.exit(status)
+
+
+def _describe(error: OSError) -> str:
+    place = f"{error.filename}: " if error.filename else ""
+    cause = f"{place}{error.strerror or error}"
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return f"{cause}; make room and run the same command again: nothing finished is lost"
+    return cause
+
+
+def _run(command: click.Command) -> NoReturn:
+    logging.getLogger("ldangram").addHandler(handler := logging.StreamHandler())
+    handler.setFormatter(logging.Formatter("warning: %(message)s"))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    # The kernels have their own threads, and each idle BLAS thread would only take memory.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
+    try:
+        with command.make_context(_program_name(), sys.argv[1:], **_SETTINGS) as context:  # type: ignore[arg-type]
+            command.invoke(context)
+        sys.stdout.flush()
+    except click.exceptions.Exit as finished:
+        sys.exit(finished.exit_code)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.UsageError as error:
+        path = error.ctx.command_path if error.ctx else "ldangram"
+        _fail(f"{error.format_message()} See '{path} --help'.", error.exit_code)
+    except LdangramError as error:
+        _fail(str(error))
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit.
+    except OSError as error:
+        _fail(_describe(error))
+    except MemoryError:
+        _fail("out of memory; pass a --memory that this machine can give")
+    except _Stopped as stopped:
+        _fail("stopped; vocab, index and train resume when run again", 128 + stopped.args[0])
+    sys.exit(0)
+
+
+def _program_name() -> str:
+    name = os.path.basename(sys.argv[0])  # noqa: PTH119
+    return "ldangram" if name == "__main__.py" else name
+
+
+def main() -> NoReturn:
+    _run(ldangram)
+
+
+def vocab_main() -> NoReturn:
+    _run(build.vocab)
+
+
+def index_main() -> NoReturn:
+    _run(build.index)
+
+
+def export_main() -> NoReturn:
+    _run(export.export)

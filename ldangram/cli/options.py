@@ -1,0 +1,134 @@
+"""Options that several commands share, and the objects that they become."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from ..engine.resources import Resources
+from ..text.options import DOCUMENT_MODES, FORMATS, TextOptions
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+Given = dict[str, Any]
+
+PATH = click.Path(path_type=Path, readable=False)
+POSITIVE = click.IntRange(min=1)
+
+
+def _together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def output(metavar: str, help: str) -> Callable[[Command], Command]:
+    return _together(
+        click.option("-o", "--output", type=PATH, required=True, metavar=metavar, help=help),
+        click.option("--force", is_flag=True, help="Replace the output if it exists."),
+    )
+
+
+def _or_standard_input(context: object, parameter: object, paths: tuple[Path, ...]) -> list[Path]:
+    return list(paths) or [Path("-")]
+
+
+def text_argument(metavar: str = "TEXT...") -> Callable[[Command], Command]:
+    return click.argument("text", nargs=-1, type=PATH, metavar=metavar, callback=_or_standard_input)
+
+
+model_argument = click.argument("model", type=PATH)
+encoding = click.option("--encoding", default="utf-8", metavar="NAME", help="The text's encoding.")
+cache = click.option("--cache", is_flag=True, help="Also favour the document's earlier n-grams.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+quiet = click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
+threads = click.option(
+    "--threads", type=POSITIVE, metavar="N", help="Threads to use.  [default: every core]"
+)
+reading = _together(
+    click.option(
+        "--format", type=click.Choice(FORMATS), default="auto", help="auto goes by the suffix."
+    ),
+    click.option(
+        "--documents",
+        type=click.Choice(DOCUMENT_MODES),
+        default="blocks",
+        help="What a document is: lines up to a blank one (or a record), a line, or a file.",
+    ),
+    click.option("--field", default="text", metavar="NAME", help="The records' text field."),
+    click.option("--id-field", default="id", metavar="NAME", help="The records' id field."),
+    encoding,
+    click.option("--skip-bad", is_flag=True, help="Skip and count records that cannot be read."),
+    click.option("--tokenize", is_flag=True, help="Split raw prose into sentences and words."),
+    click.option("--lowercase", is_flag=True, help="Put the text in lower case."),
+)
+vocabulary_limits = _together(
+    click.option(
+        "--min-count",
+        type=POSITIVE,
+        metavar="N",
+        help="Words seen fewer times become <unk>.  [default: 1]",
+    ),
+    click.option("--max-size", type=POSITIVE, metavar="N", help="Keep the N commonest words."),
+)
+given_vocabulary = click.option(
+    "--vocab", type=PATH, metavar="STORE", help="Use the words of this vocabulary, index or model."
+)
+running = _together(
+    click.option(
+        "--memory",
+        metavar="SIZE",
+        help="Peak memory of the whole process.  [default: 2G, or less in a small container]",
+    ),
+    threads,
+    quiet,
+)
+scoring = _together(
+    click.option(
+        "--memory",
+        metavar="SIZE",
+        help="Peak memory, besides the pages of the mapped model.  [default: 2G]",
+    ),
+    threads,
+    quiet,
+)
+scratch = click.option(
+    "--scratch", type=PATH, metavar="DIR", help="For temporary files.  [default: by the output]"
+)
+building = _together(
+    running,
+    scratch,
+    click.option("--profile", type=PATH, metavar="FILE", help="Record time, memory and disk use."),
+)
+scheduler = click.option(
+    "--scheduler",
+    metavar="ADDRESS",
+    help="Run tasks on the workers of this Dask scheduler. --memory is then for each worker.",
+)
+
+
+def take_text_options(given: Given) -> TextOptions:
+    """Take the options of `reading` out of `given`."""
+    return TextOptions(**{field.name: given.pop(field.name) for field in fields(TextOptions)})
+
+
+def take_resources(given: Given, client: object = None) -> Resources:
+    """Take the options of `running` or `building` out of `given`."""
+    chosen = {name: given.pop(name, None) for name in ("memory", "threads", "scratch", "profile")}
+    return Resources(**chosen, client=client, progress=not given.pop("quiet"))
+
+
+@contextmanager
+def cluster_client(address: str | None) -> Iterator[object]:
+    if address is None:
+        yield None
+        return
+    from ..engine.cluster import connect
+
+    with connect(address) as client:
+        yield client

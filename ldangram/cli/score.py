@@ -1,0 +1,117 @@
+"""The commands that score text."""
+
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ..scoring.results import DETAILS, PROTOCOLS
+from . import options, printing
+from .options import Given, take_resources, take_text_options
+
+if TYPE_CHECKING:
+    from ..scoring.model import Model
+
+
+def open_model(path: Path, quiet: bool) -> "Model":
+    from ..engine.progress import Progress
+    from ..engine.warmup import COMPILING
+    from ..numeric.jit import on_first_compile
+    from ..scoring.model import load
+
+    on_first_compile(lambda: Progress(not quiet).say(COMPILING))
+    return load(path)
+
+
+def _scoring_arguments(given: Given) -> Given:
+    from ..scoring.batches import threads_within
+
+    resources = take_resources(given)
+    reading = take_text_options(given)
+    return given | {
+        "options": reading,
+        "threads": threads_within(resources),
+        "progress": resources.progress,
+    }
+
+
+@click.command()
+@options.model_argument
+@options.text_argument()
+@options.as_json
+@options.cache
+@click.option(
+    "--protocol",
+    type=click.Choice(PROTOCOLS),
+    default="left-to-right",
+    help="bound is the thesis's figure, from the E-step on each whole document.",
+)
+@options.reading
+@options.scoring
+def perplexity(model: Path, as_json: bool, **given: Any) -> None:
+    """Measure perplexity on TEXT, beside Kneser-Ney's.
+
+    Tokens are words plus one </s> a sentence. Perplexities compare only under one vocabulary.
+    """
+    result = open_model(model, given["quiet"]).evaluate(**_scoring_arguments(given))
+    if as_json:
+        click.echo(json.dumps(asdict(result)))
+    else:
+        printing.evaluation(result)
+
+
+@click.command()
+@options.model_argument
+@options.text_argument()
+@options.cache
+@click.option(
+    "--detail", type=click.Choice(DETAILS), help="Add each sentence's scores, or each word's too."
+)
+@options.reading
+@options.scoring
+def score(model: Path, **given: Any) -> None:
+    """Print one JSON line of scores for each document of TEXT, in order.
+
+    Scores are log10. To score each line on its own, pass --documents lines.
+    """
+    loaded, arguments = open_model(model, given["quiet"]), _scoring_arguments(given)
+    arguments["progress"] &= not sys.stdout.isatty()  # A bar would be drawn over the results.
+    encode = json.JSONEncoder(ensure_ascii=False, default=vars).encode
+    for document in loaded.score_documents(**arguments):
+        fields = {name: value for name, value in vars(document).items() if value is not None or name not in DETAILS}
+        fields["topic_weights"] = [round(weight, 7) for weight in document.topic_weights]
+        sys.stdout.write(encode(fields) + "\n")
+
+
+@click.command()
+@options.model_argument
+@click.argument("nbest", type=options.PATH, default="-")
+@click.option(
+    "--format", type=click.Choice(("moses", "kaldi")), default="moses", help="The list's format."
+)
+@click.option(
+    "--boundaries",
+    type=options.PATH,
+    metavar="FILE",
+    help="Lines of 'ID' for each sentence that starts a document, or of 'ID DOCUMENT' for every "
+    "sentence, as in Kaldi's utt2spk.  [default: all one document]",
+)
+@click.option("--weight", type=float, help="moses: add the feature to the total, and re-rank.")
+@click.option("--name", default="LdaNgram0", help="moses: the feature's name.")
+@options.cache
+@options.encoding
+@options.quiet
+def rescore(model: Path, quiet: bool, **given: Any) -> None:
+    """Add the model's scores to a Moses n-best list, or print Kaldi costs.
+
+    A Moses feature is a natural logarithm, and a Kaldi cost is its negative. Topics follow the
+    best hypothesis from one sentence to the next: for Moses the one with the highest total, and
+    for Kaldi the first.
+    """
+    from ..scoring.rescoring import rescore_file
+
+    for line in rescore_file(open_model(model, quiet), **given):
+        sys.stdout.write(line + "\n")

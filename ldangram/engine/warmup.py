@@ -1,0 +1,41 @@
+"""Compile kernels before a job starts, in a child process.
+
+The compiler keeps what it allocates, and that would stay in the job's memory budget to the end.
+"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from ..numeric.jit import cache_folder
+from .progress import Progress
+
+COMPILING = "compiling kernels, which takes up to a minute and happens once"
+_IN_CHILD = "LDANGRAM_REHEARSING"
+
+
+def compile_kernels(job: str, progress: Progress) -> None:
+    """Have `ldangram.rehearsal` run a tiny `job`, unless the cache shows that it has."""
+    folder = cache_folder()
+    if folder is None:
+        progress.say("compiling kernels on every run; set NUMBA_CACHE_DIR to a writable folder")
+        return
+    marker = folder / f"{job}.compiled"
+    if marker.exists() or _IN_CHILD in os.environ:
+        return
+    progress.say(COMPILING)
+    child = subprocess.run(
+        [sys.executable, "-P", "-m", "ldangram.rehearsal", job],
+        env=os.environ | {_IN_CHILD: "1", "PYTHONPATH": _python_path()},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+    )
+    if child.returncode == 0:  # Otherwise the job compiles as it goes.
+        marker.touch()
+
+
+def _python_path() -> str:
+    """The child must import this copy of the package, which may not be an installed one."""
+    paths = (str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH"))
+    return os.pathsep.join(filter(None, paths))

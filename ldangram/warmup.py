@@ -1,1 +1,0 @@
-def compile_kernels(a, b): pass
