@@ -95,7 +95,9 @@ def _run(
         build(workspace)
 
     scratch = Path(resources.scratch) if resources.scratch else None
-    build_store(Path(output), wanted, source, engine, stages, force=force, scratch=scratch, profile=profile)
+    build_store(
+        Path(output), wanted, source, engine, stages, force=force, scratch=scratch, profile=profile
+    )
     return Path(output)
 
 
@@ -135,7 +137,9 @@ def index(
     """
     job = _Text(text, options, min_count, max_size, vocab)
     wanted = Manifest("index", job.settings | {"order": _check_order(order)})
-    build = partial(indexing.build_index, reader=job.reader, choice=job.choice, order=order, keep=True)
+    build = partial(
+        indexing.build_index, reader=job.reader, choice=job.choice, order=order, keep=True
+    )
     disk = job.expected_tokens, indexing.disk_per_token(order)
     return _run(output, wanted, job.source, build, disk, resources, force)
 
@@ -150,7 +154,12 @@ def _index_path(source: TextInput) -> Path | None:
 
 
 def _train_from_index(
-    path: Path, output: StorePath, order: int | None, settings: Settings, resources: Resources | None, force: bool
+    path: Path,
+    output: StorePath,
+    order: int | None,
+    settings: Settings,
+    resources: Resources | None,
+    force: bool,
 ) -> Path:
     found = open_store(path, "index")
     if Path(output).resolve() == path.resolve():
@@ -172,7 +181,16 @@ def _train_from_index(
     fingerprint = found.fingerprint()
     wanted = Manifest("model", found.settings | {"order": order} | asdict(settings))
     disk = text["tokens"], pipeline.disk_per_token(settings, order)
-    return _run(output, wanted, Source(fingerprint, lambda: fingerprint), build, disk, resources, force, settings)
+    return _run(
+        output,
+        wanted,
+        Source(fingerprint, lambda: fingerprint),
+        build,
+        disk,
+        resources,
+        force,
+        settings,
+    )
 
 
 def train(
@@ -215,11 +233,17 @@ def train(
     if path := _index_path(source):
         fixed = open_store(path, "index").settings
         asked = {"min_count": min_count, "max_size": max_size, "vocab": vocab}
-        asked |= {name: value for name, value in asdict(options or TextOptions()).items() if value != getattr(TextOptions, name)}
+        asked |= {
+            name: value
+            for name, value in asdict(options or TextOptions()).items()
+            if value != getattr(TextOptions, name)
+        }
         for name, value in asked.items():
             if value is not None and value != fixed.get(name):
                 option = "--" + name.replace("_", "-")
-                raise LdangramError(f"{path} is an index, whose words are fixed; give {option} when indexing")
+                raise LdangramError(
+                    f"{path} is an index, whose words are fixed; give {option} when indexing"
+                )
         return _train_from_index(path, output, order, settings, resources, force)
 
     job = _Text(source, options, min_count, max_size, vocab)
@@ -227,8 +251,13 @@ def train(
 
     def build(workspace: Workspace) -> None:
         built = indexing.build_index(workspace, job.reader, job.choice, order, keep=False)
-        pipeline.build_model(workspace, built, settings, workspace.manifest.stages["text"]["tokens"])
+        pipeline.build_model(
+            workspace, built, settings, workspace.manifest.stages["text"]["tokens"]
+        )
 
     wanted = Manifest("model", job.settings | {"order": order} | asdict(settings))
-    disk = job.expected_tokens, indexing.disk_per_token(order) + pipeline.disk_per_token(settings, order)
+    disk = (
+        job.expected_tokens,
+        indexing.disk_per_token(order) + pipeline.disk_per_token(settings, order),
+    )
     return _run(output, wanted, job.source, build, disk, resources, force, settings)

@@ -81,7 +81,11 @@ def score(model: Path, **given: Any) -> None:
     arguments["progress"] &= not sys.stdout.isatty()  # A bar would be drawn over the results.
     encode = json.JSONEncoder(ensure_ascii=False, default=vars).encode
     for document in loaded.score_documents(**arguments):
-        fields = {name: value for name, value in vars(document).items() if value is not None or name not in DETAILS}
+        fields = {
+            name: value
+            for name, value in vars(document).items()
+            if value is not None or name not in DETAILS
+        }
         fields["topic_weights"] = [round(weight, 7) for weight in document.topic_weights]
         sys.stdout.write(encode(fields) + "\n")
 

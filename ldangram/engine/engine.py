@@ -81,6 +81,11 @@ class Engine:
             executor = ClusterExecutor(resources.client, budget.slots)
         return cls(budget, threads, executor, Progress(resources.progress))
 
+    @property
+    def tasks_at_once(self) -> int:
+        """For work that stays in this process."""
+        return min(self.threads, self.budget.slots)
+
     def task_rows(self, total: int, bytes_per_row: float) -> int:
         """How many of `total` rows to give each task."""
         share = max(-(-total // _FEWEST_TASKS), int(_TRIVIAL_BYTES / bytes_per_row), 1)

@@ -146,9 +146,16 @@ def _take_from_slice(slices: DiskArray, out: DiskArray, shard: Shard) -> None:
     out.write(shard.plan.span.start, values.take(shard.plan.local.read(), axis=0))
 
 
-def copy_rows(engine: Engine, label: str, source: Rows, target: DiskArray | ChunkedArray) -> None:
+def copy_rows(
+    engine: Engine,
+    label: str,
+    source: Rows,
+    target: DiskArray | ChunkedArray,
+    source_row_bytes: int = 0,
+) -> None:
+    """`source_row_bytes` counts what `source` reads for a row, if that is more than it gives."""
     whole_chunks = target.chunk_rows if isinstance(target, ChunkedArray) else 1
-    spans = engine.spans(len(source), 3 * target.row_bytes + 16, whole_chunks)
+    spans = engine.spans(len(source), 3 * target.row_bytes + source_row_bytes + 16, whole_chunks)
     engine.map(label, partial(_copy_span, source, target), spans)
 
 

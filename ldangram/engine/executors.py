@@ -19,7 +19,7 @@ class Executor(Protocol):
     threads_to_a_task: int  # how many threads a task may use through `on_threads`
 
     def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """Results in the order of `items`. No task is left running once the iterator ends."""
+        """Results in the order of `items`."""
 
     def check_shared(self, file: Path) -> None:
         """Raise unless every task can see `file`."""

@@ -54,7 +54,9 @@ class Workspace:
     def done(self, name: str) -> bool:
         return name in self.manifest.stages
 
-    def stage(self, name: str, build: Callable[[Path], Summary | None], keep: bool = True) -> Summary:
+    def stage(
+        self, name: str, build: Callable[[Path], Summary | None], keep: bool = True
+    ) -> Summary:
         """Fill the folder `name` by `build`, unless an earlier run did, and give its summary.
 
         A stage that is not kept is a checkpoint in scratch space, and no part of the store.
@@ -96,7 +98,10 @@ class Workspace:
         sealed = list(ordered_map(seal, paths, self.engine.threads, ahead=64))
         for parent in {folder, *(path.parent for path in paths)}:
             files.sync(parent)
-        return {path.relative_to(folder).as_posix(): facts for path, facts in zip(paths, sealed, strict=True)}
+        return {
+            path.relative_to(folder).as_posix(): facts
+            for path, facts in zip(paths, sealed, strict=True)
+        }
 
     def discard(self, *names: str) -> None:
         """Free checkpoints that no later stage reads. Their summaries stay."""

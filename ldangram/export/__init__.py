@@ -1,1 +1,1 @@
-"""Files for other programs and for people."""
+"""Files for other programs and for people: counts, ARPA and the report."""

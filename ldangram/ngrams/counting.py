@@ -121,7 +121,9 @@ def _merge_range(
     done = 0
     for shard, first, slots in located:
         rows = local[done : done + slots.size]
-        run_counts, run_segments = (array.read(first, first + slots.size) for array in columns[shard])
+        run_counts, run_segments = (
+            array.read(first, first + slots.size) for array in columns[shard]
+        )
         _add_run(rows, run_counts, run_segments, counts, segments)
         places.write(slots.start, rows)
         entries[shard] = slots.size
@@ -147,7 +149,9 @@ def _add_run(
 ) -> None:
     for i in range(len(rows)):
         counts[rows[i]] += run_counts[i]
-        segments[rows[i]] = min(np.int64(segments[rows[i]]) + np.int64(run_segments[i]), _MOST_SEGMENTS)
+        segments[rows[i]] = min(
+            np.int64(segments[rows[i]]) + np.int64(run_segments[i]), _MOST_SEGMENTS
+        )
 
 
 def _place_range(table: dict[str, DiskArray], placed: tuple[int, _Merged]) -> None:
@@ -192,7 +196,7 @@ def count_ngrams(engine: Engine, job: Counting, label: str, folder: Path) -> Sum
                 array.delete()
 
         *first_rows, rows = accumulate((merged.rows for merged in ranges), initial=0)
-        dtypes = (np.dtype(np.int32), integer_type(tokens), np.dtype(np.uint8))
+        dtypes: list[np.dtype] = [np.dtype(np.int32), integer_type(tokens), np.dtype(np.uint8)]
         table = {
             name: DiskArray.create(folder / f"{name}.npy", dtype, rows)
             for name, dtype in zip(_COLUMNS, dtypes, strict=True)

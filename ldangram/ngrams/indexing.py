@@ -46,7 +46,9 @@ def build_vocabulary(
         if choice.store:
             return copy_vocabulary(choice.store, folder)
         spool = Spool.open(workspace.path("text", keep=False))
-        return write_vocabulary(engine, spool, text["tokens"], choice.min_count, choice.max_size, folder)
+        return write_vocabulary(
+            engine, spool, text["tokens"], choice.min_count, choice.max_size, folder
+        )
 
     text = workspace.stage("text", read, keep=False)
     size = workspace.stage("vocabulary", choose)["size"]

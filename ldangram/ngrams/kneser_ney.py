@@ -65,7 +65,9 @@ def _add_to_histogram(counts: Array, histogram: Array) -> None:
 
 
 @kernel
-def _sum_histories(counts: Array, owners: Array, discounts: Array, sums: Array, freed: Array) -> None:
+def _sum_histories(
+    counts: Array, owners: Array, discounts: Array, sums: Array, freed: Array
+) -> None:
     for row in range(len(counts)):
         for column in range(counts.shape[1]):
             count = counts[row, column]
@@ -121,7 +123,9 @@ def smooth(
     """
     label = f"order {table.order}: Kneser-Ney"
     row_bytes = 40 * counts.columns + 32
-    histograms = engine.map(label, partial(_count_counts, counts), engine.spans(table.size, row_bytes))
+    histograms = engine.map(
+        label, partial(_count_counts, counts), engine.spans(table.size, row_bytes)
+    )
     total = sum(histograms, np.zeros((counts.columns, 4), np.int64))
     estimated = [discounts_from(column) for column in total]
     discounts = np.array([(0.0, *(found or FALLBACK_DISCOUNTS)) for found in estimated])

@@ -59,8 +59,7 @@ def _answer_block(
     left_counts: DiskArray,
     block: Block,
 ) -> None:
-    histories = join.lower.owners(block) + block.histories.start
-    keys = histories * join.vocabulary_size + join.lower.words(block.rows)
+    keys = join.lower.keys(block, join.vocabulary_size)
     counts = np.zeros(block.size, np.int32)
     for piece in exchange.pieces(int(keys[0]), int(keys[-1]) + 1):
         places = np.empty(len(piece.keys), np.int64)
@@ -78,7 +77,7 @@ def join_suffixes(
     vocabulary_size: int,
     folder: Path,
 ) -> DiskArray:
-    """Write `suffixes.npy`, and `left_counts.npy`: how many n-grams have each lower row as theirs."""
+    """Write `suffixes.npy`, and `left_counts.npy`: how often each lower row is a suffix."""
     label = f"order {table.order}: suffixes"
     join = _Join(table, lower, lower_suffixes, vocabulary_size)
     suffixes = DiskArray.create(folder / "suffixes.npy", integer_type(lower.size), table.size)

@@ -68,6 +68,18 @@ class Table:
         sizes = np.diff(self.bounds(block.histories).clip(*block.rows))
         return np.repeat(np.arange(len(sizes)), sizes)
 
+    def history_of(self, row: int) -> int:
+        return 0 if self.offsets is None else self.offsets.search(row + self.offset_bias + 1) - 1
+
+    def block(self, rows: Span) -> Block:
+        return Block(Span(self.history_of(rows.start), self.history_of(rows.stop - 1) + 1), rows)
+
+    def keys(self, block: Block, vocabulary_size: int) -> Array:
+        """history · V + word for each row, which ascends."""
+        return (self.owners(block) + block.histories.start) * vocabulary_size + self.words(
+            block.rows
+        )
+
     def families(
         self, engine: Engine, bytes_per_row: float, histories: int | None = None
     ) -> list[Family]:
@@ -98,3 +110,14 @@ def opening_rows(tables: Sequence[Table]) -> list[int]:
     for table in tables[1:]:
         counts.append(table.first_row(counts[-1]))
     return counts
+
+
+def word_ids(tables: Sequence[Table], rows: Span) -> Array:
+    """The words of some rows of the last of `tables`, a column for each position."""
+    *lower, table = tables
+    ids = np.empty((rows.size, table.order), np.int32)
+    ids[:, -1] = table.words(rows)
+    if lower:
+        block = table.block(rows)
+        ids[:, :-1] = word_ids(lower, block.histories).take(table.owners(block), axis=0)
+    return ids

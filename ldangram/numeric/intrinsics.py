@@ -19,7 +19,9 @@ def try_lock(typing_context: Any, locks: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pointer = _element(context, builder, signature.args[0], *arguments)
         free, held = (context.get_constant(types.int32, value) for value in (0, 1))
-        return builder.extract_value(builder.cmpxchg(pointer, free, held, "acquire", "monotonic"), 1)
+        return builder.extract_value(
+            builder.cmpxchg(pointer, free, held, "acquire", "monotonic"), 1
+        )
 
     return types.boolean(locks, types.int64), generate
 

@@ -57,7 +57,12 @@ def gather(beta: Array, rows: Array, counts: Array, work: Work) -> int:
 @inline_kernel
 def _four_rows(block: Array, z: int, width: int) -> tuple[Array, Array, Array, Array]:
     start = z * width
-    return block[start:], block[start + width :], block[start + 2 * width :], block[start + 3 * width :]
+    return (
+        block[start:],
+        block[start + width :],
+        block[start + 2 * width :],
+        block[start + 3 * width :],
+    )
 
 
 @vector_kernel

@@ -26,7 +26,7 @@ from .scorer import Context, Scorer, Scores
 log = logging.getLogger("ldangram")
 
 BUFFER_BYTES = 2 << 20
-_THREAD_BYTES = 48 * BUFFER_BYTES
+THREAD_BYTES = 48 * BUFFER_BYTES
 _MOST_THREADS = 16  # More would only wait for the one that reads.
 _MOST_WEIGHTS = 1 << 20  # documents × topics in a batch
 _SUSPICIOUS_UNKNOWN_SHARE = 0.15
@@ -44,11 +44,15 @@ class Batch(NamedTuple):
 
 def threads_within(resources: Resources) -> int:
     """How many threads can score at once without passing the memory budget."""
-    budget = Budget.divide(resources.memory, _THREAD_BYTES)
-    return min(resources.threads or available_cores(), budget.slots * budget.slot_bytes // _THREAD_BYTES)
+    budget = Budget.divide(resources.memory, THREAD_BYTES)
+    return min(
+        resources.threads or available_cores(), budget.slots * budget.slot_bytes // THREAD_BYTES
+    )
 
 
-def _look_up(vocabulary: Vocabulary, buffer: Buffer) -> tuple[Array, WordList, Array, list[DocumentId]]:
+def _look_up(
+    vocabulary: Vocabulary, buffer: Buffer
+) -> tuple[Array, WordList, Array, list[DocumentId]]:
     marks, words = split(buffer)
     return marks, words, vocabulary.ids(words), buffer.ids
 
@@ -61,8 +65,12 @@ def read_batches(
     most_documents = _MOST_WEIGHTS // topics
     words = unknown = sentences = documents = bytes_shown = 0
     survey = reader.survey()
-    buffers = ordered_map(partial(_look_up, vocabulary), reader.buffers(BUFFER_BYTES), min(threads, _MOST_THREADS))
-    with progress.meter("scoring", *((survey[1], "bytes") if survey else (None, "words"))) as advance:
+    buffers = ordered_map(
+        partial(_look_up, vocabulary), reader.buffers(BUFFER_BYTES), min(threads, _MOST_THREADS)
+    )
+    with progress.meter(
+        "scoring", *((survey[1], "bytes") if survey else (None, "words"))
+    ) as advance:
         for marks, spellings, word_ids, ids in buffers:
             waiting_ids += ids
             numbers, ends, explicit = punctuate(marks)
@@ -73,7 +81,13 @@ def read_batches(
                 last = first + most_documents
                 stop = len(tokens) if last > len(ends) else ends[last - 1]
                 part = slice(start, stop)
-                yield Batch(tokens[part], ends[first:last] - start, ids[first:last], spellings, numbers[part])
+                yield Batch(
+                    tokens[part],
+                    ends[first:last] - start,
+                    ids[first:last],
+                    spellings,
+                    numbers[part],
+                )
                 start = stop
             sentences += int(np.count_nonzero(tokens == END))
             words += int(np.count_nonzero(tokens != END))
@@ -87,7 +101,11 @@ def read_batches(
             f"{unknown / words:.0%} of the words in {reader.name} are unknown to the model; "
             "check that they are tokenised and cased as its training text was"
         )
-    if documents == 1 and sentences > _LONG_DOCUMENT_SENTENCES and reader.options.documents == "blocks":
+    if (
+        documents == 1
+        and sentences > _LONG_DOCUMENT_SENTENCES
+        and reader.options.documents == "blocks"
+    ):
         log.warning(
             f"all {sentences:,} sentences of {reader.name} are one document; "
             "pass --documents lines to score each line on its own"
@@ -128,4 +146,6 @@ def score_batches(
             yield batch, before, after
             before = after
 
-    return ordered_map(partial(_score_batch, scorer, fresh), chained(), min(threads, _MOST_THREADS), ahead=1)
+    return ordered_map(
+        partial(_score_batch, scorer, fresh), chained(), min(threads, _MOST_THREADS), ahead=1
+    )

@@ -43,11 +43,15 @@ def total_bound(scorer: Scorer, batches: Iterator[Batch]) -> Totals:
         read += len(batch.tokens)
         tokens = np.concatenate((waiting, batch.tokens))
         ends += len(waiting)
-        *segments, waiting = np.split(tokens, segment_ends(tokens, ends[ends > 0], 0, MAX_INFERENCE_TOKENS))
+        *segments, waiting = np.split(
+            tokens, segment_ends(tokens, ends[ends > 0], 0, MAX_INFERENCE_TOKENS)
+        )
         for segment in segments:
             beta, baseline = scorer.topic_probabilities(histories, segment)
             np.maximum(beta, _SMALLEST_BETA, out=beta)
             totals.add_text(segment, np.log10(baseline))
             totals.log10 += _log10_bound(beta, np.arange(len(segment)), scorer.alpha)
-            totals.known_log10 += _log10_bound(beta, np.flatnonzero(segment != UNKNOWN), scorer.alpha)
+            totals.known_log10 += _log10_bound(
+                beta, np.flatnonzero(segment != UNKNOWN), scorer.alpha
+            )
     return totals

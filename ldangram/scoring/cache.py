@@ -73,8 +73,10 @@ def _terms(
         terms[0, t - start], terms[1, t - start] = added, kept
 
 
-def cache_terms(recent: Array, tokens: Array, ends: Array, order: int) -> tuple[Array, Array, Array]:
-    """(added, kept) such that p becomes added + kept · p for each token, and the new recent tokens."""
+def cache_terms(
+    recent: Array, tokens: Array, ends: Array, order: int
+) -> tuple[Array, Array, Array]:
+    """(added, kept) such that each token's p becomes added + kept · p, and the recent tokens."""
     text = np.concatenate((recent, tokens))
     heads = np.full(1 << min(len(text).bit_length(), 16), -1, np.int32)
     links, counts = np.empty(len(text), np.int32), np.empty((order, 2), np.int64)

@@ -23,7 +23,9 @@ class State:
         self._context: Context | None = None
 
     def _key(self) -> tuple[object, ...]:
-        return tuple(part.tobytes() if isinstance(part, np.ndarray) else part for part in self._context or ())
+        return tuple(
+            part.tobytes() if isinstance(part, np.ndarray) else part for part in self._context or ()
+        )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, State) and self._key() == other._key()
@@ -76,7 +78,9 @@ class Document:
         context = self._scorer.score(self._context, tokens).context
         return self._scorer.distribution(context, len(self._encoder.vocabulary))
 
-    def likeliest_next_words(self, history: Sentence = (), count: int = 10) -> list[tuple[str, float]]:
+    def likeliest_next_words(
+        self, history: Sentence = (), count: int = 10
+    ) -> list[tuple[str, float]]:
         """The `count` likeliest (word, probability) after `history`, other than `<unk>`."""
         probabilities = self.next_word_probabilities(history)
         best = np.argsort(-probabilities, kind="stable")[: max(count, 0) + 2].tolist()

@@ -31,7 +31,11 @@ class Encoder:
 
     def _look_up(self, word: str | bytes) -> int:
         text = _text(word)
-        return int(self.vocabulary.ids([text.lower() if self._lowercase else text])[0]) if text else UNKNOWN
+        return (
+            int(self.vocabulary.ids([text.lower() if self._lowercase else text])[0])
+            if text
+            else UNKNOWN
+        )
 
     def word(self, word: str | bytes) -> Array:
         return np.array([self.word_id(word)], np.int32)
@@ -40,4 +44,6 @@ class Encoder:
         """Any `<s>` or `</s>` in the sentence is passed over."""
         text = without_byte_order_marks(_text(sentence))
         ids = map(self.word_id, prose.words(text) if self._tokenize else text.split())
-        return np.array([token for token in ids if token not in (BEGIN, END)] + [END] * eos, np.int32)
+        return np.array(
+            [token for token in ids if token not in (BEGIN, END)] + [END] * eos, np.int32
+        )

@@ -24,7 +24,9 @@ class Trie(NamedTuple):
 
 
 @kernel
-def _search(trie: Trie, tokens: Array, histories: Array, shorter: Array, rows: Array, sizes: Array) -> None:
+def _search(
+    trie: Trie, tokens: Array, histories: Array, shorter: Array, rows: Array, sizes: Array
+) -> None:
     """Look for each token among its history's successors."""
     largest = 0
     for t in range(len(tokens)):

@@ -134,7 +134,11 @@ def mix(
 
     A document ends at each of the ascending `ends`. Row d of `totals` gains document d's Σ q.
     """
-    scale, prior, decay = adaptation.scale, np.float32(adaptation.prior), np.float32(adaptation.decay)
+    scale, prior, decay = (
+        adaptation.scale,
+        np.float32(adaptation.prior),
+        np.float32(adaptation.decay),
+    )
     start = 0
     for document in range(len(ends) + 1):
         stop = ends[document] if document < len(ends) else len(probabilities)

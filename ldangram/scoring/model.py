@@ -104,8 +104,14 @@ class Model:
         if threads is not None and threads < 1:
             raise LdangramError("--threads must be 1 or more")
         threads = threads or available_cores()
-        reader = Reader(text, (options or TextOptions()).remembering(self._stored.manifest.settings))
-        return reader, read_batches(reader, self._vocabulary, self.topics, threads, Progress(progress)), threads
+        reader = Reader(
+            text, (options or TextOptions()).remembering(self._stored.manifest.settings)
+        )
+        return (
+            reader,
+            read_batches(reader, self._vocabulary, self.topics, threads, Progress(progress)),
+            threads,
+        )
 
     def score_documents(
         self,
@@ -125,7 +131,9 @@ class Model:
         if detail is not None and detail not in DETAILS:
             raise LdangramError(f"detail must be one of {', '.join(DETAILS)}")
         _, batches, threads = self._batches(text, options, threads, progress)
-        return document_scores(self._scorer, score_batches(self._scorer, batches, cache, threads), detail)
+        return document_scores(
+            self._scorer, score_batches(self._scorer, batches, cache, threads), detail
+        )
 
     def evaluate(
         self,
@@ -144,7 +152,9 @@ class Model:
         if protocol not in PROTOCOLS:
             raise LdangramError(f"--protocol must be one of {', '.join(PROTOCOLS)}")
         if protocol == "bound" and cache:
-            raise LdangramError("the cache reads left to right; leave out --cache or --protocol bound")
+            raise LdangramError(
+                "the cache reads left to right; leave out --cache or --protocol bound"
+            )
         reader, batches, threads = self._batches(text, options, threads, progress)
         if protocol == "bound":
             totals = total_bound(self._scorer, batches)

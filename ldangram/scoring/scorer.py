@@ -8,7 +8,14 @@ from ..numeric.jit import Array
 from ..text.symbols import BEGIN
 from . import cache
 from .lookup import SEARCHES, Trie, find_ngrams, interpolate
-from .mixture import Adaptation, Leans, TopicModels, extend_norms, fill_leans, fill_topic_models, mix
+from .mixture import (
+    Leans,
+    TopicModels,
+    extend_norms,
+    fill_leans,
+    fill_topic_models,
+    mix,
+)
 from .stored import StoredModel
 
 NO_ENDS = np.empty(0, np.int64)
@@ -50,27 +57,30 @@ class Scorer:
 
         self.order, self.topics = model.layout.order, model.topics
         self.fingerprint = model.manifest.fingerprint()
-        self._trie = Trie(*mapped("ngrams/words", "ngrams/offsets", "baseline/masses", "baseline/backoffs"))
+        self._trie = Trie(
+            *mapped("ngrams/words", "ngrams/offsets", "baseline/masses", "baseline/backoffs")
+        )
         self._topic_part: Leans | TopicModels | None = None
-        self.adaptation = Adaptation(np.ones(self.topics, np.float32), 1.0, 1.0)
-        summary = model.manifest.stages.get("topics", {})
-        self.alpha: float = summary.get("alpha", 1.0)
+        self.adaptation, self.alpha = model.adaptation, model.alpha
         if model.has_leans:
-            self._topic_part = Leans(
-                *mapped("rows/lean_rows", "topics/leans", "rows/correction_rows", "topics/corrections"),
-                model.array("topics/base").read().astype(np.float32),
+            arrays = mapped(
+                "rows/lean_rows", "topics/leans", "rows/correction_rows", "topics/corrections"
             )
-            scale = (1 / model.array("topics/shares").read()).astype(np.float32)
-            self.adaptation = Adaptation(scale, summary["prior"], summary["decay"])
+            arrays.append(model.array("topics/base").read().astype(np.float32))
+            self._topic_part = Leans(*arrays)
         elif model.has_topic_models:
             self._topic_part = TopicModels(*mapped("topics/masses", "topics/backoffs"))
-            self.adaptation = self.adaptation._replace(prior=float(self.alpha))
         self._block = max(_BLOCK_CELLS // max(self.topics, 16), SEARCHES)
 
     def start(self, cached: bool = False, bos: bool = True) -> Context:
         histories = np.full(self.order, -1)
         histories[1:2] = BEGIN if bos else -1
-        return Context(histories, np.zeros(self.topics, np.float32), cache.NO_TOKENS if cached else None, self.fingerprint)
+        return Context(
+            histories,
+            np.zeros(self.topics, np.float32),
+            cache.NO_TOKENS if cached else None,
+            self.fingerprint,
+        )
 
     def topic_weights(self, g: Array) -> Array:
         """Weights that sum to 1, from one g or from a row of g for each document."""
@@ -80,7 +90,15 @@ class Scorer:
     def _predict(self, tokens: Array, histories_now: Array, running: bool) -> _Predictions:
         count, part = len(tokens), self._topic_part
         rows, histories = np.empty((2, self.order, count), np.int64)
-        find_ngrams(self._trie, tokens, running, histories_now, rows, histories, np.empty(SEARCHES, np.int64))
+        find_ngrams(
+            self._trie,
+            tokens,
+            running,
+            histories_now,
+            rows,
+            histories,
+            np.empty(SEARCHES, np.int64),
+        )
         baseline, lengths = np.empty(count), np.empty(count, np.int8)
         interpolate(self._trie, rows, histories, baseline, lengths)
         if part is None:
@@ -119,8 +137,12 @@ class Scorer:
         if recent is not None:
             added, kept, recent = cache.cache_terms(recent, tokens, ends, self.order)
             probabilities = added + kept * probabilities
-        log10 = np.log10(np.maximum(probabilities, _SMALLEST_PROBABILITY, out=probabilities), out=probabilities)
-        return Scores(log10[0], log10[1], lengths, totals, Context(histories, g, recent, self.fingerprint))
+        log10 = np.log10(
+            np.maximum(probabilities, _SMALLEST_PROBABILITY, out=probabilities), out=probabilities
+        )
+        return Scores(
+            log10[0], log10[1], lengths, totals, Context(histories, g, recent, self.fingerprint)
+        )
 
     def distribution(self, context: Context, vocabulary_size: int) -> Array:
         """The probability of every word coming next."""

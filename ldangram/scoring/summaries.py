@@ -55,7 +55,9 @@ def total_left_to_right(scored: Iterator[tuple[Batch, Scores]]) -> Totals:
     totals, last_end = Totals(), 0
     for batch, scores in scored:
         if len(batch.ends):
-            totals.documents += int(np.count_nonzero(np.diff(batch.ends + totals.tokens, prepend=last_end)))
+            totals.documents += int(
+                np.count_nonzero(np.diff(batch.ends + totals.tokens, prepend=last_end))
+            )
             last_end = int(batch.ends[-1]) + totals.tokens
         totals.add_text(batch.tokens, scores.baseline_log10)
         log10 = float(scores.log10.sum())
@@ -77,9 +79,11 @@ def _part_sums(batch: Batch, scores: Scores, ends: Array, carried: Array) -> Arr
     return sums
 
 
-def _word_scores(batch: Batch, scores: Scores, start: int, stop: int) -> Iterator[WordScore]:
+def word_scores(batch: Batch, scores: Scores, start: int, stop: int) -> Iterator[WordScore]:
     columns = (batch.numbers, batch.tokens, scores.lengths, scores.log10, scores.baseline_log10)
-    for number, token, length, log10, baseline in zip(*(column[start:stop].tolist() for column in columns), strict=True):
+    for number, token, length, log10, baseline in zip(
+        *(column[start:stop].tolist() for column in columns), strict=True
+    ):
         yield WordScore(
             word=batch.spellings.word(number).decode(),
             oov=token == UNKNOWN,
@@ -92,7 +96,10 @@ def _word_scores(batch: Batch, scores: Scores, start: int, stop: int) -> Iterato
 def _sentence_scores(sums: Array) -> Iterator[SentenceScore]:
     for tokens, oovs, log10, baseline in sums.tolist():
         yield SentenceScore(
-            tokens=int(tokens), oovs=int(oovs), log10_probability=log10, baseline_log10_probability=baseline
+            tokens=int(tokens),
+            oovs=int(oovs),
+            log10_probability=log10,
+            baseline_log10_probability=baseline,
         )
 
 
@@ -118,7 +125,7 @@ def document_scores(
                 first, last = sentence_ends.searchsorted(bounds[part : part + 2], side="right")
                 sentences += _sentence_scores(sentence_sums[first:last])
             if detail == "words":
-                words += _word_scores(batch, scores, *bounds[part : part + 2])
+                words += word_scores(batch, scores, *bounds[part : part + 2])
             if part == len(batch.ends):
                 break
             number += 1

@@ -63,7 +63,9 @@ class Manifest:
 
     def fingerprint(self, prefix: str = "") -> str:
         """Two stores with the same one hold the same arrays under names that start so."""
-        records = [(name, facts["crc32"]) for name, facts in self.files.items() if name.startswith(prefix)]
+        records = [
+            (name, facts["crc32"]) for name, facts in self.files.items() if name.startswith(prefix)
+        ]
         return hashlib.sha256(repr(sorted(records)).encode()).hexdigest()[:32]
 
     def check_sizes(self, folder: Path) -> None:

@@ -73,5 +73,7 @@ def write_corpus(engine: Engine, spool: Spool, vocabulary: Path, folder: Path) -
         _count_words(engine, spool, ids, counts)
     documents = ChunkedArray.create(folder / "documents.zarr", np.int64, len(spool.documents))
     copy_rows(engine, "writing the corpus", spool.documents, documents)
-    segments = write_segments(spool.tokens, spool.documents, SEGMENT_TOKENS, folder / "segments.npy")
+    segments = write_segments(
+        spool.tokens, spool.documents, SEGMENT_TOKENS, folder / "segments.npy"
+    )
     return {"segments": len(segments) - 1, "segment_tokens": SEGMENT_TOKENS}

@@ -72,7 +72,7 @@ class TextFile:
         except UnicodeError:
             raise self._wrong_encoding(f"line {self.line} or soon after") from None
         except Exception as error:  # Each decompressor has exceptions of its own.
-            if isinstance(error, OSError) and error.errno or isinstance(error, MemoryError):
+            if (isinstance(error, OSError) and error.errno) or isinstance(error, MemoryError):
                 raise
             raise LdangramError(
                 f"{self.name}, after line {self.line - 1}: the archive is truncated or damaged "

@@ -10,6 +10,15 @@ FORMATS = ("auto", "text", "jsonl", "parquet", "sgml")
 DOCUMENT_MODES = ("blocks", "lines", "files")
 
 
+def check_encoding(encoding: str) -> None:
+    try:
+        io.TextIOWrapper(io.BytesIO(), encoding)
+    except LookupError:
+        raise LdangramError(
+            f"{encoding} is not a text encoding; try utf-8, utf-16, cp1252 or latin-1"
+        ) from None
+
+
 @dataclass(frozen=True, kw_only=True)
 class TextOptions:
     """How to read text. Each field has the meaning of the command-line option of its name."""
@@ -27,12 +36,7 @@ class TextOptions:
         for name, choices in (("format", FORMATS), ("documents", DOCUMENT_MODES)):
             if getattr(self, name) not in choices:
                 raise LdangramError(f"{name} must be one of {', '.join(choices)}")
-        try:
-            io.TextIOWrapper(io.BytesIO(), self.encoding)
-        except LookupError:
-            raise LdangramError(
-                f"{self.encoding} is not a text encoding; try utf-8, utf-16, cp1252 or latin-1"
-            ) from None
+        check_encoding(self.encoding)
 
     def remembering(self, settings: dict[str, Any]) -> "TextOptions":
         """These options, with whatever was done to the words of a store that has `settings`."""

@@ -21,7 +21,7 @@ _MAX_WORDS = 2**31 - 1
 
 
 def _reserved_ids(words: WordList) -> Array:
-    """For a sorted list of distinct words, the id of each reserved word in it and -1 for the others."""
+    """For sorted, distinct words: the id of each that is reserved, and -1 for the others."""
     found = words.find(words.buckets(), WordList.of(word.encode() for word in RESERVED_WORDS))
     ids = np.full(words.size, -1)
     ids[found[found >= 0]] = np.flatnonzero(found >= 0)
@@ -47,7 +47,7 @@ def _merge_runs(
     words, counts = WordWriter(folder), ArrayWriter(folder / "counts.npy", np.int64)
     histogram: Counter[int] = Counter()
     ranges = list(spool.words.ranges(spool.runs, min(engine.budget.slot_bytes, 64 << 20), True))
-    threads = min(engine.threads, engine.budget.slots)
+    threads = engine.tasks_at_once
     with engine.progress.meter("merging words", len(ranges), "ranges") as advance:
         for merged, totals in ordered_map(partial(_merge_range, spool, min_count), ranges, threads):
             words.append(merged)
@@ -71,7 +71,9 @@ class _Ranker:
         order = np.argsort(classes, kind="stable")
         sizes = np.bincount(classes, minlength=len(self._counts))
         ids = np.empty(len(counts), np.int64)
-        ids[order] = np.arange(len(counts)) + np.repeat(self._next_id - np.cumsum(sizes) + sizes, sizes)
+        ids[order] = np.arange(len(counts)) + np.repeat(
+            self._next_id - np.cumsum(sizes) + sizes, sizes
+        )
         self._next_id += sizes
         return ids
 

@@ -244,7 +244,9 @@ class Reader:
             by_line = mode == "lines" and (text or (record.complete and not in_parts))
             in_parts = not record.complete
             for part in _lines(text) if by_line and text else [text]:
-                blocks = _in_blocks(prose.sentences(_lines(part))) if self.options.tokenize else [part]
+                blocks = (
+                    _in_blocks(prose.sentences(_lines(part))) if self.options.tokenize else [part]
+                )
                 for block in blocks:
                     data = self._encode(block).replace(b"\n", SENTENCE_BREAK) + SENTENCE_BREAK
                     yield Piece(data, name, record.line)

@@ -72,7 +72,9 @@ def parquet(path: Path, options: TextOptions, on_bad: OnBadLine) -> Iterator[Rec
         import pyarrow
         import pyarrow.parquet
     except ImportError:
-        raise LdangramError(f"{path}: Parquet needs the extra 'parquet'; pip install pyarrow") from None
+        raise LdangramError(
+            f"{path}: Parquet needs the extra 'parquet'; pip install pyarrow"
+        ) from None
     if path == STDIN:
         raise LdangramError("Parquet cannot be read from a pipe; name the file")
     row = 0
@@ -124,7 +126,9 @@ def sgml(file: TextFile) -> Iterator[Record]:
                 found = _SGML_ID.search(attributes)
                 key, in_document, in_text = found[1] if found else None, not closing, False
     if in_document:
-        raise LdangramError(f"{file.name}, line {file.line - 1}: it ends inside a <DOC>; copy it again")
+        raise LdangramError(
+            f"{file.name}, line {file.line - 1}: it ends inside a <DOC>; copy it again"
+        )
 
 
 def python_documents(documents: Iterable[Any]) -> Iterator[Record]:

@@ -71,7 +71,7 @@ def write_spool(engine: Engine, reader: Reader, keep_tokens: bool, folder: Path)
     token_total = sentence_total = last_end = bytes_shown = 0
     # This thread holds a buffer as well as those that split.
     size = min(engine.budget.rows(1.5 * SPLIT_BYTES), _LARGEST_BUFFER)
-    threads = min(engine.threads, engine.budget.slots)
+    threads = engine.tasks_at_once
     survey = reader.survey()
     total, unit = (survey[1], "bytes") if survey else (None, "words")
     with engine.progress.meter("reading", total, unit) as advance:

@@ -88,7 +88,9 @@ def _bucket(text: Array, start: int, stop: int) -> int:
 
 
 @inline_kernel
-def _compare(text: Array, offsets: Array, i: int, other: Array, other_offsets: Array, j: int) -> int:
+def _compare(
+    text: Array, offsets: Array, i: int, other: Array, other_offsets: Array, j: int
+) -> int:
     start, other_start = offsets[i], other_offsets[j]
     length, other_length = offsets[i + 1] - start, other_offsets[j + 1] - other_start
     for step in range(min(length, other_length)):

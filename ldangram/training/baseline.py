@@ -53,7 +53,11 @@ def write_ngrams(engine: Engine, index: Index, folder: Path) -> Summary:
 
 
 def write_kneser_ney(
-    engine: Engine, index: Index, raw_counts: Sequence[Rows], row_shape: tuple[int, ...], folder: Path
+    engine: Engine,
+    index: Index,
+    raw_counts: Sequence[Rows],
+    row_shape: tuple[int, ...],
+    folder: Path,
 ) -> Summary:
     """Smooth `raw_counts`, which are read only at the top order and for n-grams after `<s>`."""
     tables = index.tables
@@ -69,12 +73,14 @@ def write_kneser_ney(
         else:
             counts = AdjustedCounts(raw, opening, index.array(order + 1, "left_counts"), columns)
         history_backoffs = layout.part(backoffs, order - 1) if order > 1 else None
-        estimated.append(smooth(engine, table, counts, layout.part(masses, order), history_backoffs))
+        estimated.append(
+            smooth(engine, table, counts, layout.part(masses, order), history_backoffs)
+        )
     fallbacks = [order for order, found in enumerate(estimated, 1) if None in found]
     if fallbacks:
         log.warning(
             f"the {'topic ' if row_shape else ''}counts give no Kneser-Ney discounts at order "
-            f"{', '.join(map(str, fallbacks))}; using {', '.join(map(str, FALLBACK_DISCOUNTS))} there"
+            f"{', '.join(map(str, fallbacks))}; using {FALLBACK_DISCOUNTS} there"
         )
     discounts = [[found or FALLBACK_DISCOUNTS for found in row] for row in estimated]
     return {"discounts": discounts, "fallback_orders": fallbacks}

@@ -128,7 +128,8 @@ def _run_segments(
         floor = -np.inf
         if len(shard.earlier_gamma):
             _copy(shard.earlier_gamma[segment], gamma)
-            floor, _ = infer(alpha, np.int64(0), tolerance, gamma, width, work)
+            # A literal 0 would make numba compile `infer` a second time.
+            floor, _ = infer(alpha, 0 * iterations, tolerance, gamma, width, work)
         start_evenly(alpha, gamma, width, work)
         bound, log_theta = infer(alpha, iterations, tolerance, gamma, width, work)
         if bound < floor:

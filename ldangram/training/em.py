@@ -98,7 +98,9 @@ class EM:
     def fill_at_random(self, seed: int, counts: DiskArray) -> None:
         """Equation 3.5."""
         task = partial(_randomise, seed, self.index.table(1).size, counts)
-        self.engine.map("starting at random", task, self.engine.spans(len(counts), 20 * self.topics))
+        self.engine.map(
+            "starting at random", task, self.engine.spans(len(counts), 20 * self.topics)
+        )
 
     def deal_beta(self, label: str, folder: Path) -> DiskArray:
         """Normalise the latest counts, and give each shard its slice of β."""
@@ -120,7 +122,12 @@ class EM:
         return summary
 
     def _pass(
-        self, inference: Inference, refit_alpha: bool, keep_gamma: bool, monotone: bool, folder: Path
+        self,
+        inference: Inference,
+        refit_alpha: bool,
+        keep_gamma: bool,
+        monotone: bool,
+        folder: Path,
     ) -> Summary:
         engine, shards, topics = self.engine, self.shards, self.topics
         exchange, scale = shards.exchange, count_scale(shards.tokens)

@@ -27,11 +27,14 @@ from .settings import START_ALPHA, Settings
 HELD_ALPHA_PASSES = 10
 
 
-def discretise(expected: Array, topic_tokens: Array) -> Array:
+def inverse_shares(topic_tokens: Array) -> Array:
+    return topic_tokens.sum() / np.maximum(topic_tokens, np.finfo(np.float32).tiny)
+
+
+def discretise(expected: Array, inverse_share: Array, observed: Array) -> Array:
     """Equation 2.4: max(1, ⌊0.5 + P(n-gram | z) · corpus tokens⌋), for the n-grams observed."""
-    scale = topic_tokens.sum() / np.maximum(topic_tokens, np.finfo(np.float32).tiny)
-    counts = np.floor(expected * scale + 0.5)
-    return np.maximum(counts, expected.any(axis=1, keepdims=True), out=counts)
+    counts = np.floor(expected * inverse_share + 0.5)
+    return np.maximum(counts, observed, out=counts)
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,9 @@ class _Discretised:
         return len(self.expected)
 
     def read(self, start: int, stop: int) -> Array:
-        return discretise(self.expected.read(start, stop), self.topic_tokens)
+        expected = self.expected.read(start, stop)
+        observed = expected.max(axis=1, keepdims=True) > 0
+        return discretise(expected, inverse_shares(self.topic_tokens), observed)
 
 
 @dataclass(frozen=True)
@@ -66,7 +71,12 @@ def _seed_from(lower: EM, em: EM, counts: DiskArray) -> None:
     engine, label = em.engine, f"order {em.order}: seeding"
     with engine.scratch() as scratch:
         beta = DiskArray.create(scratch / "beta.npy", np.float32, lower.rows.size, em.topics)
-        normalise(engine, label, lower.rows.parts, Normalise(lower.latest("counts"), lower.smoothing, beta.write))
+        normalise(
+            engine,
+            label,
+            lower.rows.parts,
+            Normalise(lower.latest("counts"), lower.smoothing, beta.write),
+        )
         # The shorter n-grams that start with <s> have the same rows at both orders.
         base = em.rows.parts[-1].base
         copy_rows(engine, label, beta.view(0, base), counts)
@@ -97,7 +107,11 @@ def _write_topic_models(em: EM, folder: Path) -> Summary:
         expected = [events.view(parts[-1].base, len(events))]
         for order in range(em.order - 1, 0, -1):
             size = index.table(order).size
-            opening = events.view(parts[order - 2].base, parts[order - 1].base) if order > 1 else events.view(0, 0)
+            opening = (
+                events.view(parts[order - 2].base, parts[order - 1].base)
+                if order > 1
+                else events.view(0, 0)
+            )
             lower = DiskArray.create(scratch / f"expected-{order}.npy", np.float32, size, em.topics)
             suffixes = index.array(order + 1, "suffixes")
             fold_counts(engine, expected[0], suffixes, _ZeroPadded(opening, size), lower, scale)

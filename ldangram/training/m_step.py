@@ -79,7 +79,12 @@ def _collect_range(
 
 
 def collect(
-    engine: Engine, label: str, exchange: Exchange, slices: DiskArray, scale: float, counts: DiskArray
+    engine: Engine,
+    label: str,
+    exchange: Exchange,
+    slices: DiskArray,
+    scale: float,
+    counts: DiskArray,
 ) -> list[float]:
     """Merge the shards' fixed-point counts into `counts`, and return each topic's total."""
     spans = engine.spans(len(counts), 5 * counts.row_bytes + 24)

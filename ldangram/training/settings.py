@@ -1,6 +1,7 @@
 """What to train."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 from ..errors import LdangramError
 from ..limits import MAX_TOPICS
@@ -9,7 +10,7 @@ METHODS = ("shrinkage", "kulhanek")
 STARTS = ("lower", "random")
 START_ALPHA = 0.1
 
-_DEFAULTS = {
+_DEFAULTS: dict[str, dict[str, Any]] = {
     "shrinkage": {"passes": 24, "tolerance": 0.0, "inner_iterations": 10, "inner_tolerance": 0.0},
     "kulhanek": {"passes": 60, "tolerance": 1e-5, "inner_iterations": 50, "inner_tolerance": 1e-5},
 }
@@ -29,19 +30,28 @@ class Settings:
 
     @classmethod
     def choose(
-        cls, topics: int, method: str, seed: int, alpha: float | None, start: str, **stopping: float | None
+        cls,
+        topics: int,
+        method: str,
+        seed: int,
+        alpha: float | None,
+        start: str,
+        **stopping: float | None,
     ) -> "Settings":
         """Fill in the method's own stopping rules wherever `stopping` has None."""
         if method not in METHODS:
             raise LdangramError(f"--method must be one of {', '.join(METHODS)}")
-        defaults = cls(topics, method, seed, alpha, start, **_DEFAULTS[method])  # type: ignore[arg-type]
-        return replace(defaults, **{name: value for name, value in stopping.items() if value is not None})  # type: ignore[arg-type]
+        given = {name: value for name, value in stopping.items() if value is not None}
+        return cls(topics, method, seed, alpha, start, **_DEFAULTS[method] | given)
 
     def __post_init__(self) -> None:
         for holds, rule in (
             (1 <= self.topics <= MAX_TOPICS, f"--topics must be from 1 to {MAX_TOPICS}"),
             (self.seed >= 0, "--seed must be 0 or more"),
-            (self.alpha is None or 1e-4 <= self.alpha <= 1e4, "--alpha must be from 0.0001 to 10000"),
+            (
+                self.alpha is None or 1e-4 <= self.alpha <= 1e4,
+                "--alpha must be from 0.0001 to 10000",
+            ),
             (self.start in STARTS, f"--start must be one of {', '.join(STARTS)}"),
             (self.start == "lower" or self.method == "kulhanek", "--start needs --method kulhanek"),
             (self.passes >= 1, "--passes must be 1 or more"),

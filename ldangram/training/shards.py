@@ -118,5 +118,7 @@ def plan_shards(
     planned = engine.map("planning shards", task, shard_spans(segments, tokens_each))
     bags = [part for parts in planned for part in parts]
     exchange = Exchange.of([part.plan for part in bags])
-    sliced = [SlicedBags(part, shard.slots) for part, shard in zip(bags, exchange.shards, strict=True)]
+    sliced = [
+        SlicedBags(part, shard.slots) for part, shard in zip(bags, exchange.shards, strict=True)
+    ]
     return Shards(sliced, exchange, len(segments) - 1, len(events))

@@ -132,7 +132,9 @@ def _spill_shard(job: _Counting, sliced: SlicedBags) -> _Spill:
     entries = np.empty(_BUFFER_ENTRIES + span.size // 128, np.int32)
     row = 0
     while row < len(beta_rows):
-        stop = _spill_rows(beta, beta_rows, weights, segments, starts, row, sums, entries, offsets[1:])
+        stop = _spill_rows(
+            beta, beta_rows, weights, segments, starts, row, sums, entries, offsets[1:]
+        )
         size = offsets[stop]
         offsets[row + 1 : stop + 1] += len(writer)
         writer.append(entries[:size])
@@ -184,7 +186,9 @@ def write_lean_counts(em: EM, rows_folder: Path, leans: Layout, folder: Path) ->
         token_leans: Rows = tokens
         if index.order > 1:
             ngrams = Layout.of([table.size for table in index.tables])
-            token_leans = DiskArray.create(scratch / "token_leans.npy", lean_rows.dtype, len(tokens))
+            token_leans = DiskArray.create(
+                scratch / "token_leans.npy", lean_rows.dtype, len(tokens)
+            )
             events = Events.of(index, list(ngrams.starts[1:-1]))
             take(engine, "finding leans", lean_rows, events, token_leans)
         beta = em.deal_beta("counting topics", scratch)
@@ -201,4 +205,7 @@ def write_lean_counts(em: EM, rows_folder: Path, leans: Layout, folder: Path) ->
             lower = leans.part(counts, order)
             fold_counts(engine, upper, suffixes, own, lower, count_scale(len(tokens)))
             if order > 1:
-                upper, suffixes = lower, Shifted(leans.part(parents, order), -leans.starts[order - 2])
+                upper, suffixes = (
+                    lower,
+                    Shifted(leans.part(parents, order), -leans.starts[order - 2]),
+                )

@@ -72,7 +72,9 @@ def _shrink(counts: Array, parent: Array, lean: Array) -> None:
     for count in counts:
         total += count
     for z in range(len(lean)):
-        lean[z] = max(1.0, (counts[z] * np.float64(LEAN_SCALE) + STRENGTH * parent[z]) / total + 0.5)
+        lean[z] = max(
+            1.0, (counts[z] * np.float64(LEAN_SCALE) + STRENGTH * parent[z]) / total + 0.5
+        )
 
 
 @kernel
@@ -111,7 +113,13 @@ def _plan_block(job: _Leans, order: _Order, folder: Path, block: Block) -> Plan:
 
 @kernel
 def _shrink_block(
-    owners: Array, masses: Array, backoffs: Array, places: Array, parents: _Parents, own: _Own, sums: Array
+    owners: Array,
+    masses: Array,
+    backoffs: Array,
+    places: Array,
+    parents: _Parents,
+    own: _Own,
+    sums: Array,
 ) -> None:
     done = 0
     for row in range(len(owners)):
@@ -122,7 +130,9 @@ def _shrink_block(
         if own.marked[row]:
             lean = own.leans[done]
             _shrink(own.counts[done], parent, lean)
-            backed_off = np.float64(backoffs[owners[row]]) * parents.probabilities[parents.local[row]]
+            backed_off = (
+                np.float64(backoffs[owners[row]]) * parents.probabilities[parents.local[row]]
+            )
             own.probabilities[done] = mass + backed_off
             for z in range(len(total)):
                 total[z] += (mass + backed_off) * lean[z] - backed_off * parent[z]
@@ -133,7 +143,10 @@ def _shrink_block(
 
 
 def _lean_family(
-    job: _Leans, order: _Order, slices: tuple[DiskArray, DiskArray], work: tuple[Family, list[Shard]]
+    job: _Leans,
+    order: _Order,
+    slices: tuple[DiskArray, DiskArray],
+    work: tuple[Family, list[Shard]],
 ) -> None:
     family, shards = work
     correction_rows = order.correction_rows.read(*family.histories)
@@ -146,7 +159,9 @@ def _lean_family(
         parents = _Parents(shard.plan.local.read(), *(part.read(*shard.slots) for part in slices))
         marked, span = _own_rows(order, order.lean_rows.read(*block.rows))
         counts = job.counts.read(*span)
-        own = _Own(marked, counts, np.empty(counts.shape, np.uint16), np.empty(span.size, np.float32))
+        own = _Own(
+            marked, counts, np.empty(counts.shape, np.uint16), np.empty(span.size, np.float32)
+        )
         owners, masses = order.table.owners(block), order.masses.read(*block.rows)
         _shrink_block(owners, masses, backoffs, places, parents, own, sums)
         job.leans.write(span.start, own.leans)
@@ -162,7 +177,9 @@ def _lean_order(engine: Engine, job: _Leans, order: _Order) -> None:
         blocks = [block for family in families for block in family.blocks]
         exchange = Exchange.of(engine.map(label, partial(_plan_block, job, order, scratch), blocks))
         leans, probabilities = (
-            exchange.deal_table(engine, label, table.view(0, order.first_own), scratch / table.path.name)
+            exchange.deal_table(
+                engine, label, table.view(0, order.first_own), scratch / table.path.name
+            )
             for table in (job.leans, job.probabilities)
         )
         shards = iter(exchange.shards)

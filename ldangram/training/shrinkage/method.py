@@ -29,7 +29,9 @@ def _fit_unigram_topics(em: EM, settings: Settings, tokens: int) -> None:
     for number in range(settings.passes):
         left = settings.passes - number
         stride = widest if left > FULL_PASSES else 1
-        inference = Inference(alpha, settings.inner_iterations, settings.inner_tolerance, stride, number % stride)
+        inference = Inference(
+            alpha, settings.inner_iterations, settings.inner_tolerance, stride, number % stride
+        )
         refit = settings.alpha is None and left <= settings.passes // 3
         alpha = em.run_pass(inference, refit, keep_gamma=stride == 1)["alpha"]
 
@@ -52,7 +54,9 @@ def train_shrinkage(workspace: Workspace, index: Index, settings: Settings, toke
         counts = DiskArray.open(workspace.path("lean-counts", keep=False) / "counts.npy")
         last = em.passes[-1]
         totals = last["topic_tokens"]
-        write_leans(engine, workspace.folder, ngrams, leans, rows["corrections"], counts, totals, folder)
+        write_leans(
+            engine, workspace.folder, ngrams, leans, rows["corrections"], counts, totals, folder
+        )
         return {"alpha": last["alpha"], "topic_tokens": totals, "prior": PRIOR, "decay": DECAY}
 
     workspace.stage("topics", shrink)

@@ -87,12 +87,20 @@ def write_lean_rows(engine: Engine, index: Index, folder: Path) -> Summary:
     lean_rows = DiskArray.create(folder / "lean_rows.npy", dtype, layout.rows)
     parents = DiskArray.create(folder / "parents.npy", dtype, next_lean)
     correction_rows = DiskArray.create(folder / "correction_rows.npy", dtype, layout.histories)
-    engine.map("order 1: numbering", partial(_number_words, lean_rows, parents), engine.spans(words, 24))
+    engine.map(
+        "order 1: numbering", partial(_number_words, lean_rows, parents), engine.spans(words, 24)
+    )
     for table, work in zip(tables[1:], plans, strict=True):
         order, label = table.order, f"order {table.order}: numbering leans"
         with engine.scratch() as scratch:
             inherited = DiskArray.create(scratch / "inherited.npy", dtype, table.size)
-            take(engine, label, layout.part(lean_rows, order - 1), index.array(order, "suffixes"), inherited)
+            take(
+                engine,
+                label,
+                layout.part(lean_rows, order - 1),
+                index.array(order, "suffixes"),
+                inherited,
+            )
             job = _Numbering(
                 table,
                 index.array(order, "segments"),

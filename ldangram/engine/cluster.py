@@ -1,0 +1,145 @@
+"""Run the engine's tasks on the workers of a `dask.distributed` cluster.
+
+Tasks name files on a shared file system. Dask runs a lost worker's tasks again, which is
+harmless, since a task writes the same bytes to the same places every time.
+"""
+
+import logging
+import pickle
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from .. import __version__
+from ..errors import LdangramError
+from .executors import Item, Result, run_task
+
+log = logging.getLogger("ldangram")
+
+_CONNECT_SECONDS = 10
+_WORKER_WAIT_SECONDS = 60
+_POLL_SECONDS = 5
+
+
+@contextmanager
+def connect(address: str) -> Iterator[Any]:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise LdangramError(
+            "--scheduler needs the extra 'cluster'; pip install distributed"
+        ) from None
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # We report its faults in a line.
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise LdangramError(
+            f"no Dask scheduler answers at {address} ({error}); start one, or check the address"
+        ) from None
+    try:
+        yield client
+    finally:
+        with suppress(OSError):
+            client.close()
+
+
+@cache
+def _slots(count: int) -> threading.Semaphore:
+    """A worker may have more threads than its budget has slots."""
+    return threading.Semaphore(count)
+
+
+def _run_on_worker(item: bytes, task: bytes, slots: int) -> tuple[Any, Exception | None]:
+    """An error comes back as a value, so that it is never taken for one of the cluster's own."""
+    with _slots(slots):
+        try:
+            return run_task(pickle.loads(task), pickle.loads(item)), None
+        except Exception as error:
+            return None, error
+
+
+class ClusterExecutor:
+    threads_to_a_task = 1
+
+    def __init__(self, client: Any, slots: int) -> None:
+        self._client = client
+        self._slots = slots
+
+    @contextmanager
+    def _connected(self) -> Iterator[None]:
+        from distributed import KilledWorker
+
+        again = "run the same command again, with or without a cluster, to resume"
+        try:
+            yield
+        except KilledWorker:
+            raise LdangramError(
+                f"a task lost several workers in turn; give them more than --memory, and {again}"
+            ) from None
+        except Exception as error:
+            if isinstance(error, CancelledError | OSError) or self._client.status != "running":
+                raise LdangramError(f"lost the Dask scheduler; {again}") from None
+            raise
+
+    def check_shared(self, file: Path) -> None:
+        # A nested function travels by value, so even a worker without this package can run it.
+        def probe() -> tuple[str, bool]:
+            import ldangram
+
+            return ldangram.__version__, file.exists()
+
+        with self._connected():
+            try:
+                self._client.wait_for_workers(1, timeout=_WORKER_WAIT_SECONDS)
+            except TimeoutError:
+                raise LdangramError("the Dask scheduler has no workers; start some") from None
+            answers = self._client.run(probe, on_error="return")
+        for worker, answer in sorted(answers.items()):
+            if isinstance(answer, Exception):
+                raise LdangramError(
+                    f"the worker {worker} cannot import ldangram ({answer}); install it there"
+                )
+            version, sees_file = answer
+            if version != __version__:
+                raise LdangramError(
+                    f"the worker {worker} has ldangram {version}; install {__version__} there"
+                )
+            if not sees_file:
+                raise LdangramError(
+                    f"the worker {worker} cannot see {file.parent}; "
+                    "use a file system that all workers mount at the same path"
+                )
+
+    def _result(self, future: Any) -> Any:
+        warned = False
+        while True:
+            with self._connected(), suppress(TimeoutError):
+                return future.result(timeout=_POLL_SECONDS)
+            with self._connected():
+                if not warned and not self._client.nthreads():
+                    log.warning("the Dask scheduler has no workers left; waiting for one")
+                    warned = True
+
+    def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        # As bytes, Dask neither searches the arguments for its own keys nor loads them itself.
+        with self._connected():
+            futures = self._client.map(
+                _run_on_worker,
+                [pickle.dumps(item) for item in items],
+                task=pickle.dumps(task),
+                slots=self._slots,
+                pure=False,
+            )
+        try:
+            for future in futures:
+                result, error = self._result(future)
+                if error is not None:
+                    raise error
+                yield result
+        finally:
+            for future in futures:
+                future.release()

@@ -1,0 +1,137 @@
+"""Write a model as an ARPA file. data_specs/exports.md gives the format."""
+
+import logging
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from ..engine.engine import Engine, Span, cut
+from ..engine.executors import ordered_map
+from ..engine.resources import Resources
+from ..errors import LdangramError
+from ..ngrams.tables import Table, word_ids
+from ..numeric.jit import Array
+from ..scoring.batches import THREAD_BYTES
+from ..scoring.stored import StoredModel
+from ..store.arrays import DiskArray
+from ..store.files import check_writable
+from ..text.options import TextOptions
+from ..text.reader import Reader
+from .adaptation import adapted_weights
+from .backoff import Interpolated, Order, Pruning, to_backoff
+from .columns import only, weigh, weighted_leans
+from .job import export_engine, whole_output
+from .lines import NUMBER_BYTES, Speller, arpa_lines
+
+log = logging.getLogger("ldangram")
+
+_MOST_LINES_TO_A_TASK = 1 << 17
+_SMALLEST_PROBABILITY = 1e-99  # the usual stand-in for that of <s>
+
+
+def _prunings(model: StoredModel, thresholds: Sequence[int]) -> list[Pruning]:
+    order = model.layout.order
+    if len(thresholds) > order:
+        raise LdangramError(f"--prune takes at most {order} counts, one for each order")
+    if thresholds[0] != 0:
+        raise LdangramError("--prune must start with 0; to drop words, train with --min-count")
+    if sorted(thresholds) != list(thresholds):
+        raise LdangramError("--prune counts must not fall, or n-grams would lose their histories")
+    padded = [*thresholds, *[thresholds[-1]] * order]
+    return [Pruning(model.counts(n), padded[n - 1]) for n in model.layout.orders]
+
+
+def _interpolated(
+    engine: Engine, model: StoredModel, weights: Array | None, folder: Path
+) -> Interpolated:
+    arrays = [model.array(f"baseline/{name}") for name in ("masses", "backoffs")]
+    if weights is not None and model.has_topic_models:
+        for number, name in enumerate(("masses", "backoffs")):
+            column = DiskArray.create(folder / f"{name}.npy", np.float32, len(arrays[number]))
+            arrays[number] = weigh(engine, model.array(f"topics/{name}"), weights, column)
+    if weights is not None and model.has_leans:
+        arrays.append(weighted_leans(engine, model, weights, folder / "leans.npy"))
+    return Interpolated(model.layout, model.layout.tables(model.path), *arrays)
+
+
+def _lines(
+    speller: Speller, tables: list[Table], orders: list[Order], pruning: Pruning, rows: Span
+) -> bytes:
+    table = tables[-1]
+    own, block, kept = orders[table.order - 1], table.block(rows), pruning.keeps(rows)
+    probabilities = (
+        own.values.read(*rows)[:, 1] / own.norms.read(*block.histories)[table.owners(block)]
+    )
+    # Never 0 either, which would print without its sign.
+    log10 = np.minimum(np.log10(np.maximum(probabilities[kept], _SMALLEST_PROBABILITY)), -1e-12)
+    backoffs = np.empty(0, np.float32)
+    if table.order < len(orders):
+        backoffs = orders[table.order].backoffs.read(*rows)[kept]
+    return arpa_lines(speller.spell(word_ids(tables, rows)[kept]), log10, backoffs)
+
+
+def _write(
+    engine: Engine, model: StoredModel, orders: list[Order], prunings: list[Pruning], file: BinaryIO
+) -> None:
+    speller, tables = Speller(model.path / "vocabulary"), model.layout.tables(model.path)
+    file.write(b"\\data\\\n")
+    for n, order in enumerate(orders, 1):
+        file.write(b"ngram %d=%d\n" % (n, order.kept))
+    with engine.progress.meter("writing", model.layout.rows, "n-grams") as advance:
+        for n, table in enumerate(tables, 1):
+            file.write(b"\n\\%d-grams:\n" % n)
+            line_bytes = 4 * (n * (speller.longest + 16) + NUMBER_BYTES) + 64
+            spans = cut(table.size, min(engine.budget.rows(line_bytes), _MOST_LINES_TO_A_TASK))
+            task = partial(_lines, speller, tables[:n], orders, prunings[n - 1])
+            for span, lines in zip(
+                spans, ordered_map(task, spans, engine.tasks_at_once), strict=True
+            ):
+                file.write(lines)
+                advance(span.size)
+    file.write(b"\n\\end\\\n")
+
+
+def export_arpa(
+    model: Path,
+    output: Path,
+    *,
+    topic: int | None = None,
+    adapt_to: Sequence[Path] = (),
+    prune: Sequence[int] = (0,),
+    options: TextOptions | None = None,
+    resources: Resources | None = None,
+    force: bool = False,
+) -> None:
+    stored = StoredModel.open(model)
+    prunings = _prunings(stored, prune)
+    if topic is not None:
+        stored.check_topic(topic)
+    if adapt_to and topic is not None:
+        raise LdangramError("give --topic or --adapt-to, and not both")
+    if adapt_to and stored.has_topic_models:
+        raise LdangramError(
+            "a kulhanek mixture has no exact ARPA form; export a --topic, or train with shrinkage"
+        )
+    reader = Reader(
+        list(adapt_to), (options or TextOptions()).remembering(stored.manifest.settings)
+    )
+    check_writable(output, force)
+    if stored.layout.order == 1:
+        log.warning("this is a model of order 1, which KenLM does not load")
+    needs = THREAD_BYTES if adapt_to else 0
+    with (
+        export_engine(model, output, resources or Resources(), needs) as engine,
+        engine.scratch() as folder,
+    ):
+        weights = None if topic is None else only(topic, stored.topics)
+        if adapt_to and stored.has_leans:
+            weights = adapted_weights(engine, stored, reader)
+        orders = to_backoff(
+            engine, _interpolated(engine, stored, weights, folder), prunings, folder
+        )
+        with whole_output(output) as file:
+            _write(engine, stored, orders, prunings, file)
+    engine.progress.say(f"wrote {sum(order.kept for order in orders):,} n-grams to {output}")

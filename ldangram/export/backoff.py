@@ -1,0 +1,159 @@
+"""Turn an interpolated model, weighted by topic and pruned, into a backoff model.
+
+With L(h w) = u · π(z | h w), or 1 where no topics weigh in, and Q(h w) = P_kn(w | h) · L(h w):
+
+    P(w | h) = Q(h w) / Z(h)
+    Z(h) = bo(h) · Z(h′) + Σ_w [Q(h w) − bo(h) · Q(h′ w)]
+    backoff(h) = bo(h) · Z(h′) / Z(h)
+
+Pruning hands the lost n-grams' probability to the backoff. With R = 1 − Σ_w P(w | h′),
+
+    pruned backoff(h) = (backoff(h) · R + Σ_lost P(w | h)) / (R + Σ_lost P(w | h′))
+
+which loses no precision where little is lost. Sums are over the words seen after h.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ..engine.engine import Engine, Span
+from ..engine.exchange import take
+from ..ngrams.layout import Layout
+from ..ngrams.suffixes import join_suffixes
+from ..ngrams.tables import Family, Table
+from ..numeric.jit import Array
+from ..store.arrays import DiskArray
+from ..store.chunked import ChunkedArray
+
+_ROW_BYTES = 224
+
+
+@dataclass(frozen=True)
+class Interpolated:
+    """A model to convert. Its arrays have one number for each row of `layout`."""
+
+    layout: Layout
+    tables: list[Table]
+    masses: DiskArray
+    backoffs: DiskArray
+    leans: DiskArray | None = None  # L
+
+
+@dataclass(frozen=True)
+class Pruning:
+    counts: ChunkedArray
+    threshold: int
+
+    def keeps(self, rows: Span) -> Array:
+        return (
+            self.counts.read(*rows) > self.threshold if self.threshold else np.ones(rows.size, bool)
+        )
+
+
+class Order(NamedTuple):
+    """One order of the backoff model."""
+
+    kept: int
+    values: DiskArray  # P_kn and Q, for each row
+    norms: DiskArray  # Z, for each history
+    backoffs: DiskArray  # log10, for each history
+
+
+@dataclass(frozen=True)
+class _Step:
+    model: Interpolated
+    table: Table
+    pruning: Pruning
+    lower_values: DiskArray  # those of each row's suffix
+    lower_norms: DiskArray  # Z(h′) for each history
+    out: Order
+
+
+def _values(model: Interpolated, order: int, rows: Span, backed_off: Array | float) -> Array:
+    smoothed = model.layout.part(model.masses, order).read(*rows).astype(np.float64) + backed_off
+    leans = model.layout.part(model.leans, order).read(*rows) if model.leans else 1.0
+    return np.column_stack((smoothed, smoothed * leans))
+
+
+def _convert_words(model: Interpolated, values: DiskArray, rows: Span) -> float:
+    block = _values(model, 1, rows, 0.0)
+    values.write(rows.start, block)
+    return float(block[:, 1].sum())
+
+
+def _convert_family(step: _Step, family: Family) -> int:
+    table, histories = step.table, family.histories
+    bo = (
+        step.model.layout.part(step.model.backoffs, table.order - 1)
+        .read(*histories)
+        .astype(np.float64)
+    )
+    sums, kept = np.zeros((4, histories.size)), 0
+    for block in family.blocks:
+        owners, lost = table.owners(block), ~step.pruning.keeps(block.rows)
+        lower = step.lower_values.read(*block.rows)
+        values = _values(step.model, table.order, block.rows, bo[owners] * lower[:, 0])
+        step.out.values.write(block.rows.start, values)
+        terms = (values[:, 1], lower[:, 1], values[:, 1] * lost, lower[:, 1] * lost)
+        for total, term in zip(sums, terms, strict=True):
+            total += np.bincount(owners, term, histories.size)
+        kept += block.size - int(lost.sum())
+    seen, seen_lower, lost_here, lost_lower = sums
+    lower_norm = step.lower_norms.read(*histories)
+    rest = np.maximum(lower_norm - seen_lower, 0)  # R · Z(h′)
+    norm = bo * rest + seen
+    share = np.divide(bo * rest + lost_here, rest + lost_lower, out=bo, where=lost_lower > 0)
+    log10 = np.log10(share * lower_norm / norm)
+    log10[(log10 == 0) & (seen > 0)] = -1e-12  # Only a history with no successors prints short.
+    step.out.norms.write(histories.start, norm)
+    step.out.backoffs.write(histories.start, log10)
+    return kept
+
+
+def _fill(array: DiskArray, value: float, span: Span) -> None:
+    array.write(span.start, np.full(span.size, value))
+
+
+def _new_order(folder: Path, table: Table, histories: int) -> Order:
+    folder.mkdir()
+    return Order(
+        table.size,
+        DiskArray.create(folder / "values.npy", np.float64, table.size, 2),
+        DiskArray.create(folder / "norms.npy", np.float64, histories),
+        DiskArray.create(folder / "backoffs.npy", np.float32, histories),
+    )
+
+
+def to_backoff(
+    engine: Engine, model: Interpolated, prunings: list[Pruning], folder: Path
+) -> list[Order]:
+    words = model.tables[0]
+    orders = [_new_order(folder / "1", words, 1)]
+    convert = partial(_convert_words, model, orders[0].values)
+    empty_norm = sum(engine.map("order 1: converting", convert, engine.spans(words.size, 64)))
+    orders[0].norms.write(0, np.array([empty_norm]))
+    suffixes = None
+    for lower, table in zip(model.tables, model.tables[1:], strict=False):
+        label, own = f"order {table.order}: converting", folder / str(table.order)
+        out = _new_order(own, table, lower.size)
+        with engine.scratch() as scratch:
+            lower_norms = DiskArray.create(scratch / "norms.npy", np.float64, lower.size)
+            if suffixes is None:
+                engine.map(
+                    label, partial(_fill, lower_norms, empty_norm), engine.spans(lower.size, 16)
+                )
+            else:
+                take(engine, label, orders[-1].norms, suffixes, lower_norms)
+            suffixes = join_suffixes(engine, table, lower, suffixes, words.size, own)
+            lower_values = DiskArray.create(scratch / "values.npy", np.float64, table.size, 2)
+            take(engine, label, orders[-1].values, suffixes, lower_values)
+            step = _Step(model, table, prunings[table.order - 1], lower_values, lower_norms, out)
+            kept = engine.map(
+                label, partial(_convert_family, step), table.families(engine, _ROW_BYTES)
+            )
+        orders.append(out._replace(kept=sum(kept)))
+    return orders

@@ -1,0 +1,182 @@
+"""One web page about a model, with no scripts and nothing to fetch."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from html import escape
+from importlib.resources import files
+from itertools import groupby
+from pathlib import Path
+
+from ..engine.budget import format_size
+from ..errors import LdangramError
+from ..inspection.facts import em_passes, facts_of, readable
+from ..inspection.topics import list_topics
+from ..scoring.batches import score_batches
+from ..scoring.model import Model
+from ..scoring.results import WordScore, perplexity_of
+from ..scoring.summaries import word_scores
+from ..store.files import check_writable, whole_file
+from ..store.manifest import Manifest
+from ..text.options import TextOptions
+
+_MOST_TOKENS = 5000
+_FULL_SHADE = 1.0  # a difference in log10 probability
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Each of `rows` is cells of HTML."""
+    head = "".join(f"<th>{heading}</th>" for heading in headings)
+    return (
+        "<table>"
+        + "\n".join(f"<tr>{''.join(row)}</tr>" for row in ([head], *rows) if any(row))
+        + "</table>"
+    )
+
+
+def _cell(text: str, kind: str = "number") -> str:
+    return f'<td class="{kind}">{escape(text)}</td>'
+
+
+def _bar_cell(text: str, fraction: float) -> str:
+    return (
+        f'<td class="number bars">{text}<span class="bar" style="width:{fraction:.1%}"></span></td>'
+    )
+
+
+def _topics(model: Model) -> str:
+    topics = sorted(list_topics(model._stored, words=12, phrases=6), key=lambda topic: -topic.share)
+    rows = (
+        (
+            _cell(str(topic.topic)),
+            _bar_cell(f"{topic.share:.1%}", topic.share / topics[0].share),
+            f'<td><div class="words" dir="auto">{escape(" ".join(topic.words))}</div>'
+            f'<div class="phrases" dir="auto">{escape(" · ".join(topic.phrases))}</div></td>',
+        )
+        for topic in topics
+    )
+    return "<h2>Topics</h2>" + _table(
+        ("Topic", "Share of the corpus", "Distinctive words and phrases"), rows
+    )
+
+
+def _chart(caption: str, values: Sequence[float]) -> str:
+    low, high = min(values), max(values)
+    x_step, y_step = 380 / max(1, len(values) - 1), 150 / (high - low or 1)
+    points = " ".join(
+        f"{60 + x_step * number:.1f},{160 - y_step * (value - low):.1f}"
+        for number, value in enumerate(values)
+    )
+    return (
+        f"<figure><figcaption>{caption}</figcaption>"
+        f'<svg viewBox="0 0 450 185" role="img" aria-label="{caption}">'
+        f'<path d="M60 10V160H440"/><polyline points="{points}"/>'
+        f'<text x="54" y="15" text-anchor="end">{high:.4g}</text>'
+        f'<text x="54" y="162" text-anchor="end">{low:.4g}</text>'
+        f'<text x="60" y="178">pass 1</text>'
+        f'<text x="440" y="178" text-anchor="end">pass {len(values)}</text>'
+        "</svg></figure>"
+    )
+
+
+def _convergence(manifest: Manifest) -> str:
+    passes = em_passes(manifest)
+    charts = []
+    for order, group in groupby(passes, key=lambda result: result["order"]):
+        bounds = [result["bound"] / result["tokens"] for result in group]
+        charts.append(_chart(f"Order {order}: the bound, in nats for each token", bounds))
+    charts.append(_chart("α", [result["alpha"] for result in passes]))
+    sampled = passes[0]["tokens"] < manifest.stages["text"]["tokens"]
+    note = '<p class="note">Early passes each see a different sample, so their bound is noisy.</p>'
+    return "<h2>Convergence</h2>" + note * sampled + "".join(charts)
+
+
+def _stages(manifest: Manifest) -> str:
+    stages = []
+    for name, group in groupby(
+        manifest.run["stages"], lambda record: record["stage"].split("-pass-")[0]
+    ):
+        records = list(group)
+        stages.append(
+            (name, sum(r["seconds"] for r in records), max(r["peak_rss"] for r in records))
+        )
+    longest, budget = max(seconds for _, seconds, _ in stages) or 1, manifest.run["budget"]
+    rows = (
+        (
+            _cell(name),
+            _bar_cell(f"{seconds:.1f} s", seconds / longest),
+            _bar_cell(format_size(rss), min(1, rss / budget)),
+        )
+        for name, seconds, rss in stages
+    )
+    return "<h2>Time and memory</h2>" + _table(
+        ("Stage", "Time", f"Peak RSS, of {format_size(budget)}"), rows
+    )
+
+
+def _first_words(
+    model: Model, text: list[Path], options: TextOptions
+) -> Iterator[tuple[WordScore, bool]]:
+    """The first tokens of the text, and whether each ends a document."""
+    reader, batches, _ = model._batches(text, options, threads=1, progress=False)
+    left = _MOST_TOKENS
+    for batch, scores in score_batches(model._scorer, batches, cached=False, threads=1):
+        ends = set(batch.ends.tolist())
+        for count, word in enumerate(word_scores(batch, scores, 0, left), 1):
+            yield word, count in ends
+        left -= len(batch.tokens)
+        if left <= 0:
+            return
+    if left == _MOST_TOKENS:
+        raise LdangramError(f"no words in {reader.name}; check that it is the right input")
+
+
+def _shaded(word: WordScore) -> str:
+    gain = word.log10_probability - word.baseline_log10_probability
+    kind = ("helped" if gain > 0 else "hurt") + " unknown" * word.oov
+    shade = 0.6 * min(1.0, abs(gain) / _FULL_SHADE)
+    shown = "¶" if word.word == "</s>" else escape(word.word)
+    return (
+        f'<span class="{kind}" style="--shade:{shade:.2f}" title="×{10**gain:.3g}">{shown}</span>'
+    )
+
+
+def _text(model: Model, text: list[Path], options: TextOptions) -> str:
+    words = list(_first_words(model, text, options))
+    ours = perplexity_of(sum(word.log10_probability for word, _ in words), len(words))
+    baseline = perplexity_of(sum(word.baseline_log10_probability for word, _ in words), len(words))
+    paragraph = '<p class="text" dir="auto">'
+    body = " ".join(
+        _shaded(word) + f"</p>\n{paragraph}" * ends_document for word, ends_document in words
+    )
+    return (
+        f'<h2>Where the topics help</h2><p class="note">The first {len(words):,} tokens have a '
+        f"perplexity of {ours:.1f}, and {baseline:.1f} under Kneser-Ney. The topics made a word "
+        '<span class="helped">likelier</span> or <span class="hurt">less likely</span>, ten times '
+        "at the deepest shade. Hover for the factor. Unknown words are underlined, and ¶ ends a "
+        f"sentence.</p>{paragraph}{body}</p>"
+    )
+
+
+def write_report(
+    model: Model, output: Path, text: list[Path], options: TextOptions, force: bool
+) -> None:
+    check_writable(output, force)
+    manifest, title = model._stored.manifest, escape(model.path.name)
+    facts = (
+        (f"<th>{name}</th>", _cell(value, "fact")) for name, value in readable(facts_of(model.path))
+    )
+    sections = [f"<h1>{title}</h1>", _table((), facts)]
+    if model.topics > 1:
+        sections += [_topics(model), _convergence(manifest)]
+    sections.append(_stages(manifest))
+    if text:
+        sections.append(_text(model, text, options))
+    style = files(__package__).joinpath("report.css").read_text()
+    head = (
+        '<!doctype html>\n<html lang="en"><meta charset="utf-8">'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f"<title>{title} · ldangram</title><style>{style}</style>"
+    )
+    with whole_file(output) as temporary:
+        temporary.write_text("\n".join((head, *sections, "</html>\n")), "utf-8", errors="replace")
