@@ -72,7 +72,7 @@ def _describe(error: OSError) -> str:
     return cause
 
 
-def _run(command: click.Command) -> NoReturn:
+def run(command: click.Command) -> NoReturn:
     logging.getLogger("ldangram").addHandler(handler := logging.StreamHandler())
     handler.setFormatter(logging.Formatter("warning: %(message)s"))
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -112,16 +112,16 @@ def _program_name() -> str:
 
 
 def main() -> NoReturn:
-    _run(ldangram)
+    run(ldangram)
 
 
 def vocab_main() -> NoReturn:
-    _run(build.vocab)
+    run(build.vocab)
 
 
 def index_main() -> NoReturn:
-    _run(build.index)
+    run(build.index)
 
 
 def export_main() -> NoReturn:
-    _run(export.export)
+    run(export.export)

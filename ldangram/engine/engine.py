@@ -6,10 +6,11 @@ was cut or on which task came first.
 """
 
 import shutil
+import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -68,6 +69,7 @@ class Engine:
     executor: Executor
     progress: Progress
     scratch_root: Path = Path()
+    task_seconds: dict[str, float] = field(default_factory=dict)  # wall time in `map`, by label
 
     @classmethod
     def start(cls, resources: Resources, task_needs: int = 0, reserve: int = 0) -> "Engine":
@@ -101,11 +103,13 @@ class Engine:
         """Run `task` on each item. Progress counts the items' `size`, where they have one."""
         sizes = [getattr(item, "size", 1) for item in items]
         unit = "rows" if items and hasattr(items[0], "size") else "tasks"
-        results = []
+        results, started = [], time.monotonic()
         with self.progress.meter(label, sum(sizes), unit) as advance:
             for result, size in zip(self.executor.map(task, items), sizes, strict=True):
                 results.append(result)
                 advance(size)
+        seconds = self.task_seconds.get(label, 0) + time.monotonic() - started
+        self.task_seconds[label] = round(seconds, 4)
         return results
 
     @contextmanager

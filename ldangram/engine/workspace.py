@@ -69,6 +69,7 @@ class Workspace:
         temporary.mkdir()
         try:
             with self.profiler.stage(name) as record:
+                record["task_seconds"] = self.engine.task_seconds = {}
                 summary = build(temporary) or {}
                 written = self._seal(temporary, with_checksums=keep)
                 files.rename(temporary, final)

@@ -8,10 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .intrinsics import count_bits
 from .jit import Array, kernel
 
 # Peak bytes for each key of `group`, the int64 keys themselves included.
 GROUP_BYTES = 32
+# Keys spread over at most this many times their number are grouped without a sort.
+_DENSE_RANGE = 32
 
 
 class Groups(NamedTuple):
@@ -37,10 +40,46 @@ def stable_order(keys: Array) -> Array:
 def group(keys: Array) -> Groups:
     """Like `np.unique(keys, return_inverse=True)`, leaving out negative keys."""
     keys = keys.astype(np.int64, copy=False)
+    limit = int(keys.max(initial=0)) + 1
+    if limit <= _DENSE_RANGE * len(keys):
+        return _group_by_bits(keys, limit)
     order = stable_order(keys)
     ordered = keys.take(order)
     local = np.empty(len(keys), np.int32)
     return Groups(ordered[: _number_runs(ordered, order, local)], local)
+
+
+def _group_by_bits(keys: Array, limit: int) -> Groups:
+    """With a bit for each possible key, a key's place is the number of bits set before its own."""
+    table = np.zeros((limit // 64 + 1, 2), np.int64)  # 64 bits, and the number set before them
+    distinct, local = np.empty(_set_bits(keys, table), np.int64), np.empty(len(keys), np.int32)
+    _rank_bits(keys, table, distinct, local)
+    return Groups(distinct, local)
+
+
+@kernel
+def _set_bits(keys: Array, table: Array) -> int:
+    for key in keys:
+        if key >= 0:
+            table[key >> 6, 0] |= 1 << (key & 63)
+    total = 0
+    for word in range(len(table)):
+        table[word, 1] = total
+        total += count_bits(table[word, 0])
+    return total
+
+
+@kernel
+def _rank_bits(keys: Array, table: Array, distinct: Array, local: Array) -> None:
+    for i in range(len(keys)):
+        key, local[i] = keys[i], -1
+        if key >= 0:
+            local[i] = table[key >> 6, 1] + count_bits(table[key >> 6, 0] & ~(-1 << (key & 63)))
+    for word in range(len(table)):
+        bits, place = table[word, 0], table[word, 1]
+        while bits:
+            distinct[place] = word * 64 + count_bits(~bits & (bits - 1))
+            bits, place = bits & (bits - 1), place + 1
 
 
 @kernel

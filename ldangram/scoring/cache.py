@@ -11,7 +11,7 @@ from ..text.symbols import END
 
 WINDOW_TOKENS = 20_000
 # s_1, s_2, and s_n for every higher order, chosen on the development text.
-STRENGTHS = (8000.0, 60.0, 15.0)
+STRENGTHS = (20_000.0, 300.0, 25.0)
 # A document starts as a sentence does: just after the end of another.
 NO_TOKENS = np.array([END], np.int32)
 

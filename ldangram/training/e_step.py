@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..engine.engine import cut
 from ..engine.executors import on_threads
 from ..numeric.intrinsics import prefetch
 from ..numeric.jit import Array, kernel, vector_kernel
@@ -30,8 +31,6 @@ class Inference(NamedTuple):
     alpha: float
     iterations: int
     tolerance: float
-    stride: int = 1  # Only segments numbered `phase`, modulo this, take part.
-    phase: int = 0
 
 
 class Statistics(NamedTuple):
@@ -112,7 +111,8 @@ def _add_private(table: Array, private: Array, locks: Array) -> None:
 @kernel
 def _run_segments(
     shard: _Shard,
-    segments: Array,
+    first: int,
+    last: int,
     settings: Inference,
     scale: float,
     work: Work,
@@ -121,7 +121,7 @@ def _run_segments(
     gamma: Array,
 ) -> None:
     alpha, iterations, tolerance = settings.alpha, settings.iterations, settings.tolerance
-    for segment in segments:
+    for segment in range(first, last):
         start, stop = shard.offsets[segment], shard.offsets[segment + 1]
         rows, counts = shard.rows[start:stop], shard.counts[start:stop]
         width = gather(shard.beta, rows, counts, work)
@@ -168,10 +168,8 @@ def run_e_step(step: EStep, sliced: SlicedBags) -> Statistics:
         gamma=np.zeros((count, topics), np.float32),
         results=np.zeros((count, 3), np.int64),
     )
-    settings = step.inference
-    chosen = np.arange((settings.phase - first) % settings.stride, count, settings.stride)
     size = max(1, _CELLS_TO_A_BATCH * count // (topics * int(offsets[-1])))
-    batches = (chosen[start : start + size] for start in range(0, len(chosen), size))
+    batches = iter(cut(count, size))
     next_batch = threading.Lock()
     longest = int(np.diff(offsets).max())
 
@@ -184,7 +182,7 @@ def run_e_step(step: EStep, sliced: SlicedBags) -> Statistics:
                 batch = next(batches, None)
             if batch is None:
                 break
-            _run_segments(shard, batch, settings, step.scale, work, private, values, gamma)
+            _run_segments(shard, *batch, step.inference, step.scale, work, private, values, gamma)
         _add_private(shard.table, private, shard.locks)
 
     affordable = int(step.thread_bytes // (4 * topics * longest + _PRIVATE_BYTES))
@@ -192,4 +190,4 @@ def run_e_step(step: EStep, sliced: SlicedBags) -> Statistics:
     step.counts.write(slots.start, shard.table)
     if step.gamma is not None:
         step.gamma.write(first, shard.gamma)
-    return Statistics(len(chosen), *shard.results.sum(axis=0).tolist())
+    return Statistics(count, *shard.results.sum(axis=0).tolist())

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,6 +39,13 @@ class BetaRows:
             base += opening[table.order - 1]
         parts.append(Part(tables[-1], None, base))
         return cls(parts, base + tables[-1].size, Events.of(index, [part.base for part in parts]))
+
+
+class Pass(NamedTuple):
+    inference: Inference
+    refit_alpha: bool
+    monotone: bool = False  # whether to keep each segment's bound from falling since the last pass
+    sample: Callable[[], tuple[Rows, DiskArray]] | None = None  # tokens and segments, if not all
 
 
 def _randomise(seed: int, vocabulary_size: int, counts: DiskArray, span: Span) -> None:
@@ -102,47 +110,38 @@ class EM:
             "starting at random", task, self.engine.spans(len(counts), 20 * self.topics)
         )
 
-    def deal_beta(self, label: str, folder: Path) -> DiskArray:
+    def deal_beta(self, shards: Shards, label: str, folder: Path) -> DiskArray:
         """Normalise the latest counts, and give each shard its slice of β."""
-        exchange = self.shards.exchange
+        exchange = shards.exchange
         beta = exchange.slices(folder / "beta.npy", np.float32, self.topics)
         job = Normalise(self.latest("counts"), self.smoothing, partial(exchange.deal, slices=beta))
         normalise(self.engine, label, self.rows.parts, job)
         return beta
 
-    def run_pass(
-        self, inference: Inference, refit_alpha: bool, keep_gamma: bool, monotone: bool = False
-    ) -> Summary:
-        """One M-step and E-step. With `monotone`, no segment's bound falls from the last pass."""
-        previous = self.checkpoint
-        build = partial(self._pass, inference, refit_alpha, keep_gamma, monotone)
-        summary = self.workspace.stage(self._name(len(self.passes) + 1), build, keep=False)
-        self.passes.append(summary)
+    def run_pass(self, plan: Pass) -> Summary:
+        """One M-step and one E-step."""
+        previous, name = self.checkpoint, self._name(len(self.passes) + 1)
+        self.passes.append(self.workspace.stage(name, partial(self._pass, plan), keep=False))
         self.workspace.discard(previous)
-        return summary
+        return self.passes[-1]
 
-    def _pass(
-        self,
-        inference: Inference,
-        refit_alpha: bool,
-        keep_gamma: bool,
-        monotone: bool,
-        folder: Path,
-    ) -> Summary:
-        engine, shards, topics = self.engine, self.shards, self.topics
-        exchange, scale = shards.exchange, count_scale(shards.tokens)
+    def _pass(self, plan: Pass, folder: Path) -> Summary:
+        engine, topics, inference = self.engine, self.topics, plan.inference
         label = f"order {self.order}, pass {len(self.passes) + 1}"
-        gamma = None
-        if keep_gamma:
-            gamma = DiskArray.create(folder / "gamma.npy", np.float32, shards.segments, topics)
         with engine.scratch() as scratch:
-            beta = self.deal_beta(f"{label}: M-step", scratch)
+            if plan.sample:
+                shards, gamma = plan_shards(engine, *plan.sample(), topics, scratch), None
+            else:
+                shards = self.shards
+                gamma = DiskArray.create(folder / "gamma.npy", np.float32, shards.segments, topics)
+            exchange, scale = shards.exchange, count_scale(shards.tokens)
+            beta = self.deal_beta(shards, f"{label}: M-step", scratch)
             step = EStep(
                 inference,
                 scale,
                 beta,
                 counts=exchange.slices(scratch / "counts.npy", np.int64, topics),
-                earlier_gamma=self.latest("gamma") if monotone and self.passes else None,
+                earlier_gamma=self.latest("gamma") if plan.monotone and self.passes else None,
                 gamma=gamma,
                 threads=engine.executor.threads_to_a_task,
                 thread_bytes=thread_bytes(engine.budget.slot_bytes),
@@ -153,7 +152,7 @@ class EM:
             totals = collect(engine, f"{label}: merging", exchange, step.counts, scale, counts)
         found = Statistics(*map(sum, zip(*results, strict=True)))
         alpha = inference.alpha
-        if refit_alpha:
+        if plan.refit_alpha:
             alpha = fit_alpha(alpha, topics, found.log_theta_per_segment / topics)
         return {
             "order": self.order,

@@ -18,13 +18,10 @@ from ..store.manifest import Summary
 from ..text.segments import write_segments
 from .baseline import write_kneser_ney
 from .e_step import Inference, count_scale
-from .em import EM
+from .em import EM, Pass
 from .folding import fold_counts
 from .m_step import Normalise, normalise
-from .settings import START_ALPHA, Settings
-
-# Fitted before the topics have separated, α runs away and they all come out the same.
-HELD_ALPHA_PASSES = 10
+from .settings import HELD_ALPHA_PASSES, START_ALPHA, Settings
 
 
 def inverse_shares(topic_tokens: Array) -> Array:
@@ -90,7 +87,7 @@ def _run_to_convergence(em: EM, settings: Settings, alpha: float, held_passes: i
     for number in range(1, settings.passes + 1):
         refit = settings.alpha is None and number > held_passes
         inference = Inference(alpha, settings.inner_iterations, settings.inner_tolerance)
-        result = em.run_pass(inference, refit, keep_gamma=True, monotone=True)
+        result = em.run_pass(Pass(inference, refit, monotone=True))
         alpha = result["alpha"]
         # The first passes from a random start gain little, and α's fit shows a pass later.
         if number > held_passes + 1 and settings.converged(result["bound"], previous):

@@ -9,6 +9,8 @@ from ..limits import MAX_TOPICS
 METHODS = ("shrinkage", "kulhanek")
 STARTS = ("lower", "random")
 START_ALPHA = 0.1
+# Fitted before the topics have separated, α runs away and they all come out the same.
+HELD_ALPHA_PASSES = 10
 
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "shrinkage": {"passes": 24, "tolerance": 0.0, "inner_iterations": 10, "inner_tolerance": 0.0},
@@ -41,7 +43,9 @@ class Settings:
         """Fill in the method's own stopping rules wherever `stopping` has None."""
         if method not in METHODS:
             raise LdangramError(f"--method must be one of {', '.join(METHODS)}")
-        given = {name: value for name, value in stopping.items() if value is not None}
+        given: dict[str, Any] = {
+            name: value for name, value in stopping.items() if value is not None
+        }
         return cls(topics, method, seed, alpha, start, **_DEFAULTS[method] | given)
 
     def __post_init__(self) -> None:

@@ -17,6 +17,7 @@ from ..text.segments import segments_in, shard_spans
 _BYTES_PER_TOKEN = GROUP_BYTES + 24
 # For each topic: β and an int64 count for a row, and γ in and out for a segment.
 _BYTES_PER_ROW, _BYTES_PER_SEGMENT = 12, 8
+_SLACK = 1 << 15  # tokens, so that cutting at segments leaves no sliver for a last shard
 _SLOT_SHARE = 0.7  # The rest is for the threads' own buffers.
 
 
@@ -112,7 +113,7 @@ def plan_shards(
 ) -> Shards:
     """`events` gives each token's row of β. After this, no pass searches for an n-gram."""
     # Every shard costs a copy of the common rows in every pass, so these are few and large.
-    tokens_each = min(engine.budget.rows(_BYTES_PER_TOKEN), 2 * engine.task_rows(len(events), 1))
+    tokens_each = min(engine.budget.rows(_BYTES_PER_TOKEN), max(len(events) // 4, 1 << 20) + _SLACK)
     memory = engine.budget.slot_bytes * _SLOT_SHARE
     task = partial(_plan, events, segments, topics, memory, folder)
     planned = engine.map("planning shards", task, shard_spans(segments, tokens_each))

@@ -191,7 +191,7 @@ def write_lean_counts(em: EM, rows_folder: Path, leans: Layout, folder: Path) ->
             )
             events = Events.of(index, list(ngrams.starts[1:-1]))
             take(engine, "finding leans", lean_rows, events, token_leans)
-        beta = em.deal_beta("counting topics", scratch)
+        beta = em.deal_beta(em.shards, "counting topics", scratch)
         job = _Counting(tokens, token_leans, index.segments, beta, em.latest("gamma"), scratch)
         spills = engine.map("counting topics", partial(_spill_shard, job), em.shards.sliced)
         beta.delete()

@@ -1,6 +1,6 @@
 """The stages of `shrinkage`: unigram LDA, then a lean for each frequent n-gram."""
 
-import os
+import math
 from functools import partial
 from pathlib import Path
 
@@ -10,30 +10,42 @@ from ...ngrams.layout import Layout
 from ...store.arrays import DiskArray
 from ...store.manifest import Summary
 from ..e_step import Inference
-from ..em import EM
-from ..settings import START_ALPHA, Settings
+from ..em import EM, Pass
+from ..settings import HELD_ALPHA_PASSES, START_ALPHA, Settings
 from .counting import write_lean_counts
 from .leans import write_leans
 from .rows import write_lean_rows
+from .samples import open_sample, write_samples
 
-SMOOTHING = float(os.environ.get("X_ETA", 0.01))
-SAMPLE_TOKENS = int(os.environ.get("X_SAMPLE", 100_000))
-FULL_PASSES = int(os.environ.get("X_FULL", 4))
-PRIOR, DECAY = 5.0, 0.99
+# docs/methods.md says how these were chosen.
+SMOOTHING = 0.01  # added to each word's count under each topic
+SAMPLE_TOKENS = 100_000  # for each topic
+FULL_PASSES = 2
+PRIOR, DECAY = 3.0, 0.97  # s and λ
 
 
 def _fit_unigram_topics(em: EM, settings: Settings, tokens: int) -> None:
+    workspace = em.workspace
+    stride = tokens // (SAMPLE_TOKENS * settings.topics)
+    sampled_passes = max(0, settings.passes - FULL_PASSES) if stride > 1 else 0
+    if sampled_passes:
+        draw = partial(write_samples, em.engine, em.index, stride, min(stride, sampled_passes))
+        workspace.stage("samples", draw, keep=False)
     em.start(partial(em.fill_at_random, settings.seed))
-    alpha = settings.alpha or START_ALPHA
-    widest = max(1, tokens // (SAMPLE_TOKENS * settings.topics))
+    alpha, previous = settings.alpha or START_ALPHA, -math.inf
+    held_passes = max(HELD_ALPHA_PASSES, settings.passes * 2 // 3)
     for number in range(settings.passes):
-        left = settings.passes - number
-        stride = widest if left > FULL_PASSES else 1
-        inference = Inference(
-            alpha, settings.inner_iterations, settings.inner_tolerance, stride, number % stride
-        )
-        refit = settings.alpha is None and left <= settings.passes // 3
-        alpha = em.run_pass(inference, refit, keep_gamma=stride == 1)["alpha"]
+        inference = Inference(alpha, settings.inner_iterations, settings.inner_tolerance)
+        plan = Pass(inference, refit_alpha=settings.alpha is None and number >= held_passes)
+        if number < sampled_passes:
+            sample = partial(open_sample, workspace.path("samples", keep=False), number % stride)
+            alpha = em.run_pass(plan._replace(sample=sample))["alpha"]
+            continue
+        workspace.discard("samples")
+        result = em.run_pass(plan)
+        if number > HELD_ALPHA_PASSES and settings.converged(result["bound"], previous):
+            break
+        alpha, previous = result["alpha"], result["bound"]
 
 
 def train_shrinkage(workspace: Workspace, index: Index, settings: Settings, tokens: int) -> None:

@@ -1,0 +1,243 @@
+#!/usr/bin/env python3
+"""Run ldangram and its peers in turn on the same text, cores and memory, and print the ratios."""
+
+import json
+import logging
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import mean, median
+from typing import Any, NamedTuple
+
+import click
+from measuring import EXISTING, LDANGRAM, Run, ldangram, ldangram_json, measure, stage_records
+
+_PEERS = (sys.executable, Path(__file__).with_name("lda_peers.py"))
+_RACE_SECONDS = 45
+
+
+class Pair(NamedTuple):
+    work: str
+    peer_name: str
+    ours: Run
+    peer: Run
+
+
+@dataclass(frozen=True)
+class Bench:
+    large: Path
+    small: Path
+    held_out: Path
+    kenlm: str | None
+    memory: str
+    threads: int
+    folder: Path
+
+    def program(self, name: str) -> str:
+        if found := shutil.which(name, path=self.kenlm):
+            return found
+        raise click.ClickException(f"KenLM's {name} is not on PATH; name its folder with --kenlm")
+
+    def build(self, command: str, source: Path, name: str, *options: object) -> Run:
+        shutil.rmtree(self.folder / name, ignore_errors=True)
+        limits = ("--memory", self.memory, "--threads", self.threads)
+        return ldangram(command, source, "-o", self.folder / name, *limits, *options)
+
+    def build_kenlm(self, text: Path, order: int) -> Run:
+        arpa, binary = self.folder / "kenlm.arpa", self.folder / "kenlm.binary"
+        options = ("-o", order, "-S", self.memory, "-T", f"{self.folder}/", "--arpa", arpa)
+        run = measure(self.program("lmplz"), *options, stdin=text)
+        run = run.then(measure(self.program("build_binary"), arpa, binary))
+        arpa.unlink()
+        return run
+
+    def note_size(self, name: str, model: str) -> None:
+        facts = ldangram_json("info", self.folder / model)
+        sizes = facts["bytes"], (self.folder / "kenlm.binary").stat().st_size
+        ours, theirs = (size / sum(facts["ngrams"]) for size in sizes)
+        note(f"bytes for each n-gram, {name}: {ours:.1f}, and {theirs:.1f} in KenLM's binary")
+
+
+def note(text: str) -> None:
+    click.echo(text, err=True)
+
+
+def trigram(bench: Bench) -> Iterator[Pair]:
+    peer = bench.build_kenlm(bench.large, 3)
+    for topics in (1, 20):
+        name, ours = (
+            f"order 3, K = {topics}",
+            bench.build("train", bench.large, "model", "--topics", topics),
+        )
+        bench.note_size(name, "model")
+        yield Pair(f"text to model, {name}", "lmplz + build_binary", ours, peer)
+    script = "import sys, ldangram; ldangram.load(sys.argv[1]).score('the end')"
+    first = measure(sys.executable, "-c", script, bench.folder / "model")
+    yield Pair(
+        "first score",
+        "query",
+        first,
+        measure(bench.program("query"), bench.folder / "kenlm.binary"),
+    )
+
+
+def fivegram(bench: Bench) -> Iterator[Pair]:
+    peer = bench.build_kenlm(bench.large, 5)
+    ours = bench.build("train", bench.large, "model", "--topics", 1, "--order", 5)
+    bench.note_size("order 5, K = 1", "model")
+    yield Pair("text to model, order 5, K = 1", "lmplz + build_binary", ours, peer)
+
+
+def query(bench: Bench) -> Iterator[Pair]:
+    model, binary = bench.folder / "model", bench.folder / "kenlm.binary"
+    if not model.exists():
+        bench.build_kenlm(bench.small, 3)
+        bench.build("train", bench.small, "model")
+    ours = ldangram("perplexity", model, bench.large, "--threads", bench.threads)
+    peer = measure(bench.program("query"), "-v", "summary", binary, stdin=bench.large)
+    yield Pair("perplexity of the large text, K = 20", "query, plain trigram", ours, peer)
+
+
+def _unigram_pass(bench: Bench, threads: int) -> tuple[Run, Run]:
+    """The mean of five passes over whole documents, and of their E-steps."""
+    method = (
+        "--method",
+        "kulhanek",
+        "--passes",
+        6,
+        "--inner-iterations",
+        15,
+        "--inner-tolerance",
+        0,
+    )
+    run = bench.build("train", bench.folder / "index", "model", *method, "--threads", threads)
+    passes = stage_records(bench.folder / "model", "em-")[2:]  # The first also plans the shards.
+    e_steps = [
+        t for r in passes for label, t in r["task_seconds"].items() if label.endswith("E-step")
+    ]
+    return run._replace(seconds=mean(r["seconds"] for r in passes)), run._replace(
+        seconds=mean(e_steps)
+    )
+
+
+def lda_pass(bench: Bench) -> Iterator[Pair]:
+    bench.build("index", bench.small, "index", "--order", 1, "--min-count", 5)
+    whole, e_step = _unigram_pass(bench, bench.threads)
+    peer = measure(*_PEERS, "sklearn", bench.folder / "index", bench.threads)
+    yield Pair("one unigram pass", "scikit-learn", whole, peer._replace(**json.loads(peer.output)))
+    yield Pair(
+        f"its E-step on {bench.threads} threads", "ours on one", e_step, _unigram_pass(bench, 1)[1]
+    )
+
+
+def lda_quality(bench: Bench) -> Iterator[Pair]:
+    index, held_out, model = (bench.folder / name for name in ("index", "held-out", "model"))
+    bench.build("index", bench.small, "index", "--order", 1, "--min-count", 5)
+    bench.build("index", bench.held_out, "held-out", "--order", 1, "--vocab", index)
+    ours = bench.build("train", index, "model")
+    ours = ours._replace(seconds=sum(record["seconds"] for record in stage_records(model)))
+    for name in ("gensim", "tomotopy"):
+        peer = measure(*_PEERS, "race", name, index, held_out, model, bench.threads, _RACE_SECONDS)
+        result = json.loads(peer.output)
+        note(f"{name} reached {result['perplexity']:.1f}, for a target of {result['target']:.1f}")
+        label = name if result["perplexity"] <= result["target"] else f"{name}, stopped short"
+        yield Pair(
+            "unigram LDA to our quality", label, ours, peer._replace(seconds=result["seconds"])
+        )
+
+
+def cluster(bench: Bench) -> Iterator[Pair]:
+    from distributed import LocalCluster
+
+    alone = bench.build("train", bench.large, "model")
+    with LocalCluster(
+        n_workers=bench.threads,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        silence_logs=logging.ERROR,
+    ) as workers:
+        spread = bench.build(
+            "train", bench.large, "model", "--scheduler", workers.scheduler_address
+        )
+    yield Pair(
+        f"text to model on {bench.threads} one-thread workers", "ours in one process", spread, alone
+    )
+
+
+def one_off(bench: Bench) -> Iterator[Pair]:
+    """Figures that have no peer."""
+    model, arpa = bench.folder / "model", bench.folder / "model.arpa"
+    warm = bench.build("train", bench.held_out, "model").then(
+        ldangram("perplexity", model, bench.held_out)
+    )
+    with tempfile.TemporaryDirectory() as empty:
+        cold = measure(
+            *LDANGRAM, "train", bench.held_out, "-o", model, "--force", NUMBA_CACHE_DIR=empty
+        )
+        cold = cold.then(
+            measure(*LDANGRAM, "perplexity", model, bench.held_out, NUMBA_CACHE_DIR=empty)
+        )
+    note(f"compiling for a first train and perplexity: {cold.seconds - warm.seconds:.1f} s")
+    bench.build("train", bench.large, "model")
+    for options in ((), ("--adapt-to", bench.held_out)):
+        run = ldangram(
+            "export", "arpa", model, "-o", arpa, "--force", "--memory", bench.memory, *options
+        )
+        note(
+            f"ARPA export {'adapted' if options else 'of the baseline'}: {run.seconds:.1f} s, {run.peak_mib:.0f} MiB"
+        )
+    yield from ()
+
+
+SUITES: dict[str, Callable[[Bench], Iterator[Pair]]] = {
+    suite.__name__.replace("_", "-"): suite
+    for suite in (trigram, fivegram, query, lda_pass, lda_quality, cluster, one_off)
+}
+
+
+def _row(pairs: list[Pair]) -> str:
+    ratios = sorted(pair.ours.seconds / pair.peer.seconds for pair in pairs)
+    cells = [
+        pairs[0].work,
+        pairs[0].peer_name,
+        f"**{median(ratios):.2f}**",
+        f"{ratios[0]:.2f} to {ratios[-1]:.2f}",
+    ]
+    for runs in ([pair.ours for pair in pairs], [pair.peer for pair in pairs]):
+        seconds, peak = median(run.seconds for run in runs), max(run.peak_mib for run in runs)
+        cells.append(f"{seconds:.3g} s, {peak:,.0f} MiB")
+    return f"| {' | '.join(cells)} |"
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("suites", nargs=-1, type=click.Choice(list(SUITES)))
+@click.option("--large", type=EXISTING, required=True, help="Plain, uncompressed text to train on.")
+@click.option(
+    "--small", type=EXISTING, required=True, help="The same, for query and the LDA suites."
+)
+@click.option("--held-out", type=EXISTING, required=True)
+@click.option("--kenlm", metavar="DIR", help="Where KenLM's programs are.  [default: on PATH]")
+@click.option("--memory", default="1G")
+@click.option("--threads", default=2)
+@click.option("--repeats", default=3)
+@click.option("--scratch", type=EXISTING, default=".", help="Where to work.")
+def main(suites: tuple[str, ...], repeats: int, scratch: Path, **settings: Any) -> None:
+    """Run SUITES, or all of them, and print the median of ours ÷ peer, with peak RSS.
+
+    Run it twice after an upgrade: the first run includes compiling kernels.
+    """
+    click.echo("| work | peer | ours ÷ peer | range | ours | peer's |\n" + "|---" * 6 + "|")
+    for suite in suites or SUITES:
+        with tempfile.TemporaryDirectory(dir=scratch) as folder:
+            bench = Bench(**settings, folder=Path(folder).resolve())
+            rounds = [list(SUITES[suite](bench)) for _ in range(repeats)]
+        for pairs in zip(*rounds, strict=True):
+            click.echo(_row(list(pairs)))
+
+
+if __name__ == "__main__":
+    main()

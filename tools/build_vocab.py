@@ -1,0 +1,11 @@
+#!/usr/bin/env python3
+"""`ldangram-vocab`, from a checkout."""
+
+import sys
+from pathlib import Path
+
+if __name__ == "__main__":
+    sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+    from ldangram.cli.main import vocab_main
+
+    vocab_main()
