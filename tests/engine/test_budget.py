@@ -1,0 +1,100 @@
+import json
+import re
+import resource
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+
+import ldangram
+from ldangram import LdangramError, Resources
+from ldangram.engine import budget
+from ldangram.engine.budget import MIB, RESERVED_BYTES, Budget, parse_size
+
+from .. import corpora
+
+
+def test_sizes():
+    assert [parse_size(size) for size in ("512M", "2g", "1.5GiB", 77)] == [
+        2**29,
+        2**31,
+        3 * 2**29,
+        77,
+    ]
+    with pytest.raises(LdangramError, match="not a size"):
+        parse_size("lots")
+
+
+@pytest.mark.parametrize("task_needs", [0, 100 * MIB, 5000 * MIB])
+def test_a_refusal_names_a_budget_that_works(task_needs):
+    with pytest.raises(LdangramError) as refusal:
+        Budget.divide("100M", task_needs)
+    divided = Budget.divide(re.search(r"--memory (\w+)", str(refusal.value))[1], task_needs)
+    assert divided.slot_bytes >= task_needs
+    assert (
+        RESERVED_BYTES < RESERVED_BYTES + divided.slots * divided.slot_bytes <= divided.total_bytes
+    )
+
+
+def test_the_default_respects_a_container(tmp_path, monkeypatch):
+    (tmp_path / "memory.max").write_text(f"{2**30}\n")
+    monkeypatch.setattr(budget, "_CGROUP_ROOT", tmp_path)
+    assert Budget.divide(None).total_bytes < 2**30
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="RLIMIT_DATA covers all allocation only there")
+def test_a_table_several_times_the_budget_trains_under_an_enforced_limit(models, tmp_path):
+    limit, topics, words = 300 * MIB, 1000, 240_000
+    assert 4 * topics * words > 3 * limit
+    text = tmp_path / "words.txt"
+    text.write_text("\n".join(f"w{i} w{i + 1} the w{i + 2}" for i in range(0, words, 3)))
+    options = [
+        "--topics",
+        topics,
+        "--order",
+        1,
+        "--passes",
+        1,
+        "--inner-iterations",
+        1,
+        "--threads",
+        2,
+    ]
+    options += ["--memory", limit, "--profile", tmp_path / "profile.json"]
+    subprocess.run(
+        [
+            sys.executable,
+            "-m",
+            "ldangram",
+            "train",
+            text,
+            "-o",
+            tmp_path / "model",
+            *map(str, options),
+        ],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (limit, limit)),
+        check=True,
+    )
+    stages = json.loads((tmp_path / "profile.json").read_text())["stages"]
+    assert max(stage["peak_rss"] for stage in stages) <= limit
+    assert ldangram.load(
+        tmp_path / "model"
+    ).document().next_word_probabilities().sum() == pytest.approx(1)
+    (tmp_path / "model/topics/leans.npy").unlink()  # pytest keeps its folders for a while
+
+
+def test_hundreds_of_runs_merge_with_few_open_files(tmp_path, tiny_tasks):
+    corpus = corpora.planted(700, sentences=8)
+    tiny_tasks(9000)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    spare = 30 + len(list(Path("/dev/fd").iterdir()))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (spare, hard))
+    try:
+        index = ldangram.index(corpus, tmp_path / "index", order=2, resources=Resources(threads=2))
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    tokens = sum(len(words) + 1 for document in corpus for words in document)
+    assert np.load(index / "order-2/counts.npy").sum() == tokens

@@ -1,0 +1,138 @@
+"""With real worker processes on 127.0.0.1."""
+
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+from functools import partial
+
+import pytest
+from distributed import Client, LocalCluster
+
+import ldangram
+from ldangram import LdangramError, Resources
+from ldangram.engine import cluster
+from ldangram.training import em
+
+from .. import stores
+from ..conftest import KINDS
+
+
+def start_cluster(workers):
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        worker_dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        silence_logs=logging.CRITICAL,
+    )
+
+
+@pytest.fixture(scope="module")
+def client(models):
+    with start_cluster(2) as workers, Client(workers, set_as_default=False) as client:
+        yield client
+
+
+@pytest.mark.parametrize("method", ["shrinkage", "kulhanek"])
+def test_two_workers_give_the_single_process_model(
+    client, training_text, tmp_path, tiny_tasks, method
+):
+    options = KINDS[method] | {"passes": 3}
+    alone = ldangram.train(training_text, tmp_path / "alone", **options)
+    tiny_tasks(200_000)
+    spread = ldangram.train(
+        training_text, tmp_path / "spread", **options, resources=Resources(client=client)
+    )
+    assert stores.contents(spread) == stores.contents(alone)
+    tasks = client.run(lambda dask_worker: dask_worker.state.executed_count)
+    assert len(tasks) == 2
+    assert min(tasks.values()) > 10
+
+
+def test_the_commands_take_an_address(client, index, training_text, tmp_path, cli):
+    cli("index", training_text, "-o", "index", "--scheduler", client.scheduler.address)
+    assert stores.contents(tmp_path / "index") == stores.contents(index)
+
+
+def e_step_then_die(marker, step, sliced):
+    """The first worker to finish a later shard dies after writing its counts, before replying."""
+    statistics = em.run_e_step(step, sliced)
+    if sliced.bags.first_segment > 0 and not marker.exists():
+        marker.touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+    return statistics
+
+
+@pytest.mark.parametrize("method", ["shrinkage", "kulhanek"])
+def test_a_worker_killed_in_a_pass_changes_nothing(
+    client, index, tmp_path, tiny_tasks, monkeypatch, method
+):
+    options = KINDS[method] | {"passes": 2}
+    alone = ldangram.train(index, tmp_path / "alone", **options)
+    client.wait_for_workers(2)
+    tiny_tasks(200_000)
+    monkeypatch.setattr(em, "run_e_step", partial(e_step_then_die, tmp_path / "died"))
+    spread = ldangram.train(
+        index, tmp_path / "spread", **options, resources=Resources(client=client)
+    )
+    assert (tmp_path / "died").exists()
+    assert stores.contents(spread) == stores.contents(alone)
+
+
+def test_a_worker_with_another_version_is_named(client, index, tmp_path):
+    def set_version(version):
+        import ldangram
+
+        ldangram.__version__ = version
+
+    client.wait_for_workers(2)
+    odd = max(client.nthreads())
+    client.run(set_version, "0.0.1", workers=[odd])
+    try:
+        with pytest.raises(LdangramError, match=f"{odd} has ldangram 0.0.1"):
+            ldangram.train(index, tmp_path / "model", resources=Resources(client=client))
+    finally:
+        client.run(set_version, ldangram.__version__)
+
+
+def test_a_worker_that_cannot_see_the_store_is_named(client, tmp_path):
+    with pytest.raises(LdangramError, match=r"worker tcp://127\.0\.0\.1:\d+ cannot see"):
+        cluster.ClusterExecutor(client, 1).check_shared(tmp_path / "absent")
+
+
+def test_a_lost_scheduler_is_an_error_and_the_run_resumes_alone(models, index, tmp_path, cli):
+    arguments = ["train", index, "-o", "shrinkage", "--topics", "4"]
+    with start_cluster(1) as workers:
+        command = [
+            sys.executable,
+            "-m",
+            "ldangram",
+            *arguments,
+            "--scheduler",
+            workers.scheduler_address,
+        ]
+        process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+        next(line for line in process.stderr if "pass-2:" in line)
+        process.send_signal(signal.SIGSTOP)  # so that it cannot finish while the cluster closes
+    process.send_signal(signal.SIGCONT)
+    errors = process.communicate()[1]
+    assert process.returncode == 1
+    assert errors.splitlines()[-1].startswith("error: lost the Dask scheduler")
+    assert "Traceback" not in errors
+    assert "resuming" in cli(*arguments).err
+    assert stores.contents(tmp_path / "shrinkage") == stores.contents(models["shrinkage"])
+
+
+def test_an_address_where_nothing_listens(index, refused, monkeypatch):
+    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.5)
+    with socket.socket() as ours:
+        ours.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{ours.getsockname()[1]}"
+        assert "no Dask scheduler answers" in refused(
+            "train", index, "-o", "model", "--scheduler", address
+        )

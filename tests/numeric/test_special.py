@@ -1,0 +1,29 @@
+import numpy as np
+import pytest
+from scipy import special
+
+from ldangram.numeric.special import digamma, trigamma, weighted_log_sum
+from ldangram.numeric.variational import set_weights
+
+POINTS = np.geomspace(1e-4, 1e7, 300)
+
+
+def test_digamma():
+    assert [digamma(x) for x in POINTS] == pytest.approx(special.digamma(POINTS), abs=1e-9)
+
+
+def test_trigamma():
+    assert [trigamma(x) for x in POINTS] == pytest.approx(special.polygamma(1, POINTS), rel=1e-9)
+
+
+def test_weights_are_proportional_to_exp_digamma():
+    gamma, weights = np.geomspace(0.05, 2e4, 64), np.empty(64, np.float32)
+    shift = set_weights(gamma, weights)
+    assert np.log(weights) + shift == pytest.approx(special.digamma(gamma), abs=1e-5)
+
+
+def test_weighted_log_sum():
+    generator = np.random.default_rng(0)
+    weights = generator.integers(0, 9, 1000).astype(np.float32)
+    values = np.exp(generator.uniform(-80, 5, 1000)).astype(np.float32)
+    assert weighted_log_sum(weights, values) == pytest.approx(weights @ np.log(values, dtype=float))

@@ -1,0 +1,72 @@
+import math
+
+import pytest
+
+import ldangram
+
+MOSES = """\
+0 ||| sea0 the sea1 ||| TM0= -1 -2 ||| -3 ||| 0-0 1-1
+0 ||| 山0 the 山1 ||| TM0= -1 -1 ||| -2.5 ||| 0-1 1-0
+1 ||| sea0 sea2 ||| TM0= -1 -2 ||| -3
+1 ||| 山0 山2 ||| TM0= -1 -2 ||| -3.1
+1 |||  ||| TM0= -1 -2 ||| -99
+"""
+KALDI = "talk-a-1 山0 the 山1\ntalk-a-2 sea0\ntalk-b-1 山0 山2\ntalk-b-2\n"
+
+
+@pytest.fixture(params=["shrinkage", "kulhanek"])
+def model(request, models):
+    return ldangram.load(models[request.param])
+
+
+def after(model, earlier, sentence):
+    document = model.document()
+    for words in earlier:
+        document.score(words)
+    return document.score(sentence) * math.log(10)
+
+
+def test_moses_lists_gain_a_feature_that_follows_the_best_hypothesis(model, cli):
+    lines = cli("rescore", model.path, stdin=MOSES.encode()).out.splitlines()
+    for line, original in zip(lines, MOSES.splitlines(), strict=True):
+        number, text, features, *rest = line.split(" ||| ")
+        kept, score = features.split(" LdaNgram0= ")
+        assert " ||| ".join((number, text, kept, *rest)) == original
+        assert float(score) == pytest.approx(
+            after(model, ["山0 the 山1"] * int(number), text), abs=1e-5
+        )
+
+
+def test_a_weight_reranks(model, cli):
+    lines = cli("rescore", model.path, "--weight", 0.5, stdin=MOSES.encode()).out.splitlines()
+    _, text, _, total = lines[2].split(" ||| ")
+    best = lines[0].split(" ||| ")[1]
+    assert text[0] == best[0]
+    assert float(total) == pytest.approx(
+        (-3.1 if "山" in text else -3) + 0.5 * after(model, [best], text), abs=1e-5
+    )
+
+
+@pytest.mark.parametrize(
+    ("boundaries", "earlier"),
+    [
+        ("talk-a\ntalk-b\n", []),
+        ("talk-a 1\ntalk-b 2\n", []),
+        ("\ufefftalk-a 1\r\ntalk-b 1", ["山0 the 山1"]),
+    ],
+)
+def test_kaldi_costs_restart_at_the_boundaries(model, cli, tmp_path, boundaries, earlier):
+    (tmp_path / "starts").write_text(boundaries)
+    output = cli(
+        "rescore", model.path, "--format", "kaldi", "--boundaries", "starts", stdin=KALDI.encode()
+    ).out
+    costs = dict(line.split("\t") for line in output.splitlines())
+    assert list(costs) == ["talk-a-1", "talk-a-2", "talk-b-1", "talk-b-2"]
+    assert float(costs["talk-b-1"]) == pytest.approx(-after(model, earlier, "山0 山2"), abs=1e-5)
+    assert float(costs["talk-b-2"]) == pytest.approx(-after(model, earlier, ""), abs=1e-5)
+
+
+def test_the_wrong_format_names_the_right_one(models, refused):
+    command = ("rescore", models["baseline"])
+    assert "--format kaldi" in refused(*command, stdin=KALDI.encode())
+    assert "--format moses" in refused(*command, "--format", "kaldi", stdin=MOSES.encode())

@@ -1,0 +1,69 @@
+"""Read stores with numpy and zarr alone, as data_specs/ describes them."""
+
+import json
+
+import numpy as np
+import zarr
+
+
+def manifest(store):
+    return json.loads((store / "manifest.json").read_text())
+
+
+def contents(store):
+    """All that must be equal in two stores that are the same, bit for bit."""
+    paths = (path for path in store.rglob("*") if path.is_file() and path.name != "manifest.json")
+    return {str(path.relative_to(store)): path.read_bytes() for path in paths} | manifest(store)[
+        "stages"
+    ]
+
+
+def words(store):
+    text, offsets, positions = (
+        np.load(store / f"vocabulary/{name}.npy") for name in ("text", "offsets", "positions")
+    )
+    return [text[offsets[i] : offsets[i + 1]].tobytes().decode() for i in positions]
+
+
+def chunked(path):
+    return zarr.open_array(path, mode="r")[:]
+
+
+def corpus(index):
+    spelled = np.array(words(index), object)[chunked(index / "corpus/tokens.zarr")]
+    documents = np.split(spelled, chunked(index / "corpus/documents.zarr")[1:-1])
+    return [[part.split() for part in " ".join(tokens).split("</s>")[:-1]] for tokens in documents]
+
+
+def index_ngrams(index, order):
+    vocabulary = words(index)
+    if order == 1:
+        return [(word,) for word in vocabulary]
+    last, offsets = (np.load(index / f"order-{order}/{name}.npy") for name in ("words", "offsets"))
+    return [
+        (*history, vocabulary[word])
+        for row, history in enumerate(index_ngrams(index, order - 1))
+        for word in last[offsets[row] : offsets[row + 1]]
+    ]
+
+
+def model_ngrams(model):
+    vocabulary = words(model)
+    last, offsets = (np.load(model / f"ngrams/{name}.npy") for name in ("words", "offsets"))
+    ngrams = [(word,) for word in vocabulary]
+    for row in range(len(offsets) - 1):
+        ngrams += [
+            (*ngrams[row], vocabulary[word]) for word in last[offsets[row] : offsets[row + 1]]
+        ]
+    return ngrams
+
+
+def expected_counts(model):
+    orders = range(1, manifest(model)["settings"]["order"] + 1)
+    rows = np.concatenate([chunked(model / f"topics/expected-{n}.zarr") for n in orders])
+    return dict(zip(model_ngrams(model), rows.astype(float), strict=True))
+
+
+def leans(model):
+    rows = np.load(model / "topics/leans.npy")[np.load(model / "rows/lean_rows.npy")] / 65535
+    return dict(zip(model_ngrams(model), rows, strict=True))

@@ -1,0 +1,69 @@
+import random
+import sys
+
+import numpy as np
+import pytest
+
+from ldangram import TextOptions
+from ldangram.text import inputs
+from ldangram.text.reader import Reader
+from ldangram.text.segments import OVERRUN_TOKENS, segment_ends
+from ldangram.text.splitter import split
+from ldangram.text.symbols import END
+from ldangram.text.wordlist import WordList, bucket_of
+
+SPACES = [c for c in map(chr, range(sys.maxunicode)) if c.isspace()]
+# The code points beside each space share most of its bytes.
+LETTERS = [*"abé山😀", *({chr(ord(c) + step) for c in SPACES for step in (-1, 1)} - set(SPACES))]
+LETTERS.sort()
+
+
+def split_words(path, size):
+    found = []
+    for buffer in Reader(path, TextOptions(format="text")).buffers(size):
+        marks, words = split(buffer)
+        found += [words.word(mark).decode() for mark in marks if mark >= 0]
+    return found
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_it_splits_as_str_split_does_wherever_a_boundary_falls(tmp_path, monkeypatch, seed):
+    generator = random.Random(seed)
+    text = "".join(generator.choices(LETTERS * 3 + SPACES, k=120))
+    (tmp_path / "text").write_bytes(text.encode())
+    for size in range(1, 60):
+        monkeypatch.setattr(inputs, "BLOCK_CHARACTERS", generator.randint(1, 40))
+        assert split_words(tmp_path / "text", size) == text.split()
+
+
+def test_many_long_words_that_differ_in_one_byte(tmp_path):
+    words = [f"{'x' * (number % 12)}{number}" for number in range(20_000)] * 2
+    (tmp_path / "text").write_text(" ".join(words))
+    assert split_words(tmp_path / "text", 1 << 20) == words
+
+
+@pytest.mark.parametrize("hashed", [True, False])
+def test_sorting_words(hashed):
+    generator = random.Random(0)
+    words = [
+        bytes(generator.choices(b"aAb\x01\xe9", k=generator.randint(1, 9))) for _ in range(999)
+    ]
+    ordered = [words[i] for i in WordList.of(words).order(hashed)]
+    assert ordered == sorted(words, key=lambda word: (hashed * bucket_of(word), word))
+
+
+def test_finding_words():
+    known = sorted(
+        {b"a", b"A", b"ab", b"aB", b"abc", b"!b"}, key=lambda word: (bucket_of(word), word)
+    )
+    stored = WordList.of(known)
+    found = stored.find(stored.buckets(), WordList.of([*known, b"abcd", b"z"]))
+    assert found.tolist() == [0, 1, 2, 3, 4, 5, -1, -1]
+
+
+def test_segments_end_at_a_sentence_or_else_at_the_overrun():
+    tokens = np.full(1000, 7, np.int32)
+    tokens[[5, 11, 14, 999]] = END
+    longest = 10 + OVERRUN_TOKENS
+    ends = segment_ends(tokens, np.array([15, 1000]), 0, 10)
+    assert ends.tolist() == [12, 15, 15 + longest, 15 + 2 * longest, 15 + 3 * longest, 1000]

@@ -1,0 +1,90 @@
+from collections import Counter, defaultdict
+
+import numpy as np
+import pytest
+
+import ldangram
+from ldangram.training.shrinkage import method
+
+from .. import corpora, reference, stores
+
+
+def test_leans_follow_the_equations(tmp_path):
+    corpus, topics = corpora.TRAINING[:60], 3
+    model = ldangram.train(corpus, tmp_path / "model", topics=topics, passes=5)
+    words = [(word,) for word in stores.words(model)]
+    start = np.random.default_rng(0).random((len(words), topics)) + 1 / len(words)
+    counts = dict(zip(words, start, strict=True))
+    for _ in range(5):
+        beta = reference.normalise({word: counts[word] for word in words}, method.SMOOTHING)
+        counts = defaultdict(lambda: np.zeros(topics))
+        for document in corpus:
+            events = list(reference.events(document, 3))
+            rows = np.array([beta[event[-1:]] for event in events])
+            for event, phi in zip(
+                events, reference.phi_of(rows, reference.infer(rows, 0.1, 10)), strict=True
+            ):
+                for suffix in reference.suffixes(event):
+                    counts[suffix] += phi
+    segments = Counter(
+        ngram for document in corpus for ngram in reference.count_ngrams([document], 3)
+    )
+    totals = sum(counts[word] for word in words)
+
+    def lean(ngram):
+        if not ngram:
+            return totals / totals.sum()
+        if len(ngram) > 1 and segments[ngram] < 5:
+            return lean(ngram[1:])
+        return (counts[ngram] + 5 * lean(ngram[1:])) / (counts[ngram].sum() + 5)
+
+    stored = stores.leans(model)
+    assert sum(len(ngram) == 3 and count >= 5 for ngram, count in segments.items()) > 10
+    assert np.array(list(stored.values())) == pytest.approx(
+        np.array([lean(g) for g in stored]), abs=1e-3
+    )
+
+
+def test_prediction_follows_the_equations(models):
+    path = models["shrinkage"]
+    leans, shares = stores.leans(path), np.load(path / "topics/shares.npy")
+    baseline = reference.KneserNey(reference.count_ngrams(corpora.TRAINING, 3), 3)
+
+    def joint(ngram):
+        ngram = tuple(word if (word,) in leans else "<unk>" for word in ngram)
+        return baseline.probability(ngram) * next(
+            leans[g] for g in reference.suffixes(ngram) if g in leans
+        )
+
+    document, g = ldangram.load(path).document(), np.zeros(4)
+    for event in reference.events(corpora.HELD_OUT[0][:3], 3):
+        u, norm = (
+            g / shares + method.PRIOR,
+            sum(joint((*event[:-1], word)) for word in baseline.words),
+        )
+        assert document.score_word(event[-1]) == pytest.approx(
+            np.log10(u @ joint(event) / (u @ norm)), abs=1e-5
+        )
+        g = method.DECAY * g + u * joint(event) / (u @ joint(event))
+
+
+def test_early_passes_see_samples_that_add_up_to_the_corpus(
+    index, tmp_path, monkeypatch, tiny_tasks
+):
+    tokens = stores.manifest(index)["stages"]["text"]["tokens"]
+    monkeypatch.setattr(method, "SAMPLE_TOKENS", tokens // 12)
+    model = ldangram.train(index, tmp_path / "model", topics=4, passes=6)
+    seen = [
+        stage["tokens"] for stage in stores.manifest(model)["stages"].values() if "bound" in stage
+    ]
+    assert (sum(seen[:3]), *seen[3:]) == (tokens, seen[0], tokens, tokens)
+    tiny_tasks(100_000)
+    assert stores.contents(
+        ldangram.train(index, tmp_path / "cut", topics=4, passes=6)
+    ) == stores.contents(model)
+
+
+def test_topics_do_not_collapse_on_one_subject(tmp_path):
+    model = ldangram.train(corpora.TRAINING[::4], tmp_path / "model", topics=5)
+    assert stores.manifest(model)["stages"]["topics"]["alpha"] < 10
+    assert np.load(model / "topics/leans.npy")[3:50].std(axis=1).mean() > 0.1 * 65535
