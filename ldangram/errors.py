@@ -1,5 +1,9 @@
-"""The one exception that users are meant to see."""
+"""The exceptions that users are meant to see."""
 
 
 class LdangramError(Exception):
     """A fault in the input, the settings or a store. Its one line names the cause and remedy."""
+
+
+class Unworkable(LdangramError):
+    """These settings can never work on this input, so there is no run worth resuming."""

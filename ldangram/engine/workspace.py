@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import LdangramError
+from ..errors import LdangramError, Unworkable
 from ..store import files
 from ..store.manifest import MANIFEST, Manifest, Summary, is_store, partial_path, size_fault
 from .budget import format_size
@@ -112,11 +112,11 @@ class Workspace:
             files.remove(self.path(name, keep=False))
 
     def announce_disk(self, words: int | None, per_word: float) -> None:
-        """Say how much room the run may need, by an estimate that errs on the high side."""
+        """Say how much room the run may need, by an estimate that errs on the high side for prose."""
         free = format_size(shutil.disk_usage(self.scratch).free)
         amount = format_size(words * per_word) if words else f"{per_word:.0f} bytes for each word"
         self.engine.progress.say(
-            f"disk: may need up to {amount}, with scratch files in {self.scratch} ({free} free)"
+            f"disk: may need about {amount}, with scratch files in {self.scratch} ({free} free)"
         )
 
     def clean(self) -> None:
@@ -257,8 +257,8 @@ def build_store(
             for shared in (folder, workspace.scratch):
                 _check_shared(engine, shared)
             build(workspace)
-        except BaseException:
-            if not manifest.stages:
+        except BaseException as error:
+            if not manifest.stages or isinstance(error, Unworkable):
                 shutil.rmtree(workspace.scratch, ignore_errors=True)
                 shutil.rmtree(folder, ignore_errors=True)
             raise

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..engine.engine import Engine, Span, cut
 from ..engine.executors import ordered_map
-from ..errors import LdangramError
+from ..errors import Unworkable
 from ..numeric.jit import Array
 from ..store.arrays import ArrayWriter, DiskArray
 from ..store.manifest import Summary
@@ -90,7 +90,7 @@ def write_vocabulary(
     with engine.scratch() as scratch:
         candidates, candidate_counts, histogram = _merge_runs(engine, spool, min_count, scratch)
         if not histogram and min_count > 1:
-            raise LdangramError(f"no word occurs {min_count} times; lower --min-count")
+            raise Unworkable(f"no word occurs {min_count} times; lower --min-count")
         rank = _Ranker(histogram)
         for span in candidates.cut(Span(0, len(candidates)), engine.budget.slot_bytes):
             block, block_counts = candidates.read(*span), candidate_counts.read(*span)

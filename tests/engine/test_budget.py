@@ -49,6 +49,7 @@ def test_the_default_respects_a_container(tmp_path, monkeypatch):
 def test_a_table_several_times_the_budget_trains_under_an_enforced_limit(models, tmp_path):
     limit, topics, words = 300 * MIB, 1000, 240_000
     assert 4 * topics * words > 3 * limit
+    enforced = limit + 200 * MIB  # It also counts thread stacks and arenas that are never touched.
     text = tmp_path / "words.txt"
     text.write_text("\n".join(f"w{i} w{i + 1} the w{i + 2}" for i in range(0, words, 3)))
     options = [
@@ -75,7 +76,7 @@ def test_a_table_several_times_the_budget_trains_under_an_enforced_limit(models,
             tmp_path / "model",
             *map(str, options),
         ],
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (limit, limit)),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (enforced, enforced)),
         check=True,
     )
     stages = json.loads((tmp_path / "profile.json").read_text())["stages"]

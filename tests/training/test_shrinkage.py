@@ -15,21 +15,21 @@ def test_leans_follow_the_equations(tmp_path):
     words = [(word,) for word in stores.words(model)]
     start = np.random.default_rng(0).random((len(words), topics)) + 1 / len(words)
     counts = dict(zip(words, start, strict=True))
-    for _ in range(5):
+    documents = [list(reference.events(document, 3)) for document in corpus]
+    for is_counting_pass in [False] * 5 + [True]:
+        totals = sum(counts[word] for word in words)
         beta = reference.normalise({word: counts[word] for word in words}, method.SMOOTHING)
+        rows = [np.array([beta[event[-1:]] for event in events]) for events in documents]
+        if not is_counting_pass:  # which keeps the γ of the pass before
+            gammas = [reference.infer(document_rows, 0.1, 10) for document_rows in rows]
         counts = defaultdict(lambda: np.zeros(topics))
-        for document in corpus:
-            events = list(reference.events(document, 3))
-            rows = np.array([beta[event[-1:]] for event in events])
-            for event, phi in zip(
-                events, reference.phi_of(rows, reference.infer(rows, 0.1, 10)), strict=True
-            ):
+        for events, phis in zip(documents, map(reference.phi_of, rows, gammas), strict=True):
+            for event, phi in zip(events, phis, strict=True):
                 for suffix in reference.suffixes(event):
                     counts[suffix] += phi
     segments = Counter(
         ngram for document in corpus for ngram in reference.count_ngrams([document], 3)
     )
-    totals = sum(counts[word] for word in words)
 
     def lean(ngram):
         if not ngram:
