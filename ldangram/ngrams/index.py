@@ -19,9 +19,9 @@ class Index:
     order: int
 
     @property
-    def checkpoints(self) -> list[str]:
-        """Its stages, which can be freed if it was built only on the way to a model."""
-        return ["corpus", *(f"order-{order}" for order in range(2, self.order + 1))]
+    def table_stages(self) -> list[str]:
+        """They can be freed if the index was built only on the way to a model."""
+        return [f"order-{order}" for order in range(2, self.order + 1)]
 
     @property
     def tokens(self) -> ChunkedArray:

@@ -30,7 +30,7 @@ class BetaRows:
 
     @classmethod
     def of(cls, index: Index, order: int) -> "BetaRows":
-        tables = index.tables[:order]
+        tables = [index.table(n) for n in range(1, order + 1)]
         if order == 1:
             return cls([Part(tables[0], None, 0)], tables[0].size, index.tokens)
         opening, parts, base = opening_rows(tables), [], 0

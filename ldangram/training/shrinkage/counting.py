@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...engine.engine import Rows, Shifted
+from ...engine.engine import Engine, Rows, Shifted
 from ...engine.exchange import Exchange, Plan, take
-from ...ngrams.index import Events
+from ...ngrams.index import Events, Index
 from ...ngrams.layout import Layout
-from ...numeric.grouping import stable_order
+from ...numeric.grouping import group, stable_order
 from ...numeric.intrinsics import prefetch
 from ...numeric.jit import Array, kernel, vector_kernel
 from ...numeric.variational import set_weights
@@ -116,11 +116,10 @@ def _spill_shard(job: _Counting, sliced: SlicedBags) -> _Spill:
     leans = leans.take(starts[:-1]).astype(integer_type(int(leans[-1])))
     distinct = DiskArray.save(job.folder / f"leans-{span.start}.npy", leans)
     del leans
-    last_words = job.tokens.read(*span).take(order.take(starts[:-1]))
-    beta_rows = np.searchsorted(sliced.bags.plan.distinct.read(), last_words).astype(np.int32)
+    beta_rows = group(job.tokens.read(*span)).local.take(order.take(starts[:-1]))
     first_segment, bounds = segments_in(job.segments, span)
     segments = np.repeat(np.arange(len(bounds) - 1, dtype=np.int32), np.diff(bounds)).take(order)
-    del order, last_words
+    del order
 
     beta = job.beta.read(*sliced.slots)
     topics = beta.shape[1]
@@ -175,27 +174,27 @@ class _SpilledCounts:
         return np.multiply(sums, np.float32(1 / PHI_SCALE), dtype=np.float32)
 
 
-def write_lean_counts(em: EM, rows_folder: Path, leans: Layout, folder: Path) -> None:
-    """Write C_z for every lean, from the β and γ of `em`'s last pass."""
-    engine, index = em.engine, em.index
+def write_token_leans(engine: Engine, index: Index, rows_folder: Path, folder: Path) -> None:
+    """For each token, the longest n-gram that ends there and has a lean."""
     lean_rows = DiskArray.open(rows_folder / "lean_rows.npy")
-    parents = DiskArray.open(rows_folder / "parents.npy")
-    tokens = index.tokens
+    events = Events.of(index, list(Layout.of([table.size for table in index.tables]).starts[1:-1]))
+    token_leans = DiskArray.create(folder / "token_leans.npy", lean_rows.dtype, len(events))
+    take(engine, "finding leans", lean_rows, events, token_leans)
+
+
+def write_lean_counts(em: EM, leans: Layout, folder: Path) -> None:
+    """Write C_z for every lean, from the β and γ of `em`'s last pass."""
+    engine, index, path = em.engine, em.index, em.workspace.path
+    parents, tokens = DiskArray.open(path("rows") / "parents.npy"), index.tokens
+    token_leans: Rows = tokens
+    if index.order > 1:
+        token_leans = DiskArray.open(path("token-leans", keep=False) / "token_leans.npy")
     counts = DiskArray.create(folder / "counts.npy", np.float32, leans.rows, em.topics)
     with engine.scratch() as scratch:
-        token_leans: Rows = tokens
-        if index.order > 1:
-            ngrams = Layout.of([table.size for table in index.tables])
-            token_leans = DiskArray.create(
-                scratch / "token_leans.npy", lean_rows.dtype, len(tokens)
-            )
-            events = Events.of(index, list(ngrams.starts[1:-1]))
-            take(engine, "finding leans", lean_rows, events, token_leans)
         beta = em.deal_beta(em.shards, "counting topics", scratch)
         job = _Counting(tokens, token_leans, index.segments, beta, em.latest("gamma"), scratch)
         spills = engine.map("counting topics", partial(_spill_shard, job), em.shards.sliced)
         beta.delete()
-        (scratch / "token_leans.npy").unlink(missing_ok=True)
 
         exchange = Exchange.of([spill.plan for spill in spills])
         spilled = _SpilledCounts(exchange, tuple(spill.entries for spill in spills), em.topics)
@@ -205,7 +204,5 @@ def write_lean_counts(em: EM, rows_folder: Path, leans: Layout, folder: Path) ->
             lower = leans.part(counts, order)
             fold_counts(engine, upper, suffixes, own, lower, count_scale(len(tokens)))
             if order > 1:
-                upper, suffixes = (
-                    lower,
-                    Shifted(leans.part(parents, order), -leans.starts[order - 2]),
-                )
+                upper = lower
+                suffixes = Shifted(leans.part(parents, order), -leans.starts[order - 2])

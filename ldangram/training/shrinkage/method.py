@@ -12,7 +12,7 @@ from ...store.manifest import Summary
 from ..e_step import Inference
 from ..em import EM, Pass
 from ..settings import HELD_ALPHA_PASSES, START_ALPHA, Settings
-from .counting import write_lean_counts
+from .counting import write_lean_counts, write_token_leans
 from .leans import write_leans
 from .rows import write_lean_rows
 from .samples import open_sample, write_samples
@@ -54,12 +54,15 @@ def train_shrinkage(workspace: Workspace, index: Index, settings: Settings, toke
     engine = workspace.engine
     rows = workspace.stage("rows", partial(write_lean_rows, engine, index))
     leans = Layout.of(rows["sizes"])
+    if index.order > 1:
+        find = partial(write_token_leans, engine, index, workspace.path("rows"))
+        workspace.stage("token-leans", find, keep=False)
+        workspace.discard(*index.table_stages)
     with engine.scratch() as scratch:
         em = EM(workspace, index, 1, settings.topics, lambda: index.segments, scratch, SMOOTHING)
         _fit_unigram_topics(em, settings, tokens)
-        count = partial(write_lean_counts, em, workspace.path("rows"), leans)
-        workspace.stage("lean-counts", count, keep=False)
-    workspace.discard(em.checkpoint, *index.checkpoints)
+        workspace.stage("lean-counts", partial(write_lean_counts, em, leans), keep=False)
+    workspace.discard(em.checkpoint, "token-leans", "corpus")
 
     def shrink(folder: Path) -> Summary:
         ngrams = Layout.of(workspace.manifest.stages["ngrams"]["sizes"])
