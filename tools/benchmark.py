@@ -187,9 +187,8 @@ def one_off(bench: Bench) -> Iterator[Pair]:
         run = ldangram(
             "export", "arpa", model, "-o", arpa, "--force", "--memory", bench.memory, *options
         )
-        note(
-            f"ARPA export {'adapted' if options else 'of the baseline'}: {run.seconds:.1f} s, {run.peak_mib:.0f} MiB"
-        )
+        kind = "adapted" if options else "of the baseline"
+        note(f"ARPA export {kind}: {run.seconds:.1f} s, {run.peak_mib:.0f} MiB")
     yield from ()
 
 

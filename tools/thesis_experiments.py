@@ -55,7 +55,8 @@ def _name(result: Result) -> str:
 
 
 def _table(results: list[Result]) -> Iterator[str]:
-    yield "| words | order | model | perplexity | change | by the bound | passes | seconds | peak MiB | model MiB |"
+    costs = "| passes | seconds | peak MiB | model MiB |"
+    yield "| words | order | model | perplexity | change | by the bound " + costs
     yield "|---" * 10 + "|"
     for r in results:
         changes = [

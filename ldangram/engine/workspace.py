@@ -112,7 +112,7 @@ class Workspace:
             files.remove(self.path(name, keep=False))
 
     def announce_disk(self, words: int | None, per_word: float) -> None:
-        """Say how much room the run may need, by an estimate that errs on the high side for prose."""
+        """Say how much room the run may need. For prose, the estimate errs on the high side."""
         free = format_size(shutil.disk_usage(self.scratch).free)
         amount = format_size(words * per_word) if words else f"{per_word:.0f} bytes for each word"
         self.engine.progress.say(

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-
 import ldangram
 from ldangram import LdangramError, Resources
 from ldangram.engine import budget

@@ -1,0 +1,58 @@
+import ast
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from . import corpora
+
+ROOT = Path(__file__).parents[1]
+PAGES = [
+    ROOT / "README.md",
+    *sorted(ROOT.glob("docs/**/*.md")),
+    *sorted(ROOT.glob("data_specs/*.md")),
+]
+EXAMPLES = [ROOT / "docs/python.md", *sorted(ROOT.glob("docs/howto/*.md"))]
+
+
+@pytest.mark.parametrize("page", EXAMPLES, ids=lambda page: page.stem)
+def test_the_examples_run(models, page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    corpora.write(tmp_path / "corpus.txt", corpora.TRAINING)
+    corpora.write(tmp_path / "held-out.txt", corpora.HELD_OUT)
+    (tmp_path / "crawl.jsonl").write_text('{"text": "The sea0."}\n{"text": ""}\n{"text": "x y"}\n')
+    blocks, names = re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.DOTALL), {}
+    assert blocks
+    for language, code in blocks:
+        if language == "sh":
+            subprocess.run(["bash", "-e", "-c", code], check=True)
+        else:
+            exec(code, names)
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+            path = page.parent / target if target else page
+            assert path.exists(), f"{page.name}: {target}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+                assert anchor in [
+                    re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings
+                ]
+
+
+def test_imports_run_one_way():
+    layers = re.findall(
+        r"^\| `(\w+)/` \|", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE
+    )
+    for number, layer in enumerate(layers):
+        for source in (ROOT / "ldangram" / layer).rglob("*.py"):
+            depth = len(source.relative_to(ROOT / "ldangram").parts)
+            for node in ast.walk(ast.parse(source.read_text())):
+                if isinstance(node, ast.ImportFrom) and node.level == depth and node.module:
+                    assert node.module.split(".")[0] not in layers[number + 1 :], source
