@@ -36,7 +36,7 @@ def _sentences(path: Path) -> Iterator[tuple[bool, list[str]]]:
 
 def _confusions(model: Model, words: list[str], generator: np.random.Generator) -> list[list[str]]:
     rivals = {}
-    for place in np.flatnonzero(generator.random(len(words)) < CONFUSED_SHARE):
+    for place in np.flatnonzero(generator.random(len(words)) < CONFUSED_SHARE).tolist():
         if words[place] in model.words:
             rank = (model.words.index(words[place]) + 10) * generator.uniform(0.5, 1.5) - 10
             rivals[place] = model.words[int(np.clip(rank, 3, len(model.words) - 1))]

@@ -14,10 +14,15 @@ from measuring import EXISTING, ldangram, ldangram_json
 
 Result = dict[str, Any]
 
+# A title, the column to draw solid, and perhaps one to draw dotted.
 _FIGURES = {
-    "perplexity": "perplexity against Kneser-Ney, %",
-    "memory": "peak RSS (solid) and model size (dotted), MiB",
-    "time": "training time, s",
+    "perplexity": (
+        "Perplexity against Kneser-Ney, %: left to right (solid) and by the bound (dotted)",
+        "left-to-right",
+        "bound",
+    ),
+    "memory": ("Peak RSS (solid) and model size (dotted), MiB", "peak_mib", "model_mib"),
+    "time": ("Training time from text, seconds", "seconds"),
 }
 
 
@@ -88,21 +93,13 @@ def _draw(results: list[Result], kind: str, path: Path) -> None:
             (r for r in results if (r["order"], _name(r)) == (order, name)),
             key=lambda r: r["words"],
         )
-        solid, dotted = {
-            "perplexity": [
-                [_gain(r, protocol) for r in rows] for protocol in ("left-to-right", "bound")
-            ],
-            "memory": [[r[column] for r in rows] for column in ("peak_mib", "model_mib")],
-            "time": [[r["seconds"] for r in rows], None],
-        }[kind]
         sizes = [r["words"] / 1e6 for r in rows]
-        panel.plot(sizes, solid, "o-", color=f"C{colour}", label=name)
-        if dotted:
-            panel.plot(sizes, dotted, "x:", color=f"C{colour}")
+        for column, style in zip(_FIGURES[kind][1:], ("o-", "x:"), strict=False):
+            values = [_gain(r, column) if kind == "perplexity" else r[column] for r in rows]
+            panel.plot(sizes, values, style, color=f"C{colour}", label=name * (style == "o-"))
         panel.set(title=f"order {order}", xlabel="training words, millions")
         panel.set_yscale("linear" if kind == "perplexity" else "log")
-    note = "; left to right (solid) and by the bound (dotted)" if kind == "perplexity" else ""
-    figure.suptitle(_FIGURES[kind] + note)
+    figure.suptitle(_FIGURES[kind][0])
     figure.legend(
         *panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False
     )
