@@ -3,6 +3,7 @@
 import ast
 import inspect
 import json
+import re
 import sysconfig
 import warnings
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ _HELD_OUT_EVERY = 10
 _FEWEST_WORDS = 50
 _TOPICS = 12
 _NOT_PROSE = {"site-packages", "dist-packages", "test", "tests", "idle_test", "encodings"}
+_MARKUP = re.compile(r">>>|</?s>")
 _DEFINITIONS = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 
 
@@ -38,7 +40,7 @@ def _prose(source: Path) -> str:
         except (SyntaxError, ValueError):
             return ""
     paragraphs = "\n\n".join(_docstrings(module)).encode(errors="ignore").decode().split("\n\n")
-    lines = "\n\n".join(text for text in paragraphs if ">>>" not in text).splitlines()
+    lines = "\n\n".join(text for text in paragraphs if not _MARKUP.search(text)).splitlines()
     return "\n".join(line for line in lines if not line or any(map(str.isalpha, line)))
 
 

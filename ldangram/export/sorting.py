@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..engine.engine import Engine, Rows, Span, cut
+from ..engine.engine import Engine, Rows, cut
 from ..engine.executors import ordered_map
 from ..ngrams.layout import Layout
 from ..ngrams.tables import Table, word_ids
 from ..numeric.jit import Array
 from ..store.arrays import ArrayWriter, DiskArray
+from ..text.merging import Runs, merge_runs
 from ..text.symbols import BEGIN
 from ..text.wordlist import WordList
 from ..text.wordruns import StoredWords, WordWriter
@@ -49,14 +50,6 @@ def _sort_run(speller: Speller, batch: tuple[Array, Array]) -> tuple[WordList, A
     return spelled.select(order), rows[order]
 
 
-def _merge_range(runs: Sorted, pieces: list[Span]) -> tuple[WordList, Array]:
-    spelled = WordList.join([runs.text.read(*piece) for piece in pieces])
-    order = spelled.order(hashed=False)
-    return spelled.select(order), np.concatenate([runs.rows.read(*piece) for piece in pieces])[
-        order
-    ]
-
-
 def sort_ngrams(
     engine: Engine,
     speller: Speller,
@@ -77,14 +70,5 @@ def sort_ngrams(
                     runs.append(text.append(spelled))
                     rows.append(run_rows + layout.starts[n - 1])
                     advance(spelled.size)
-        unmerged = Sorted(text.finish(), rows.finish())
-        text, rows = WordWriter(folder), ArrayWriter(folder / "rows.npy", np.int64)
-        ranges = unmerged.text.ranges(runs, engine.budget.slot_bytes, hashed=False)
-        with engine.progress.meter("merging", len(unmerged.rows), "n-grams") as advance:
-            for spelled, range_rows in ordered_map(
-                partial(_merge_range, unmerged), ranges, threads
-            ):
-                text.append(spelled)
-                rows.append(range_rows)
-                advance(spelled.size)
-    return Sorted(text.finish(), rows.finish())
+        merged = merge_runs(engine, Runs(text.finish(), rows.finish(), runs), False, folder)
+    return Sorted(merged.words, merged.values)

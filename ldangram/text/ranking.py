@@ -1,21 +1,21 @@
 """Build a vocabulary from the spool's runs: merge, drop rare words, and rank the rest."""
 
 from collections import Counter
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from ..engine.engine import Engine, Span, cut
-from ..engine.executors import ordered_map
+from ..engine.engine import Engine, cut
 from ..errors import Unworkable
 from ..numeric.jit import Array
 from ..store.arrays import ArrayWriter, DiskArray
 from ..store.manifest import Summary
+from .merging import Runs, merge_runs
 from .spool import Spool
 from .symbols import RESERVED_WORDS, UNKNOWN
 from .wordlist import BUCKETS, WordList
-from .wordruns import StoredWords, WordWriter
+from .wordruns import WordWriter
 
 _MAX_WORDS = 2**31 - 1
 
@@ -28,34 +28,21 @@ def _reserved_ids(words: WordList) -> Array:
     return ids
 
 
-def _merge_range(spool: Spool, min_count: int, pieces: list[Span]) -> tuple[WordList, Array]:
-    words = WordList.join([spool.words.read(*piece) for piece in pieces])
-    counts = np.concatenate([spool.counts.read(*piece) for piece in pieces])
-    order = words.order(hashed=True)
-    words = words.select(order)
-    firsts = words.firsts()
-    totals = np.add.reduceat(counts[order], firsts, dtype=np.int64)
-    words = words.select(firsts)
-    kept = np.flatnonzero((totals >= min_count) | (_reserved_ids(words) >= 0))
-    return words.select(kept), totals[kept]
+def _candidates(engine: Engine, merged: Runs, min_count: int) -> Iterator[tuple[WordList, Array]]:
+    """Blocks of the words that are reserved or frequent enough, with their counts."""
+    for span in merged.words.cut(merged.spans[0], engine.budget.slot_bytes):
+        words, counts = merged.words.read(*span), merged.values.read(*span)
+        kept = np.flatnonzero((counts >= min_count) | (_reserved_ids(words) >= 0))
+        yield words.select(kept), counts[kept]
 
 
-def _merge_runs(
-    engine: Engine, spool: Spool, min_count: int, folder: Path
-) -> tuple[StoredWords, DiskArray, Counter[int]]:
-    """The words that are frequent enough, their counts, and how many have each count."""
-    words, counts = WordWriter(folder), ArrayWriter(folder / "counts.npy", np.int64)
+def _histogram(blocks: Iterator[tuple[WordList, Array]]) -> Counter[int]:
+    """How many ordinary words have each count."""
     histogram: Counter[int] = Counter()
-    ranges = list(spool.words.ranges(spool.runs, min(engine.budget.slot_bytes, 64 << 20), True))
-    threads = engine.tasks_at_once
-    with engine.progress.meter("merging words", len(ranges), "ranges") as advance:
-        for merged, totals in ordered_map(partial(_merge_range, spool, min_count), ranges, threads):
-            words.append(merged)
-            counts.append(totals)
-            values, repeats = np.unique(totals[_reserved_ids(merged) < 0], return_counts=True)
-            histogram.update(dict(zip(values.tolist(), repeats.tolist(), strict=True)))
-            advance(1)
-    return words.finish(), counts.finish(), histogram
+    for words, counts in blocks:
+        values, repeats = np.unique(counts[_reserved_ids(words) < 0], return_counts=True)
+        histogram.update(dict(zip(values.tolist(), repeats.tolist(), strict=True)))
+    return histogram
 
 
 class _Ranker:
@@ -88,12 +75,12 @@ def write_vocabulary(
     id_limit = min(len(RESERVED_WORDS) + (max_size or _MAX_WORDS), _MAX_WORDS)
     dropped = tokens
     with engine.scratch() as scratch:
-        candidates, candidate_counts, histogram = _merge_runs(engine, spool, min_count, scratch)
+        merged = merge_runs(engine, Runs(spool.words, spool.counts, spool.runs), True, scratch)
+        histogram = _histogram(_candidates(engine, merged, min_count))
         if not histogram and min_count > 1:
             raise Unworkable(f"no word occurs {min_count} times; lower --min-count")
         rank = _Ranker(histogram)
-        for span in candidates.cut(Span(0, len(candidates)), engine.budget.slot_bytes):
-            block, block_counts = candidates.read(*span), candidate_counts.read(*span)
+        for block, block_counts in _candidates(engine, merged, min_count):
             block_ids = _reserved_ids(block)
             block_ids[block_ids < 0] = rank(block_counts[block_ids < 0])
             kept = np.flatnonzero(block_ids < id_limit)

@@ -36,12 +36,19 @@ def _field(fields: Any, name: str) -> Any:
 
 def _record(fields: Any, options: TextOptions, place: str, line: int) -> Record:
     text = _field(fields, options.field)
-    if not isinstance(text, str):
-        found = ", ".join(list(fields)[:8]) if isinstance(fields, dict) else "no object"
+    if not isinstance(fields, dict):
+        raise BadLine(f"{place}: not a JSON object; give each document a line of its own")
+    if not isinstance(text, str) and (text is not None or options.field in fields):
+        kind = "null" if text is None else f"a {type(text).__name__}"
+        raise BadLine(f'{place}: the field "{options.field}" is {kind}, and not text; repair it')
+    if text is None:
+        found = ", ".join(list(fields)[:8])
         raise BadLine(
             f'{place}: no text in the field "{options.field}" (found: {found[:200]}); '
             "name the field with --field"
         )
+    if "\0" in text:
+        raise BadLine(f"{place}: a NUL character in the text; remove it")
     try:
         text.isascii() or text.encode()
     except UnicodeEncodeError:
@@ -55,6 +62,8 @@ def json_lines(file: TextFile, options: TextOptions, on_bad: OnBadLine) -> Itera
         if not text or text.isspace():
             continue
         place = f"{file.name}, line {line}"
+        if line == 1 and text.startswith("["):
+            raise LdangramError(f"{place}: one JSON array; convert it to JSON Lines by jq -c '.[]'")
         try:
             file.check(text, line)
             try:
