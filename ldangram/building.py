@@ -1,5 +1,6 @@
 """The public functions that make a vocabulary, an index or a model."""
 
+import operator
 import os
 from collections.abc import Callable
 from dataclasses import asdict
@@ -15,7 +16,7 @@ from .limits import MAX_ORDER
 from .ngrams import indexing
 from .ngrams.index import Index
 from .ngrams.indexing import VocabularyChoice
-from .store.files import check_writable
+from .store.files import check_writable, in_the_way
 from .store.manifest import MANIFEST, Manifest, Summary, is_store, open_store, partial_path
 from .text.options import TextOptions
 from .text.reader import Reader, TextInput
@@ -31,7 +32,7 @@ _BYTES_TO_A_WORD = 5
 def _check_order(order: int) -> int:
     if not 1 <= order <= MAX_ORDER:
         raise LdangramError(f"--order must be from 1 to {MAX_ORDER}")
-    return order
+    return operator.index(order)
 
 
 class _Text:
@@ -48,6 +49,7 @@ class _Text:
         options = options or TextOptions()
         if any(limit is not None and limit < 1 for limit in (min_count, max_size)):
             raise LdangramError("--min-count and --max-size must be 1 or more")
+        min_count, max_size = (limit and operator.index(limit) for limit in (min_count, max_size))
         given = None
         if vocab is not None:
             if min_count is not None or max_size is not None:
@@ -62,7 +64,9 @@ class _Text:
             "given_vocabulary": given,
         }
         survey = self.reader.survey()
-        self.source = Source(survey[0] if survey else None, self.reader.digest)
+        self.source = Source(
+            survey[0] if survey else None, self.reader.digest, self.reader.paths or []
+        )
         self.expected_tokens = survey[2] // _BYTES_TO_A_WORD if survey else None
 
 
@@ -89,7 +93,9 @@ def _run(
 
     def stages(workspace: Workspace) -> None:
         if profile:
-            check_writable(profile, force)
+            check_writable(profile, [Path(output), *source.paths])
+            if profile.exists() and not force:
+                raise in_the_way(profile)
         workspace.announce_disk(*disk)
         compile_kernels(_kind_of_job(wanted.kind, settings), engine.progress)
         build(workspace)
@@ -184,7 +190,7 @@ def _train_from_index(
     return _run(
         output,
         wanted,
-        Source(fingerprint, lambda: fingerprint),
+        Source(fingerprint, lambda: fingerprint, [path]),
         build,
         disk,
         resources,

@@ -21,7 +21,7 @@ from ldangram import Model, load
 CONFUSED_SHARE = 0.15  # of a sentence's words have a rival, which each hypothesis takes or not
 HYPOTHESES = 10
 ACOUSTIC_NOISE = 2.0
-WEIGHTS = (0.25, 0.5, 1, 2)
+WEIGHTS = (0.5, 1, 2, 4, 8)
 
 
 def _sentences(path: Path) -> Iterator[tuple[bool, list[str]]]:

@@ -46,9 +46,13 @@ def report(
 
     Given TEXT, the page shows its start with each word shaded by how much the topics helped.
     """
+    from ..engine.progress import Progress
+    from ..export.output import Output
     from ..export.report import write_report
 
-    write_report(open_model(model, quiet), output, list(text), take_text_options(given), force)
+    loaded = open_model(model, quiet)
+    page = Output(output, force, model, text, Progress(not quiet))
+    write_report(loaded, page, list(text), take_text_options(given))
 
 
 @click.command()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..errors import LdangramError
 from ..scoring.results import DETAILS, PROTOCOLS
 from . import options, printing
 from .options import Given, take_resources, take_text_options
@@ -80,6 +81,7 @@ def score(model: Path, **given: Any) -> None:
     loaded, arguments = open_model(model, given["quiet"]), _scoring_arguments(given)
     arguments["progress"] &= not sys.stdout.isatty()  # A bar would be drawn over the results.
     encode = json.JSONEncoder(ensure_ascii=False, default=vars).encode
+    document = None
     for document in loaded.score_documents(**arguments):
         fields = {
             name: value
@@ -88,6 +90,8 @@ def score(model: Path, **given: Any) -> None:
         }
         fields["topic_weights"] = [round(weight, 7) for weight in document.topic_weights]
         sys.stdout.write(encode(fields) + "\n")
+    if document is None:
+        raise LdangramError(f"no documents in {arguments['text'][0]}; check the input and --format")
 
 
 @click.command()

@@ -6,6 +6,7 @@ the checkpoint: a stage that the manifest lists is never run again.
 """
 
 import fcntl
+import re
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
@@ -22,6 +23,10 @@ from .executors import ordered_map
 from .profile import Profiler
 
 _LOCK = "writer.lock"
+_STORE_PARTS = re.compile(
+    rf"{MANIFEST}|{_LOCK}|replaced.tmp|\.DS_Store|"
+    r"vocabulary|corpus|order-\d+|ngrams|baseline|rows|topics"
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,7 @@ class Source:
 
     stamp: str | None  # cheap, from names, sizes and times; None for a pipe or an iterable
     digest: Callable[[], str]  # from the content, which it reads
+    paths: list[Path]
 
     def made(self, manifest: Manifest) -> bool:
         if self.stamp is not None and self.stamp == manifest.input.get("stamp"):
@@ -164,6 +170,10 @@ def _is_finished(output: Path, wanted: Manifest, source: Source, force: bool) ->
     if not is_store(output):
         raise LdangramError(f"{output} exists and is not an ldangram store; choose another name")
     if force:
+        if stranger := next(
+            (path for path in output.iterdir() if not _STORE_PARTS.fullmatch(path.name)), None
+        ):
+            raise LdangramError(f"replacing {output} would delete {stranger}; move that away")
         return False
     found = Manifest.read(output)
     if difference := _difference(found, wanted, source):
@@ -235,6 +245,8 @@ def build_store(
     profile: Path | None = None,
 ) -> None:
     """Make the store at `output` by the stages of `build`, going on from any that are done."""
+    if output == Path("-") or output.resolve() == Path.cwd():
+        raise LdangramError(f"cannot write a store to {output}; name a new folder")
     output = output.resolve()
     if _is_finished(output, wanted, source, force):
         engine.progress.say(f"{output} is already finished, from this input and these settings")

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..engine.engine import Engine, Span, cut
 from ..engine.executors import ordered_map
+from ..engine.progress import Progress
 from ..engine.resources import Resources
 from ..errors import LdangramError
 from ..ngrams.tables import Table, word_ids
@@ -17,14 +18,14 @@ from ..numeric.jit import Array
 from ..scoring.batches import THREAD_BYTES
 from ..scoring.stored import StoredModel
 from ..store.arrays import DiskArray
-from ..store.files import check_writable
 from ..text.options import TextOptions
 from ..text.reader import Reader
 from .adaptation import adapted_weights
 from .backoff import Interpolated, Order, Pruning, to_backoff
 from .columns import only, weigh, weighted_leans
-from .job import export_engine, whole_output
+from .job import export_engine
 from .lines import NUMBER_BYTES, Speller, arpa_lines
+from .output import Output, open_compressed
 
 log = logging.getLogger("ldangram")
 
@@ -118,12 +119,13 @@ def export_arpa(
     reader = Reader(
         list(adapt_to), (options or TextOptions()).remembering(stored.manifest.settings)
     )
-    check_writable(output, force)
+    resources = resources or Resources()
+    target = Output(output, force, model, adapt_to, Progress(resources.progress))
     if stored.layout.order == 1:
         log.warning("this is a model of order 1, which KenLM does not load")
     needs = THREAD_BYTES if adapt_to else 0
     with (
-        export_engine(model, output, resources or Resources(), needs) as engine,
+        export_engine(model, output, resources, needs) as engine,
         engine.scratch() as folder,
     ):
         weights = None if topic is None else only(topic, stored.topics)
@@ -132,6 +134,5 @@ def export_arpa(
         orders = to_backoff(
             engine, _interpolated(engine, stored, weights, folder), prunings, folder
         )
-        with whole_output(output) as file:
+        with target.writing() as temporary, open_compressed(temporary) as file:
             _write(engine, stored, orders, prunings, file)
-    engine.progress.say(f"wrote {sum(order.kept for order in orders):,} n-grams to {output}")

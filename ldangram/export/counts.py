@@ -10,6 +10,7 @@ import numpy as np
 from ..engine.engine import Engine, Rows, Span
 from ..engine.exchange import copy_rows, take
 from ..engine.executors import ordered_map
+from ..engine.progress import Progress
 from ..engine.resources import Resources
 from ..errors import LdangramError
 from ..ngrams.index import Index
@@ -17,14 +18,14 @@ from ..ngrams.layout import Layout
 from ..numeric.jit import Array
 from ..scoring.stored import StoredModel
 from ..store.arrays import DiskArray
-from ..store.files import check_writable, whole_file
 from ..store.manifest import open_store
 from ..text.inputs import COMPRESSION_SUFFIXES
 from ..text.symbols import BEGIN, END
 from ..training.kulhanek import discretise, inverse_shares
 from .columns import only, weigh, weighted_leans
-from .job import export_engine, open_output
+from .job import export_engine
 from .lines import Speller, count_lines
+from .output import Output, open_compressed
 from .sorting import Sorted, sort_ngrams
 
 _DECIMALS = 6
@@ -121,15 +122,16 @@ def export_counts(
         model.check_topic(topic)
     elif model and model.topics > 1:
         outputs = {z: topic_path(output, z) for z in range(model.topics)}
-    for path in outputs.values():
-        check_writable(path, force)
+    resources = resources or Resources()
+    progress = Progress(resources.progress)
+    targets = {z: Output(path, force, store, (), progress) for z, path in outputs.items()}
 
     index = Index(store, len(orders))
     tables = model.layout.tables(store) if model else index.tables
     corpus_counts: list[Rows] = [model.counts(n) if model else index.counts(n) for n in orders]
     layout = Layout.of([table.size for table in tables])
     with (
-        export_engine(store, output, resources or Resources()) as engine,
+        export_engine(store, output, resources) as engine,
         engine.scratch() as folder,
         ExitStack() as unfinished,
     ):
@@ -137,7 +139,7 @@ def export_counts(
             engine, Speller(store / "vocabulary"), tables, corpus_counts, mitlm, folder
         )
         counts = DiskArray.create(folder / "counts.npy", np.float64, layout.rows)
-        for z, path in outputs.items():
+        for z, target in targets.items():
             inverse_share = None
             if model and model.topics > 1:
                 _fill_topic_counts(engine, model, z, counts)
@@ -147,8 +149,5 @@ def export_counts(
                     copy_rows(
                         engine, "reading counts", corpus_counts[n - 1], layout.part(counts, n)
                     )
-            with open_output(unfinished.enter_context(whole_file(path))) as file:
+            with open_compressed(unfinished.enter_context(target.writing())) as file:
                 _write(engine, ngrams, counts, inverse_share, fractional, mitlm, file)
-    engine.progress.say(
-        f"wrote {len(ngrams.rows):,} n-grams to {', '.join(map(str, outputs.values()))}"
-    )

@@ -1,19 +1,14 @@
-"""What the exports of n-grams share: a budget, scratch space, and files that appear whole."""
+"""What the exports of n-grams share: a budget and scratch space."""
 
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
-
-from xopen import xopen
 
 from ..engine.engine import Engine
 from ..engine.resources import Resources
-from ..store.files import disk_use, whole_file
+from ..store.files import disk_use
 
-# The slower levels cost many times the export itself, and xz's would pass the reserve below.
-_LEVELS = {".gz": 1, ".bz2": 9, ".xz": 1, ".zst": 3}
 # For a compressor, and for compiling the few kernels that training does not.
 _RESERVE_BYTES = 48 << 20
 
@@ -29,13 +24,3 @@ def export_engine(
     with tempfile.TemporaryDirectory(prefix="ldangram-scratch-", dir=parent) as scratch:
         engine.scratch_root = Path(scratch)
         yield engine
-
-
-def open_output(path: Path) -> BinaryIO:
-    return xopen(path, "wb", compresslevel=_LEVELS.get(path.suffix), threads=0)
-
-
-@contextmanager
-def whole_output(path: Path) -> Iterator[BinaryIO]:
-    with whole_file(path) as temporary, open_output(temporary) as file:
-        yield file

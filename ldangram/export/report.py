@@ -14,9 +14,9 @@ from ..scoring.batches import score_batches
 from ..scoring.model import Model
 from ..scoring.results import WordScore, perplexity_of
 from ..scoring.summaries import word_scores
-from ..store.files import check_writable, whole_file
 from ..store.manifest import Manifest
 from ..text.options import TextOptions
+from .output import Output
 
 _MOST_TOKENS = 5000
 _FULL_SHADE = 1.0  # a difference in log10 probability
@@ -157,10 +157,7 @@ def _text(model: Model, text: list[Path], options: TextOptions) -> str:
     )
 
 
-def write_report(
-    model: Model, output: Path, text: list[Path], options: TextOptions, force: bool
-) -> None:
-    check_writable(output, force)
+def write_report(model: Model, output: Output, text: list[Path], options: TextOptions) -> None:
     manifest, title = model._stored.manifest, escape(model.path.name)
     facts = (
         (f"<th>{name}</th>", _cell(value, "fact")) for name, value in readable(facts_of(model.path))
@@ -178,5 +175,5 @@ def write_report(
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f"<title>{title} · ldangram</title><style>{style}</style>"
     )
-    with whole_file(output) as temporary:
+    with output.writing() as temporary:
         temporary.write_text("\n".join((head, *sections, "</html>\n")), "utf-8", errors="replace")

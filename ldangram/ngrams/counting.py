@@ -208,7 +208,9 @@ def count_ngrams(engine: Engine, job: Counting, label: str, folder: Path) -> Sum
         engine.map(f"{label}: writing", partial(_place_range, table), placed)
 
         token_rows = DiskArray.create(folder / "token_rows.npy", row_type, tokens)
-        resolve = partial(_resolve_shard, places, np.array(first_rows), token_rows)
-        entries = np.array([merged.entries for merged in ranges]).reshape(-1, len(spans)).T
+        resolve = partial(_resolve_shard, places, np.array(first_rows, np.int64), token_rows)
+        entries = (
+            np.array([merged.entries for merged in ranges], np.int64).reshape(-1, len(spans)).T
+        )
         engine.map(f"{label}: linking", resolve, list(zip(exchange.shards, entries, strict=True)))
     return {"rows": rows}

@@ -13,6 +13,7 @@ from ..text.corpus import write_corpus
 from ..text.ranking import write_vocabulary
 from ..text.reader import Reader
 from ..text.spool import Spool, write_spool
+from ..text.vocabulary import warn_of_unknown_words
 from .counting import Counting, count_ngrams
 from .index import Index
 from .suffixes import join_suffixes
@@ -91,6 +92,9 @@ def build_index(
     workspace.stage("corpus", corpus, keep)
     workspace.discard("text")
     index = Index(workspace.folder if keep else workspace.scratch, order)
+    if choice.store:
+        words = workspace.manifest.stages["text"]["words"]
+        warn_of_unknown_words(workspace.manifest.stages["corpus"]["unknown"], words, reader.name)
     for n in range(2, order + 1):
         workspace.stage(f"order-{n}", partial(_build_order, engine, index, n), keep)
     return index

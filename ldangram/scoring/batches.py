@@ -19,7 +19,7 @@ from ..text.records import DocumentId
 from ..text.sentences import Punctuator
 from ..text.splitter import split
 from ..text.symbols import END, UNKNOWN
-from ..text.vocabulary import Vocabulary
+from ..text.vocabulary import Vocabulary, warn_of_unknown_words
 from ..text.wordlist import WordList
 from .scorer import Context, Scorer, Scores
 
@@ -29,8 +29,6 @@ BUFFER_BYTES = 2 << 20
 THREAD_BYTES = 48 * BUFFER_BYTES
 _MOST_THREADS = 16  # More would only wait for the one that reads.
 _MOST_WEIGHTS = 1 << 20  # documents × topics in a batch
-_SUSPICIOUS_UNKNOWN_SHARE = 0.15
-_FEWEST_WORDS_TO_JUDGE = 50
 _LONG_DOCUMENT_SENTENCES = 2000
 
 
@@ -96,11 +94,7 @@ def read_batches(
             advance(reader.bytes_read - bytes_shown if survey else len(tokens))
             bytes_shown = reader.bytes_read
     punctuate.warn_of_strays()
-    if words >= _FEWEST_WORDS_TO_JUDGE and unknown > _SUSPICIOUS_UNKNOWN_SHARE * words:
-        log.warning(
-            f"{unknown / words:.0%} of the words in {reader.name} are unknown to the model; "
-            "check that they are tokenised and cased as its training text was"
-        )
+    warn_of_unknown_words(unknown, words, reader.name)
     if (
         documents == 1
         and sentences > _LONG_DOCUMENT_SENTENCES

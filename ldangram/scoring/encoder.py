@@ -18,7 +18,7 @@ _REMEMBERED_WORDS = 1 << 16
 
 def _text(sentence: Sentence) -> str:
     if isinstance(sentence, bytes):
-        return sentence.decode()
+        return sentence.decode(errors="replace")
     return sentence if isinstance(sentence, str) else " ".join(sentence)
 
 
@@ -41,9 +41,12 @@ class Encoder:
         return np.array([self.word_id(word)], np.int32)
 
     def sentence(self, sentence: Sentence, eos: bool) -> Array:
-        """Any `<s>` or `</s>` in the sentence is passed over."""
+        """A stray `<s>` or `</s>` is passed over. Raw prose may hold several sentences."""
         text = without_byte_order_marks(_text(sentence))
-        ids = map(self.word_id, prose.words(text) if self._tokenize else text.split())
-        return np.array(
-            [token for token in ids if token not in (BEGIN, END)] + [END] * eos, np.int32
-        )
+        tokens: list[int] = []
+        ids: list[int] = []
+        for part in filter(None, prose.sentences(text.splitlines())) if self._tokenize else [text]:
+            ids = list(map(self.word_id, part.split()))
+            words = [token for token in ids if token not in (BEGIN, END)]
+            tokens += [END] * bool(tokens and words) + words
+        return np.array(tokens + [END] * (eos or ids[-1:] == [END]), np.int32)

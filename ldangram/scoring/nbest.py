@@ -1,6 +1,8 @@
 """Read n-best lists and their document boundaries. data_specs/nbest.md gives the formats."""
 
 import logging
+import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +13,7 @@ from ..text.inputs import TextFile, check_inputs, open_text
 log = logging.getLogger("ldangram")
 
 MOSES_SEPARATOR = "|||"
+_SEGMENTATION = re.compile(r"(?<!\S)\|\d+-\d+\|(?!\S)")  # Moses can mark phrases with |0-2|.
 
 
 class Hypothesis(NamedTuple):
@@ -22,7 +25,9 @@ class Hypothesis(NamedTuple):
 
 def _moses(line: str) -> Hypothesis:
     fields = [field.strip() for field in line.split(MOSES_SEPARATOR)]
-    return Hypothesis(fields[0], fields[1], float(fields[3]), fields)
+    if math.isnan(total := float(fields[3])):
+        raise ValueError
+    return Hypothesis(fields[0], _SEGMENTATION.sub("", fields[1]), total, fields)
 
 
 def _kaldi(line: str) -> Hypothesis:
@@ -41,15 +46,21 @@ def hypotheses(file: TextFile, format: str) -> Iterator[Hypothesis]:
         ),
         "kaldi": (_kaldi, "'utterance-N words'; for Moses's, pass --format moses"),
     }[format]
-    found = False
+    seen: set[str] = set()
+    current = None
     for number, line in file.lines():
-        if line.strip():
-            try:
-                yield parse(line)
-            except (IndexError, ValueError):
-                raise LdangramError(f"{file.name}, line {number}: expected {shape}") from None
-            found = True
-    if not found:
+        if not line.strip():
+            continue
+        place = f"{file.name}, line {number}"
+        try:
+            hypothesis = parse(line)
+        except (IndexError, ValueError):
+            raise LdangramError(f"{place}: expected {shape}") from None
+        if hypothesis.sentence != current and hypothesis.sentence in seen:
+            raise LdangramError(f"{place}: {hypothesis.sentence} came earlier too; sort the list")
+        seen.add(current := hypothesis.sentence)
+        yield hypothesis
+    if not seen:
         raise LdangramError(f"no hypotheses in {file.name}; check that it is the right input")
 
 

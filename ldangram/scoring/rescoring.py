@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ..errors import LdangramError
 from ..text.inputs import check_inputs, open_text
 from ..text.options import check_encoding
+from ..text.vocabulary import warn_of_unknown_words
 from .model import Model
 from .nbest import MOSES_SEPARATOR, Boundaries, Hypothesis, hypotheses
 
@@ -24,16 +25,20 @@ def rescore(
 ) -> Iterator[list[Rescored]]:
     """Each sentence's hypotheses, in the order that they came."""
     document = model.document(cache=cache)
+    words = unknown = 0
     for sentence, rivals in groupby(listed, key=lambda hypothesis: hypothesis.sentence):
         if boundaries.starts_document(sentence):
             document = model.document(cache=cache)
         scored = []
         for hypothesis in rivals:
-            score = document.copy().score(hypothesis.text) * math.log(10)
+            tokens = document.copy().full_scores(hypothesis.text)
+            words, unknown = words + len(tokens) - 1, unknown + sum(oov for _, _, oov in tokens)
+            score = sum(log10 for log10, _, _ in tokens) * math.log(10)
             scored.append(Rescored(hypothesis, score, hypothesis.total + weight * score))
         document.score(max(scored, key=lambda rival: rival.total).hypothesis.text)
         yield scored
     boundaries.warn_of_unseen()
+    warn_of_unknown_words(unknown, words, "the hypotheses")
 
 
 def _moses_lines(scored: list[Rescored], name: str, rerank: bool) -> Iterator[str]:

@@ -3,7 +3,7 @@
 import os
 import shutil
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -53,25 +53,36 @@ def disk_use(folder: Path) -> int:
     return total
 
 
-def check_writable(path: Path, force: bool) -> None:
-    """Refuse an output file that cannot be made, or that would replace one without leave."""
-    if path.is_dir():
-        raise LdangramError(f"{path} is a folder; name a file to write")
-    if path.exists() and not path.is_file():
+def check_writable(path: Path, inputs: Iterable[Path]) -> None:
+    """Refuse an output file that cannot be made, or that would damage one of `inputs`."""
+    if path == Path("-") or (path.exists() and not path.is_file()):
         raise LdangramError(f"{path} is not a regular file; name a file to write")
-    if path.exists() and not force:
-        raise LdangramError(f"{path} exists; choose another name, or pass --force to replace it")
     if not path.parent.is_dir():
         raise LdangramError(f"the folder {path.parent} does not exist; create it first")
+    for source in inputs:
+        is_inside = path.exists() and source.resolve() in path.resolve().parents
+        if is_inside or source.resolve() == path.resolve():
+            raise LdangramError(f"{path} is also used by this command; choose another name")
+
+
+def in_the_way(path: Path) -> LdangramError:
+    return LdangramError(f"{path} exists; choose another name, or pass --force to replace it")
+
+
+@contextmanager
+def temporary_for(path: Path) -> Iterator[Path]:
+    """A name beside `path`, with the same suffix, that is removed at the end."""
+    temporary = path.with_name(f"partial-{os.getpid()}-{path.name}")
+    try:
+        yield temporary
+    finally:
+        temporary.unlink(missing_ok=True)
 
 
 @contextmanager
 def whole_file(path: Path) -> Iterator[Path]:
-    """Give a temporary name, with the same suffix, that becomes `path` if all goes well."""
-    temporary = path.with_name(f"partial-{os.getpid()}-{path.name}")
-    try:
+    """Give a temporary name that becomes `path` if all goes well."""
+    with temporary_for(path) as temporary:
         yield temporary
         sync(temporary)
         rename(temporary, path)
-    finally:
-        temporary.unlink(missing_ok=True)

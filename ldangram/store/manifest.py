@@ -107,7 +107,14 @@ def open_store(path: Path, *kinds: str, check_sizes: bool = True) -> Manifest:
             raise unfinished
         raise LdangramError(f"{path} does not exist; expected {wanted}")
     if not (path / MANIFEST).is_file():
-        raise LdangramError(f"{path} is not {wanted}: that is a folder with a {MANIFEST}")
+        hint = (
+            "ARPA files cannot be read"
+            if ".arpa" in path.suffixes
+            else "check the arguments' order"
+        )
+        raise LdangramError(
+            f"{path} is not {wanted}, which is a folder that ldangram wrote; {hint}"
+        )
     manifest = Manifest.read(path)
     if not manifest.finished:
         raise unfinished

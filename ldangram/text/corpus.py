@@ -76,4 +76,8 @@ def write_corpus(engine: Engine, spool: Spool, vocabulary: Path, folder: Path) -
     segments = write_segments(
         spool.tokens, spool.documents, SEGMENT_TOKENS, folder / "segments.npy"
     )
-    return {"segments": len(segments) - 1, "segment_tokens": SEGMENT_TOKENS}
+    return {
+        "segments": len(segments) - 1,
+        "segment_tokens": SEGMENT_TOKENS,
+        "unknown": counts[UNKNOWN],
+    }

@@ -28,7 +28,7 @@ def check_inputs(paths: Sequence[Path]) -> None:
         if path == STDIN:
             if sys.stdin is None or sys.stdin.isatty():
                 raise LdangramError("no input; name files or folders, or pipe text in")
-        elif not path.exists():
+        elif not os.path.exists(path):  # noqa: PTH110 (it does not raise at a very long name)
             raise LdangramError(f"{path} does not exist")
         elif is_store(path):
             raise LdangramError(f"{path} is an ldangram store; expected text")

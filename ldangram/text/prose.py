@@ -17,6 +17,8 @@ _WORD = regex.compile(
     | (?:\p{{L}}\.){{2,}} (?!{_LETTER})                                  # U.S.A. and e.g.
     | (?i:mrs?|ms|dr|prof|st|mt|jr|sr|vs|gen|gov|sen|rep|rev|lt|col|sgt|capt|fig|vol|approx)
       \.(?=\s|$)
+    | (?i:nos?|pp?|jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec) \.(?=\s\d)  # No. 5
+    | (?<=\bet\s) al\.
     | {_LETTER}+ (?: (?: [-'@] | (?<=\d)[.,:](?=\d) ) {_LETTER}+ )*      # don't, 3.14, x-ray
     | \.{{2,}}
     | [^\s\x1c-\x1f]\p{{M}}*

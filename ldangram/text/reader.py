@@ -1,12 +1,13 @@
 """The one reader: any input becomes buffers of UTF-8 with the marks of `symbols`."""
 
 import hashlib
+import io
 import logging
 import os
 import re
 import zlib
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -40,12 +41,16 @@ _FORMAT_OF_SUFFIX = {
     ".sgml": "sgml",
     ".sgm": "sgml",
 }
-_TELLTALES = {"jsonl": re.compile(r'\s*\{"[^"\n]+": ?\S'), "sgml": re.compile(r'\s*<DOC id="')}
+_TELLTALES = {
+    "jsonl": re.compile(r'\s*\[?\s*\{\s*"[^"\s]+"\s*:\s*\S'),
+    "sgml": re.compile(r'\s*<DOC id="'),
+}
 # The end of a word: an ASCII space, a mark, or one of the spaces beyond ASCII.
 _SEPARATOR = re.compile(
     rb"[\t-\r\x1c-\x20\xfe\xff]|\xc2[\x85\xa0]|\xe1\x9a\x80|\xe2\x80[\x80-\x8a\xa8\xa9\xaf]"
     rb"|\xe2\x81\x9f|\xe3\x80\x80"
 )
+_LONGEST_PATH = 1024
 _SENTENCES_TO_A_PIECE = 256
 _MOST_PIECES_TO_A_BUFFER = 1 << 15
 
@@ -77,15 +82,28 @@ def _line_ends(data: bytes | bytearray) -> int:
     return sum(map(data.count, (b"\n", SENTENCE_BREAK, DOCUMENT_BREAK)))
 
 
+def _names_files(items: list[Any] | tuple[Any, ...]) -> bool:
+    """Whether strings that should be documents are file names, even if one is mistyped."""
+    if not all(isinstance(item, str) for item in items):
+        return False
+    if any(len(item.split(None, 1)) > 1 for item in items):
+        return all(map(os.path.isfile, items))
+    return any(map(os.path.isfile, items))
+
+
 def _as_paths(text: TextInput) -> list[Path] | None:
+    if isinstance(text, str) and (not text or "\n" in text or len(text) > _LONGEST_PATH):
+        raise LdangramError("a string is taken for a path; to give the text itself, pass [text]")
+    if isinstance(text, io.IOBase | Mapping):
+        raise LdangramError(f"a {type(text).__name__} is not documents; pass a path, or a list")
     if isinstance(text, str | os.PathLike):
         return [Path(text)]
     if isinstance(text, list | tuple) and text:
         if all(isinstance(item, os.PathLike) for item in text):
             return [Path(item) for item in text]
-        if all(isinstance(item, str) and os.path.isfile(item) for item in text):  # noqa: PTH113
+        if _names_files(text):
             raise LdangramError(
-                f"strings in a list are documents, yet {text[0]!r} names a file; "
+                "strings in a list are documents, yet these name files; "
                 "give pathlib.Path objects to read files"
             )
     return None
@@ -99,7 +117,7 @@ class Reader:
         self.paths = _as_paths(text)
         self.skipped = 0
         self.bytes_read = 0
-        self._documents = text
+        self._documents: Any = text
         self._crc = self._length = 0
         check_inputs(self.paths or [])
 
@@ -157,7 +175,7 @@ class Reader:
 
     def _pieces(self) -> Iterator[Piece]:
         if self.paths is None:
-            documents = records.python_documents(self._documents)  # type: ignore[arg-type]
+            documents = records.python_documents(self._documents, self.options, self._on_bad_line)
             yield from self._record_pieces("the documents", documents)
             yield from self._end_of_file("the documents")
             return
@@ -209,14 +227,16 @@ class Reader:
         self, file: TextFile, parts: Iterator[tuple[int, str]]
     ) -> Iterator[tuple[int, str]]:
         """Stop, unless told otherwise, at markup that a suffix did not announce."""
-        for line, text in islice(parts, 1):
+        for line, text in parts:
             for format, telltale in _TELLTALES.items():
                 if self.options.format == "auto" and telltale.match(text):
                     raise LdangramError(
-                        f"{file.name}, line 1: this looks like {format}; "
+                        f"{file.name}, line {line}: this looks like {format}; "
                         f"pass --format {format}, or --format text to read it as it is"
                     )
             yield line, text
+            if text.strip():
+                break
         yield from parts
 
     def _encode(self, text: str) -> bytes:

@@ -3,11 +3,13 @@
 import html
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import LdangramError
+from ..limits import MAX_WORD_BYTES
+from . import prose
 from .inputs import STDIN, BadLine, TextFile
 from .options import TextOptions
 
@@ -16,6 +18,8 @@ OnBadLine = Callable[[BadLine], None]
 
 _SGML_TAG = re.compile(r"<(/?)(DOC|TEXT|P)\b([^>]*)>")
 _SGML_ID = re.compile(r'\bid="([^"]*)"')
+_SURELY_SHORT = MAX_WORD_BYTES // 4  # characters
+_LONG_RUN = re.compile(rf"(?<!\S)\S{{{_SURELY_SHORT},}}")
 _PARQUET_BATCH_ROWS = 64
 
 
@@ -28,21 +32,27 @@ class Record(NamedTuple):
 
 def _field(fields: Any, name: str) -> Any:
     """A field by its name, or by a dotted path into nested objects."""
-    if not isinstance(fields, dict):
+    if not isinstance(fields, Mapping):
         return None
     outer, dot, inner = name.partition(".")
     return fields[name] if name in fields else _field(fields.get(outer), inner) if dot else None
 
 
+def _has_long_word(text: str, tokenize: bool) -> bool:
+    runs = (match[0] for match in _LONG_RUN.finditer(text))
+    words = (word for run in runs for word in (prose.words(run) if tokenize else [run]))
+    return any(len(word.encode()) > MAX_WORD_BYTES for word in words)
+
+
 def _record(fields: Any, options: TextOptions, place: str, line: int) -> Record:
     text = _field(fields, options.field)
-    if not isinstance(fields, dict):
+    if not isinstance(fields, Mapping):
         raise BadLine(f"{place}: not a JSON object; give each document a line of its own")
     if not isinstance(text, str) and (text is not None or options.field in fields):
         kind = "null" if text is None else f"a {type(text).__name__}"
         raise BadLine(f'{place}: the field "{options.field}" is {kind}, and not text; repair it')
     if text is None:
-        found = ", ".join(list(fields)[:8])
+        found = ", ".join(map(str, list(fields)[:8]))
         raise BadLine(
             f'{place}: no text in the field "{options.field}" (found: {found[:200]}); '
             "name the field with --field"
@@ -53,8 +63,12 @@ def _record(fields: Any, options: TextOptions, place: str, line: int) -> Record:
         text.isascii() or text.encode()
     except UnicodeEncodeError:
         raise BadLine(f"{place}: half of a surrogate pair in the text; repair it") from None
+    if len(text) > _SURELY_SHORT and _has_long_word(text, options.tokenize):
+        raise BadLine(f"{place}: a word is longer than {MAX_WORD_BYTES:,} bytes; remove it")
     key = _field(fields, options.id_field)
-    return Record(text, line, key if isinstance(key, DocumentId) else str(key))
+    return Record(
+        text, line, key if isinstance(key, DocumentId) else json.dumps(key, default=str).strip('"')
+    )
 
 
 def json_lines(file: TextFile, options: TextOptions, on_bad: OnBadLine) -> Iterator[Record]:
@@ -140,9 +154,17 @@ def sgml(file: TextFile) -> Iterator[Record]:
         )
 
 
-def python_documents(documents: Iterable[Any]) -> Iterator[Record]:
-    """A document is a string, or sentences that are each a string or a sequence of words."""
+def python_documents(
+    documents: Iterable[Any], options: TextOptions, on_bad: OnBadLine
+) -> Iterator[Record]:
+    """A document is a record, a string, or sentences that are each a string or a list of words."""
     for number, document in enumerate(documents, 1):
+        if isinstance(document, Mapping):
+            try:
+                yield _record(document, options, f"document {number}", number)
+            except BadLine as bad:
+                on_bad(bad)
+            continue
         try:
             for sentence in [document] if isinstance(document, str) else document:
                 text = sentence if isinstance(sentence, str) else " ".join(sentence)

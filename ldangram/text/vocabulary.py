@@ -1,5 +1,6 @@
 """A stored vocabulary: words sorted by the thesis's hash, and searched in the mapped file."""
 
+import logging
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import overload
@@ -10,6 +11,20 @@ from ..numeric.jit import Array
 from ..store.arrays import DiskArray
 from .symbols import UNKNOWN
 from .wordlist import WordList
+
+log = logging.getLogger("ldangram")
+
+_SUSPICIOUS_UNKNOWN_SHARE = 0.15
+_FEWEST_WORDS_TO_JUDGE = 50
+
+
+def warn_of_unknown_words(unknown: int, words: int, name: str) -> None:
+    is_telling = words >= _FEWEST_WORDS_TO_JUDGE or unknown == words > 2
+    if is_telling and unknown > _SUSPICIOUS_UNKNOWN_SHARE * words:
+        log.warning(
+            f"{unknown / words:.0%} of the words in {name} are unknown; "
+            "check that they are tokenised and cased as the vocabulary's are"
+        )
 
 
 class Vocabulary(Sequence[str]):

@@ -46,7 +46,15 @@ class Settings:
         given: dict[str, Any] = {
             name: value for name, value in stopping.items() if value is not None
         }
-        return cls(topics, method, seed, alpha, start, **_DEFAULTS[method] | given)
+        chosen: dict[str, Any] = (
+            _DEFAULTS[method] | given | {"topics": topics, "seed": seed, "alpha": alpha}
+        )
+        # numpy's scalars, as a parameter sweep gives them, cannot be stored as JSON.
+        plain = {
+            name: value.item() if hasattr(value, "item") else value
+            for name, value in chosen.items()
+        }
+        return cls(method=method, start=start, **plain)
 
     def __post_init__(self) -> None:
         for holds, rule in (

@@ -79,6 +79,13 @@ def test_dask_is_not_imported_without_a_scheduler(models, index, tmp_path):
         ("export counts {index} -o out --topic 0", "has no topics"),
         ("export counts {index} -o absent/out", "does not exist"),
         ("report {model} -o {text}", "--force"),
+        ("report {model} {text} -o {text} --force", "also used by this command"),
+        ("export arpa {model} -o {model}/manifest.json --force", "also used by this command"),
+        ("export arpa {model} -o -", "name a file"),
+        ("train {text} -o out --profile {text} --force", "also used by this command"),
+        ("train {text} -o out --profile out", "also used by this command"),
+        ("train {text} -o .", "name a new folder"),
+        ("score {model} /dev/null", "no documents"),
     ],
 )
 def test_a_mistake_gets_one_line_and_writes_nothing(
@@ -103,6 +110,27 @@ def test_nothing_is_overwritten_without_force(cli, refused, training_text, tmp_p
     assert stores.manifest(tmp_path / "model") == before
     cli(*command, "--order", 2, "--force")
     assert json.loads(cli("info", "model", "--json").out)["settings"]["order"] == 2
+
+
+def test_force_deletes_nothing_that_is_not_the_stores(cli, refused, training_text, tmp_path):
+    cli("vocab", training_text, "-o", "words")
+    (tmp_path / "words/notes.txt").write_text("mine")
+    assert "notes.txt" in refused("vocab", "words/notes.txt", "-o", "words", "--force")
+
+
+@pytest.mark.parametrize("command", ["export arpa", "export counts", "report"])
+def test_a_repeated_export_says_so(cli, refused, models, tmp_path, command):
+    arguments = (*command.split(), models["baseline"], "-o", "out.gz")
+    cli(*arguments)
+    assert "already finished" in cli(*arguments).err
+    (tmp_path / "out.gz").write_text("mine")
+    assert "--force" in refused(*arguments)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_unknown_words_are_warned_of_in_training_and_rescoring(cli, models):
+    for arguments in (("index", "-o", "out", "--vocab"), ("rescore", "--format", "kaldi")):
+        assert "are unknown" in cli(*arguments, models["baseline"], stdin=b"u-1 OF THE SEA").err
 
 
 def test_perplexity_stands_beside_the_baselines(cli, models, held_out):

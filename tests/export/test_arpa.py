@@ -38,9 +38,12 @@ def test_with_one_topic_the_api_agrees_with_kenlm(export, tmp_path, order):
     )
     theirs = export(ours.path)
     assert ours.order == theirs.order
+    assert ours.score("the </s>", eos=False) == pytest.approx(
+        theirs.score("the </s>", eos=False), abs=1e-5
+    )
     for word in ("the", "山0", "absent", "<s>", "</s>", "<unk>"):
         assert (word in ours) == (word in theirs)
-    for sentence in [*SENTENCES, "", "absent absent", "<unk> the"]:
+    for sentence in [*SENTENCES, "", "absent absent", "<unk> the", b"caf\xe9"]:
         assert ours.perplexity(sentence) == pytest.approx(theirs.perplexity(sentence), rel=1e-4)
         for ends in ((True, True), (True, False), (False, True), (False, False)):
             assert ours.score(sentence, *ends) == pytest.approx(

@@ -66,6 +66,16 @@ def test_kaldi_costs_restart_at_the_boundaries(model, cli, tmp_path, boundaries,
     assert float(costs["talk-b-2"]) == pytest.approx(-after(model, earlier, ""), abs=1e-5)
 
 
+def test_hypotheses_out_of_order_are_refused(models, refused):
+    lines = MOSES + MOSES.splitlines()[0]
+    assert "line 6: 0 came earlier" in refused("rescore", models["baseline"], stdin=lines.encode())
+
+
+def test_phrase_marks_are_not_scored(model, cli):
+    line = cli("rescore", model.path, stdin=b"0 ||| the |0-0| sea0 |1-2| ||| ||| 0").out
+    assert float(line.split()[-3]) == pytest.approx(after(model, [], "the sea0"), abs=1e-5)
+
+
 def test_the_wrong_format_names_the_right_one(models, refused):
     command = ("rescore", models["baseline"])
     assert "--format kaldi" in refused(*command, stdin=KALDI.encode())

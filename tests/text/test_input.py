@@ -1,5 +1,6 @@
 import bz2
 import gzip
+import io
 import json
 import lzma
 import sys
@@ -98,8 +99,15 @@ def test_standard_input(cli, tmp_path):
 
 def test_python_documents(read):
     assert read(iter(CORPUS)) == read([record["text"] for record in RECORDS]) == CORPUS
-    with pytest.raises(LdangramError, match="document 2 is not text"):
-        read(["fine", 7])
+    assert read(RECORDS) == CORPUS
+    for text, message in (
+        (["fine", 7], "document 2 is not text"),
+        (io.StringIO(CLEAN), "pass a path"),
+        (CLEAN, "taken for a path"),
+        ([__file__, "mistyped.txt"], "pathlib.Path"),
+    ):
+        with pytest.raises(LdangramError, match=message):
+            read(text)
 
 
 def test_folders_and_what_a_document_is(read, tmp_path):
@@ -136,6 +144,8 @@ def test_stray_markers_are_skipped_and_warned_of_once(read, caplog):
         ("null.jsonl", '{"text": null}', "line 1: .* is null.*--skip-bad"),
         ("nul.jsonl", '{"text": "a\\u0000"}', "line 1: a NUL.*--skip-bad"),
         ("array.json", json.dumps(RECORDS, indent=1), "line 1: one JSON array"),
+        ("blob.jsonl", json.dumps({"text": "é" * 40_000}), "line 1: a word is longer.*--skip-bad"),
+        ("spaced.txt", '\n[ { "text" : "a" } ]', "--format jsonl"),
         ("unnamed.txt", JSON_LINES, "line 1.*--format jsonl"),
         ("cut.sgml", SGML[:-8], "ends inside a <DOC>"),
         ("cut.parquet", b"PAR1", "not a whole Parquet file"),
@@ -178,6 +188,7 @@ def test_no_input_on_a_terminal_does_not_wait(monkeypatch, read):
             ["A heading", "The text runs on for long enough to be wrapped by Ann .", "Yes ."],
         ),
         ("यह किताब है। वह घर है।", ["यह किताब है ।", "वह घर है ।"]),
+        ("It is No. 5 in Lee et al. (2019).", ["It is No. 5 in Lee et al. ( 2019 ) ."]),
         ("Привет, мир! Как дела?", ["Привет , мир !", "Как дела ?"]),
     ],
 )
@@ -192,4 +203,5 @@ def test_a_model_remembers_how_its_text_was_tokenised(tmp_path):
     )
     assert model.score("THE CAT, too.") == model.score("the cat , too .")
     result = model.evaluate(["The DOG sat. The cat."])
+    assert model.perplexity("The DOG sat. The cat.") == pytest.approx(result.perplexity)
     assert (result.sentences, result.tokens, result.oovs) == (2, 9, 0)

@@ -1,6 +1,7 @@
 import math
 import random
 
+import numpy as np
 import pytest
 
 import ldangram
@@ -61,6 +62,14 @@ def test_planted_topics_are_recovered(models, held_out, method):
         assert all(subject in phrase for phrase in topic.phrases)
 
 
+def test_settings_may_be_numpy_scalars(tmp_path):
+    two = np.int64(2)
+    model = ldangram.train(
+        corpora.TRAINING[:4], tmp_path / "m", topics=two, order=two, min_count=two, passes=two
+    )
+    assert ldangram.load(model).topics == 2
+
+
 def test_topics_beat_the_baseline(models, held_out):
     result = ldangram.load(models["shrinkage"]).evaluate(held_out)
     assert result.perplexity < 0.9 * result.baseline_perplexity
@@ -71,7 +80,7 @@ def test_topics_beat_the_baseline(models, held_out):
 def test_awkward_corpora_train(tmp_path, name, method):
     corpus, topics = AWKWARD[name]
     path = ldangram.train(
-        corpus, tmp_path / "model", topics=topics, method=method, order=4, passes=12
+        corpus, tmp_path / "model", topics=topics, method=method, order=5, passes=12
     )
     model = ldangram.load(path)
     assert find_faults(path, Resources()) == []
