@@ -28,22 +28,23 @@ def count_ngrams(corpus, order):
 
 
 class KneserNey:
-    def __init__(self, counts, order):
+    def __init__(self, counts, order, clamp=False):
         self.words = sorted({ngram[-1] for ngram in counts} | {"<unk>"})
         neighbours = Counter(ngram[1:] for ngram in counts)
         self.successors = defaultdict(dict)
         for ngram, count in counts.items():
             is_raw = len(ngram) == order or ngram[0] == "<s>"
             self.successors[ngram[:-1]][ngram[-1]] = count if is_raw else neighbours[ngram]
-        self.discounts = [self._discounts(length) for length in range(order)]
+        self.discounts = [self._discounts(length, clamp) for length in range(order)]
 
-    def _discounts(self, length):
+    def _discounts(self, length, clamp):
         t = Counter(
             a for h, after in self.successors.items() if len(h) == length for a in after.values()
         )
         if t[1] and t[2] and t[3]:
             y = t[1] / (t[1] + 2 * t[2])
             found = [k - (k + 1) * y * t[k + 1] / t[k] for k in (1, 2, 3)]
+            found = np.maximum(found, found[0]) if clamp else found
             if min(found) > 0:
                 return [0, *found]
         return [0, 0.5, 1, 1.5]

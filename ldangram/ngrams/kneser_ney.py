@@ -41,13 +41,19 @@ class AdjustedCounts:
         return counts
 
 
-def discounts_from(counts_of_counts: Array) -> tuple[float, ...] | None:
-    """D1, D2 and D3+ from t_1 to t_4, or None where they are undefined or outside (0, k]."""
+def discounts_from(counts_of_counts: Array, clamp: bool) -> tuple[float, ...] | None:
+    """D1, D2 and D3+ from t_1 to t_4, or None where they are undefined or outside (0, k].
+
+    A topic's scaled counts give a good D1, but often a negative D2 or D3+. With `clamp`, those
+    are raised to D1, which predicts far better than falling back for all three.
+    """
     t = [0, *map(int, counts_of_counts)]
     if not (t[1] and t[2] and t[3]):
         return None
     y = t[1] / (t[1] + 2 * t[2])
     discounts = tuple(k - (k + 1) * y * t[k + 1] / t[k] for k in (1, 2, 3))
+    if clamp:
+        return tuple(max(discount, discounts[0]) for discount in discounts)
     return discounts if min(discounts) > 0 else None
 
 
@@ -127,7 +133,7 @@ def smooth(
         label, partial(_count_counts, counts), engine.spans(table.size, row_bytes)
     )
     total = sum(histograms, np.zeros((counts.columns, 4), np.int64))
-    estimated = [discounts_from(column) for column in total]
+    estimated = [discounts_from(column, clamp=bool(masses.row_shape)) for column in total]
     discounts = np.array([(0.0, *(found or FALLBACK_DISCOUNTS)) for found in estimated])
     task = partial(_smooth_family, table, counts, discounts, masses, backoffs)
     engine.map(label, task, table.families(engine, row_bytes))

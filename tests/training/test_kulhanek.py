@@ -96,7 +96,8 @@ def test_each_topic_is_kneser_ney_over_its_discretised_counts(models):
                 for g, row in expected.items()
                 if row.any()
             },
-            3,
+            order=3,
+            clamp=True,
         )
         for z in range(4)
     ]
