@@ -137,8 +137,8 @@ def _merge_range(
     for start, stop in cut(last_history - first_history, 1 << 18):
         offsets.append(np.searchsorted(distinct, (np.arange(start, stop) + first_history) * size))
     offsets.finish()
-    words = (distinct % size).astype(np.int32)
-    for name, values in zip(_COLUMNS, (words, counts, segments), strict=True):
+    merged: list[Array] = [(distinct % size).astype(np.int32), counts, segments]
+    for name, values in zip(_COLUMNS, merged, strict=True):
         DiskArray.save(folder / f"{name}.npy", values)
     return _Merged(folder, len(distinct), first_history, entries)
 
