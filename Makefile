@@ -7,7 +7,7 @@ demo: $(VENV)/.package
 	$(VENV)/bin/ldangram demo
 
 test: $(VENV)/.development
-	$(VENV)/bin/pytest -q
+	$(VENV)/bin/pytest -q -n 2 --dist loadfile
 
 lint: $(VENV)/.development
 	$(VENV)/bin/ruff check .
