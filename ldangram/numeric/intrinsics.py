@@ -8,7 +8,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 
-def _element(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+def element_pointer(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
     return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
 
 
@@ -17,7 +17,7 @@ def try_lock(typing_context: Any, locks: Any, index: Any) -> Any:
     """Swap the int32 `locks[index]` from 0 to 1, and tell whether this call did it."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer = _element(context, builder, signature.args[0], *arguments)
+        pointer = element_pointer(context, builder, signature.args[0], *arguments)
         free, held = (context.get_constant(types.int32, value) for value in (0, 1))
         return builder.extract_value(
             builder.cmpxchg(pointer, free, held, "acquire", "monotonic"), 1
@@ -31,7 +31,7 @@ def unlock(typing_context: Any, locks: Any, index: Any) -> Any:
     """Release `locks[index]`, publishing every write made under it."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer = _element(context, builder, signature.args[0], *arguments)
+        pointer = element_pointer(context, builder, signature.args[0], *arguments)
         builder.store_atomic(context.get_constant(types.int32, 0), pointer, "release", 4)
         return context.get_dummy_value()
 
@@ -43,7 +43,7 @@ def prefetch(typing_context: Any, array: Any, flat_index: Any) -> Any:
     """Start loading an element of a contiguous array. An index out of range does no harm."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer = _element(context, builder, signature.args[0], *arguments)
+        pointer = element_pointer(context, builder, signature.args[0], *arguments)
         int32 = ir.IntType(32)
         function_type = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
         function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")

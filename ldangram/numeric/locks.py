@@ -14,11 +14,20 @@ def new_locks() -> Array:
 
 
 @inline_kernel
+def lock_row(locks: Array, row: int) -> None:
+    while not try_lock(locks, (row & (STRIPES - 1)) * _PADDING):
+        pass
+
+
+@inline_kernel
+def unlock_row(locks: Array, row: int) -> None:
+    unlock(locks, (row & (STRIPES - 1)) * _PADDING)
+
+
+@inline_kernel
 def add_locked(table: Array, row: int, values: Array, locks: Array) -> None:
     """`table[row] += values`, safe against other threads that use the same locks."""
-    stripe = (row & (STRIPES - 1)) * _PADDING
-    while not try_lock(locks, stripe):
-        pass
+    lock_row(locks, row)
     for column in range(len(values)):
         table[row, column] += values[column]
-    unlock(locks, stripe)
+    unlock_row(locks, row)

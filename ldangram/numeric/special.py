@@ -36,6 +36,16 @@ def exp_digamma_parts(x: float) -> tuple[float, float]:
     return shifted, -_six_reciprocals(x)
 
 
+@inline_kernel
+def small_exp(x: float) -> float:
+    """exp(x) within 1e-8 of its value, for |x| under 700. Unlike the library's, it vectorises."""
+    power = np.floor(x * (1 / math.log(2.0)) + 0.5)
+    r = x - power * math.log(2.0)
+    series = 1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720 + r * (1 / 5040))))
+    two_to_power = np.int64((np.int64(power) + 1023) << 52).view(np.float64)
+    return two_to_power * (1.0 + r * (1.0 + r * (0.5 + r * series)))
+
+
 def trigamma(x: float) -> float:
     """ψ′(x), within 1e-9 of its value."""
     r = 1.0 / (x + 10.0)

@@ -1,7 +1,7 @@
 """Variational inference for one document (thesis equations 2.1, 2.3 and A.9).
 
-The document's distinct rows of β are gathered once into a topic-major block, so that an
-iteration is a few long vector loops and K evaluations of ψ. φ is never stored: it is
+The document's distinct rows of β are gathered once into topic-major tiles, so that an
+iteration is one sweep of vector arithmetic and K evaluations of ψ. φ is never stored: it is
 φ_nz = β_nz · weights_z / Σ_z β_nz · weights_z, with weights_z ∝ exp ψ(γ_z).
 """
 
@@ -12,57 +12,73 @@ import numpy as np
 
 from .intrinsics import prefetch
 from .jit import Array, inline_kernel, kernel, vector_kernel
-from .special import digamma, exp_digamma_parts, weighted_log_sum
+from .special import digamma, exp_digamma_parts, small_exp, weighted_log_sum
+from .vectors import (
+    LANES,
+    add,
+    add_product,
+    aligned_zeros,
+    broadcast,
+    divide,
+    lane_sum,
+    load,
+    load_columns,
+    store,
+)
 
 # With β above 1e-22, this keeps every product a normal float32, at any number of topics.
 _SMALLEST_WEIGHT = 1e-15
-_LANES = 32  # A block's width is a multiple of this, so that no vector loop has a scalar tail.
-_UNROLL = 4  # topics to a sweep over the block
-_PREFETCH_ROWS = 8
+_TILE = 2 * LANES  # rows of β to a tile
 
 
 class Work(NamedTuple):
-    """One thread's buffers."""
+    """One thread's buffers. They have an even number of topics, the spare one of weight 0."""
 
-    block: Array
+    starts: Array  # where each of the document's rows starts in β
+    tiles: Array  # flat, in the shape (tiles, topics, _TILE)
     counts: Array
-    ratios: Array  # count_n / Σ_z β_nz · weights_z
+    norms: Array  # Σ_z β_nz · weights_z
     weights: Array
-    sums: Array
+    sums: Array  # for each topic, a vector whose lanes add up to Σ_n β_nz · count_n / norm_n
 
     @classmethod
     def allocate(cls, topics: int, longest: int) -> "Work":
-        height, width = -(-topics // _UNROLL) * _UNROLL, -(-longest // _LANES) * _LANES
-        sizes = (height * width, width, width, height, height)
-        return cls(*(np.zeros(size, np.float32) for size in sizes))
-
-
-@vector_kernel
-def gather(beta: Array, rows: Array, counts: Array, work: Work) -> int:
-    """Load a document, and return the block's width. The padding has a count of 0."""
-    topics = beta.shape[1]
-    width = (len(rows) + _LANES - 1) // _LANES * _LANES
-    for n in range(width):
-        ahead = rows[min(n + _PREFETCH_ROWS, len(rows) - 1)] * topics
-        for z in range(0, topics + 15, 16):
-            prefetch(beta, ahead + z)
-        row = beta[rows[min(n, len(rows) - 1)]]
-        column = work.block[n:]
-        for z in range(topics):
-            column[np.uint64(z * width)] = row[z]
-        work.counts[n] = counts[n] if n < len(rows) else 0
-    return width
+        height, width = topics + topics % 2, -(-longest // _TILE) * _TILE
+        sizes = (height * width, width, width, height, height * LANES)
+        return cls(np.zeros(width, np.int64), *map(aligned_zeros, sizes))
 
 
 @inline_kernel
-def _four_rows(block: Array, z: int, width: int) -> tuple[Array, Array, Array, Array]:
-    start = z * width
-    return (
-        block[start:],
-        block[start + width :],
-        block[start + 2 * width :],
-        block[start + 3 * width :],
-    )
+def _transpose_rows(beta: Array, first: int, work: Work) -> None:
+    """Put a vector's worth of the document's rows, from `first` on, in their tile."""
+    tiles, topics = work.tiles, beta.shape[1]
+    at = (first - first % _TILE) * len(work.weights) + first % _TILE
+    for z in range(0, topics - 3, 4):
+        a, b, c, d = load_columns(beta, z, work.starts, first)
+        store(tiles, at + z * _TILE, a)
+        store(tiles, at + (z + 1) * _TILE, b)
+        store(tiles, at + (z + 2) * _TILE, c)
+        store(tiles, at + (z + 3) * _TILE, d)
+    for z in range(topics - topics % 4, topics):
+        for lane in range(LANES):
+            tiles[at + z * _TILE + lane] = beta.flat[work.starts[first + lane] + z]
+
+
+@kernel
+def gather(beta: Array, rows: Array, counts: Array, work: Work) -> int:
+    """Load a document, and return its width in whole tiles. The padding has a count of 0."""
+    topics, width = beta.shape[1], (len(rows) + _TILE - 1) // _TILE * _TILE
+    for n in range(len(rows)):
+        work.starts[n], work.counts[n] = rows[n] * topics, counts[n]
+    for n in range(len(rows), width):
+        work.starts[n], work.counts[n] = work.starts[0], 0
+    for first in range(0, width, LANES):
+        for ahead in work.starts[first + _TILE : min(first + _TILE + LANES, width)]:
+            for z in range(0, topics, LANES):
+                prefetch(beta, ahead + z)
+            prefetch(beta, ahead + topics - 1)
+        _transpose_rows(beta, first, work)
+    return width
 
 
 @vector_kernel
@@ -76,58 +92,68 @@ def set_weights(gamma: Array, weights: Array) -> float:
     scale = 1.0 / (largest + 1.0)
     for z in range(len(gamma)):
         factor, exponent = exp_digamma_parts(gamma[z])
-        weights[z] = max(scale * factor * math.exp(max(exponent - offset, -50.0)), _SMALLEST_WEIGHT)
+        weights[z] = max(
+            scale * factor * small_exp(max(exponent - offset, -50.0)), _SMALLEST_WEIGHT
+        )
     return offset - math.log(scale)
 
 
-@vector_kernel
-def _mix(width: int, work: Work) -> None:
-    """Put Σ_z β_nz · weights_z in `ratios`."""
-    weights, norms = work.weights, work.ratios
-    for n in range(width):
-        norms[n] = 0
-    for z in range(0, len(weights), _UNROLL):
-        a, b, c, d = _four_rows(work.block, z, width)
-        wa, wb, wc, wd = weights[z], weights[z + 1], weights[z + 2], weights[z + 3]
-        for n in range(width):
-            norms[n] += wa * a[n] + wb * b[n] + wc * c[n] + wd * d[n]
+@inline_kernel
+def _mix_tile(first: int, work: Work) -> None:
+    """Set `norms` for the tile that starts at row `first`."""
+    tiles, weights = work.tiles, work.weights
+    # Odd and even topics are summed apart, so that four additions are in flight at a time.
+    low = high = odd_low = odd_high = broadcast(0)
+    for pair in range(len(weights) // 2):
+        at = first * len(weights) + 2 * pair * _TILE
+        even, odd = broadcast(weights[2 * pair]), broadcast(weights[2 * pair + 1])
+        low = add_product(low, even, load(tiles, at))
+        high = add_product(high, even, load(tiles, at + LANES))
+        odd_low = add_product(odd_low, odd, load(tiles, at + _TILE))
+        odd_high = add_product(odd_high, odd, load(tiles, at + _TILE + LANES))
+    store(work.norms, first, add(low, odd_low))
+    store(work.norms, first + LANES, add(high, odd_high))
 
 
-@vector_kernel
-def _divide(width: int, work: Work) -> None:
-    counts, ratios = work.counts, work.ratios
-    for n in range(width):
-        ratios[n] = counts[n] / ratios[n]
+@inline_kernel
+def _sum_tile(first: int, work: Work) -> None:
+    """Add the same tile to `sums`."""
+    tiles, sums, topics = work.tiles, work.sums, len(work.weights)
+    low = divide(load(work.counts, first), load(work.norms, first))
+    high = divide(load(work.counts, first + LANES), load(work.norms, first + LANES))
+    for z in range(topics):
+        at = first * topics + z * _TILE
+        total = add_product(load(sums, z * LANES), low, load(tiles, at))
+        store(sums, z * LANES, add_product(total, high, load(tiles, at + LANES)))
 
 
-@vector_kernel
-def _update_gamma(alpha: float, gamma: Array, width: int, work: Work) -> None:
+@kernel
+def _sweep(width: int, work: Work) -> None:
+    """Set `norms` and `sums`. A tile is still in the nearest cache for its second visit."""
+    for z in range(len(work.weights)):
+        store(work.sums, z * LANES, broadcast(0))
+    for first in range(0, width, _TILE):
+        _mix_tile(first, work)
+        _sum_tile(first, work)
+
+
+@kernel
+def _update_gamma(alpha: float, gamma: Array, work: Work) -> None:
     """γ_z = α + Σ_n count_n · φ_nz (equation 2.3)."""
-    ratios, sums = work.ratios, work.sums
-    for z in range(0, len(sums), _UNROLL):
-        a, b, c, d = _four_rows(work.block, z, width)
-        sa = sb = sc = sd = np.float32(0)
-        for n in range(width):
-            ratio = ratios[n]
-            sa += a[n] * ratio
-            sb += b[n] * ratio
-            sc += c[n] * ratio
-            sd += d[n] * ratio
-        sums[z], sums[z + 1], sums[z + 2], sums[z + 3] = sa, sb, sc, sd
     for z in range(len(gamma)):
-        gamma[z] = alpha + np.float64(sums[z]) * work.weights[z]
+        gamma[z] = alpha + np.float64(lane_sum(load(work.sums, z * LANES))) * work.weights[z]
 
 
 @kernel
 def _bound(alpha: float, gamma: Array, shift: float, width: int, work: Work) -> tuple[float, float]:
-    """Equation A.9 at γ and the best φ for it, and Σ_z E[ln θ_z]. It follows `_mix`."""
+    """Equation A.9 at γ and the best φ for it, and Σ_z E[ln θ_z]. It follows `_sweep`."""
     total = length = 0.0
     for value in gamma:
         total += value
     for n in range(width):
         length += work.counts[n]
     digamma_total = digamma(total)
-    bound = weighted_log_sum(work.counts[:width], work.ratios) + length * (shift - digamma_total)
+    bound = weighted_log_sum(work.counts[:width], work.norms) + length * (shift - digamma_total)
     bound += math.lgamma(len(gamma) * alpha) - len(gamma) * math.lgamma(alpha) - math.lgamma(total)
     log_theta_sum = 0.0
     for value in gamma:
@@ -152,19 +178,18 @@ def infer(
 ) -> tuple[float, float]:
     """Update γ until the bound's relative change is under `tolerance`, or `iterations` times.
 
-    Returns the bound and Σ_z E[ln θ_z], and leaves `weights` and `ratios` set for the final γ.
+    Returns the bound and Σ_z E[ln θ_z], and leaves `weights` and `norms` set for the final γ.
     """
     bound = log_theta_sum = 0.0
     for iteration in range(iterations + 1):
         shift = set_weights(gamma, work.weights)
-        _mix(width, work)
+        _sweep(width, work)
         finished = iteration == iterations
         if finished or tolerance > 0:
             previous = bound
             bound, log_theta_sum = _bound(alpha, gamma, shift, width, work)
             finished |= iteration > 0 and abs(bound - previous) <= tolerance * abs(previous)
-        _divide(width, work)
         if finished:
             break
-        _update_gamma(alpha, gamma, width, work)
+        _update_gamma(alpha, gamma, work)
     return bound, log_theta_sum

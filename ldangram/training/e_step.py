@@ -13,9 +13,10 @@ import numpy as np
 from ..engine.engine import cut
 from ..engine.executors import on_threads
 from ..numeric.intrinsics import prefetch
-from ..numeric.jit import Array, kernel, vector_kernel
-from ..numeric.locks import add_locked, new_locks
+from ..numeric.jit import Array, inline_kernel, kernel
+from ..numeric.locks import add_locked, lock_row, new_locks, unlock_row
 from ..numeric.variational import Work, gather, infer, start_evenly
+from ..numeric.vectors import LANES, add_truncated, broadcast, load_some, multiply
 from ..store.arrays import DiskArray
 from .shards import SlicedBags
 
@@ -79,27 +80,32 @@ def count_scale(tokens: int) -> float:
     return float(1 << (62 - tokens.bit_length()))
 
 
-@vector_kernel
-def _add_counts(
-    shard: _Shard, rows: Array, scale: float, work: Work, private: Array, values: Array
-) -> None:
-    """Add count_n · φ_n to each of a segment's rows."""
-    topics, weights = len(values), work.weights
+@inline_kernel
+def _add_row(table: Array, beta: Array, n: int, scale: float, work: Work) -> None:
+    """Add count_n · φ_n to the row of `table` that stands where the segment's nth does in β."""
+    topics, start = beta.shape[1], work.starts[n]
+    ratio = broadcast(work.counts[n] / work.norms[n])
+    for z in range(0, topics, LANES):
+        left = topics - z
+        joint = multiply(load_some(beta, start + z, left), load_some(work.weights, z, left))
+        # ratio · scale alone could overflow.
+        add_truncated(table, start + z, left, multiply(multiply(joint, ratio), broadcast(scale)))
+
+
+@kernel
+def _add_counts(shard: _Shard, rows: Array, scale: float, work: Work, private: Array) -> None:
+    topics = shard.beta.shape[1]
     for n in range(len(rows)):
         ahead = rows[min(n + _PREFETCH_ROWS, len(rows) - 1)]
         if ahead >= len(private):
             for z in range(0, topics + 7, 8):
                 prefetch(shard.table, ahead * topics + z)
-        row, ratio = rows[n], work.ratios[n] * scale
-        beta = shard.beta[row]
-        if row < len(private):
-            own = private[row]
-            for z in range(topics):
-                own[z] += np.int64(np.float64(beta[z] * weights[z]) * ratio)
+        if rows[n] < len(private):
+            _add_row(private, shard.beta, n, scale, work)
         else:
-            for z in range(topics):
-                values[z] = np.int64(np.float64(beta[z] * weights[z]) * ratio)
-            add_locked(shard.table, row, values, shard.locks)
+            lock_row(shard.locks, rows[n])
+            _add_row(shard.table, shard.beta, n, scale, work)
+            unlock_row(shard.locks, rows[n])
 
 
 @kernel
@@ -117,7 +123,6 @@ def _run_segments(
     scale: float,
     work: Work,
     private: Array,
-    values: Array,
     gamma: Array,
 ) -> None:
     alpha, iterations, tolerance = settings.alpha, settings.iterations, settings.tolerance
@@ -136,7 +141,7 @@ def _run_segments(
             # A fresh start finds better optima as a rule. This keeps the bound from ever falling.
             _copy(shard.earlier_gamma[segment], gamma)
             bound, log_theta = infer(alpha, iterations, tolerance, gamma, width, work)
-        _add_counts(shard, rows, scale, work, private, values)
+        _add_counts(shard, rows, scale, work, private)
         _copy(gamma, shard.gamma[segment])
         for count in counts:
             shard.results[segment, 0] += count
@@ -176,16 +181,16 @@ def run_e_step(step: EStep, sliced: SlicedBags) -> Statistics:
     def stream_segments() -> None:
         work = Work.allocate(topics, longest)
         private = np.zeros((min(len(beta), _PRIVATE_BYTES // (8 * topics)), topics), np.int64)
-        values, gamma = np.empty(topics, np.int64), np.empty(topics)
+        gamma = np.empty(topics)
         while True:
             with next_batch:
                 batch = next(batches, None)
             if batch is None:
                 break
-            _run_segments(shard, *batch, step.inference, step.scale, work, private, values, gamma)
+            _run_segments(shard, *batch, step.inference, step.scale, work, private, gamma)
         _add_private(shard.table, private, shard.locks)
 
-    affordable = int(step.thread_bytes // (4 * topics * longest + _PRIVATE_BYTES))
+    affordable = int(step.thread_bytes // (4 * (topics + 5) * longest + _PRIVATE_BYTES))
     on_threads(stream_segments, max(1, min(step.threads, affordable)), step.threads)
     step.counts.write(slots.start, shard.table)
     if step.gamma is not None:

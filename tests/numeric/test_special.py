@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from ldangram.numeric.special import digamma, trigamma, weighted_log_sum
+from ldangram.numeric.special import digamma, small_exp, trigamma, weighted_log_sum
 from ldangram.numeric.variational import set_weights
 
 POINTS = np.geomspace(1e-4, 1e7, 300)
@@ -14,6 +14,11 @@ def test_digamma():
 
 def test_trigamma():
     assert [trigamma(x) for x in POINTS] == pytest.approx(special.polygamma(1, POINTS), rel=1e-9)
+
+
+def test_small_exp():
+    points = np.linspace(-699, 699, 3001)
+    assert [small_exp(x) for x in points] == pytest.approx(np.exp(points), rel=1e-8, abs=0)
 
 
 def test_weights_are_proportional_to_exp_digamma():

@@ -6,7 +6,7 @@ from ldangram.numeric.variational import Work, gather, infer, start_evenly
 from .. import reference
 
 
-@pytest.mark.parametrize("topics", [1, 3, 4, 21])
+@pytest.mark.parametrize("topics", [1, 3, 4, 21, 34])
 @pytest.mark.parametrize("length", [1, 32, 75])
 def test_inference_follows_the_equations(topics, length):
     generator = np.random.default_rng(topics * length)
