@@ -33,7 +33,8 @@ def connect(address: str) -> Iterator[Any]:
         raise LdangramError(
             "--scheduler needs the extra 'cluster'; pip install distributed"
         ) from None
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # We report its faults in a line.
+    for logger in ("distributed", "distributed.client"):  # We report their faults in a line.
+        logging.getLogger(logger).setLevel(logging.CRITICAL)
     try:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
@@ -84,6 +85,12 @@ class ClusterExecutor:
             if isinstance(error, CancelledError | OSError) or self._client.status != "running":
                 raise LdangramError(f"lost the Dask scheduler; {again}") from None
             raise
+
+    def fewest_tasks(self) -> int:
+        # Few, because Dask spends about 10 ms on each. Workers come and go, so ask every time.
+        with self._connected():
+            threads = self._client.nthreads().values()
+        return 2 * max(1, sum(min(count, self._slots) for count in threads))
 
     def check_shared(self, file: Path) -> None:
         # A nested function travels by value, so even a worker without this package can run it.

@@ -22,8 +22,6 @@ from .executors import Executor, Item, Result, ThreadExecutor
 from .progress import Progress
 from .resources import Resources
 
-# Work is cut at least this finely, if it is big enough, so that threads end together.
-_FEWEST_TASKS = 16
 _TRIVIAL_BYTES = 8 << 20
 
 
@@ -90,8 +88,9 @@ class Engine:
 
     def task_rows(self, total: int, bytes_per_row: float) -> int:
         """How many of `total` rows to give each task."""
-        share = max(-(-total // _FEWEST_TASKS), int(_TRIVIAL_BYTES / bytes_per_row), 1)
-        return min(share, self.budget.rows(bytes_per_row))
+        share = -(-total // self.executor.fewest_tasks())
+        worthwhile = max(share, int(_TRIVIAL_BYTES / bytes_per_row), 1)
+        return min(worthwhile, self.budget.rows(bytes_per_row))
 
     def spans(self, total: int, bytes_per_row: float, multiple: int = 1) -> list[Span]:
         size = self.task_rows(total, bytes_per_row)

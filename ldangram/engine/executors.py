@@ -21,6 +21,9 @@ class Executor(Protocol):
     def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Results in the order of `items`."""
 
+    def fewest_tasks(self) -> int:
+        """How finely to cut work that is big enough, so that all threads end together."""
+
     def check_shared(self, file: Path) -> None:
         """Raise unless every task can see `file`."""
 
@@ -65,6 +68,9 @@ class ThreadExecutor:
 
     def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         return ordered_map(lambda item: run_task(task, item), items, self._tasks_at_once, ahead=64)
+
+    def fewest_tasks(self) -> int:
+        return max(16, 2 * self._tasks_at_once)
 
     def check_shared(self, file: Path) -> None:
         pass

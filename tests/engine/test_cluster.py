@@ -14,6 +14,7 @@ from distributed import Client, LocalCluster
 import ldangram
 from ldangram import LdangramError, Resources
 from ldangram.engine import cluster
+from ldangram.engine.engine import Engine
 from ldangram.training import em
 
 from .. import stores
@@ -52,6 +53,12 @@ def test_two_workers_give_the_single_process_model(
     tasks = client.run(lambda dask_worker: dask_worker.state.executed_count)
     assert len(tasks) == 2
     assert min(tasks.values()) > 10
+
+
+def test_work_is_cut_to_suit_the_workers_and_the_budget(client):
+    engine = Engine.start(Resources(client=client, memory="1G"))
+    assert [span.size for span in engine.spans(8_000_000, 8)] == [2_000_000] * 4
+    assert engine.task_rows(10**10, 8) == engine.budget.rows(8)
 
 
 def test_the_commands_take_an_address(client, index, training_text, tmp_path, cli):
