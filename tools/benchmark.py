@@ -46,6 +46,10 @@ class Bench:
         limits = ("--memory", self.memory, "--threads", self.threads)
         return ldangram(command, source, "-o", self.folder / name, *limits, *options)
 
+    def index_unigrams(self) -> None:
+        if not (self.folder / "index").exists():
+            self.build("index", self.small, "index", "--order", 1, "--min-count", 5)
+
     def build_kenlm(self, text: Path, order: int) -> Run:
         arpa, binary = self.folder / "kenlm.arpa", self.folder / "kenlm.binary"
         options = ("-o", order, "-S", self.memory, "-T", f"{self.folder}/", "--arpa", arpa)
@@ -103,39 +107,33 @@ def query(bench: Bench) -> Iterator[Pair]:
 
 def _unigram_pass(bench: Bench, threads: int) -> tuple[Run, Run]:
     """The mean of five passes over whole documents, and of their E-steps."""
-    method = (
-        "--method",
-        "kulhanek",
-        "--passes",
-        6,
-        "--inner-iterations",
-        15,
-        "--inner-tolerance",
-        0,
-    )
-    run = bench.build("train", bench.folder / "index", "model", *method, "--threads", threads)
+    method = ("--method", "kulhanek", "--passes", 6, "--threads", threads)
+    inner = ("--inner-iterations", 15, "--inner-tolerance", 0)
+    run = bench.build("train", bench.folder / "index", "model", *method, *inner)
     passes = stage_records(bench.folder / "model", "em-")[2:]  # The first also plans the shards.
     e_steps = [
         t for r in passes for label, t in r["task_seconds"].items() if label.endswith("E-step")
     ]
-    return run._replace(seconds=mean(r["seconds"] for r in passes)), run._replace(
-        seconds=mean(e_steps)
-    )
+    whole = mean(record["seconds"] for record in passes)
+    return run._replace(seconds=whole), run._replace(seconds=mean(e_steps))
 
 
 def lda_pass(bench: Bench) -> Iterator[Pair]:
-    bench.build("index", bench.small, "index", "--order", 1, "--min-count", 5)
-    whole, e_step = _unigram_pass(bench, bench.threads)
+    bench.index_unigrams()
+    ours, _ = _unigram_pass(bench, bench.threads)
     peer = measure(*_PEERS, "sklearn", bench.folder / "index", bench.threads)
-    yield Pair("one unigram pass", "scikit-learn", whole, peer._replace(**json.loads(peer.output)))
-    yield Pair(
-        f"its E-step on {bench.threads} threads", "ours on one", e_step, _unigram_pass(bench, 1)[1]
-    )
+    yield Pair("one unigram pass", "scikit-learn", ours, peer._replace(**json.loads(peer.output)))
+
+
+def lda_threads(bench: Bench) -> Iterator[Pair]:
+    bench.index_unigrams()
+    (_, several), (_, one) = _unigram_pass(bench, bench.threads), _unigram_pass(bench, 1)
+    yield Pair(f"its E-step on {bench.threads} threads", "ours on one", several, one)
 
 
 def lda_quality(bench: Bench) -> Iterator[Pair]:
     index, held_out, model = (bench.folder / name for name in ("index", "held-out", "model"))
-    bench.build("index", bench.small, "index", "--order", 1, "--min-count", 5)
+    bench.index_unigrams()
     bench.build("index", bench.held_out, "held-out", "--order", 1, "--vocab", index)
     ours = bench.build("train", index, "model")
     ours = ours._replace(seconds=sum(record["seconds"] for record in stage_records(model)))
@@ -194,7 +192,7 @@ def one_off(bench: Bench) -> Iterator[Pair]:
 
 SUITES: dict[str, Callable[[Bench], Iterator[Pair]]] = {
     suite.__name__.replace("_", "-"): suite
-    for suite in (trigram, fivegram, query, lda_pass, lda_quality, cluster, one_off)
+    for suite in (trigram, fivegram, query, lda_pass, lda_threads, lda_quality, cluster, one_off)
 }
 
 
