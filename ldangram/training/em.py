@@ -16,7 +16,7 @@ from ..store.arrays import DiskArray
 from ..store.manifest import Summary
 from .alpha import fit_alpha
 from .e_step import EStep, Inference, Statistics, count_scale, run_e_step
-from .m_step import COUNT_FLOOR, Normalise, Part, collect, normalise
+from .m_step import Normalise, Part, Prior, collect, normalise
 from .shards import Shards, plan_shards, thread_bytes
 
 
@@ -66,14 +66,14 @@ class EM:
         topics: int,
         segments: Callable[[], DiskArray],
         scratch: Path,
-        smoothing: float = COUNT_FLOOR,
+        prior: Callable[[], Prior] = Prior,
     ) -> None:
         self.workspace = workspace
         self.engine: Engine = workspace.engine
         self.index = index
         self.order = order
         self.topics = topics
-        self.smoothing = smoothing
+        self.prior = prior
         self.passes: list[Summary] = []
         self._segments = segments
         self._scratch = scratch
@@ -114,7 +114,7 @@ class EM:
         """Normalise the latest counts, and give each shard its slice of β."""
         exchange = shards.exchange
         beta = exchange.slices(folder / "beta.npy", np.float32, self.topics)
-        job = Normalise(self.latest("counts"), self.smoothing, partial(exchange.deal, slices=beta))
+        job = Normalise(self.latest("counts"), self.prior(), partial(exchange.deal, slices=beta))
         normalise(self.engine, label, self.rows.parts, job)
         return beta
 

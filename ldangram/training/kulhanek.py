@@ -72,7 +72,7 @@ def _seed_from(lower: EM, em: EM, counts: DiskArray) -> None:
             engine,
             label,
             lower.rows.parts,
-            Normalise(lower.latest("counts"), lower.smoothing, beta.write),
+            Normalise(lower.latest("counts"), lower.prior(), beta.write),
         )
         # The shorter n-grams that start with <s> have the same rows at both orders.
         base = em.rows.parts[-1].base

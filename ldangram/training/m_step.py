@@ -27,37 +27,58 @@ class Part(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Prior:
+    """What is added to each row's count under every topic.
+
+    A word gets `most`, or less in proportion if it occurs under `full_count` times. So the prior's
+    whole mass has a bound that no vocabulary can pass, and rare words cannot drown the data.
+    """
+
+    word_counts: DiskArray | None = None  # None to add only the floor
+    most: float = 0.0
+    full_count: float = 1.0
+
+    def read(self, start: int, stop: int) -> Array:
+        if self.word_counts is None:
+            return np.full(stop - start, COUNT_FLOOR)
+        shares = np.minimum(self.word_counts.read(start, stop) / self.full_count, 1)
+        return COUNT_FLOOR + self.most * shares
+
+
+@dataclass(frozen=True)
 class Normalise:
     counts: DiskArray
-    smoothing: float
+    prior: Prior
     sink: Callable[[int, Array], None]  # takes a first row, and β from there
 
 
 @kernel
-def _sum_histories(counts: Array, owners: Array, smoothing: float, totals: Array) -> None:
+def _sum_histories(counts: Array, owners: Array, prior: Array, totals: Array) -> None:
+    """counts (rows, K), owners and prior (rows), totals (histories, K)."""
     for row in range(len(counts)):
         values, total = counts[row], totals[owners[row]]
         for z in range(len(values)):
-            total[z] += values[z] + smoothing
+            total[z] += values[z] + prior[row]
 
 
 @kernel
-def _divide(counts: Array, owners: Array, smoothing: float, totals: Array) -> None:
+def _divide(counts: Array, owners: Array, prior: Array, totals: Array) -> None:
+    """Turn `counts` into β in place. Shapes are those of `_sum_histories`."""
     for row in range(len(counts)):
         values, total = counts[row], totals[owners[row]]
         for z in range(len(values)):
-            values[z] = (values[z] + smoothing) / total[z]
+            values[z] = (values[z] + prior[row]) / total[z]
 
 
 def _normalise_family(job: Normalise, part: Part, family: Family) -> None:
     totals = np.zeros((family.histories.size, *job.counts.row_shape))
     for block in family.blocks:
         counts = job.counts.read(part.base + block.rows.start, part.base + block.rows.stop)
-        _sum_histories(counts, part.table.owners(block), job.smoothing, totals)
+        _sum_histories(counts, part.table.owners(block), job.prior.read(*block.rows), totals)
     for block in family.blocks:
         if len(family.blocks) > 1:
             counts = job.counts.read(part.base + block.rows.start, part.base + block.rows.stop)
-        _divide(counts, part.table.owners(block), job.smoothing, totals)
+        _divide(counts, part.table.owners(block), job.prior.read(*block.rows), totals)
         job.sink(part.base + block.rows.start, counts)
 
 

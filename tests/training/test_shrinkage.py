@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import ldangram
+from ldangram.building import build_vocabulary
+from ldangram.training.m_step import COUNT_FLOOR
 from ldangram.training.shrinkage import method
 
 from .. import corpora, reference, stores
@@ -16,9 +18,11 @@ def test_leans_follow_the_equations(tmp_path):
     start = np.random.default_rng(0).random((len(words), topics)) + 1 / len(words)
     counts = dict(zip(words, start, strict=True))
     documents = [list(reference.events(document, 3)) for document in corpus]
+    seen = reference.count_ngrams(corpus, 1)
     for is_counting_pass in [False] * 5 + [True]:
         totals = sum(counts[word] for word in words)
-        beta = reference.normalise({word: counts[word] for word in words}, method.SMOOTHING)
+        smoothed = {word: counts[word] + method.SMOOTHING * (word in seen) for word in words}
+        beta = reference.normalise(smoothed, COUNT_FLOOR)
         rows = [np.array([beta[event[-1:]] for event in events]) for events in documents]
         if not is_counting_pass:  # which keeps the γ of the pass before
             gammas = [reference.infer(document_rows, 0.1, 10) for document_rows in rows]
@@ -88,3 +92,14 @@ def test_topics_do_not_collapse_on_one_subject(tmp_path):
     model = ldangram.train(corpora.TRAINING[::4], tmp_path / "model", topics=5)
     assert stores.manifest(model)["stages"]["topics"]["alpha"] < 10
     assert np.load(model / "topics/leans.npy")[3:50].std(axis=1).mean() > 0.1 * 65535
+
+
+def test_words_that_never_occur_do_not_kill_topics(index, models, held_out, tmp_path):
+    unused = [[[f"unused{i}-{j}" for j in range(1000)] for i in range(600)]]
+    vocab = build_vocabulary(corpora.TRAINING + unused, tmp_path / "vocab")
+    padded = ldangram.train(corpora.TRAINING, tmp_path / "model", topics=4, vocab=vocab)
+    usual, found = (ldangram.load(m).evaluate(held_out) for m in (models["shrinkage"], padded))
+    assert np.load(padded / "topics/shares.npy").min() > 0.15
+    assert found.perplexity / found.baseline_perplexity == pytest.approx(
+        usual.perplexity / usual.baseline_perplexity, abs=0.02
+    )

@@ -11,6 +11,7 @@ from ...store.arrays import DiskArray
 from ...store.manifest import Summary
 from ..e_step import Inference
 from ..em import EM, Pass
+from ..m_step import Prior
 from ..settings import HELD_ALPHA_PASSES, START_ALPHA, Settings
 from .counting import write_lean_counts, write_token_leans
 from .leans import write_leans
@@ -18,7 +19,8 @@ from .rows import write_lean_rows
 from .samples import open_sample, write_samples
 
 # docs/methods.md says how these were chosen.
-SMOOTHING = 0.01  # added to each word's count under each topic
+SMOOTHING = 0.01  # added to a word's count under each topic
+SMOOTHED_FREQUENCY = 1e-6  # A rarer word gets less of it, in proportion.
 SAMPLE_TOKENS = 100_000  # for each topic
 FULL_PASSES = 2
 PRIOR, DECAY = 3.0, 0.97  # s and λ
@@ -58,8 +60,12 @@ def train_shrinkage(workspace: Workspace, index: Index, settings: Settings, toke
         find = partial(write_token_leans, engine, index, workspace.path("rows"))
         workspace.stage("token-leans", find, keep=False)
         workspace.discard(*index.table_stages)
+
+    def prior() -> Prior:
+        return Prior(index.counts(1), SMOOTHING, max(1, SMOOTHED_FREQUENCY * tokens))
+
     with engine.scratch() as scratch:
-        em = EM(workspace, index, 1, settings.topics, lambda: index.segments, scratch, SMOOTHING)
+        em = EM(workspace, index, 1, settings.topics, lambda: index.segments, scratch, prior)
         _fit_unigram_topics(em, settings, tokens)
         workspace.stage("lean-counts", partial(write_lean_counts, em, leans), keep=False)
     workspace.discard(em.checkpoint, "token-leans", "corpus")
