@@ -67,3 +67,9 @@ def expected_counts(model):
 def leans(model):
     rows = np.load(model / "topics/leans.npy")[np.load(model / "rows/lean_rows.npy")] / 65535
     return dict(zip(model_ngrams(model), rows, strict=True))
+
+
+def arpa(path):
+    """Each n-gram's log10 probability and backoff."""
+    rows = (line.split("\t") for line in path.read_text("utf-8").splitlines() if "\t" in line)
+    return {tuple(row[1].split(" ")): (float(row[0]), float([*row, 0][2])) for row in rows}
