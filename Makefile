@@ -1,7 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-.PHONY: demo test lint clean
+NEWEST_PYTHON ?= python3.14
+QUICK_TESTS = tests/numeric tests/store tests/text tests/ngrams tests/release tests/export tests/scoring
+
+.PHONY: demo test lint oldest newest clean
 
 demo: $(VENV)/.package
 	$(VENV)/bin/ldangram demo
@@ -14,8 +17,22 @@ lint: $(VENV)/.development
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 
+# The declared minimum of every dependency, on the oldest Python that we support.
+oldest: $(VENV)/.development
+	$(PYTHON) -m venv --clear $(VENV)-$@
+	$(VENV)/bin/python tools/minimum_versions.py > $(VENV)-$@/minimums.txt
+	$(VENV)-$@/bin/pip install --quiet --constraint $(VENV)-$@/minimums.txt --editable '.[test]'
+	$(VENV)-$@/bin/ldangram demo
+	$(VENV)-$@/bin/pytest -q $(QUICK_TESTS) tests/engine/test_cluster.py
+
+newest:
+	$(NEWEST_PYTHON) -m venv --clear $(VENV)-$@
+	$(VENV)-$@/bin/pip install --quiet --editable '.[test]'
+	$(VENV)-$@/bin/ldangram demo
+	$(VENV)-$@/bin/pytest -q $(QUICK_TESTS)
+
 clean:
-	rm -rf $(VENV) build dist *.egg-info
+	rm -rf $(VENV) $(VENV)-* build dist *.egg-info
 
 $(VENV)/.package: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

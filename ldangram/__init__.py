@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from .errors import LdangramError
     from .scoring.document import Document, State
     from .scoring.model import Model, load
-    from .scoring.results import DocumentScore, Evaluation
+    from .scoring.results import DocumentScore, Evaluation, SentenceScore, WordScore
     from .text.options import TextOptions
 
 __version__ = "0.1.0"
@@ -24,8 +24,10 @@ __all__ = [
     "LdangramError",
     "Model",
     "Resources",
+    "SentenceScore",
     "State",
     "TextOptions",
+    "WordScore",
     "index",
     "load",
     "train",
@@ -38,8 +40,10 @@ _HOMES = {
     "LdangramError": "errors",
     "Model": "scoring.model",
     "Resources": "engine.resources",
+    "SentenceScore": "scoring.results",
     "State": "scoring.document",
     "TextOptions": "text.options",
+    "WordScore": "scoring.results",
     "index": "building",
     "load": "scoring.model",
     "train": "building",

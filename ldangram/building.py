@@ -1,5 +1,6 @@
 """The public functions that make a vocabulary, an index or a model."""
 
+import logging
 import operator
 import os
 from collections.abc import Callable
@@ -7,26 +8,36 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from .engine.engine import Engine
+from .engine.publishing import Source, build_store
 from .engine.resources import Resources
 from .engine.warmup import compile_kernels
-from .engine.workspace import Source, Workspace, build_store
+from .engine.workspace import Workspace
 from .errors import LdangramError
 from .limits import MAX_ORDER
+from .model.method import Method
+from .model.methods import method_for
+from .model.stored import live_topics
 from .ngrams import indexing
 from .ngrams.index import Index
 from .ngrams.indexing import VocabularyChoice
 from .store.files import check_writable, in_the_way
-from .store.manifest import MANIFEST, Manifest, Summary, is_store, open_store, partial_path
+from .store.finished import Store, open_store
+from .store.manifest import MANIFEST, Manifest, Summary, is_store, partial_path
+from .store.schema import Text, Topics, Words
 from .text.options import TextOptions
 from .text.reader import Reader, TextInput
-from .training import pipeline
 from .training.settings import Settings
+
+log = logging.getLogger("ldangram")
 
 StorePath = str | os.PathLike[str]
 
 _DEFAULT_ORDER = 3
 _BYTES_TO_A_WORD = 5
+_USUAL_LIVE_SHARE = 0.75
 
 
 def _check_order(order: int) -> int:
@@ -50,14 +61,15 @@ class _Text:
         if any(limit is not None and limit < 1 for limit in (min_count, max_size)):
             raise LdangramError("--min-count and --max-size must be 1 or more")
         min_count, max_size = (limit and operator.index(limit) for limit in (min_count, max_size))
-        given = None
+        store = given = None
         if vocab is not None:
             if min_count is not None or max_size is not None:
                 raise LdangramError("--vocab fixes the words; leave out --min-count and --max-size")
-            store = open_store(Path(vocab), "vocabulary", "index", "model")
-            options, given = options.remembering(store.settings), store.fingerprint("vocabulary/")
+            store = open_store(Path(vocab))
+            options = options.remembering(store.manifest.settings)
+            given = store.manifest.fingerprint(Words)
         self.reader = Reader(text, options)
-        self.choice = VocabularyChoice(min_count or 1, max_size, Path(vocab) if vocab else None)
+        self.choice = VocabularyChoice(min_count or 1, max_size, store)
         self.settings: Summary = asdict(options) | {
             "min_count": self.choice.min_count,
             "max_size": max_size,
@@ -70,10 +82,25 @@ class _Text:
         self.expected_tokens = survey[2] // _BYTES_TO_A_WORD if survey else None
 
 
-def _kind_of_job(store: str, settings: Settings | None) -> str:
-    if settings and (settings.topics > 1 or settings.method == "kulhanek"):
-        return settings.method
-    return "vocabulary" if store == "vocabulary" else "baseline"
+def _method(settings: Settings) -> Method:
+    return method_for(settings.method, settings.topics)
+
+
+def _model_disk_per_token(settings: Settings, order: int) -> float:
+    """A generous estimate, which takes every n-gram above order 2 to be new."""
+    return _method(settings).disk_per_token(settings.topics, max(0.3, order - 1.7))
+
+
+def _build_model(workspace: Workspace, index: Index, settings: Settings) -> None:
+    _method(settings).train(workspace, index, settings)
+    if settings.topics > 1:
+        live = live_topics(np.array(workspace.summary(Topics)["topic_tokens"]))
+        workspace.engine.progress.say(f"{live} of {settings.topics} topics are alive")
+        if live < _USUAL_LIVE_SHARE * settings.topics:
+            log.warning(
+                f"{settings.topics - live} of the {settings.topics} topics have almost no words; "
+                "use fewer --topics, or more text"
+            )
 
 
 def _run(
@@ -88,7 +115,10 @@ def _run(
 ) -> Path:
     """`disk` is the number of tokens expected, and the bytes that each may need."""
     resources = resources or Resources()
-    engine = Engine.start(resources, pipeline.task_memory(settings) if settings else 0)
+    job, task_needs = "vocabulary" if wanted.kind == "vocabulary" else Method.name, 0
+    if settings:
+        job, task_needs = _method(settings).name, _method(settings).task_memory(settings.topics)
+    engine = Engine.start(resources, task_needs)
     profile = Path(resources.profile) if resources.profile else None
 
     def stages(workspace: Workspace) -> None:
@@ -97,7 +127,7 @@ def _run(
             if profile.exists() and not force:
                 raise in_the_way(profile)
         workspace.announce_disk(*disk)
-        compile_kernels(_kind_of_job(wanted.kind, settings), engine.progress)
+        compile_kernels(job, engine.progress)
         build(workspace)
 
     scratch = Path(resources.scratch) if resources.scratch else None
@@ -160,33 +190,33 @@ def _index_path(source: TextInput) -> Path | None:
 
 
 def _train_from_index(
-    path: Path,
+    found: Store,
     output: StorePath,
     order: int | None,
     settings: Settings,
     resources: Resources | None,
     force: bool,
 ) -> Path:
-    found = open_store(path, "index")
-    if Path(output).resolve() == path.resolve():
+    path = found.path
+    if Path(output).resolve() == path:
         raise LdangramError(f"{output} is the index itself; choose another name for the model")
-    order = _check_order(found.settings["order"] if order is None else order)
-    if order > found.settings["order"]:
+    order = _check_order(found.order if order is None else order)
+    if order > found.order:
         raise LdangramError(
-            f"{path} stops at order {found.settings['order']}; index the text with --order {order}"
+            f"{path} stops at order {found.order}; index the text with --order {order}"
         )
-    text = found.stages["text"]
+    text = found.summary(Text)
 
     def build(workspace: Workspace) -> None:
-        workspace.engine.executor.check_shared(path.resolve() / MANIFEST)
+        workspace.engine.executor.check_shared(path / MANIFEST)
         workspace.manifest.input["digest"] = fingerprint
-        workspace.manifest.stages["text"] = text
-        workspace.stage("vocabulary", partial(indexing.copy_vocabulary, path))
-        pipeline.build_model(workspace, Index(path.resolve(), order), settings, text["tokens"])
+        workspace.manifest.stages[Text.name] = text
+        workspace.stage(Words.name, partial(found.copy_stage, Words))
+        _build_model(workspace, Index(found, order), settings)
 
-    fingerprint = found.fingerprint()
-    wanted = Manifest("model", found.settings | {"order": order} | asdict(settings))
-    disk = text["tokens"], pipeline.disk_per_token(settings, order)
+    fingerprint = found.manifest.fingerprint()
+    wanted = Manifest("model", found.manifest.settings | {"order": order} | asdict(settings))
+    disk = text["tokens"], _model_disk_per_token(settings, order)
     return _run(
         output,
         wanted,
@@ -226,18 +256,21 @@ def train(
     options of `ldangram train`. A call that was stopped resumes when it is repeated.
     """
     settings = Settings.choose(
-        topics,
-        method,
-        seed,
-        alpha,
-        start,
+        method_for(method, topics).stopping,
+        topics=topics,
+        method=method,
+        seed=seed,
+        alpha=alpha,
+        start=start,
         passes=passes,
         tolerance=tolerance,
         inner_iterations=inner_iterations,
         inner_tolerance=inner_tolerance,
     )
+    _method(settings).check_settings(settings)
     if path := _index_path(source):
-        fixed = open_store(path, "index").settings
+        found = open_store(path, "index")
+        fixed = found.manifest.settings
         asked = {"min_count": min_count, "max_size": max_size, "vocab": vocab}
         asked |= {
             name: value
@@ -250,20 +283,18 @@ def train(
                 raise LdangramError(
                     f"{path} is an index, whose words are fixed; give {option} when indexing"
                 )
-        return _train_from_index(path, output, order, settings, resources, force)
+        return _train_from_index(found, output, order, settings, resources, force)
 
     job = _Text(source, options, min_count, max_size, vocab)
     order = _check_order(_DEFAULT_ORDER if order is None else order)
 
     def build(workspace: Workspace) -> None:
         built = indexing.build_index(workspace, job.reader, job.choice, order, keep=False)
-        pipeline.build_model(
-            workspace, built, settings, workspace.manifest.stages["text"]["tokens"]
-        )
+        _build_model(workspace, built, settings)
 
     wanted = Manifest("model", job.settings | {"order": order} | asdict(settings))
     disk = (
         job.expected_tokens,
-        indexing.disk_per_token(order) + pipeline.disk_per_token(settings, order),
+        indexing.disk_per_token(order) + _model_disk_per_token(settings, order),
     )
     return _run(output, wanted, job.source, build, disk, resources, force, settings)

@@ -21,7 +21,7 @@ _HELD_OUT_EVERY = 10
 _FEWEST_WORDS = 50
 _TOPICS = 12
 _NOT_PROSE = {"site-packages", "dist-packages", "test", "tests", "idle_test", "encodings"}
-_MARKUP = re.compile(r">>>|</?s>")
+_NOT_TEXT = re.compile(r">>>|</?s>|\0")
 _DEFINITIONS = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 
 
@@ -40,7 +40,7 @@ def _prose(source: Path) -> str:
         except (SyntaxError, ValueError):
             return ""
     paragraphs = "\n\n".join(_docstrings(module)).encode(errors="ignore").decode().split("\n\n")
-    lines = "\n\n".join(text for text in paragraphs if not _MARKUP.search(text)).splitlines()
+    lines = "\n\n".join(text for text in paragraphs if not _NOT_TEXT.search(text)).splitlines()
     return "\n".join(line for line in lines if not line or any(map(str.isalpha, line)))
 
 
@@ -58,7 +58,7 @@ def _modules() -> Iterator[str]:
 
 def _write_once(path: Path, text: str) -> None:
     if not path.exists():
-        with whole_file(path) as temporary:
+        with whole_file(path, replace=False) as temporary:
             temporary.write_text(text)
     elif path.read_bytes() != text.encode():
         raise LdangramError(f"{path} exists and is not the demo's text; choose another folder")

@@ -1,6 +1,7 @@
 """Read stores with numpy and zarr alone, as data_specs/ describes them."""
 
 import json
+import zlib
 
 import numpy as np
 import zarr
@@ -8,6 +9,15 @@ import zarr
 
 def manifest(store):
     return json.loads((store / "manifest.json").read_text())
+
+
+def edit_manifest(store, change):
+    """Apply `change` to its fields, and keep its checksum right."""
+    fields = manifest(store)
+    del fields["crc32"]
+    change(fields)
+    fields["crc32"] = f"{zlib.crc32(json.dumps(fields, sort_keys=True).encode()):08x}"
+    (store / "manifest.json").write_text(json.dumps(fields))
 
 
 def contents(store):

@@ -56,3 +56,17 @@ def test_imports_run_one_way():
             for node in ast.walk(ast.parse(source.read_text())):
                 if isinstance(node, ast.ImportFrom) and node.level == depth and node.module:
                     assert node.module.split(".")[0] not in layers[number + 1 :], source
+
+
+def test_every_kernel_says_what_it_takes():
+    for source in (ROOT / "ldangram").rglob("*.py"):
+        for node in ast.walk(ast.parse(source.read_text())):
+            decorators = map(ast.unparse, getattr(node, "decorator_list", ()))
+            if any(name.endswith("kernel") for name in decorators):
+                assert ast.get_docstring(node), f"{source.name}: {node.name}"
+
+
+def test_only_the_schema_names_a_stored_array():
+    stages = "vocabulary|corpus|ngrams|baseline|rows|topics|order-[^/]*"
+    for source in (ROOT / "ldangram").rglob("*.py"):
+        assert not re.search(rf'"({stages})/|/ f?"({stages})"', source.read_text()), source

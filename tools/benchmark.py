@@ -64,6 +64,13 @@ class Bench:
         ours, theirs = (size / sum(facts["ngrams"]) for size in sizes)
         note(f"bytes for each n-gram, {name}: {ours:.1f}, and {theirs:.1f} in KenLM's binary")
 
+    def note_quality(self, name: str, model: str) -> None:
+        """A quick run that makes a bad model is worth nothing."""
+        facts = ldangram_json("info", self.folder / model)
+        scores = ldangram_json("perplexity", self.folder / model, self.held_out)
+        change = scores["perplexity"] / scores["baseline_perplexity"] - 1
+        note(f"{name}: {change:+.1%} against Kneser-Ney, with {facts['live_topics']} live topics")
+
 
 def note(text: str) -> None:
     click.echo(text, err=True)
@@ -77,6 +84,7 @@ def trigram(bench: Bench) -> Iterator[Pair]:
             bench.build("train", bench.large, "model", "--topics", topics),
         )
         bench.note_size(name, "model")
+        bench.note_quality(name, "model")
         yield Pair(f"text to model, {name}", "lmplz + build_binary", ours, peer)
     script = "import sys, ldangram; ldangram.load(sys.argv[1]).score('the end')"
     first = measure(sys.executable, "-c", script, bench.folder / "model")
@@ -161,6 +169,7 @@ def cluster(bench: Bench) -> Iterator[Pair]:
         spread = bench.build(
             "train", bench.large, "model", "--scheduler", workers.scheduler_address
         )
+    bench.note_quality("on the cluster", "model")
     yield Pair(
         f"text to model on {bench.threads} one-thread workers", "ours in one process", spread, alone
     )

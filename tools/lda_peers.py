@@ -19,9 +19,14 @@ from scipy import sparse
 from ldangram import load
 from ldangram.ngrams.index import Index
 from ldangram.numeric.jit import Array
+from ldangram.store.finished import open_store
 
 TOPICS, ALPHA, ETA = 20, 0.1, 0.01
 _SWEEPS_BETWEEN_CHECKS = 10
+
+
+def _open_index(path: Path) -> Index:
+    return Index(open_store(path, "index"), 1)
 
 
 def _bags(tokens: Array, offsets: Array, words: int) -> Any:
@@ -85,7 +90,7 @@ def sklearn(index: Path, threads: int) -> None:
     """Seconds for one batch pass over whole documents, on one job or `threads` if quicker."""
     from sklearn.decomposition import LatentDirichletAllocation
 
-    corpus = Index(index, 1)
+    corpus = _open_index(index)
     bags = _bags(corpus.tokens.read(), corpus.documents.read(), corpus.table(1).size)
 
     def fit(passes: int, jobs: int) -> float:
@@ -116,11 +121,13 @@ def sklearn(index: Path, threads: int) -> None:
 @click.argument("limit", type=float)
 def race(peer: str, index: Path, held_out: Path, model: Path, threads: int, limit: float) -> None:
     """Train PEER until it predicts HELD_OUT as well as MODEL, of order 1, or for LIMIT seconds."""
-    ours, text = load(model), Index(held_out, 1)
+    ours, text = load(model), _open_index(held_out)
     words = np.arange(len(ours.words), dtype=np.int32)
     beta, _ = ours._scorer.topic_probabilities(ours._scorer.start().histories, words)
     target, total = completion_perplexity(beta.astype(np.float64), text), 0.0
-    for seconds, beta in {"gensim": _gensim, "tomotopy": _tomotopy}[peer](Index(index, 1), threads):
+    for seconds, beta in {"gensim": _gensim, "tomotopy": _tomotopy}[peer](
+        _open_index(index), threads
+    ):
         total += seconds
         reached = completion_perplexity(beta.astype(np.float64), text)
         if reached <= target or total > limit:

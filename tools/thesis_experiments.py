@@ -43,6 +43,7 @@ def _run(
         "left-to-right": scores["perplexity"],
         "bound": bound["perplexity"],
         "passes": len(facts["passes"]),
+        "live": facts["live_topics"],
         "seconds": run.seconds,
         "peak_mib": run.peak_mib,
         "model_mib": facts["bytes"] / 2**20,
@@ -60,9 +61,9 @@ def _name(result: Result) -> str:
 
 
 def _table(results: list[Result]) -> Iterator[str]:
-    costs = "| passes | seconds | peak MiB | model MiB |"
+    costs = "| live topics | passes | seconds | peak MiB | model MiB |"
     yield "| words | order | model | perplexity | change | by the bound " + costs
-    yield "|---" * 10 + "|"
+    yield "|---" * 11 + "|"
     for r in results:
         changes = [
             f"{_gain(r, name):+.1f}%" if r["topics"] > 1 else ""
@@ -74,6 +75,7 @@ def _table(results: list[Result]) -> Iterator[str]:
             _name(r),
             f"{r['left-to-right']:.2f}",
             *changes,
+            r["live"] if r["topics"] > 1 else "",
             r["passes"] or "",
         ]
         cells += [f"{r[name]:,.0f}" for name in ("seconds", "peak_mib", "model_mib")]

@@ -8,7 +8,8 @@ from typing import Any
 import click
 
 from ..limits import MAX_ORDER, MAX_TOPICS
-from ..training.settings import METHODS, STARTS
+from ..model.methods import METHODS
+from ..training.settings import STARTS
 from . import options, printing
 from .options import POSITIVE, cluster_client, take_resources, take_text_options
 
@@ -66,7 +67,7 @@ def index(scheduler: str | None, **given: Any) -> None:
 )
 @click.option(
     "--method",
-    type=click.Choice(METHODS),
+    type=click.Choice(list(METHODS)),
     default="shrinkage",
     help="kulhanek is the thesis's method, and shrinkage predicts better.",
 )
@@ -131,8 +132,8 @@ def demo(folder: Path | None, **given: Any) -> None:
     """
     from ..demo import train_demo
     from ..inspection.topics import list_topics
+    from ..model.stored import StoredModel
     from ..scoring.model import load
-    from ..scoring.stored import StoredModel
 
     resources = take_resources(given)
     with nullcontext(folder) if folder else tempfile.TemporaryDirectory() as place:

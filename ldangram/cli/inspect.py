@@ -1,6 +1,7 @@
 """The commands that describe or check a store."""
 
 import json
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ _COUNT = click.IntRange(0, 1000)
 def topics(model: Path, words: int, phrases: int, as_json: bool) -> None:
     """List each topic's share of the corpus, and its distinctive words and phrases."""
     from ..inspection.topics import list_topics
-    from ..scoring.stored import StoredModel
+    from ..model.stored import StoredModel
 
     listed = list_topics(StoredModel.open(model), words, phrases)
     if as_json:
@@ -61,8 +62,9 @@ def report(
 def info(store: Path, as_json: bool) -> None:
     """Show what a store holds and how it was made."""
     from ..inspection.facts import facts_of, readable
+    from ..store.finished import open_store
 
-    facts = facts_of(store)
+    facts = facts_of(open_store(store))
     if as_json:
         click.echo(json.dumps(facts))
     else:
@@ -77,8 +79,8 @@ def verify(store: Path, **given: Any) -> None:
     from ..inspection.verify import find_faults
 
     faults = find_faults(store, take_resources(given))
-    for fault in faults:
-        click.echo(fault)
     if faults:
+        with suppress(BrokenPipeError):  # The status must tell, even if nobody reads the list.
+            click.echo("\n".join(faults))
         raise LdangramError(f"{store} is damaged; restore or rebuild it")
     click.echo(f"{store} is sound")

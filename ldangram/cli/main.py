@@ -1,18 +1,18 @@
 """The programs, and the one place where an exception becomes a line and an exit status."""
 
 import errno
-import io
 import logging
 import os
 import signal
 import sys
+from contextlib import suppress
 from typing import NoReturn
 
 import click
 
 from .. import __version__
 from ..errors import LdangramError
-from . import build, export, inspect, score
+from . import build, export, inspect, score, streams
 
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100, "show_default": True}
 
@@ -60,7 +60,8 @@ def _stop(number: int, frame: object) -> NoReturn:
 
 
 def _fail(message: str, status: int = 1) -> NoReturn:
-    click.echo(f"error: {' '.join(message.splitlines())}", err=True)
+    with suppress(OSError):
+        click.echo(f"error: {' '.join(message.splitlines())}", err=True)
     sys.exit(status)
 
 
@@ -73,10 +74,9 @@ def _describe(error: OSError) -> str:
 
 
 def run(command: click.Command) -> NoReturn:
+    streams.prepare()
     logging.getLogger("ldangram").addHandler(handler := logging.StreamHandler())
     handler.setFormatter(logging.Formatter("warning: %(message)s"))
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     # The kernels have their own threads, and each idle BLAS thread would only take memory.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -95,14 +95,15 @@ def run(command: click.Command) -> NoReturn:
         _fail(f"{error.format_message()} See '{path} --help'.", error.exit_code)
     except LdangramError as error:
         _fail(str(error))
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit.
     except OSError as error:
-        _fail(_describe(error))
+        if not (isinstance(error, BrokenPipeError) and streams.stdout_is_closed()):
+            _fail(_describe(error))
     except MemoryError:
         _fail("out of memory; pass a --memory that this machine can give")
     except _Stopped as stopped:
         _fail("stopped; vocab, index and train resume when run again", 128 + stopped.args[0])
+    finally:
+        streams.release()
     sys.exit(0)
 
 

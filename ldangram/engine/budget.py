@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,25 +40,32 @@ def format_size(size: float) -> str:
     return f"{size:.1f} TiB"
 
 
-def available_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
-def _machine_limit() -> int:
-    """Physical memory, or the tightest limit of a control group above us (a container or job)."""
+def _group_limits(controller: str, *names: str) -> Iterator[list[int]]:
+    """The numbers in the files `names`, for each control group above us (a container or job)."""
     groups = [Path()]
     with suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():
             group = Path(line.split(":", 2)[-1].lstrip("/"))
             groups += [group, *group.parents]
-    limits = [psutil.virtual_memory().total]
     for group in groups:
-        for file in (group / "memory.max", "memory" / group / "memory.limit_in_bytes"):
-            with suppress(OSError, ValueError):
-                limits.append(int((_CGROUP_ROOT / file).read_text()))
-    return min(limits)
+        folder = _CGROUP_ROOT / controller / group
+        with suppress(OSError, ValueError):  # A group with no limit has "max", or no such file.
+            yield [int(part) for name in names for part in (folder / name).read_text().split()]
+
+
+def available_cores() -> int:
+    """The cores that we may run on, or fewer under a quota of CPU time."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    quotas = [
+        *_group_limits("", "cpu.max"),
+        *_group_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us"),
+    ]
+    return min([cores or 1, *(math.ceil(quota / period) for quota, period in quotas if quota > 0)])
+
+
+def _machine_limit() -> int:
+    limits = [*_group_limits("", "memory.max"), *_group_limits("memory", "memory.limit_in_bytes")]
+    return min([psutil.virtual_memory().total, *(limit for (limit,) in limits)])
 
 
 @dataclass(frozen=True)

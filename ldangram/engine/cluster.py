@@ -16,7 +16,8 @@ from typing import Any
 
 from .. import __version__
 from ..errors import LdangramError
-from .executors import Item, Result, run_task
+from ..store import files
+from .executors import UNSEALED, Item, Result, run_task
 
 log = logging.getLogger("ldangram")
 
@@ -58,7 +59,13 @@ def _run_on_worker(item: bytes, task: bytes, slots: int) -> tuple[Any, Exception
     """An error comes back as a value, so that it is never taken for one of the cluster's own."""
     with _slots(slots):
         try:
-            return run_task(pickle.loads(task), pickle.loads(item)), None
+            with files.noting_writes() as written:
+                result = run_task(pickle.loads(task), pickle.loads(item))
+            # The command's own sync, as a stage ends, does not reach another machine's cache.
+            for path in written:
+                if any(folder.suffix == UNSEALED for folder in path.parents):
+                    files.sync(path)
+            return result, None
         except Exception as error:
             return None, error
 
@@ -69,6 +76,7 @@ class ClusterExecutor:
     def __init__(self, client: Any, slots: int) -> None:
         self._client = client
         self._slots = slots
+        self._warnings: set[str] = set()
 
     @contextmanager
     def _connected(self) -> Iterator[None]:
@@ -121,15 +129,25 @@ class ClusterExecutor:
                     "use a file system that all workers mount at the same path"
                 )
 
+    def _stalls(self) -> Iterator[str]:
+        with self._connected():
+            workers = self._client.scheduler_info(n_workers=-1)["workers"]
+        if not workers:
+            yield "the Dask scheduler has no workers left; waiting for one"
+        for address, worker in workers.items():
+            if worker["status"] == "paused":
+                yield (
+                    f"Dask has paused the worker {address}, which is near its memory limit; "
+                    "start workers with --memory-limit 0, or lower --memory"
+                )
+
     def _result(self, future: Any) -> Any:
-        warned = False
         while True:
             with self._connected(), suppress(TimeoutError):
                 return future.result(timeout=_POLL_SECONDS)
-            with self._connected():
-                if not warned and not self._client.nthreads():
-                    log.warning("the Dask scheduler has no workers left; waiting for one")
-                    warned = True
+            for stall in set(self._stalls()) - self._warnings:
+                self._warnings.add(stall)
+                log.warning(stall)
 
     def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         # As bytes, Dask neither searches the arguments for its own keys nor loads them itself.

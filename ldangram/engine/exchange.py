@@ -32,7 +32,7 @@ class Plan(NamedTuple):
 
 class Shard(NamedTuple):
     plan: Plan
-    slots: Span  # the shard's slice of any array made by `Exchange.slices`
+    slice: Span  # its rows in any array made by `Exchange.slices`
 
     @property
     def size(self) -> int:
@@ -42,7 +42,7 @@ class Shard(NamedTuple):
 class Piece(NamedTuple):
     shard: int
     first: int  # the first key's place in the shard's list
-    slots: Span
+    slice: Span
     keys: Array
 
 
@@ -79,31 +79,28 @@ class Exchange:
     ) -> "Exchange":
         return cls.of(engine.map(label, partial(_plan_shard, keys, folder), spans))
 
-    @property
-    def slots(self) -> int:
-        return self.shards[-1].slots.stop if self.shards else 0
-
     def slices(self, path: Path, dtype: DTypeLike, *row_shape: int) -> DiskArray:
         """A new array with one row for each distinct key of each shard."""
-        return DiskArray.create(path, dtype, self.slots, *row_shape)
+        rows = self.shards[-1].slice.stop if self.shards else 0
+        return DiskArray.create(path, dtype, rows, *row_shape)
 
     def pieces(self, low: int, high: int) -> Iterator[Piece]:
         """Each shard's keys from `low` up to `high`, where it has any."""
-        for number, (plan, slots) in enumerate(self.shards):
+        for number, (plan, (start, _)) in enumerate(self.shards):
             first, last = plan.distinct.search(low), plan.distinct.search(high)
             if first < last:
                 keys = plan.distinct.read(first, last).astype(np.int64, copy=False)
-                yield Piece(number, first, Span(slots.start + first, slots.start + last), keys)
+                yield Piece(number, first, Span(start + first, start + last), keys)
 
     def deal(self, first_row: int, values: Array, slices: DiskArray) -> None:
         """Give each shard the rows that it wants out of a range of the table."""
         for piece in self.pieces(first_row, first_row + len(values)):
-            slices.write(piece.slots.start, values.take(piece.keys - first_row, axis=0))
+            slices.write(piece.slice.start, values.take(piece.keys - first_row, axis=0))
 
     def collect(self, first_row: int, totals: Array, slices: DiskArray) -> None:
         """Add each shard's sums to a range of a two-dimensional table."""
         for piece in self.pieces(first_row, first_row + len(totals)):
-            add_rows(totals, piece.keys - first_row, slices.read(*piece.slots))
+            add_rows(totals, piece.keys - first_row, slices.read(*piece.slice))
 
     def deal_table(self, engine: Engine, label: str, table: DiskArray, path: Path) -> DiskArray:
         """Deal out a whole table, and return the slices."""
@@ -142,7 +139,7 @@ def _take_directly(table: DiskArray, rows: Rows, out: DiskArray, span: Span) -> 
 
 
 def _take_from_slice(slices: DiskArray, out: DiskArray, shard: Shard) -> None:
-    values = slices.read(*shard.slots)
+    values = slices.read(*shard.slice)
     out.write(shard.plan.span.start, values.take(shard.plan.local.read(), axis=0))
 
 

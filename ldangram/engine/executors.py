@@ -12,6 +12,8 @@ from typing import Protocol, TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+UNSEALED = ".tmp"  # ends the name of the folder that a stage is being written in
+
 _LIBC = ctypes.CDLL(None)
 
 

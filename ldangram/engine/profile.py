@@ -71,12 +71,12 @@ class Profiler:
         by_rss = sorted(self._samples, key=lambda sample: sample[1] + sample[2])
         self._samples = sorted({sample[0] // period: sample for sample in by_rss}.values())
 
-    def save(self, path: Path, budget_bytes: int) -> None:
+    def save(self, path: Path, budget_bytes: int, replace: bool) -> None:
         profile = {
             "budget": budget_bytes,
             "stages": self.stages,
             "sample_columns": ["seconds", "anonymous", "mapped", "disk"],
             "samples": self._samples,
         }
-        with whole_file(path) as temporary:
+        with whole_file(path, replace) as temporary:
             temporary.write_text(json.dumps(profile) + "\n")

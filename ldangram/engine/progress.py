@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from tqdm import tqdm
 
@@ -14,12 +14,15 @@ Advance = Callable[[int], object]
 
 
 class Progress:
+    """Nobody need be listening: a job goes on when stderr is closed or full."""
+
     def __init__(self, enabled: bool) -> None:
-        self.enabled = enabled
+        self.enabled = enabled and sys.stderr is not None
 
     def say(self, message: str) -> None:
         if self.enabled:
-            tqdm.write(message, file=sys.stderr)
+            with suppress(OSError):
+                tqdm.write(message, file=sys.stderr)
 
     @contextmanager
     def meter(self, label: str, total: int | None, unit: str) -> Iterator[Advance]:

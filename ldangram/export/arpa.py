@@ -13,22 +13,22 @@ from ..engine.executors import ordered_map
 from ..engine.progress import Progress
 from ..engine.resources import Resources
 from ..errors import LdangramError
+from ..model.columns import only
+from ..model.stored import StoredModel
 from ..ngrams.tables import Table, word_ids
-from ..numeric.jit import Array
 from ..scoring.batches import THREAD_BYTES
-from ..scoring.stored import StoredModel
-from ..store.arrays import DiskArray
 from ..text.options import TextOptions
 from ..text.reader import Reader
+from ..text.symbols import END
 from .adaptation import adapted_weights
-from .backoff import Interpolated, Order, Pruning, to_backoff
-from .columns import only, weigh, weighted_leans
+from .backoff import Order, Pruning, to_backoff
 from .job import export_engine
 from .lines import NUMBER_BYTES, Speller, arpa_lines
 from .output import Output, open_compressed
 
 log = logging.getLogger("ldangram")
 
+_KENLM_MAX_ORDER = 6
 _MOST_LINES_TO_A_TASK = 1 << 17
 _SMALLEST_PROBABILITY = 1e-99  # the usual stand-in for that of <s>
 
@@ -45,19 +45,6 @@ def _prunings(model: StoredModel, thresholds: Sequence[int]) -> list[Pruning]:
     return [Pruning(model.counts(n), padded[n - 1]) for n in model.layout.orders]
 
 
-def _interpolated(
-    engine: Engine, model: StoredModel, weights: Array | None, folder: Path
-) -> Interpolated:
-    arrays = [model.array(f"baseline/{name}") for name in ("masses", "backoffs")]
-    if weights is not None and model.has_topic_models:
-        for number, name in enumerate(("masses", "backoffs")):
-            column = DiskArray.create(folder / f"{name}.npy", np.float32, len(arrays[number]))
-            arrays[number] = weigh(engine, model.array(f"topics/{name}"), weights, column)
-    if weights is not None and model.has_leans:
-        arrays.append(weighted_leans(engine, model, weights, folder / "leans.npy"))
-    return Interpolated(model.layout, model.layout.tables(model.path), *arrays)
-
-
 def _lines(
     speller: Speller, tables: list[Table], orders: list[Order], pruning: Pruning, rows: Span
 ) -> bytes:
@@ -68,16 +55,19 @@ def _lines(
     )
     # Never 0 either, which would print without its sign.
     log10 = np.minimum(np.log10(np.maximum(probabilities[kept], _SMALLEST_PROBABILITY)), -1e-12)
-    backoffs = np.empty(0, np.float32)
+    ids = word_ids(tables, rows)[kept]
+    backoffs = np.full(len(ids), np.nan, np.float32)
     if table.order < len(orders):
-        backoffs = orders[table.order].backoffs.read(*rows)[kept]
-    return arpa_lines(speller.spell(word_ids(tables, rows)[kept]), log10, backoffs)
+        # Nothing follows </s>, and MITLM aborts if it has a backoff.
+        stored = orders[table.order].backoffs.read(*rows)[kept]
+        np.copyto(backoffs, stored, where=ids[:, -1] != END)
+    return arpa_lines(speller.spell(ids), log10, backoffs)
 
 
 def _write(
     engine: Engine, model: StoredModel, orders: list[Order], prunings: list[Pruning], file: BinaryIO
 ) -> None:
-    speller, tables = Speller(model.path / "vocabulary"), model.layout.tables(model.path)
+    speller, tables = Speller(model), model.tables
     file.write(b"\\data\\\n")
     for n, order in enumerate(orders, 1):
         file.write(b"ngram %d=%d\n" % (n, order.kept))
@@ -112,10 +102,8 @@ def export_arpa(
         stored.check_topic(topic)
     if adapt_to and topic is not None:
         raise LdangramError("give --topic or --adapt-to, and not both")
-    if adapt_to and stored.has_topic_models:
-        raise LdangramError(
-            "a kulhanek mixture has no exact ARPA form; export a --topic, or train with shrinkage"
-        )
+    if adapt_to:
+        stored.method.check_mixable()
     reader = Reader(
         list(adapt_to), (options or TextOptions()).remembering(stored.manifest.settings)
     )
@@ -123,16 +111,20 @@ def export_arpa(
     target = Output(output, force, model, adapt_to, Progress(resources.progress))
     if stored.layout.order == 1:
         log.warning("this is a model of order 1, which KenLM does not load")
+    if stored.order > _KENLM_MAX_ORDER:
+        log.warning(
+            f"stock KenLM loads no order above {_KENLM_MAX_ORDER}; "
+            f"build it with -DKENLM_MAX_ORDER={stored.order}"
+        )
     needs = THREAD_BYTES if adapt_to else 0
     with (
-        export_engine(model, output, resources, needs) as engine,
+        export_engine(stored, output, resources, needs) as engine,
         engine.scratch() as folder,
     ):
         weights = None if topic is None else only(topic, stored.topics)
-        if adapt_to and stored.has_leans:
+        if adapt_to and stored.topics > 1:
             weights = adapted_weights(engine, stored, reader)
-        orders = to_backoff(
-            engine, _interpolated(engine, stored, weights, folder), prunings, folder
-        )
+        weighted = stored.method.weighted(engine, stored, weights, folder)
+        orders = to_backoff(engine, stored, weighted, prunings, folder)
         with target.writing() as temporary, open_compressed(temporary) as file:
             _write(engine, stored, orders, prunings, file)

@@ -1,6 +1,6 @@
 """Turn an interpolated model, weighted by topic and pruned, into a backoff model.
 
-With L(h w) = u · π(z | h w), or 1 where no topics weigh in, and Q(h w) = P_kn(w | h) · L(h w):
+The tilt L(h w) is u · π(z | h w), or 1 where no topics weigh in. With Q = P_kn(w | h) · L(h w):
 
     P(w | h) = Q(h w) / Z(h)
     Z(h) = bo(h) · Z(h′) + Σ_w [Q(h w) − bo(h) · Q(h′ w)]
@@ -15,6 +15,7 @@ which loses no precision where little is lost. Sums are over the words seen afte
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +23,8 @@ import numpy as np
 
 from ..engine.engine import Engine, Span
 from ..engine.exchange import take
+from ..model.method import Interpolated
+from ..model.stored import StoredModel
 from ..ngrams.layout import Layout
 from ..ngrams.suffixes import join_suffixes
 from ..ngrams.tables import Family, Table
@@ -30,17 +33,6 @@ from ..store.arrays import DiskArray
 from ..store.chunked import ChunkedArray
 
 _ROW_BYTES = 224
-
-
-@dataclass(frozen=True)
-class Interpolated:
-    """A model to convert. Its arrays have one number for each row of `layout`."""
-
-    layout: Layout
-    tables: list[Table]
-    masses: DiskArray
-    backoffs: DiskArray
-    leans: DiskArray | None = None  # L
 
 
 @dataclass(frozen=True)
@@ -65,6 +57,7 @@ class Order(NamedTuple):
 
 @dataclass(frozen=True)
 class _Step:
+    layout: Layout
     model: Interpolated
     table: Table
     pruning: Pruning
@@ -73,30 +66,28 @@ class _Step:
     out: Order
 
 
-def _values(model: Interpolated, order: int, rows: Span, backed_off: Array | float) -> Array:
-    smoothed = model.layout.part(model.masses, order).read(*rows).astype(np.float64) + backed_off
-    leans = model.layout.part(model.leans, order).read(*rows) if model.leans else 1.0
-    return np.column_stack((smoothed, smoothed * leans))
+def _values(
+    layout: Layout, model: Interpolated, order: int, rows: Span, backed_off: Array | float
+) -> Array:
+    smoothed = layout.part(model.masses, order).read(*rows).astype(np.float64) + backed_off
+    tilts = layout.part(model.tilts, order).read(*rows) if model.tilts else 1.0
+    return np.column_stack((smoothed, smoothed * tilts))
 
 
-def _convert_words(model: Interpolated, values: DiskArray, rows: Span) -> float:
-    block = _values(model, 1, rows, 0.0)
+def _convert_words(layout: Layout, model: Interpolated, values: DiskArray, rows: Span) -> float:
+    block = _values(layout, model, 1, rows, 0.0)
     values.write(rows.start, block)
     return float(block[:, 1].sum())
 
 
 def _convert_family(step: _Step, family: Family) -> int:
     table, histories = step.table, family.histories
-    bo = (
-        step.model.layout.part(step.model.backoffs, table.order - 1)
-        .read(*histories)
-        .astype(np.float64)
-    )
+    bo = step.layout.part(step.model.backoffs, table.order - 1).read(*histories).astype(np.float64)
     sums, kept = np.zeros((4, histories.size)), 0
     for block in family.blocks:
         owners, lost = table.owners(block), ~step.pruning.keeps(block.rows)
         lower = step.lower_values.read(*block.rows)
-        values = _values(step.model, table.order, block.rows, bo[owners] * lower[:, 0])
+        values = _values(step.layout, step.model, table.order, block.rows, bo[owners] * lower[:, 0])
         step.out.values.write(block.rows.start, values)
         terms = (values[:, 1], lower[:, 1], values[:, 1] * lost, lower[:, 1] * lost)
         for total, term in zip(sums, terms, strict=True):
@@ -129,15 +120,16 @@ def _new_order(folder: Path, table: Table, histories: int) -> Order:
 
 
 def to_backoff(
-    engine: Engine, model: Interpolated, prunings: list[Pruning], folder: Path
+    engine: Engine, stored: StoredModel, model: Interpolated, prunings: list[Pruning], folder: Path
 ) -> list[Order]:
-    words = model.tables[0]
+    layout, tables = stored.layout, stored.tables
+    words = tables[0]
     orders = [_new_order(folder / "1", words, 1)]
-    convert = partial(_convert_words, model, orders[0].values)
+    convert = partial(_convert_words, layout, model, orders[0].values)
     empty_norm = sum(engine.map("order 1: converting", convert, engine.spans(words.size, 64)))
     orders[0].norms.write(0, np.array([empty_norm]))
     suffixes = None
-    for lower, table in zip(model.tables, model.tables[1:], strict=False):
+    for lower, table in pairwise(tables):
         label, own = f"order {table.order}: converting", folder / str(table.order)
         out = _new_order(own, table, lower.size)
         with engine.scratch() as scratch:
@@ -151,7 +143,9 @@ def to_backoff(
             suffixes = join_suffixes(engine, table, lower, suffixes, words.size, own)
             lower_values = DiskArray.create(scratch / "values.npy", np.float64, table.size, 2)
             take(engine, label, orders[-1].values, suffixes, lower_values)
-            step = _Step(model, table, prunings[table.order - 1], lower_values, lower_norms, out)
+            step = _Step(
+                layout, model, table, prunings[table.order - 1], lower_values, lower_norms, out
+            )
             kept = engine.map(
                 label, partial(_convert_family, step), table.families(engine, _ROW_BYTES)
             )

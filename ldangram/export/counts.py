@@ -1,7 +1,6 @@
 """Write n-gram counts for SRILM and MITLM. data_specs/exports.md gives the format."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,16 +12,15 @@ from ..engine.executors import ordered_map
 from ..engine.progress import Progress
 from ..engine.resources import Resources
 from ..errors import LdangramError
+from ..model.stored import StoredModel
 from ..ngrams.index import Index
 from ..ngrams.layout import Layout
 from ..numeric.jit import Array
-from ..scoring.stored import StoredModel
 from ..store.arrays import DiskArray
-from ..store.manifest import open_store
-from ..text.inputs import COMPRESSION_SUFFIXES
+from ..store.finished import open_store
+from ..text.compression import SUFFIXES
 from ..text.symbols import BEGIN, END
 from ..training.kulhanek import discretise, inverse_shares
-from .columns import only, weigh, weighted_leans
 from .job import export_engine
 from .lines import Speller, count_lines
 from .output import Output, open_compressed
@@ -30,31 +28,6 @@ from .sorting import Sorted, sort_ngrams
 
 _DECIMALS = 6
 _MOST_TASK_BYTES = 32 << 20
-
-
-@dataclass(frozen=True)
-class _Product:
-    left: Rows
-    right: Rows
-
-    def __len__(self) -> int:
-        return len(self.left)
-
-    def read(self, start: int, stop: int) -> Array:
-        return self.left.read(start, stop) * self.right.read(start, stop)
-
-
-def _fill_topic_counts(engine: Engine, model: StoredModel, topic: int, out: DiskArray) -> None:
-    layout, weights = model.layout, only(topic, model.topics)
-    if model.has_topic_models:
-        for order in layout.orders:
-            weigh(engine, model.expected(order), weights, layout.part(out, order))
-        return
-    with engine.scratch() as scratch:
-        shares = weighted_leans(engine, model, weights, scratch / "shares.npy")
-        for order in layout.orders:
-            expected = _Product(model.counts(order), layout.part(shares, order))
-            copy_rows(engine, "weighing topics", expected, layout.part(out, order), 16)
 
 
 def _write(
@@ -93,7 +66,7 @@ def _write(
 
 def topic_path(output: Path, topic: int) -> Path:
     """counts.txt.gz becomes counts.topic-3.txt.gz."""
-    compression = output.suffix if output.suffix in COMPRESSION_SUFFIXES else ""
+    compression = output.suffix if output.suffix in SUFFIXES else ""
     plain = Path(output.name.removesuffix(compression))
     return output.with_name(f"{plain.stem}.topic-{topic}{plain.suffix}{compression}")
 
@@ -108,9 +81,9 @@ def export_counts(
     resources: Resources | None = None,
     force: bool = False,
 ) -> None:
-    manifest, mitlm = open_store(store, "index", "model"), dialect == "mitlm"
-    orders = range(1, manifest.settings["order"] + 1)
-    model = StoredModel(store, manifest) if manifest.kind == "model" else None
+    source, mitlm = open_store(store, "index", "model"), dialect == "mitlm"
+    orders = range(1, source.order + 1)
+    model = StoredModel.of(source) if source.manifest.kind == "model" else None
     if model is None and (topic is not None or fractional):
         raise LdangramError(
             f"{store} is an index and has no topics; --topic and --fractional need a model"
@@ -126,23 +99,21 @@ def export_counts(
     progress = Progress(resources.progress)
     targets = {z: Output(path, force, store, (), progress) for z, path in outputs.items()}
 
-    index = Index(store, len(orders))
-    tables = model.layout.tables(store) if model else index.tables
+    index = Index(source, len(orders))
+    tables = (model or index).tables
     corpus_counts: list[Rows] = [model.counts(n) if model else index.counts(n) for n in orders]
     layout = Layout.of([table.size for table in tables])
     with (
-        export_engine(store, output, resources) as engine,
+        export_engine(source, output, resources) as engine,
         engine.scratch() as folder,
         ExitStack() as unfinished,
     ):
-        ngrams = sort_ngrams(
-            engine, Speller(store / "vocabulary"), tables, corpus_counts, mitlm, folder
-        )
+        ngrams = sort_ngrams(engine, Speller(source), tables, corpus_counts, mitlm, folder)
         counts = DiskArray.create(folder / "counts.npy", np.float64, layout.rows)
         for z, target in targets.items():
             inverse_share = None
             if model and model.topics > 1:
-                _fill_topic_counts(engine, model, z, counts)
+                model.method.write_topic_counts(engine, model, z, counts)
                 inverse_share = None if fractional else inverse_shares(model.topic_tokens)[z]
             else:
                 for n in orders:

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from ..engine.engine import Engine
 from ..engine.resources import Resources
-from ..store.files import disk_use
+from ..store.finished import Store
+from ..store.schema import Words
 
 # For a compressor, and for compiling the few kernels that training does not.
 _RESERVE_BYTES = 48 << 20
@@ -15,10 +16,10 @@ _RESERVE_BYTES = 48 << 20
 
 @contextmanager
 def export_engine(
-    store: Path, output: Path, resources: Resources, task_needs: int = 0
+    store: Store, output: Path, resources: Resources, task_needs: int = 0
 ) -> Iterator[Engine]:
     """The budget holds back room for the store's vocabulary, which is looked up at random."""
-    engine = Engine.start(resources, task_needs, _RESERVE_BYTES + disk_use(store / "vocabulary"))
+    engine = Engine.start(resources, task_needs, _RESERVE_BYTES + store.bytes_in(Words))
     parent = Path(resources.scratch or output.parent)
     parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="ldangram-scratch-", dir=parent) as scratch:

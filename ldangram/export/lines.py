@@ -1,11 +1,10 @@
 """Format n-grams and numbers as lines of text, millions at a time."""
 
-from pathlib import Path
-
 import numpy as np
 
 from ..numeric.jit import Array, inline_kernel, kernel
-from ..store.arrays import DiskArray
+from ..store.fields import Root
+from ..store.schema import Words
 from ..text.wordlist import WordList, offsets_of
 
 NUMBER_BYTES = 24  # the most that one number and its separator take
@@ -13,10 +12,9 @@ _TAB, _NEWLINE, _SPACE, _MINUS, _POINT, _ZERO = b"\t\n -.0"
 
 
 class Speller:
-    def __init__(self, vocabulary: Path) -> None:
+    def __init__(self, store: Root) -> None:
         self._text, self._offsets, self._positions = (
-            DiskArray.open(vocabulary / f"{name}.npy").map()
-            for name in ("text", "offsets", "positions")
+            field.open(store).map() for field in (Words.text, Words.offsets, Words.positions)
         )
         blocks = range(0, len(self._positions), 1 << 20)
         self.longest = max(int(np.diff(self._offsets[i : i + (1 << 20) + 1]).max()) for i in blocks)
@@ -35,6 +33,7 @@ class Speller:
 
 @inline_kernel
 def _put_bytes(out: Array, at: int, text: Array, start: int, stop: int) -> int:
+    """Copy `text[start:stop]` to `out` (bytes) at `at`, and return where it ends."""
     for position in range(start, stop):
         out[at + position - start] = text[position]
     return at + stop - start
@@ -42,6 +41,7 @@ def _put_bytes(out: Array, at: int, text: Array, start: int, stop: int) -> int:
 
 @kernel
 def _spell(text: Array, offsets: Array, positions: Array, out: Array) -> None:
+    """`positions` is (n-grams, order), into the words of `text` and `offsets`. `out` is bytes."""
     at = 0
     for row in range(len(positions)):
         for position in positions[row]:
@@ -84,12 +84,13 @@ def _put_logarithm(out: Array, at: int, value: float) -> int:
 
 @kernel
 def _arpa_lines(text: Array, offsets: Array, log10: Array, backoffs: Array, out: Array) -> int:
+    """`offsets` is (lines + 1), the numbers (lines). Returns how many bytes `out` was given."""
     at = 0
     for row in range(len(log10)):
         at = _put_logarithm(out, at, log10[row])
         out[at] = _TAB
         at = _put_bytes(out, at + 1, text, offsets[row], offsets[row + 1])
-        if not len(backoffs):
+        if np.isnan(backoffs[row]):
             at -= 1
         elif backoffs[row] == 0:
             out[at] = _ZERO
@@ -105,6 +106,7 @@ def _arpa_lines(text: Array, offsets: Array, log10: Array, backoffs: Array, out:
 def _count_lines(
     text: Array, offsets: Array, units: Array, decimals: int, indented: int, out: Array
 ) -> int:
+    """As `_arpa_lines`. A line that starts with the byte `indented` gets a space first."""
     at = 0
     for row in range(len(units)):
         if text[offsets[row]] == indented:
@@ -118,7 +120,7 @@ def _count_lines(
 
 
 def arpa_lines(spelled: WordList, log10: Array, backoffs: Array) -> bytes:
-    """`backoffs` is empty at the highest order."""
+    """A backoff of NaN is left out."""
     out = np.empty(len(spelled.text) + NUMBER_BYTES * spelled.size, np.uint8)
     return out[: _arpa_lines(*spelled, log10, backoffs, out)].tobytes()
 

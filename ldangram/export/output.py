@@ -28,6 +28,7 @@ class Output:
     ) -> None:
         check_writable(path, [store, *texts])
         self.path = path
+        self._force = force
         self._progress = progress
         self._only_compare = path.exists() and not force
         if self._only_compare:
@@ -39,7 +40,7 @@ class Output:
     def writing(self) -> Iterator[Path]:
         """Give the temporary name to write to."""
         if not self._only_compare:
-            with whole_file(self.path) as temporary:
+            with whole_file(self.path, self._force) as temporary:
                 yield temporary
             self._progress.say(f"wrote {self.path}")
             return

@@ -15,6 +15,7 @@ from ..scoring.model import Model
 from ..scoring.results import WordScore, perplexity_of
 from ..scoring.summaries import word_scores
 from ..store.manifest import Manifest
+from ..store.schema import Text
 from ..text.options import TextOptions
 from .output import Output
 
@@ -85,7 +86,7 @@ def _convergence(manifest: Manifest) -> str:
         bounds = [result["bound"] / result["tokens"] for result in group]
         charts.append(_chart(f"Order {order}: the bound, in nats for each token", bounds))
     charts.append(_chart("α", [result["alpha"] for result in passes]))
-    sampled = passes[0]["tokens"] < manifest.stages["text"]["tokens"]
+    sampled = passes[0]["tokens"] < manifest.stages[Text.name]["tokens"]
     note = '<p class="note">Early passes each see a different sample, so their bound is noisy.</p>'
     return "<h2>Convergence</h2>" + note * sampled + "".join(charts)
 
@@ -160,7 +161,8 @@ def _text(model: Model, text: list[Path], options: TextOptions) -> str:
 def write_report(model: Model, output: Output, text: list[Path], options: TextOptions) -> None:
     manifest, title = model._stored.manifest, escape(model.path.name)
     facts = (
-        (f"<th>{name}</th>", _cell(value, "fact")) for name, value in readable(facts_of(model.path))
+        (f"<th>{name}</th>", _cell(value, "fact"))
+        for name, value in readable(facts_of(model._stored))
     )
     sections = [f"<h1>{title}</h1>", _table((), facts)]
     if model.topics > 1:

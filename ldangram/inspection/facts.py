@@ -1,9 +1,10 @@
 """What a store's manifest says of it."""
 
-from pathlib import Path
-
 from ..engine.budget import format_size
-from ..store.manifest import FORMAT_VERSION, Manifest, Summary, open_store
+from ..model.stored import StoredModel, live_topics
+from ..store.finished import Store
+from ..store.manifest import Manifest, Summary
+from ..store.schema import Baseline, LeanRows, Text
 
 
 def em_passes(manifest: Manifest) -> list[Summary]:
@@ -17,28 +18,26 @@ def em_passes(manifest: Manifest) -> list[Summary]:
     ]
 
 
-def facts_of(path: Path) -> Summary:
-    manifest = open_store(path, "vocabulary", "index", "model")
-    stages = manifest.stages
+def facts_of(store: Store) -> Summary:
+    manifest = store.manifest
     facts: Summary = {
         "kind": manifest.kind,
-        "format_version": FORMAT_VERSION,
+        "format_version": manifest.version,
         "settings": manifest.settings,
-        "text": stages["text"],
-        "vocabulary": stages["vocabulary"]["size"],
+        "text": store.summary(Text),
+        "vocabulary": store.sizes[0],
         "bytes": sum(record["bytes"] for record in manifest.files.values()),
         "seconds": round(sum(record["seconds"] for record in manifest.run["stages"]), 3),
         "peak_rss": max(record["peak_rss"] for record in manifest.run["stages"]),
     }
-    if manifest.kind == "index":
-        orders = range(2, manifest.settings["order"] + 1)
-        facts["ngrams"] = [facts["vocabulary"], *(stages[f"order-{n}"]["rows"] for n in orders)]
+    if manifest.kind != "vocabulary":
+        facts["ngrams"] = store.sizes
     if manifest.kind == "model":
-        facts["ngrams"] = stages["ngrams"]["sizes"]
-        facts["discounts"] = [columns[0] for columns in stages["baseline"]["discounts"]]
+        facts["discounts"] = [columns[0] for columns in store.summary(Baseline)["discounts"]]
         facts["passes"] = em_passes(manifest)
-    if "rows" in stages:
-        facts["rows"] = stages["rows"]["sizes"]
+        facts["live_topics"] = live_topics(StoredModel.of(store).topic_tokens)
+    if rows := store.summary(LeanRows):
+        facts["rows"] = rows["sizes"]
     return facts
 
 
@@ -63,6 +62,7 @@ def readable(facts: Summary) -> list[tuple[str, str]]:
     if "rows" in facts:
         rows.append(("with topic rows", _by_order(facts["rows"])))
     if passes := facts.get("passes"):
+        rows.append(("live topics", f"{facts['live_topics']} of {settings['topics']}"))
         rows.append(("EM", f"{len(passes)} passes, ending with alpha {passes[-1]['alpha']:.4g}"))
     rows.append(("size", format_size(facts["bytes"])))
     rows.append(

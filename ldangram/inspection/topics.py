@@ -10,15 +10,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..engine.engine import cut
-from ..ngrams.layout import LEAN_SCALE
+from ..model.stored import StoredModel
 from ..numeric.jit import Array
-from ..scoring.stored import StoredModel
+from ..store.chunked import CHUNK_VALUES
+from ..store.schema import Ngrams
 from ..text.symbols import UNKNOWN
 from ..text.vocabulary import Vocabulary
 
 _LONGEST_PHRASE = 3
 _FEWEST_OCCURRENCES = 3
-_BLOCK_CELLS = 1 << 22
 _CANDIDATES_TO_A_PLACE = 30  # Most fall to the rules on letters and on a phrase's ends.
 _LEAST_LIFT = 1.05
 # The words that make up this share of the corpus from the top are taken for function words.
@@ -36,20 +36,10 @@ class Topic:
 
 def _expected_counts(model: StoredModel, order: int) -> Iterator[tuple[Array, Array]]:
     """Blocks of (rows in the model, C_z) for the n-grams that are frequent enough to judge."""
-    counts, first = model.counts(order), model.layout.starts[order - 1]
-    for start, stop in cut(len(counts), max(1, _BLOCK_CELLS // model.topics)):
-        block = counts.read(start, stop)
-        chosen = np.flatnonzero(block >= _FEWEST_OCCURRENCES)
-        if model.has_topic_models:
-            yield first + start + chosen, model.expected(order).read(start, stop)[chosen]
-            continue
-        lean_rows = model.array("rows/lean_rows").read(first + start, first + stop)[chosen]
-        own = lean_rows >= model.leans.starts[order - 1]
-        if own.any():
-            chosen, lean_rows = chosen[own], lean_rows[own]
-            leans = model.array("topics/leans").read(lean_rows[0], lean_rows[-1] + 1)
-            scales = (block[chosen] / LEAN_SCALE).astype(np.float32)
-            yield first + start + chosen, leans[lean_rows - lean_rows[0]] * scales[:, None]
+    first = model.layout.starts[order - 1]
+    for span in cut(model.layout.size(order), CHUNK_VALUES):
+        for rows, counts in model.method.expected_counts(model, order, span, _FEWEST_OCCURRENCES):
+            yield first + rows, counts
 
 
 def _best_rows(model: StoredModel, orders: range, count: int) -> list[list[int]]:
@@ -84,8 +74,8 @@ def list_topics(model: StoredModel, words: int, phrases: int) -> list[Topic]:
     shares = (model.topic_tokens / model.topic_tokens.sum()).tolist()
     if model.topics == 1:
         return [Topic(0, 1.0, [], [])]
-    vocabulary, layout = Vocabulary(model.path / "vocabulary"), model.layout
-    last_words, offsets = model.array("ngrams/words"), model.array("ngrams/offsets")
+    vocabulary, layout = Vocabulary(model), model.layout
+    last_words, offsets = Ngrams.words.open(model), Ngrams.offsets.open(model)
     first_content_word = _first_content_word(model)
 
     def ids_of(row: int) -> list[int]:

@@ -1,7 +1,7 @@
 """Count the n-grams of one order by an external sort whose runs are the corpus's shards.
 
 Every token knows the row of the n-gram one shorter that ends there, so an n-gram's key is
-(that row for the token before) · V + word. It fits 64 bits at any order.
+(that row for the token before) · V + word. `check_keys_fit` holds it to 64 bits.
 """
 
 from dataclasses import dataclass
@@ -14,19 +14,20 @@ import numpy as np
 
 from ..engine.engine import Engine, Span, cut
 from ..engine.exchange import Exchange, Plan, Shard, save_plan
-from ..errors import LdangramError
+from ..errors import Unworkable
 from ..numeric.grouping import GROUP_BYTES, group
 from ..numeric.jit import Array, kernel
 from ..store.arrays import ArrayWriter, DiskArray, integer_type
 from ..store.chunked import ChunkedArray
 from ..store.manifest import Summary
+from ..store.schema import MOST_SEGMENTS, Order
 from ..text.segments import segments_in, shard_spans
 from ..text.symbols import BEGIN, END
 
+KEY_LIMIT = 2**63
 _SHARD_BYTES_PER_TOKEN = GROUP_BYTES + 12
 _MERGE_BYTES_PER_ENTRY = GROUP_BYTES + 28
-_MOST_SEGMENTS = 255  # The count of segments saturates here.
-_COLUMNS = ("words", "counts", "segments")
+_COLUMNS = (Order.words, Order.counts, Order.segments)
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,10 @@ def _keys(job: Counting, span: Span) -> Array:
 
 @kernel
 def _form_keys(words: Array, rows: Array, opening: int, vocabulary_size: int, keys: Array) -> None:
-    """`opening` is the history of a sentence's first word. No history gives a negative key."""
+    """`opening` is the history of a sentence's first word. No history gives a negative key.
+
+    `keys` is (tokens). `words` and `rows` start one token earlier.
+    """
     for t in range(len(keys)):
         history = opening if words[t] == END else rows[t]
         keys[t] = history * vocabulary_size + words[t + 1] if history >= 0 else -1
@@ -78,7 +82,10 @@ def _form_keys(words: Array, rows: Array, opening: int, vocabulary_size: int, ke
 
 @kernel
 def _count_occurrences(local: Array, segment_offsets: Array, tallies: Array) -> None:
-    """Fill the columns of `tallies`: occurrences, segments, and 1 + the last segment seen."""
+    """Fill the columns of `tallies`: occurrences, segments, and 1 + the last segment seen.
+
+    `local` is (tokens), `segment_offsets` (segments + 1) and `tallies` (n-grams, 3).
+    """
     for segment in range(len(segment_offsets) - 1):
         for t in range(segment_offsets[segment], segment_offsets[segment + 1]):
             row = local[t]
@@ -92,7 +99,7 @@ def _count_shard(job: Counting, sample_step: int, folder: Path, span: Span) -> _
     distinct, local = group(_keys(job, span))
     tallies = np.zeros((len(distinct), 3), np.int32)
     _count_occurrences(local, segments_in(job.segments, span)[1], tallies)
-    segments = np.minimum(tallies[:, 1], _MOST_SEGMENTS).astype(np.uint8)
+    segments = np.minimum(tallies[:, 1], MOST_SEGMENTS).astype(np.uint8)
     return _Run(
         save_plan(folder, span, distinct, local),
         DiskArray.save(folder / f"counts-{span.start}.npy", tallies[:, 0]),
@@ -111,7 +118,7 @@ def _merge_range(
     """Merge the runs' keys within `bounds`, and tell each entry its place in the result."""
     pieces = list(exchange.pieces(*bounds))
     keys = np.concatenate([np.empty(0, np.int64), *(piece.keys for piece in pieces)])
-    located = [(piece.shard, piece.first, piece.slots) for piece in pieces]
+    located = [(piece.shard, piece.first, piece.slice) for piece in pieces]
     del pieces
     distinct, local = group(keys)
     del keys
@@ -119,27 +126,27 @@ def _merge_range(
     segments = np.zeros(len(distinct), np.uint8)
     entries = np.zeros(len(exchange.shards), np.int64)
     done = 0
-    for shard, first, slots in located:
-        rows = local[done : done + slots.size]
+    for shard, first, part in located:
+        rows = local[done : done + part.size]
         run_counts, run_segments = (
-            array.read(first, first + slots.size) for array in columns[shard]
+            array.read(first, first + part.size) for array in columns[shard]
         )
         _add_run(rows, run_counts, run_segments, counts, segments)
-        places.write(slots.start, rows)
-        entries[shard] = slots.size
-        done += slots.size
+        places.write(part.start, rows)
+        entries[shard] = part.size
+        done += part.size
 
     folder = places.path.with_name(f"range-{bounds[0]}")
     folder.mkdir(exist_ok=True)
     size = job.vocabulary_size
     first_history, last_history = (-(-bound // size) for bound in bounds)
-    offsets = ArrayWriter(folder / "offsets.npy", np.int32)
+    offsets = ArrayWriter(Order.offsets.inside(folder), np.int32)
     for start, stop in cut(last_history - first_history, 1 << 18):
         offsets.append(np.searchsorted(distinct, (np.arange(start, stop) + first_history) * size))
     offsets.finish()
     merged: list[Array] = [(distinct % size).astype(np.int32), counts, segments]
-    for name, values in zip(_COLUMNS, merged, strict=True):
-        DiskArray.save(folder / f"{name}.npy", values)
+    for field, values in zip(_COLUMNS, merged, strict=True):
+        DiskArray.save(field.inside(folder), values)
     return _Merged(folder, len(distinct), first_history, entries)
 
 
@@ -147,35 +154,44 @@ def _merge_range(
 def _add_run(
     rows: Array, run_counts: Array, run_segments: Array, counts: Array, segments: Array
 ) -> None:
+    """Add a run's two columns, (entries), to `counts` and `segments`, (n-grams), at `rows`."""
     for i in range(len(rows)):
         counts[rows[i]] += run_counts[i]
         segments[rows[i]] = min(
-            np.int64(segments[rows[i]]) + np.int64(run_segments[i]), _MOST_SEGMENTS
+            np.int64(segments[rows[i]]) + np.int64(run_segments[i]), MOST_SEGMENTS
         )
 
 
-def _place_range(table: dict[str, DiskArray], placed: tuple[int, _Merged]) -> None:
+def _place_range(columns: list[DiskArray], offsets: DiskArray, placed: tuple[int, _Merged]) -> None:
     first_row, merged = placed
-    for name in _COLUMNS:
-        table[name].write(first_row, DiskArray.open(merged.folder / f"{name}.npy").read())
-    for start, offsets in DiskArray.open(merged.folder / "offsets.npy").blocks(1 << 18):
-        table["offsets"].write(merged.first_history + start, offsets + np.int64(first_row))
+    for field, column in zip(_COLUMNS, columns, strict=True):
+        column.write(first_row, field.written(merged.folder).read())
+    for start, block in Order.offsets.written(merged.folder).blocks(1 << 18):
+        offsets.write(merged.first_history + start, block + np.int64(first_row))
 
 
 def _resolve_shard(
     places: DiskArray, first_rows: Array, token_rows: DiskArray, work: tuple[Shard, Array]
 ) -> None:
     shard, entries = work
-    rows = np.repeat(first_rows.astype(token_rows.dtype), entries) + places.read(*shard.slots)
+    rows = np.repeat(first_rows.astype(token_rows.dtype), entries) + places.read(*shard.slice)
     rows = np.append(rows, rows.dtype.type(-1))
     token_rows.write(shard.plan.span.start, rows.take(shard.plan.local.read()))
+
+
+def check_keys_fit(tokens: int, vocabulary_size: int, order: int) -> None:
+    """Refuse at once what the highest order might, after all the work on the others."""
+    most_histories = min(max(tokens, vocabulary_size), vocabulary_size ** (order - 1))
+    if most_histories * vocabulary_size >= KEY_LIMIT:
+        raise Unworkable(
+            f"{tokens:,} tokens are too many for a vocabulary of {vocabulary_size:,} words; "
+            f"use --max-size {KEY_LIMIT // tokens - 4} or less"
+        )
 
 
 def count_ngrams(engine: Engine, job: Counting, label: str, folder: Path) -> Summary:
     """Write the table's words, counts, segments and offsets, and each token's row in it."""
     key_limit = job.histories * job.vocabulary_size
-    if key_limit >= 2**63:
-        raise LdangramError("too many n-grams for a vocabulary of this size; raise --min-count")
     tokens = len(job.tokens)
     spans = shard_spans(job.segments, engine.task_rows(tokens, _SHARD_BYTES_PER_TOKEN))
     # Each run adds at most one step that the samples do not account for.
@@ -196,18 +212,13 @@ def count_ngrams(engine: Engine, job: Counting, label: str, folder: Path) -> Sum
                 array.delete()
 
         *first_rows, rows = accumulate((merged.rows for merged in ranges), initial=0)
-        dtypes: list[np.dtype] = [np.dtype(np.int32), integer_type(tokens), np.dtype(np.uint8)]
-        table = {
-            name: DiskArray.create(folder / f"{name}.npy", dtype, rows)
-            for name, dtype in zip(_COLUMNS, dtypes, strict=True)
-        }
-        row_type = integer_type(rows)
-        table["offsets"] = DiskArray.create(folder / "offsets.npy", row_type, job.histories + 1)
-        table["offsets"].write(job.histories, np.array([rows]))
+        table = [field.create(folder, rows, largest=tokens) for field in _COLUMNS]
+        offsets = Order.offsets.create(folder, job.histories + 1, largest=rows)
+        offsets.write(job.histories, np.array([rows]))
         placed = list(zip(first_rows, ranges, strict=True))
-        engine.map(f"{label}: writing", partial(_place_range, table), placed)
+        engine.map(f"{label}: writing", partial(_place_range, table, offsets), placed)
 
-        token_rows = DiskArray.create(folder / "token_rows.npy", row_type, tokens)
+        token_rows = Order.token_rows.create(folder, tokens, largest=rows)
         resolve = partial(_resolve_shard, places, np.array(first_rows, np.int64), token_rows)
         entries = (
             np.array([merged.entries for merged in ranges], np.int64).reshape(-1, len(spans)).T

@@ -1,13 +1,14 @@
 """The index: a corpus and its n-gram tables. data_specs/index.md describes the files."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from ..numeric.jit import Array
 from ..store.arrays import DiskArray
 from ..store.chunked import ChunkedArray
+from ..store.fields import Npy, Root
+from ..store.schema import Corpus, Order
 from .tables import Table
 
 
@@ -15,39 +16,39 @@ from .tables import Table
 class Index:
     """Arrays are opened when asked for: a resumed run may have freed those it is done with."""
 
-    folder: Path
+    root: Root
     order: int
 
     @property
     def table_stages(self) -> list[str]:
         """They can be freed if the index was built only on the way to a model."""
-        return [f"order-{order}" for order in range(2, self.order + 1)]
+        return [Order.name.format(order=order) for order in range(2, self.order + 1)]
 
     @property
     def tokens(self) -> ChunkedArray:
-        return ChunkedArray.open(self.folder / "corpus" / "tokens.zarr")
+        return Corpus.tokens.open(self.root)
 
     @property
     def documents(self) -> ChunkedArray:
-        return ChunkedArray.open(self.folder / "corpus" / "documents.zarr")
+        return Corpus.documents.open(self.root)
 
     @property
     def segments(self) -> DiskArray:
-        return DiskArray.open(self.folder / "corpus" / "segments.npy")
+        return Corpus.segments.open(self.root)
 
-    def array(self, order: int, name: str) -> DiskArray:
-        return DiskArray.open(self.folder / f"order-{order}" / f"{name}.npy")
+    def array(self, order: int, field: Npy) -> DiskArray:
+        return field.at(order).open(self.root)
 
     def counts(self, order: int) -> DiskArray:
         if order == 1:
-            return DiskArray.open(self.folder / "corpus" / "counts.npy")
-        return self.array(order, "counts")
+            return Corpus.counts.open(self.root)
+        return self.array(order, Order.counts)
 
     def table(self, order: int) -> Table:
         size = len(self.counts(order))
         if order == 1:
             return Table(1, size)
-        return Table(order, size, self.array(order, "words"), self.array(order, "offsets"))
+        return Table(order, size, self.array(order, Order.words), self.array(order, Order.offsets))
 
     @property
     def tables(self) -> list[Table]:
@@ -67,7 +68,7 @@ class Events:
     @classmethod
     def of(cls, index: Index, bases: list[int]) -> "Events":
         orders = range(2, len(bases) + 2)
-        return cls(tuple(index.array(order, "token_rows") for order in orders), tuple(bases))
+        return cls(tuple(index.array(order, Order.token_rows) for order in orders), tuple(bases))
 
     def __len__(self) -> int:
         return len(self.token_rows[0])

@@ -1,20 +1,20 @@
 """The stages from text to a vocabulary and to an index."""
 
-import shutil
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from ..engine.engine import Engine
 from ..engine.workspace import Workspace
-from ..store.arrays import DiskArray
+from ..store.finished import Store
 from ..store.manifest import Summary
+from ..store.schema import Corpus, Order, Text, Words
 from ..text.corpus import write_corpus
 from ..text.ranking import write_vocabulary
 from ..text.reader import Reader
 from ..text.spool import Spool, write_spool
 from ..text.vocabulary import warn_of_unknown_words
-from .counting import Counting, count_ngrams
+from .counting import Counting, check_keys_fit, count_ngrams
 from .index import Index
 from .suffixes import join_suffixes
 from .tables import Table
@@ -24,13 +24,7 @@ from .tables import Table
 class VocabularyChoice:
     min_count: int = 1
     max_size: int | None = None
-    store: Path | None = None  # take this store's vocabulary as it is
-
-
-def copy_vocabulary(store: Path, folder: Path) -> Summary:
-    for path in (store / "vocabulary").glob("*.npy"):
-        shutil.copyfile(path, folder / path.name)
-    return {"size": len(DiskArray.open(folder / "ids.npy"))}
+    store: Store | None = None  # take this store's vocabulary as it is
 
 
 def build_vocabulary(
@@ -45,14 +39,14 @@ def build_vocabulary(
 
     def choose(folder: Path) -> Summary:
         if choice.store:
-            return copy_vocabulary(choice.store, folder)
-        spool = Spool.open(workspace.path("text", keep=False))
+            return choice.store.copy_stage(Words, folder)
+        spool = Spool.open(workspace.path(Text.name, keep=False))
         return write_vocabulary(
             engine, spool, text["tokens"], choice.min_count, choice.max_size, folder
         )
 
-    text = workspace.stage("text", read, keep=False)
-    size = workspace.stage("vocabulary", choose)["size"]
+    text = workspace.stage(Text.name, read, keep=False)
+    size = workspace.stage(Words.name, choose)["size"]
     engine.progress.say(
         f"read {text['documents']:,} documents, {text['sentences']:,} sentences and "
         f"{text['words']:,} words; the vocabulary has {size:,} words; "
@@ -63,11 +57,12 @@ def build_vocabulary(
 def _build_order(engine: Engine, index: Index, order: int, folder: Path) -> Summary:
     lower, vocabulary_size = index.table(order - 1), index.table(1).size
     shorter_rows, lower_suffixes = (
-        index.array(order - 1, name) if order > 2 else None for name in ("token_rows", "suffixes")
+        index.array(order - 1, field) if order > 2 else None
+        for field in (Order.token_rows, Order.suffixes)
     )
     job = Counting(index.tokens, index.segments, shorter_rows, lower.size, vocabulary_size)
     summary = count_ngrams(engine, job, f"order {order}", folder)
-    words, offsets = DiskArray.open(folder / "words.npy"), DiskArray.open(folder / "offsets.npy")
+    words, offsets = Order.words.written(folder), Order.offsets.written(folder)
     table = Table(order, len(words), words, offsets)
     join_suffixes(engine, table, lower, lower_suffixes, vocabulary_size, folder)
     return summary
@@ -84,17 +79,18 @@ def build_index(
     """The index is the store itself if `keep`, and otherwise a checkpoint on the way to a model."""
     engine = workspace.engine
     build_vocabulary(workspace, reader, choice, keep_tokens=True)
+    check_keys_fit(workspace.summary(Text)["tokens"], workspace.summary(Words)["size"], order)
 
     def corpus(folder: Path) -> Summary:
-        spool = Spool.open(workspace.path("text", keep=False))
-        return write_corpus(engine, spool, workspace.path("vocabulary"), folder)
+        spool = Spool.open(workspace.path(Text.name, keep=False))
+        return write_corpus(engine, spool, workspace.root(), folder)
 
-    workspace.stage("corpus", corpus, keep)
-    workspace.discard("text")
-    index = Index(workspace.folder if keep else workspace.scratch, order)
+    workspace.stage(Corpus.name, corpus, keep)
+    workspace.discard(Text.name)
+    index = Index(workspace.root(keep), order)
     if choice.store:
-        words = workspace.manifest.stages["text"]["words"]
-        warn_of_unknown_words(workspace.manifest.stages["corpus"]["unknown"], words, reader.name)
-    for n in range(2, order + 1):
-        workspace.stage(f"order-{n}", partial(_build_order, engine, index, n), keep)
+        words = workspace.summary(Text)["words"]
+        warn_of_unknown_words(workspace.summary(Corpus)["unknown"], words, reader.name)
+    for n, name in enumerate(index.table_stages, 2):
+        workspace.stage(name, partial(_build_order, engine, index, n), keep)
     return index

@@ -65,6 +65,7 @@ def _count_counts(counts: AdjustedCounts, span: Span) -> Array:
 
 @kernel
 def _add_to_histogram(counts: Array, histogram: Array) -> None:
+    """`counts` is (rows, columns), and `histogram` (columns, 6)."""
     for row in range(len(counts)):
         for column in range(counts.shape[1]):
             histogram[column, min(counts[row, column], 5)] += 1
@@ -74,6 +75,7 @@ def _add_to_histogram(counts: Array, histogram: Array) -> None:
 def _sum_histories(
     counts: Array, owners: Array, discounts: Array, sums: Array, freed: Array
 ) -> None:
+    """`counts` is (rows, columns), `discounts` (columns, 4), and both sums (histories, columns)."""
     for row in range(len(counts)):
         for column in range(counts.shape[1]):
             count = counts[row, column]
@@ -83,6 +85,7 @@ def _sum_histories(
 
 @kernel
 def _discount(counts: Array, owners: Array, discounts: Array, sums: Array, masses: Array) -> None:
+    """`masses` has the shape of `counts`. The others are as for `_sum_histories`."""
     for row in range(len(counts)):
         for column in range(counts.shape[1]):
             count = counts[row, column]

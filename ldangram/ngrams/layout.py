@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from pathlib import Path
 
 from ..store.arrays import DiskArray
+from ..store.fields import Root
+from ..store.schema import Ngrams
 from .tables import Table
-
-LEAN_SCALE = 65535  # A model stores π as uint16, in units of one over this.
 
 
 @dataclass(frozen=True)
@@ -42,9 +41,8 @@ class Layout:
     def part(self, array: DiskArray, order: int) -> DiskArray:
         return array.view(self.starts[order - 1], self.starts[order])
 
-    def tables(self, model: Path) -> list[Table]:
-        words = DiskArray.open(model / "ngrams" / "words.npy")
-        offsets = DiskArray.open(model / "ngrams" / "offsets.npy")
+    def tables(self, model: Root) -> list[Table]:
+        words, offsets = Ngrams.words.open(model), Ngrams.offsets.open(model)
         return [Table(1, self.size(1))] + [
             Table(
                 order,

@@ -10,7 +10,8 @@ from ..engine.engine import Engine
 from ..engine.exchange import Exchange, Plan, save_plan, take_from_slices
 from ..numeric.grouping import GROUP_BYTES, group, tally
 from ..numeric.jit import Array, kernel
-from ..store.arrays import DiskArray, integer_type
+from ..store.arrays import DiskArray
+from ..store.schema import Order
 from .tables import Block, Table
 
 
@@ -36,7 +37,10 @@ def _plan_block(join: _Join, folder: Path, block: Block) -> tuple[Plan, DiskArra
 
 @kernel
 def _locate(keys: Array, wanted: Array, repeats: Array, places: Array, left_counts: Array) -> None:
-    """Find ascending `wanted` in `keys`, which holds them all, by galloping from the last find."""
+    """Find ascending `wanted` in `keys`, which holds them all, by galloping from the last find.
+
+    `repeats` and `places` stand beside `wanted`, and `left_counts` beside `keys`.
+    """
     low = 0
     for i in range(len(wanted)):
         step = 1
@@ -65,7 +69,7 @@ def _answer_block(
         places = np.empty(len(piece.keys), np.int64)
         piece_repeats = repeats[piece.shard].read(piece.first, piece.first + len(places))
         _locate(keys, piece.keys, piece_repeats, places, counts)
-        answers.write(piece.slots.start, places + block.rows.start)
+        answers.write(piece.slice.start, places + block.rows.start)
     left_counts.write(block.rows.start, counts)
 
 
@@ -77,11 +81,11 @@ def join_suffixes(
     vocabulary_size: int,
     folder: Path,
 ) -> DiskArray:
-    """Write `suffixes.npy`, and `left_counts.npy`: how often each lower row is a suffix."""
+    """Write the suffixes, and the left counts: how often each lower row is a suffix."""
     label = f"order {table.order}: suffixes"
     join = _Join(table, lower, lower_suffixes, vocabulary_size)
-    suffixes = DiskArray.create(folder / "suffixes.npy", integer_type(lower.size), table.size)
-    left_counts = DiskArray.create(folder / "left_counts.npy", np.int32, lower.size)
+    suffixes = Order.suffixes.create(folder, table.size, largest=lower.size)
+    left_counts = Order.left_counts.create(folder, lower.size)
     with engine.scratch() as scratch:
         blocks = table.blocks(engine, GROUP_BYTES + 24)
         planned = engine.map(label, partial(_plan_block, join, scratch), blocks)

@@ -59,6 +59,7 @@ def _group_by_bits(keys: Array, limit: int) -> Groups:
 
 @kernel
 def _set_bits(keys: Array, table: Array) -> int:
+    """Fill `table`, (limit / 64, 2), from `keys`, and return how many are distinct."""
     for key in keys:
         if key >= 0:
             table[key >> 6, 0] |= 1 << (key & 63)
@@ -71,6 +72,7 @@ def _set_bits(keys: Array, table: Array) -> int:
 
 @kernel
 def _rank_bits(keys: Array, table: Array, distinct: Array, local: Array) -> None:
+    """Fill `distinct`, and `local` beside `keys`, from the table of `_set_bits`."""
     for i in range(len(keys)):
         key, local[i] = keys[i], -1
         if key >= 0:
@@ -86,12 +88,14 @@ def _rank_bits(keys: Array, table: Array, distinct: Array, local: Array) -> None
 def _pack(
     keys: Array, order: Array, lowest: int, shift: int, position_bits: int, packed: Array
 ) -> None:
+    """One digit of each key above its place in `order`. All three arrays are (keys)."""
     for i in range(len(keys)):
         packed[i] = (((keys[order[i]] - lowest) >> shift) << position_bits) | i
 
 
 @kernel
 def _reorder(packed: Array, position_bits: int, order: Array) -> None:
+    """Apply the sorted places in `packed` to `order`. Both are (keys)."""
     mask = (1 << position_bits) - 1
     for i in range(len(packed)):
         packed[i] = order[np.int64(packed[i]) & mask]

@@ -15,12 +15,14 @@ def new_locks() -> Array:
 
 @inline_kernel
 def lock_row(locks: Array, row: int) -> None:
+    """Spin until the stripe of `row` is ours. `locks` is from `new_locks`."""
     while not try_lock(locks, (row & (STRIPES - 1)) * _PADDING):
         pass
 
 
 @inline_kernel
 def unlock_row(locks: Array, row: int) -> None:
+    """Release what `lock_row` took."""
     unlock(locks, (row & (STRIPES - 1)) * _PADDING)
 
 

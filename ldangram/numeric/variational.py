@@ -66,7 +66,10 @@ def _transpose_rows(beta: Array, first: int, work: Work) -> None:
 
 @kernel
 def gather(beta: Array, rows: Array, counts: Array, work: Work) -> int:
-    """Load a document, and return its width in whole tiles. The padding has a count of 0."""
+    """Load a document, and return its width in whole tiles. The padding has a count of 0.
+
+    `beta` is (rows, K). `rows` and `counts` have a value for each distinct row.
+    """
     topics, width = beta.shape[1], (len(rows) + _TILE - 1) // _TILE * _TILE
     for n in range(len(rows)):
         work.starts[n], work.counts[n] = rows[n] * topics, counts[n]
@@ -165,6 +168,7 @@ def _bound(alpha: float, gamma: Array, shift: float, width: int, work: Work) -> 
 
 @kernel
 def start_evenly(alpha: float, gamma: Array, width: int, work: Work) -> None:
+    """γ (K) = α + tokens / K."""
     length = 0.0
     for n in range(width):
         length += work.counts[n]

@@ -14,7 +14,8 @@ from ..engine.executors import ordered_map
 from ..engine.progress import Progress
 from ..engine.resources import Resources
 from ..numeric.jit import Array
-from ..text.reader import Buffer, Reader
+from ..text.buffers import Buffer
+from ..text.reader import Reader
 from ..text.records import DocumentId
 from ..text.sentences import Punctuator
 from ..text.splitter import split

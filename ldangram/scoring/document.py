@@ -1,14 +1,17 @@
 """Scoring that adapts as it reads."""
 
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import LdangramError
 from ..text.symbols import BEGIN, UNKNOWN
-from .encoder import Encoder, Sentence
+from .encoder import Sentence
 from .scorer import Context, Scorer
+
+if TYPE_CHECKING:
+    from .model import Model
 
 
 class State:
@@ -46,10 +49,12 @@ def state_of(context: Context | None) -> State:
 class Document:
     """One document being read. Get it from `Model.document`, and keep it to one thread."""
 
-    def __init__(self, scorer: Scorer, encoder: Encoder, context: Context) -> None:
-        self._scorer = scorer
-        self._encoder = encoder
+    def __init__(self, model: "Model", context: Context) -> None:
+        self._model, self._scorer, self._encoder = model, model._scorer, model._encoder
         self._context = context
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._model, self._context)
 
     def score(self, sentence: Sentence) -> float:
         """log10 P(sentence, `</s>` | the document so far). The document then includes it."""
@@ -103,7 +108,7 @@ class Document:
 
     def copy(self) -> Self:
         """An independent document at the same point. It takes constant time."""
-        return type(self)(self._scorer, self._encoder, self._context)
+        return type(self)(self._model, self._context)
 
     __copy__ = copy
 

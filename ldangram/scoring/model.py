@@ -8,6 +8,7 @@ from typing import Any
 from ..engine.budget import available_cores
 from ..engine.progress import Progress
 from ..errors import LdangramError
+from ..model.stored import StoredModel
 from ..text.options import TextOptions
 from ..text.reader import Reader, TextInput
 from ..text.symbols import UNKNOWN
@@ -18,12 +19,13 @@ from .document import Document, State, context_in
 from .encoder import Encoder, Sentence
 from .results import DETAILS, PROTOCOLS, DocumentScore, Evaluation, perplexity_of
 from .scorer import Scorer
-from .stored import StoredModel
 from .summaries import document_scores, total_left_to_right
 
 
 class Model:
     """A model mapped read-only from its folder. Threads can share one, and it pickles by path.
+
+    A pickle names the model's contents too, and refuses to open another that is at that path.
 
     The calls that KenLM's module has mean the same here. Scores are log10. If the model was
     trained with `tokenize` or `lowercase`, they are applied to whatever it scores.
@@ -32,12 +34,12 @@ class Model:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._stored = StoredModel.open(Path(path))
         settings = self._stored.manifest.settings
-        self._vocabulary = Vocabulary(self._stored.path / "vocabulary")
+        self._vocabulary = Vocabulary(self._stored)
         self._encoder = Encoder(self._vocabulary, settings["tokenize"], settings["lowercase"])
         self._scorer = Scorer(self._stored)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (str(self.path),)
+        return _load_again, (str(self.path), self._stored.manifest.identity)
 
     def __repr__(self) -> str:
         return f"<ldangram.Model {self.path}: order {self.order}, {self.topics} topics>"
@@ -70,7 +72,7 @@ class Model:
         self, sentence: Sentence, bos: bool = True, eos: bool = True
     ) -> Iterator[tuple[float, int, bool]]:
         """(log10 P, n-gram length, is unknown) for each word, and for `</s>` if `eos`."""
-        document = Document(self._scorer, self._encoder, self._scorer.start(bos=bos))
+        document = Document(self, self._scorer.start(bos=bos))
         return iter(document._read(self._encoder.sentence(sentence, eos)))
 
     def perplexity(self, sentence: Sentence) -> float:
@@ -96,7 +98,7 @@ class Model:
 
     def document(self, *, cache: bool = False) -> Document:
         """A scorer that adapts as it reads. With `cache`, it also favours what it has read."""
-        return Document(self._scorer, self._encoder, self._scorer.start(cache))
+        return Document(self, self._scorer.start(cache))
 
     def _batches(
         self, text: TextInput, options: TextOptions | None, threads: int | None, progress: bool
@@ -161,6 +163,14 @@ class Model:
         else:
             totals = total_left_to_right(score_batches(self._scorer, batches, cache, threads))
         return totals.evaluation(reader.name, protocol, cache)
+
+
+def _load_again(path: str, identity: str) -> Model:
+    """Pickles name this function, so it stays where it is."""
+    model = Model(path)
+    if model._stored.manifest.identity != identity:
+        raise LdangramError(f"{path} is no longer the model that was pickled; load it anew")
+    return model
 
 
 def load(path: str | os.PathLike[str]) -> Model:

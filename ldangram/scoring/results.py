@@ -12,6 +12,8 @@ def perplexity_of(log10_probability: float, tokens: int) -> float:
 
 @dataclass(frozen=True, kw_only=True)
 class SentenceScore:
+    """One sentence's scores, in `DocumentScore.sentences`."""
+
     tokens: int
     oovs: int
     log10_probability: float
@@ -20,6 +22,8 @@ class SentenceScore:
 
 @dataclass(frozen=True, kw_only=True)
 class WordScore:
+    """One token's scores, in `DocumentScore.words`. `ngram_length` is of the longest found."""
+
     word: str
     oov: bool
     ngram_length: int

@@ -4,19 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..model.lookup import SEARCHES, Found, find_ngrams
+from ..model.method import Terms
+from ..model.stored import StoredModel
 from ..numeric.jit import Array
 from ..text.symbols import BEGIN
 from . import cache
-from .lookup import SEARCHES, Trie, find_ngrams, interpolate
-from .mixture import (
-    Leans,
-    TopicModels,
-    extend_norms,
-    fill_leans,
-    fill_topic_models,
-    mix,
-)
-from .stored import StoredModel
+from .mixture import mix
 
 NO_ENDS = np.empty(0, np.int64)
 _BLOCK_CELLS = 1 << 16  # tokens × topics at a time, to stay in the processor's cache
@@ -40,36 +34,14 @@ class Scores(NamedTuple):
     context: Context
 
 
-class _Predictions(NamedTuple):
-    baseline: Array
-    lengths: Array
-    factor: Array
-    joint: Array
-    norm: Array
-
-
 class Scorer:
     """It holds nothing that changes, so threads can share one."""
 
     def __init__(self, model: StoredModel) -> None:
-        def mapped(*names: str) -> list[Array]:
-            return [model.array(name).map() for name in names]
-
-        self.order, self.topics = model.layout.order, model.topics
-        self.fingerprint = model.manifest.fingerprint()
-        self._trie = Trie(
-            *mapped("ngrams/words", "ngrams/offsets", "baseline/masses", "baseline/backoffs")
-        )
-        self._topic_part: Leans | TopicModels | None = None
-        self.adaptation, self.alpha = model.adaptation, model.alpha
-        if model.has_leans:
-            arrays = mapped(
-                "rows/lean_rows", "topics/leans", "rows/correction_rows", "topics/corrections"
-            )
-            arrays.append(model.array("topics/base").read().astype(np.float32))
-            self._topic_part = Leans(*arrays)
-        elif model.has_topic_models:
-            self._topic_part = TopicModels(*mapped("topics/masses", "topics/backoffs"))
+        self.order, self.topics = model.order, model.topics
+        self.fingerprint = model.manifest.identity
+        self._trie, self._tables = model.trie(), model.method.topic_tables(model)
+        self.adaptation, self.alpha = model.method.adaptation(model), model.alpha
         self._block = max(_BLOCK_CELLS // max(self.topics, 16), SEARCHES)
 
     def start(self, cached: bool = False, bos: bool = True) -> Context:
@@ -87,33 +59,13 @@ class Scorer:
         weights = g + self.adaptation.prior / self.adaptation.scale.astype(np.float64)
         return weights / weights.sum(axis=-1, keepdims=True)
 
-    def _predict(self, tokens: Array, histories_now: Array, running: bool) -> _Predictions:
-        count, part = len(tokens), self._topic_part
-        rows, histories = np.empty((2, self.order, count), np.int64)
-        find_ngrams(
-            self._trie,
-            tokens,
-            running,
-            histories_now,
-            rows,
-            histories,
-            np.empty(SEARCHES, np.int64),
-        )
-        baseline, lengths = np.empty(count), np.empty(count, np.int8)
-        interpolate(self._trie, rows, histories, baseline, lengths)
-        if part is None:
-            ones = np.ones((count, 1), np.float32)
-            return _Predictions(baseline, lengths, baseline, ones, ones)
-        joint, norm = np.empty((2, count, self.topics), np.float32)
-        if isinstance(part, TopicModels):
-            fill_topic_models(part, rows, histories, joint)
-            norm[:] = 1
-            return _Predictions(baseline, lengths, np.ones(count), joint, norm)
-        fill_leans(part, rows, lengths, joint)
-        norm[:] = part.base
-        for length in range(1, self.order):
-            extend_norms(self._trie, part, histories[length], norm)
-        return _Predictions(baseline, lengths, baseline, joint, norm)
+    def _predict(self, tokens: Array, histories: Array, running: bool) -> tuple[Found, Terms]:
+        count = len(tokens)
+        found = Found.allocate(self.order, count)
+        terms = Terms(np.empty(count), *np.empty((2, count, self.topics), np.float32))
+        find_ngrams(self._trie, tokens, running, histories, found)
+        self._tables.fill(self._tables, self._trie, found, count, terms)
+        return found, terms
 
     def score(self, context: Context, tokens: Array, ends: Array = NO_ENDS) -> Scores:
         """Score int32 `tokens`, in which a document ends, after a `</s>`, at each of `ends`."""
@@ -123,13 +75,13 @@ class Scorer:
         done = 0
         for start in range(0, len(tokens), self._block):
             block = slice(start, start + self._block)
-            found = self._predict(tokens[block], histories, running=True)
-            probabilities[0, block], probabilities[1, block] = found.factor, found.baseline
+            found, terms = self._predict(tokens[block], histories, running=True)
+            probabilities[0, block], probabilities[1, block] = terms.factor, found.baseline
             lengths[block] = found.lengths
-            if self._topic_part is not None:
+            if self.topics > 1:
                 last = int(ends.searchsorted(block.stop, side="right"))
                 block_ends, adapted = ends[done:last] - start, probabilities[0, block]
-                mix(self.adaptation, found.joint, found.norm, block_ends, g, totals[done:], adapted)
+                mix(self.adaptation, terms.joint, terms.norm, block_ends, g, totals[done:], adapted)
                 done = last
         if len(ends) and ends[-1] == len(tokens):
             g[:] = 0
@@ -150,8 +102,8 @@ class Scorer:
         probabilities = np.empty(vocabulary_size)
         for start in range(0, vocabulary_size, self._block):
             words = np.arange(start, min(start + self._block, vocabulary_size), dtype=np.int32)
-            found = self._predict(words, context.histories, running=False)
-            probabilities[words] = found.factor * (found.joint @ u) / (found.norm[0] @ u)
+            _, terms = self._predict(words, context.histories, running=False)
+            probabilities[words] = terms.factor * (terms.joint @ u) / (terms.norm[0] @ u)
         probabilities[BEGIN] = 0
         if context.recent is None:
             return probabilities
@@ -159,7 +111,7 @@ class Scorer:
 
     def topic_probabilities(self, histories: Array, tokens: Array) -> tuple[Array, Array]:
         """P_z(w | h) for each token and topic, and P_kn. It moves `histories` on."""
-        found = self._predict(tokens, histories, running=True)
-        by_topic = np.divide(found.joint, found.norm)
-        by_topic *= found.factor[:, None]
+        found, terms = self._predict(tokens, histories, running=True)
+        by_topic = np.divide(terms.joint, terms.norm)
+        by_topic *= terms.factor[:, None]
         return by_topic, found.baseline

@@ -12,12 +12,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ..errors import LdangramError
+from .files import Stamp, check_stamp, naming, note_write
 
 HEADER_BYTES = 128
 _INT32_LIMIT = 2**31 - 1
@@ -29,16 +30,32 @@ def integer_type(largest: int) -> np.dtype:
 
 
 @contextmanager
-def _opened(path: Path, flags: int) -> Iterator[int]:
+def _opened(path: Path, flags: int, stamp: Stamp | None = None) -> Iterator[int]:
     # Nothing stays open between calls, so a merge of any number of runs needs one descriptor.
-    descriptor = os.open(path, flags, 0o666)
     try:
-        yield descriptor
+        descriptor = os.open(path, flags, 0o666)
+    except FileNotFoundError:
+        check_stamp(path, stamp)
+        raise
+    try:
+        check_stamp(path, stamp, descriptor)
+        with naming(path):
+            yield descriptor
     finally:
         os.close(descriptor)
 
 
+@contextmanager
+def _as_file(path: Path, stamp: Stamp | None) -> Iterator[BinaryIO]:
+    with (
+        _opened(path, os.O_RDONLY, stamp) as descriptor,
+        open(descriptor, "rb", closefd=False) as file,
+    ):
+        yield file
+
+
 def _write_at(path: Path, position: int, data: memoryview, flags: int = 0) -> None:
+    note_write(path)
     with _opened(path, os.O_WRONLY | flags) as descriptor:
         while data:
             written = os.pwrite(descriptor, data, position)
@@ -54,6 +71,7 @@ class DiskArray:
     length: int
     row_shape: tuple[int, ...] = ()
     first_row: int = 0  # where a view starts in the file
+    stamp: Stamp | None = None  # that the file must still have, whenever it is read
 
     @classmethod
     def create(cls, path: Path, dtype: DTypeLike, length: int, *row_shape: int) -> Self:
@@ -75,8 +93,8 @@ class DiskArray:
         return array
 
     @classmethod
-    def open(cls, path: Path) -> Self:
-        with path.open("rb") as file:
+    def open(cls, path: Path, stamp: Stamp | None = None) -> Self:
+        with _as_file(path, stamp) as file:
             try:
                 np.lib.format.read_magic(file)
                 shape, _, dtype = np.lib.format.read_array_header_1_0(file)
@@ -84,7 +102,7 @@ class DiskArray:
                     raise ValueError
             except Exception:  # numpy's header parser raises many kinds
                 raise LdangramError(f"{path} has a damaged header; restore or rebuild it") from None
-        return cls(path, dtype, shape[0], shape[1:])
+        return cls(path, dtype, shape[0], shape[1:], stamp=stamp)
 
     def __len__(self) -> int:
         return self.length
@@ -106,7 +124,7 @@ class DiskArray:
         stop = self.length if stop is None else min(stop, self.length)
         values = np.empty((stop - start, *self.row_shape), self.dtype)
         unread, position = values.reshape(-1).view(np.uint8).data, self._position(start)
-        with _opened(self.path, os.O_RDONLY) as descriptor:
+        with _opened(self.path, os.O_RDONLY, self.stamp) as descriptor:
             while unread:
                 size = os.preadv(descriptor, [unread], position)
                 if size == 0:
@@ -127,7 +145,7 @@ class DiskArray:
     def search(self, value: int) -> int:
         """In an ascending array, the first row that holds `value` or more."""
         size = self.row_bytes
-        with _opened(self.path, os.O_RDONLY) as descriptor:
+        with _opened(self.path, os.O_RDONLY, self.stamp) as descriptor:
 
             def value_at(row: int) -> int:
                 return int.from_bytes(os.pread(descriptor, size, self._position(row)), "little")
@@ -139,7 +157,8 @@ class DiskArray:
         shape = (self.length, *self.row_shape)
         if not self.length:
             return np.frombuffer(b"", self.dtype).reshape(shape)
-        return np.asarray(np.memmap(self.path, self.dtype, "r", self._position(0), shape))
+        with _as_file(self.path, self.stamp) as file:
+            return np.asarray(np.memmap(file, self.dtype, "r", self._position(0), shape))
 
     def delete(self) -> None:
         self.path.unlink(missing_ok=True)

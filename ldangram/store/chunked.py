@@ -1,6 +1,8 @@
 """Compressed, checksummed zarr arrays, with the same `read` as a `DiskArray`."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -9,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ..errors import LdangramError
+from .files import Stamp, check_stamp, naming, note_write
 
 CHUNK_VALUES = 1 << 19
 
@@ -20,6 +23,14 @@ def _open(path: Path, mode: Literal["r", "r+"]) -> Any:
     return zarr.open_array(path, mode=mode).with_config({"write_empty_chunks": True})
 
 
+@contextmanager
+def _reading(path: Path, stamp: Stamp | None) -> Iterator[Any]:
+    try:
+        yield _open(path, "r")
+    finally:
+        check_stamp(path / "zarr.json", stamp)
+
+
 @dataclass(frozen=True)
 class ChunkedArray:
     """Tasks may write at the same time as long as they write different chunks."""
@@ -28,7 +39,8 @@ class ChunkedArray:
     dtype: np.dtype
     length: int
     chunk_rows: int
-    row_bytes: int
+    row_shape: tuple[int, ...]
+    stamp: Stamp | None = None  # of its zarr.json, which must not change while it is read
 
     @classmethod
     def create(cls, path: Path, dtype: DTypeLike, length: int, *row_shape: int) -> Self:
@@ -47,13 +59,16 @@ class ChunkedArray:
         return cls.open(path)
 
     @classmethod
-    def open(cls, path: Path) -> Self:
-        array = _open(path, "r")
-        row_bytes = array.dtype.itemsize * math.prod(array.shape[1:])
-        return cls(path, array.dtype, array.shape[0], array.chunks[0], row_bytes)
+    def open(cls, path: Path, stamp: Stamp | None = None) -> Self:
+        with _reading(path, stamp) as array:
+            return cls(path, array.dtype, array.shape[0], array.chunks[0], array.shape[1:], stamp)
 
     def __len__(self) -> int:
         return self.length
+
+    @property
+    def row_bytes(self) -> int:
+        return self.dtype.itemsize * math.prod(self.row_shape)
 
     def _chunks(self, start: int, stop: int) -> list[tuple[int, int]]:
         # One chunk a call keeps zarr's own threads from adding to our threads and buffers.
@@ -65,11 +80,11 @@ class ChunkedArray:
 
     def read(self, start: int = 0, stop: int | None = None) -> NDArray[Any]:
         stop = self.length if stop is None else min(stop, self.length)
-        array = _open(self.path, "r")
-        values = np.empty((stop - start, *array.shape[1:]), self.dtype)
+        values = np.empty((stop - start, *self.row_shape), self.dtype)
         try:
-            for low, high in self._chunks(start, stop):
-                values[low - start : high - start] = array[low:high]
+            with _reading(self.path, self.stamp) as array:
+                for low, high in self._chunks(start, stop):
+                    values[low - start : high - start] = array[low:high]
         except ValueError:
             raise LdangramError(f"{self.path} fails its checksum; restore or rebuild it") from None
         return values
@@ -77,4 +92,7 @@ class ChunkedArray:
     def write(self, start: int, values: NDArray[Any]) -> None:
         array = _open(self.path, "r+")
         for low, high in self._chunks(start, start + len(values)):
-            array[low:high] = values[low - start : high - start]
+            with naming(self.path):
+                array[low:high] = values[low - start : high - start]
+            chunk = (low // self.chunk_rows, *[0] * len(self.row_shape))
+            note_write(self.path / array.metadata.encode_chunk_key(chunk))

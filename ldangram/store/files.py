@@ -2,19 +2,70 @@
 
 import os
 import shutil
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
+from zlib_ng import zlib_ng
+
 from ..errors import LdangramError
+
+Stamp = tuple[int, int]  # a file's size and time, which tell it from one put in its place
+
+_written: ContextVar[set[Path] | None] = ContextVar("written", default=None)
+
+
+def stamp(file: Path | int) -> Stamp | None:
+    try:
+        facts = os.stat(file)  # noqa: PTH116 (it may be a descriptor)
+    except FileNotFoundError:
+        return None
+    return facts.st_size, facts.st_mtime_ns
+
+
+def replaced(path: Path) -> LdangramError:
+    return LdangramError(f"{path} was replaced or removed while it was in use; try again")
+
+
+def check_stamp(path: Path, expected: Stamp | None, descriptor: int | None = None) -> None:
+    if expected and stamp(path if descriptor is None else descriptor) != expected:
+        raise replaced(path)
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """A failed write names no file by itself."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and error.filename is None:
+            error.filename = str(path)
+        raise
+
+
+@contextmanager
+def noting_writes() -> Iterator[set[Path]]:
+    """Gather the arrays' files that this thread writes to."""
+    paths: set[Path] = set()
+    token = _written.set(paths)
+    try:
+        yield paths
+    finally:
+        _written.reset(token)
+
+
+def note_write(path: Path) -> None:
+    if (paths := _written.get()) is not None:
+        paths.add(path)
 
 
 def sync(path: Path) -> None:
     """Force a file's data, or a folder's entries, onto the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        with naming(path):
+            os.fsync(descriptor)
     finally:
         os.close(descriptor)
 
@@ -35,7 +86,7 @@ def checksum(path: Path) -> str:
     crc = 0
     with path.open("rb", buffering=0) as file:
         while block := file.read(1 << 20):
-            crc = zlib.crc32(block, crc)
+            crc = zlib_ng.crc32(block, crc)
     return f"{crc:08x}"
 
 
@@ -74,15 +125,18 @@ def temporary_for(path: Path) -> Iterator[Path]:
     """A name beside `path`, with the same suffix, that is removed at the end."""
     temporary = path.with_name(f"partial-{os.getpid()}-{path.name}")
     try:
-        yield temporary
+        with naming(path):
+            yield temporary
     finally:
         temporary.unlink(missing_ok=True)
 
 
 @contextmanager
-def whole_file(path: Path) -> Iterator[Path]:
+def whole_file(path: Path, replace: bool = True) -> Iterator[Path]:
     """Give a temporary name that becomes `path` if all goes well."""
     with temporary_for(path) as temporary:
         yield temporary
         sync(temporary)
+        if not replace and os.path.lexists(path):  # It may have appeared since the work began.
+            raise in_the_way(path)
         rename(temporary, path)

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..errors import LdangramError
+from .fields import Stage
 from .files import checksum, whole_file
+from .schema import FORMAT_VERSION, LATER_SETTINGS
 
-FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-_NAMES = {"vocabulary": "a vocabulary", "index": "an index", "model": "a model"}
 
 Summary = dict[str, Any]
 
@@ -35,9 +35,10 @@ class Manifest:
     stages: dict[str, Summary] = field(default_factory=dict)
     files: dict[str, Summary] = field(default_factory=dict)
     run: Summary = field(default_factory=dict)  # times and memory: all that differs between runs
+    version: int = FORMAT_VERSION
 
     def save(self, folder: Path) -> None:
-        fields = {"format": "ldangram", "version": FORMAT_VERSION, **asdict(self)}
+        fields = {"format": "ldangram", "version": self.version, **asdict(self)}
         with whole_file(folder / MANIFEST) as temporary:
             temporary.write_text(json.dumps({**fields, "crc32": _crc(fields)}, indent=1) + "\n")
 
@@ -56,30 +57,32 @@ class Manifest:
                 f"{folder} has format version {version}, and this release reads up to "
                 f"{FORMAT_VERSION}; upgrade ldangram"
             )
-        if fields.pop("crc32", None) != _crc(fields):
+        names = cls.__dataclass_fields__.keys()
+        if fields.pop("crc32", None) != _crc(fields) or not names <= fields.keys():
             raise damaged
-        del fields["format"], fields["version"]
-        return cls(**fields)
+        fields["settings"] = LATER_SETTINGS | fields["settings"]
+        return cls(**{name: fields[name] for name in names})
 
-    def fingerprint(self, prefix: str = "") -> str:
-        """Two stores with the same one hold the same arrays under names that start so."""
-        records = [
-            (name, facts["crc32"]) for name, facts in self.files.items() if name.startswith(prefix)
-        ]
+    def files_of(self, stage: type[Stage]) -> list[str]:
+        return [name for name in self.files if stage.matches(name.partition("/")[0])]
+
+    def fingerprint(self, stage: type[Stage] | None = None) -> str:
+        """Two stores with the same one hold the same arrays, in `stage` or in all."""
+        names = self.files_of(stage) if stage else self.files
+        records = [(name, self.files[name]["crc32"]) for name in names]
         return hashlib.sha256(repr(sorted(records)).encode()).hexdigest()[:32]
+
+    @property
+    def identity(self) -> str:
+        """Two stores with the same one give the same results."""
+        whole = json.dumps([self.settings, self.stages, self.files], sort_keys=True)
+        return hashlib.sha256(whole.encode()).hexdigest()[:32]
 
     def check_sizes(self, folder: Path) -> None:
         """Notice a missing or truncated file without reading any."""
         for name, record in self.files.items():
             if fault := size_fault(folder / name, record["bytes"]):
                 raise LdangramError(f"{fault}; restore or rebuild the {self.kind}")
-
-    def faults(self, folder: Path, name: str) -> str | None:
-        """What is wrong with one of the store's files, read in full."""
-        path, record = folder / name, self.files[name]
-        if fault := size_fault(path, record["bytes"]):
-            return fault
-        return None if checksum(path) == record["crc32"] else f"{path} fails its checksum"
 
 
 def size_fault(path: Path, expected: int) -> str | None:
@@ -89,6 +92,13 @@ def size_fault(path: Path, expected: int) -> str | None:
     return None if size == expected else f"{path} has {size:,} bytes where {expected:,} belong"
 
 
+def file_fault(path: Path, record: Summary) -> str | None:
+    """What is wrong with a file, read in full, given its `bytes` and `crc32`."""
+    if fault := size_fault(path, record["bytes"]):
+        return fault
+    return None if checksum(path) == record["crc32"] else f"{path} fails its checksum"
+
+
 def is_store(path: Path) -> bool:
     """Whether `path` is one of our stores, sound or not, and so neither text nor a stranger's."""
     manifest = path / MANIFEST
@@ -96,30 +106,3 @@ def is_store(path: Path) -> bool:
         return False
     with manifest.open("rb") as file:
         return b'"format": "ldangram"' in file.read(64)
-
-
-def open_store(path: Path, *kinds: str, check_sizes: bool = True) -> Manifest:
-    """The manifest of the finished store at `path`, which must be one of `kinds`."""
-    wanted = " or ".join(_NAMES[kind] for kind in kinds)
-    unfinished = LdangramError(f"{path} is unfinished; run the same command again to resume it")
-    if not path.exists():
-        if partial_path(path).exists():
-            raise unfinished
-        raise LdangramError(f"{path} does not exist; expected {wanted}")
-    if not (path / MANIFEST).is_file():
-        hint = (
-            "ARPA files cannot be read"
-            if ".arpa" in path.suffixes
-            else "check the arguments' order"
-        )
-        raise LdangramError(
-            f"{path} is not {wanted}, which is a folder that ldangram wrote; {hint}"
-        )
-    manifest = Manifest.read(path)
-    if not manifest.finished:
-        raise unfinished
-    if manifest.kind not in kinds:
-        raise LdangramError(f"{path} is {_NAMES[manifest.kind]}; expected {wanted}")
-    if check_sizes:
-        manifest.check_sizes(path)
-    return manifest

@@ -8,18 +8,19 @@ import numpy as np
 from ..engine.engine import Engine, Span, cut
 from ..engine.exchange import copy_rows
 from ..numeric.jit import Array
-from ..store.arrays import DiskArray, integer_type
-from ..store.chunked import ChunkedArray
+from ..store.arrays import DiskArray
+from ..store.fields import Root
 from ..store.manifest import Summary
+from ..store.schema import Corpus, Words
 from .segments import SEGMENT_TOKENS, write_segments
 from .spool import Spool
 from .symbols import UNKNOWN
 from .wordruns import StoredWords
 
 
-def _look_up(engine: Engine, spool: Spool, vocabulary: Path, path: Path) -> DiskArray:
+def _look_up(engine: Engine, spool: Spool, vocabulary: Root, path: Path) -> DiskArray:
     """The id of every word in the spool's runs, by one sweep over the sorted vocabulary."""
-    known, known_ids = StoredWords.open(vocabulary), DiskArray.open(vocabulary / "ids.npy")
+    known, known_ids = StoredWords.of_vocabulary(vocabulary), Words.ids.open(vocabulary)
     ids = DiskArray.create(path, np.int32, len(spool.words))
     rest = list(spool.runs)
     for span in known.cut(Span(0, len(known)), engine.budget.slot_bytes):
@@ -63,18 +64,18 @@ def _count_words(engine: Engine, spool: Spool, ids: DiskArray, counts: DiskArray
         counts.write(start, totals)
 
 
-def write_corpus(engine: Engine, spool: Spool, vocabulary: Path, folder: Path) -> Summary:
-    tokens = ChunkedArray.create(folder / "tokens.zarr", np.int32, len(spool.tokens))
+def write_corpus(engine: Engine, spool: Spool, vocabulary: Root, folder: Path) -> Summary:
+    tokens = Corpus.tokens.create(folder, len(spool.tokens))
     with engine.scratch() as scratch:
         ids = _look_up(engine, spool, vocabulary, scratch / "ids.npy")
         copy_rows(engine, "writing the corpus", _TokenIds(spool, ids), tokens)
-        size = len(DiskArray.open(vocabulary / "ids.npy"))
-        counts = DiskArray.create(folder / "counts.npy", integer_type(len(tokens)), size)
+        size = len(Words.ids.open(vocabulary))
+        counts = Corpus.counts.create(folder, size, largest=len(tokens))
         _count_words(engine, spool, ids, counts)
-    documents = ChunkedArray.create(folder / "documents.zarr", np.int64, len(spool.documents))
+    documents = Corpus.documents.create(folder, len(spool.documents))
     copy_rows(engine, "writing the corpus", spool.documents, documents)
     segments = write_segments(
-        spool.tokens, spool.documents, SEGMENT_TOKENS, folder / "segments.npy"
+        spool.tokens, spool.documents, SEGMENT_TOKENS, Corpus.segments.inside(folder)
     )
     return {
         "segments": len(segments) - 1,

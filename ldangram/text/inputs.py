@@ -8,14 +8,12 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from xopen import xopen
-
 from ..errors import LdangramError
 from ..limits import MAX_LINE_CHARACTERS, MAX_WORD_BYTES
 from ..store.manifest import is_store
+from .compression import decompressed
 
 STDIN = Path("-")
-COMPRESSION_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
 BLOCK_CHARACTERS = 1 << 18
 
 
@@ -138,7 +136,7 @@ def open_text(path: Path, encoding: str) -> Iterator[TextFile]:
     with ExitStack() as stack:
         raw = sys.stdin.buffer if path == STDIN else stack.enter_context(path.open("rb"))
         # Undecodable bytes come through as surrogates, so that `check` can name their line.
-        stream = io.TextIOWrapper(xopen(raw, "rb", threads=0), encoding, "surrogateescape")
+        stream = io.TextIOWrapper(decompressed(raw, path.suffix), encoding, "surrogateescape")
         try:
             yield TextFile(name, raw, stream)
         finally:

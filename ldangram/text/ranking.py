@@ -9,12 +9,13 @@ import numpy as np
 from ..engine.engine import Engine, cut
 from ..errors import Unworkable
 from ..numeric.jit import Array
-from ..store.arrays import ArrayWriter, DiskArray
+from ..store.arrays import DiskArray
 from ..store.manifest import Summary
+from ..store.schema import BUCKETS, Words
 from .merging import Runs, merge_runs
 from .spool import Spool
 from .symbols import RESERVED_WORDS, UNKNOWN
-from .wordlist import BUCKETS, WordList
+from .wordlist import WordList
 from .wordruns import WordWriter
 
 _MAX_WORDS = 2**31 - 1
@@ -69,8 +70,8 @@ def write_vocabulary(
     engine: Engine, spool: Spool, tokens: int, min_count: int, max_size: int | None, folder: Path
 ) -> Summary:
     words = WordWriter(folder)
-    ids = ArrayWriter(folder / "ids.npy", np.int32)
-    counts = ArrayWriter(folder / "counts.npy", np.int64)
+    ids = Words.ids.writer(folder)
+    counts = Words.counts.writer(folder)
     buckets = np.zeros(BUCKETS + 1, np.int64)
     id_limit = min(len(RESERVED_WORDS) + (max_size or _MAX_WORDS), _MAX_WORDS)
     dropped = tokens
@@ -91,8 +92,8 @@ def write_vocabulary(
             buckets += block.buckets()
             dropped -= int(block_counts[kept].sum())
     words.finish()
-    DiskArray.save(folder / "buckets.npy", buckets)
-    positions = _invert(engine, ids.finish(), folder / "positions.npy")
+    DiskArray.save(Words.buckets.inside(folder), buckets)
+    positions = _invert(engine, ids.finish(), Words.positions.inside(folder))
     stored_counts, unknown = counts.finish(), positions[UNKNOWN]
     stored_counts.write(unknown, np.array([stored_counts[unknown] + dropped]))
     return {"size": len(positions)}

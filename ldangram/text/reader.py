@@ -6,17 +6,15 @@ import logging
 import os
 import re
 import zlib
-from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..errors import LdangramError
-from . import prose, records
+from . import compression, prose, records
+from .buffers import Buffer, Piece, pack
 from .inputs import (
-    COMPRESSION_SUFFIXES,
     STDIN,
     BadLine,
     TextFile,
@@ -26,7 +24,7 @@ from .inputs import (
     without_byte_order_marks,
 )
 from .options import TextOptions
-from .records import DocumentId, Record
+from .records import Record
 from .symbols import DOCUMENT_BREAK, SENTENCE_BREAK
 
 log = logging.getLogger("ldangram")
@@ -45,41 +43,8 @@ _TELLTALES = {
     "jsonl": re.compile(r'\s*\[?\s*\{\s*"[^"\s]+"\s*:\s*\S'),
     "sgml": re.compile(r'\s*<DOC id="'),
 }
-# The end of a word: an ASCII space, a mark, or one of the spaces beyond ASCII.
-_SEPARATOR = re.compile(
-    rb"[\t-\r\x1c-\x20\xfe\xff]|\xc2[\x85\xa0]|\xe1\x9a\x80|\xe2\x80[\x80-\x8a\xa8\xa9\xaf]"
-    rb"|\xe2\x81\x9f|\xe3\x80\x80"
-)
 _LONGEST_PATH = 1024
 _SENTENCES_TO_A_PIECE = 256
-_MOST_PIECES_TO_A_BUFFER = 1 << 15
-
-
-class Piece(NamedTuple):
-    """Marked-up bytes that end between words."""
-
-    data: bytes
-    name: str
-    line: int
-    ids: tuple[DocumentId, ...] = ()  # one for each document break
-    true_lines: bool = False  # whether its sentence ends are the file's line ends
-
-
-@dataclass
-class Buffer:
-    data: bytearray = field(default_factory=bytearray)
-    ids: list[DocumentId] = field(default_factory=list)
-    origins: list[tuple[int, str, int, bool]] = field(default_factory=list)
-
-    def place(self, position: int) -> tuple[str, int]:
-        """The file and line that a byte came from."""
-        index = bisect_right(self.origins, position, key=lambda origin: origin[0]) - 1
-        start, name, line, true_lines = self.origins[index]
-        return name, line + true_lines * _line_ends(self.data[start:position])
-
-
-def _line_ends(data: bytes | bytearray) -> int:
-    return sum(map(data.count, (b"\n", SENTENCE_BREAK, DOCUMENT_BREAK)))
 
 
 def _names_files(items: list[Any] | tuple[Any, ...]) -> bool:
@@ -139,37 +104,25 @@ class Reader:
             facts = path.stat()
             stamp.update(repr((path.resolve(), facts.st_size, facts.st_mtime_ns)).encode())
             stored += facts.st_size
-            compressed = path.suffix.lower() in (*COMPRESSION_SUFFIXES, ".parquet")
+            compressed = path.suffix.lower() in (*compression.SUFFIXES, ".parquet")
             expanded += facts.st_size * (4 if compressed else 1)
         return stamp.hexdigest()[:32], stored, expanded
 
     def digest(self) -> str:
         """A fingerprint of the content. It reads the text, unless that is done."""
         if not self._length:
-            for _ in self.buffers(1 << 20):
+            for _ in self._digested_pieces():
                 pass
         return f"{self._crc:08x}-{self._length}"
 
     def buffers(self, size: int) -> Iterator[Buffer]:
-        """The text in buffers of `size` bytes and at most one word more."""
-        buffer = Buffer()
+        return pack(self._digested_pieces(), size)
+
+    def _digested_pieces(self) -> Iterator[Piece]:
         for piece in self._pieces():
             self._crc = zlib.crc32(piece.data, self._crc)
             self._length += len(piece.data)
-            buffer.ids += piece.ids
-            start, line = 0, piece.line
-            while start < len(piece.data):
-                found = _SEPARATOR.search(piece.data, start + size - len(buffer.data))
-                stop = found.end() if found else len(piece.data)
-                part = piece.data[start:stop]
-                buffer.origins.append((len(buffer.data), piece.name, line, piece.true_lines))
-                buffer.data += part
-                if len(buffer.data) >= size or len(buffer.origins) >= _MOST_PIECES_TO_A_BUFFER:
-                    yield buffer
-                    buffer = Buffer()
-                    line += piece.true_lines * _line_ends(part)
-                start = stop
-        yield buffer
+            yield piece
         if self.skipped:
             log.warning(f"skipped {self.skipped:,} bad lines or rows")
 
@@ -201,7 +154,7 @@ class Reader:
     def _format(self, path: Path) -> str:
         if self.options.format != "auto":
             return self.options.format
-        plain = path.with_suffix("") if path.suffix.lower() in COMPRESSION_SUFFIXES else path
+        plain = path.with_suffix("") if path.suffix.lower() in compression.SUFFIXES else path
         return _FORMAT_OF_SUFFIX.get(plain.suffix.lower(), "text")
 
     def _on_bad_line(self, bad: BadLine) -> None:

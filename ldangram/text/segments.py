@@ -40,6 +40,7 @@ def segment_ends(tokens: Array, document_ends: Array, last_cut: int, length: int
 
 @kernel
 def _cut(tokens: Array, document_ends: Array, last_cut: int, length: int, cuts: Array) -> int:
+    """Fill `cuts`, (tokens) at most, and return how many. `document_ends` closes with -1."""
     count = document = 0
     for stop in range(1, len(tokens) + 1):
         size = stop - last_cut

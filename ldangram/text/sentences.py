@@ -40,6 +40,7 @@ class Punctuator:
 
 @kernel
 def _punctuate(marks: Array, state: Array, ends: Array, explicit: Array) -> tuple[int, int]:
+    """Turn `marks` into tokens in place. Returns how many tokens and `ends` there are."""
     in_sentence, in_document = state[_IN_SENTENCE], state[_IN_DOCUMENT]
     opened, closed, strays = state[_OPENED], state[_CLOSED], state[_STRAYS]
     token_count = end_count = 0

@@ -6,8 +6,9 @@ import numpy as np
 
 from ..limits import MAX_WORD_BYTES
 from ..numeric.jit import Array, inline_kernel, kernel
+from .buffers import Buffer
 from .inputs import word_too_long
-from .reader import Buffer
+from .spaces import LONGEST_SPACE, separator_bytes
 from .symbols import DOCUMENT_MARK, NEWLINE_MARK, RESERVED_WORDS, SENTENCE_MARK
 from .wordlist import WordList
 
@@ -16,7 +17,6 @@ SPLIT_BYTES = 32
 
 # Read first, so that the reserved words have their own ids in every buffer.
 _PREFIX = " ".join(RESERVED_WORDS).encode() + b" "
-_PADDING = 3  # spaces after the data, so that the kernel may look ahead
 _TABLE_FULL, _WORD_TOO_LONG = -1, -2
 _MULTIPLIER = 0x2545F4914F6CDD1D
 
@@ -27,7 +27,8 @@ class Split(NamedTuple):
 
 
 def split(buffer: Buffer) -> Split:
-    data = np.frombuffer(bytearray().join((_PREFIX, buffer.data, b" " * _PADDING)), np.uint8)
+    # The spaces at the end let the kernel look ahead.
+    data = np.frombuffer(bytearray().join((_PREFIX, buffer.data, b" " * LONGEST_SPACE)), np.uint8)
     marks = np.empty(len(data), np.int32)
     text = np.empty(len(data), np.uint8)
     table_bits = max(4, len(data).bit_length() - 5)
@@ -45,31 +46,8 @@ def split(buffer: Buffer) -> Split:
 
 
 @inline_kernel
-def _separator_bytes(data: Array, position: int) -> int:
-    """The length of the space or mark at `position`, or 0 if a word goes on there."""
-    byte = data[position]
-    if 0x20 < byte < 0xC2:
-        return 0
-    if byte <= 0x20:
-        return 1 if byte >= 0x1C or 0x09 <= byte <= 0x0D else 0
-    if byte >= 0xFE:
-        return 1
-    if byte == 0xC2:
-        return 2 if data[position + 1] == 0x85 or data[position + 1] == 0xA0 else 0
-    code = np.int64(byte) << 16 | np.int64(data[position + 1]) << 8 | np.int64(data[position + 2])
-    is_space = (
-        0xE28080 <= code <= 0xE2808A
-        or 0xE280A8 <= code <= 0xE280A9
-        or code == 0xE280AF
-        or code == 0xE2819F
-        or code == 0xE19A80
-        or code == 0xE38080
-    )
-    return 3 if is_space else 0
-
-
-@inline_kernel
 def _is_word(data: Array, start: int, stop: int, text: Array, offsets: Array, word: int) -> bool:
+    """Whether `data[start:stop]` is word number `word` of `text` and `offsets`."""
     if offsets[word + 1] - offsets[word] != stop - start:
         return False
     shift = offsets[word] - start
@@ -90,8 +68,8 @@ def _split(
     """
     mark_count = word_count = position = 0
     mask = len(table) - 1
-    while position < len(data) - _PADDING:
-        width = _separator_bytes(data, position)
+    while position < len(data) - LONGEST_SPACE:
+        width = separator_bytes(data, position)
         if width:
             byte = data[position]
             if byte == 0x0A or byte >= 0xFE:
@@ -101,7 +79,7 @@ def _split(
             position += width
             continue
         start, key = position, 1
-        while not _separator_bytes(data, position):
+        while not separator_bytes(data, position):
             key = key * 257 + data[position]
             position += 1
         is_long = position - start > 7
@@ -109,20 +87,20 @@ def _split(
             if position - start > MAX_WORD_BYTES:
                 return _WORD_TOO_LONG, start
             key |= -(1 << 63)
-        slot = (key * _MULTIPLIER) >> (64 - table_bits) & mask
-        while table[slot, 0] != 0 and not (
-            table[slot, 0] == key
-            and (not is_long or _is_word(data, start, position, text, offsets, table[slot, 1]))
+        place = (key * _MULTIPLIER) >> (64 - table_bits) & mask
+        while table[place, 0] != 0 and not (
+            table[place, 0] == key
+            and (not is_long or _is_word(data, start, position, text, offsets, table[place, 1]))
         ):
-            slot = (slot + 1) & mask
-        if table[slot, 0] == 0:
+            place = (place + 1) & mask
+        if table[place, 0] == 0:
             if word_count + 1 == len(offsets):
                 return _TABLE_FULL, 0
-            table[slot, 0], table[slot, 1] = key, word_count
+            table[place, 0], table[place, 1] = key, word_count
             for step in range(position - start):
                 text[offsets[word_count] + step] = data[start + step]
             offsets[word_count + 1] = offsets[word_count] + position - start
             word_count += 1
-        marks[mark_count] = table[slot, 1]
+        marks[mark_count] = table[place, 1]
         mark_count += 1
     return mark_count, word_count

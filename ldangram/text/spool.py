@@ -18,7 +18,8 @@ from ..numeric.grouping import tally
 from ..numeric.jit import Array
 from ..store.arrays import ArrayWriter, DiskArray
 from ..store.manifest import Summary
-from .reader import Buffer, Reader
+from .buffers import Buffer
+from .reader import Reader
 from .sentences import Punctuator
 from .splitter import SPLIT_BYTES, split
 from .symbols import END

@@ -2,13 +2,13 @@
 
 import logging
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import overload
 
 import numpy as np
 
 from ..numeric.jit import Array
-from ..store.arrays import DiskArray
+from ..store.fields import Root
+from ..store.schema import Words
 from .symbols import UNKNOWN
 from .wordlist import WordList
 
@@ -30,10 +30,10 @@ def warn_of_unknown_words(unknown: int, words: int, name: str) -> None:
 class Vocabulary(Sequence[str]):
     """The words in order of their ids: `<s>`, `</s>`, `<unk>`, then by falling frequency."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, root: Root) -> None:
+        fields = (Words.text, Words.offsets, Words.buckets, Words.ids, Words.positions)
         text, offsets, self._buckets, self._ids, self._positions = (
-            DiskArray.open(folder / f"{name}.npy").map()
-            for name in ("text", "offsets", "buckets", "ids", "positions")
+            field.open(root).map() for field in fields
         )
         self._words = WordList(text, offsets)
 

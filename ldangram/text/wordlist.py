@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..numeric.jit import Array, inline_kernel, kernel
-
-BUCKETS = 1024
+from ..store.schema import BUCKETS
 
 
 def bucket_of(word: bytes) -> int:
@@ -84,6 +83,7 @@ def offsets_of(lengths: Array) -> Array:
 
 @inline_kernel
 def _bucket(text: Array, start: int, stop: int) -> int:
+    """`bucket_of`, for the bytes `text[start:stop]`."""
     return (text[start] & 31) << 5 | (text[start + 1] & 31 if stop - start > 1 else 0)
 
 
@@ -91,6 +91,7 @@ def _bucket(text: Array, start: int, stop: int) -> int:
 def _compare(
     text: Array, offsets: Array, i: int, other: Array, other_offsets: Array, j: int
 ) -> int:
+    """Negative, zero or positive, as word i of one list sorts against word j of the other."""
     start, other_start = offsets[i], other_offsets[j]
     length, other_length = offsets[i + 1] - start, other_offsets[j + 1] - other_start
     for step in range(min(length, other_length)):
@@ -102,6 +103,7 @@ def _compare(
 
 @kernel
 def _copy_words(text: Array, offsets: Array, indices: Array, out: Array) -> None:
+    """Put the words at `indices` end to end in `out` (bytes)."""
     written = 0
     for index in indices:
         for position in range(offsets[index], offsets[index + 1]):
@@ -142,6 +144,7 @@ def _merge_pairs(
 
 @kernel
 def _mark_firsts(text: Array, offsets: Array, is_first: Array) -> None:
+    """`is_first` (words): whether each differs from the one before."""
     for i in range(1, len(is_first)):
         is_first[i] = _compare(text, offsets, i - 1, text, offsets, i) != 0
 
@@ -150,6 +153,7 @@ def _mark_firsts(text: Array, offsets: Array, is_first: Array) -> None:
 def _find(
     text: Array, offsets: Array, buckets: Array, queries: Array, query_offsets: Array, found: Array
 ) -> None:
+    """`found` (queries): the index of each, by bisection in its bucket, or -1."""
     for query in range(len(found)):
         bucket = _bucket(queries, query_offsets[query], query_offsets[query + 1])
         low, high = buckets[bucket], buckets[bucket + 1]

@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from ..engine.engine import Span
-from ..store.arrays import ArrayWriter, DiskArray
+from ..store.arrays import DiskArray
+from ..store.fields import Root
+from ..store.schema import Words
 from .wordlist import WordList, bucket_of
 
 # While a range is merged, a word costs three copies of its bytes and this much in arrays.
@@ -27,7 +29,12 @@ class StoredWords:
 
     @classmethod
     def open(cls, folder: Path) -> "StoredWords":
-        return cls(DiskArray.open(folder / "text.npy"), DiskArray.open(folder / "offsets.npy"))
+        """What a `WordWriter` left in `folder`."""
+        return cls(Words.text.written(folder), Words.offsets.written(folder))
+
+    @classmethod
+    def of_vocabulary(cls, root: Root) -> "StoredWords":
+        return cls(Words.text.open(root), Words.offsets.open(root))
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -77,8 +84,8 @@ class StoredWords:
 
 class WordWriter:
     def __init__(self, folder: Path) -> None:
-        self._text = ArrayWriter(folder / "text.npy", np.uint8)
-        self._offsets = ArrayWriter(folder / "offsets.npy", np.int64)
+        self._text = Words.text.writer(folder)
+        self._offsets = Words.offsets.writer(folder)
         self._offsets.append(np.zeros(1))
 
     def append(self, words: WordList) -> Span:

@@ -14,9 +14,8 @@ from ..ngrams.kneser_ney import FALLBACK_DISCOUNTS, AdjustedCounts, smooth
 from ..ngrams.layout import Layout
 from ..ngrams.tables import Table, opening_rows
 from ..numeric.jit import Array
-from ..store.arrays import DiskArray, integer_type
-from ..store.chunked import ChunkedArray
 from ..store.manifest import Summary
+from ..store.schema import Baseline, Ngrams, Order, TopicModels
 
 log = logging.getLogger("ldangram")
 
@@ -36,9 +35,8 @@ def write_ngrams(engine: Engine, index: Index, folder: Path) -> Summary:
     tables = index.tables
     sizes = [table.size for table in tables]
     layout = Layout.of(sizes)
-    words = DiskArray.create(folder / "words.npy", np.int32, layout.rows)
-    row_type = integer_type(layout.rows)
-    offsets = DiskArray.create(folder / "offsets.npy", row_type, layout.histories + 1)
+    words = Ngrams.words.create(folder, layout.rows)
+    offsets = Ngrams.offsets.create(folder, layout.histories + 1, largest=layout.rows)
     offsets.write(layout.histories, np.array([layout.rows]))
     for table in tables:
         order, label = table.order, f"order {table.order}: copying"
@@ -47,7 +45,7 @@ def write_ngrams(engine: Engine, index: Index, folder: Path) -> Summary:
             starts = Shifted(table.offsets.view(0, sizes[order - 2]), layout.starts[order - 1])
             copy_rows(engine, label, starts, layout.part(offsets, order - 1))
         counts = index.counts(order)
-        packed = ChunkedArray.create(folder / f"counts-{order}.zarr", counts.dtype, len(counts))
+        packed = Ngrams.counts.at(order).create(folder, len(counts), largest=len(index.tokens))
         copy_rows(engine, label, counts, packed)
     return {"sizes": sizes}
 
@@ -56,14 +54,15 @@ def write_kneser_ney(
     engine: Engine,
     index: Index,
     raw_counts: Sequence[Rows],
+    stage: type[Baseline | TopicModels],
     row_shape: tuple[int, ...],
     folder: Path,
 ) -> Summary:
     """Smooth `raw_counts`, which are read only at the top order and for n-grams after `<s>`."""
     tables = index.tables
     layout = Layout.of([table.size for table in tables])
-    masses = DiskArray.create(folder / "masses.npy", np.float32, layout.rows, *row_shape)
-    backoffs = DiskArray.create(folder / "backoffs.npy", np.float32, layout.histories, *row_shape)
+    masses = stage.masses.create(folder, layout.rows, *row_shape)
+    backoffs = stage.backoffs.create(folder, layout.histories, *row_shape)
     columns = row_shape[0] if row_shape else 1
     estimated = []
     for table, raw, opening in zip(tables, raw_counts, opening_rows(tables), strict=True):
@@ -71,7 +70,9 @@ def write_kneser_ney(
         if order == index.order:
             counts = AdjustedCounts(raw, table.size, None, columns)
         else:
-            counts = AdjustedCounts(raw, opening, index.array(order + 1, "left_counts"), columns)
+            counts = AdjustedCounts(
+                raw, opening, index.array(order + 1, Order.left_counts), columns
+            )
         history_backoffs = layout.part(backoffs, order - 1) if order > 1 else None
         estimated.append(
             smooth(engine, table, counts, layout.part(masses, order), history_backoffs)
@@ -88,4 +89,4 @@ def write_kneser_ney(
 
 def write_baseline(engine: Engine, index: Index, folder: Path) -> Summary:
     counts = [index.counts(order) for order in range(1, index.order + 1)]
-    return write_kneser_ney(engine, index, counts, (), folder)
+    return write_kneser_ney(engine, index, counts, Baseline, (), folder)

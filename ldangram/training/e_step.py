@@ -18,7 +18,7 @@ from ..numeric.locks import add_locked, lock_row, new_locks, unlock_row
 from ..numeric.variational import Work, gather, infer, start_evenly
 from ..numeric.vectors import LANES, add_truncated, broadcast, load_some, multiply
 from ..store.arrays import DiskArray
-from .shards import SlicedBags
+from .bags import SlicedBags
 
 # The first rows are the commonest words, and nearly every segment has them. A thread keeps its
 # own counts for this many bytes of them, or their cache lines would bounce between cores.
@@ -63,7 +63,7 @@ class EStep:
     thread_bytes: float
 
 
-class _Shard(NamedTuple):
+class _ShardArrays(NamedTuple):
     rows: Array
     counts: Array
     offsets: Array
@@ -93,7 +93,8 @@ def _add_row(table: Array, beta: Array, n: int, scale: float, work: Work) -> Non
 
 
 @kernel
-def _add_counts(shard: _Shard, rows: Array, scale: float, work: Work, private: Array) -> None:
+def _add_counts(shard: _ShardArrays, rows: Array, scale: float, work: Work, private: Array) -> None:
+    """Add a segment's φ at its `rows`: to `private` (first rows, K), or else under a lock."""
     topics = shard.beta.shape[1]
     for n in range(len(rows)):
         ahead = rows[min(n + _PREFETCH_ROWS, len(rows) - 1)]
@@ -110,13 +111,14 @@ def _add_counts(shard: _Shard, rows: Array, scale: float, work: Work, private: A
 
 @kernel
 def _add_private(table: Array, private: Array, locks: Array) -> None:
+    """Add a thread's `private` (first rows, K) to the shared `table` (rows, K)."""
     for row in range(len(private)):
         add_locked(table, row, private[row], locks)
 
 
 @kernel
 def _run_segments(
-    shard: _Shard,
+    shard: _ShardArrays,
     first: int,
     last: int,
     settings: Inference,
@@ -125,6 +127,7 @@ def _run_segments(
     private: Array,
     gamma: Array,
 ) -> None:
+    """Infer and count the segments from `first` up to `last`. `gamma` is a buffer of K."""
     alpha, iterations, tolerance = settings.alpha, settings.iterations, settings.tolerance
     for segment in range(first, last):
         start, stop = shard.offsets[segment], shard.offsets[segment + 1]
@@ -151,18 +154,19 @@ def _run_segments(
 
 @kernel
 def _copy(source: Array, target: Array) -> None:
+    """Both are (K)."""
     for i in range(len(source)):
         target[i] = source[i]
 
 
 def run_e_step(step: EStep, sliced: SlicedBags) -> Statistics:
-    bags, slots = sliced
-    beta, offsets = step.beta.read(*slots), bags.offsets.read()
+    bags, own = sliced
+    beta, offsets = step.beta.read(*own), bags.offsets.read()
     topics, count, first = beta.shape[1], len(offsets) - 1, bags.first_segment
     earlier = np.empty((0, topics), np.float32)
     if step.earlier_gamma is not None:
         earlier = step.earlier_gamma.read(first, first + count)
-    shard = _Shard(
+    shard = _ShardArrays(
         rows=bags.plan.local.read(),
         counts=bags.counts.read(),
         offsets=offsets,
@@ -192,7 +196,7 @@ def run_e_step(step: EStep, sliced: SlicedBags) -> Statistics:
 
     affordable = int(step.thread_bytes // (4 * (topics + 5) * longest + _PRIVATE_BYTES))
     on_threads(stream_segments, max(1, min(step.threads, affordable)), step.threads)
-    step.counts.write(slots.start, shard.table)
+    step.counts.write(own.start, shard.table)
     if step.gamma is not None:
         step.gamma.write(first, shard.gamma)
     return Statistics(count, *shard.results.sum(axis=0).tolist())

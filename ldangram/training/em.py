@@ -12,12 +12,13 @@ from ..engine.engine import Engine, Rows, Span
 from ..engine.workspace import Workspace
 from ..ngrams.index import Events, Index
 from ..ngrams.tables import opening_rows
+from ..store import schema
 from ..store.arrays import DiskArray
 from ..store.manifest import Summary
 from .alpha import fit_alpha
+from .bags import BaggedCorpus, bag_corpus, thread_bytes
 from .e_step import EStep, Inference, Statistics, count_scale, run_e_step
 from .m_step import Normalise, Part, Prior, collect, normalise
-from .shards import Shards, plan_shards, thread_bytes
 
 
 @dataclass(frozen=True)
@@ -83,16 +84,16 @@ class EM:
         return BetaRows.of(self.index, self.order)
 
     @cached_property
-    def shards(self) -> Shards:
+    def bagged(self) -> BaggedCorpus:
         segments = self._segments()
-        return plan_shards(self.engine, self.rows.events, segments, self.topics, self._scratch)
+        return bag_corpus(self.engine, self.rows.events, segments, self.topics, self._scratch)
 
     @property
     def checkpoint(self) -> str:
         return self._name(len(self.passes))
 
     def _name(self, number: int) -> str:
-        return f"em-{self.order}-pass-{number}"
+        return schema.Pass.name.format(order=self.order, number=number)
 
     def latest(self, name: str) -> DiskArray:
         return DiskArray.open(self.workspace.path(self.checkpoint, keep=False) / f"{name}.npy")
@@ -110,9 +111,9 @@ class EM:
             "starting at random", task, self.engine.spans(len(counts), 20 * self.topics)
         )
 
-    def deal_beta(self, shards: Shards, label: str, folder: Path) -> DiskArray:
+    def deal_beta(self, bagged: BaggedCorpus, label: str, folder: Path) -> DiskArray:
         """Normalise the latest counts, and give each shard its slice of β."""
-        exchange = shards.exchange
+        exchange = bagged.exchange
         beta = exchange.slices(folder / "beta.npy", np.float32, self.topics)
         job = Normalise(self.latest("counts"), self.prior(), partial(exchange.deal, slices=beta))
         normalise(self.engine, label, self.rows.parts, job)
@@ -130,12 +131,12 @@ class EM:
         label = f"order {self.order}, pass {len(self.passes) + 1}"
         with engine.scratch() as scratch:
             if plan.sample:
-                shards, gamma = plan_shards(engine, *plan.sample(), topics, scratch), None
+                bagged, gamma = bag_corpus(engine, *plan.sample(), topics, scratch), None
             else:
-                shards = self.shards
-                gamma = DiskArray.create(folder / "gamma.npy", np.float32, shards.segments, topics)
-            exchange, scale = shards.exchange, count_scale(shards.tokens)
-            beta = self.deal_beta(shards, f"{label}: M-step", scratch)
+                bagged = self.bagged
+                gamma = DiskArray.create(folder / "gamma.npy", np.float32, bagged.segments, topics)
+            exchange, scale = bagged.exchange, count_scale(bagged.tokens)
+            beta = self.deal_beta(bagged, f"{label}: M-step", scratch)
             step = EStep(
                 inference,
                 scale,
@@ -146,7 +147,7 @@ class EM:
                 threads=engine.executor.threads_to_a_task,
                 thread_bytes=thread_bytes(engine.budget.slot_bytes),
             )
-            results = engine.map(f"{label}: E-step", partial(run_e_step, step), shards.sliced)
+            results = engine.map(f"{label}: E-step", partial(run_e_step, step), bagged.shards)
             beta.delete()
             counts = self._new_counts(folder)
             totals = collect(engine, f"{label}: merging", exchange, step.counts, scale, counts)

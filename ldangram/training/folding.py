@@ -11,10 +11,10 @@ from ..store.arrays import DiskArray
 
 
 def _sum_shard(upper: DiskArray, scale: float, slices: DiskArray, shard: Shard) -> None:
-    sums = np.zeros((shard.slots.size, *upper.row_shape), np.int64)
+    sums = np.zeros((shard.slice.size, *upper.row_shape), np.int64)
     fixed_point = (upper.read(*shard.plan.span) * np.float32(scale)).astype(np.int64)
     add_rows(sums, shard.plan.local.read(), fixed_point)
-    slices.write(shard.slots.start, sums)
+    slices.write(shard.slice.start, sums)
 
 
 def _total_range(

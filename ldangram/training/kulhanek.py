@@ -13,8 +13,8 @@ from ..limits import MAX_INFERENCE_TOKENS
 from ..ngrams.index import Index
 from ..numeric.jit import Array
 from ..store.arrays import DiskArray
-from ..store.chunked import ChunkedArray
 from ..store.manifest import Summary
+from ..store.schema import Order, TopicModels
 from ..text.segments import write_segments
 from .baseline import write_kneser_ney
 from .e_step import Inference, count_scale
@@ -77,7 +77,7 @@ def _seed_from(lower: EM, em: EM, counts: DiskArray) -> None:
         # The shorter n-grams that start with <s> have the same rows at both orders.
         base = em.rows.parts[-1].base
         copy_rows(engine, label, beta.view(0, base), counts)
-        suffixes = Shifted(em.index.array(em.order, "suffixes"), lower.rows.parts[-1].base)
+        suffixes = Shifted(em.index.array(em.order, Order.suffixes), lower.rows.parts[-1].base)
         take(engine, label, beta, suffixes, counts.view(base, len(counts)))
 
 
@@ -110,15 +110,14 @@ def _write_topic_models(em: EM, folder: Path) -> Summary:
                 else events.view(0, 0)
             )
             lower = DiskArray.create(scratch / f"expected-{order}.npy", np.float32, size, em.topics)
-            suffixes = index.array(order + 1, "suffixes")
+            suffixes = index.array(order + 1, Order.suffixes)
             fold_counts(engine, expected[0], suffixes, _ZeroPadded(opening, size), lower, scale)
             expected.insert(0, lower)
         for order, counts in enumerate(expected, 1):
-            path = folder / f"expected-{order}.zarr"
-            packed = ChunkedArray.create(path, np.float32, len(counts), em.topics)
+            packed = TopicModels.expected.at(order).create(folder, len(counts), em.topics)
             copy_rows(engine, f"order {order}: storing counts", counts, packed)
         raw = [_Discretised(counts, np.array(last["topic_tokens"])) for counts in expected]
-        summary = write_kneser_ney(engine, index, raw, (em.topics,), folder)
+        summary = write_kneser_ney(engine, index, raw, TopicModels, (em.topics,), folder)
     return summary | {"alpha": last["alpha"], "topic_tokens": last["topic_tokens"]}
 
 
@@ -141,4 +140,4 @@ def train_kulhanek(workspace: Workspace, index: Index, settings: Settings) -> No
                 workspace.discard(lower.checkpoint)
             held_passes = HELD_ALPHA_PASSES if lower is None else 0
             alpha, lower = _run_to_convergence(em, settings, alpha, held_passes), em
-    workspace.stage("topics", partial(_write_topic_models, em))
+    workspace.stage(TopicModels.name, partial(_write_topic_models, em))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from ldangram import demo
 from ldangram.cli.main import ldangram as program
 
 from .. import corpora, stores
@@ -220,3 +221,8 @@ def test_the_demo(cli, tmp_path):
     assert output.count("topic ") >= 12
     assert f"{result['perplexity']:.2f}   Kneser-Ney" in output
     assert result["perplexity"] < 0.95 * result["baseline_perplexity"]
+
+
+def test_the_demo_passes_over_a_docstring_with_a_nul(tmp_path):
+    (tmp_path / "module.py").write_text('"""Kept.\\n\\nA \\0 as in Python 3.13."""')
+    assert demo._prose(tmp_path / "module.py") == "Kept."

@@ -13,7 +13,7 @@ from pathlib import Path
 import ldangram
 from ldangram import LdangramError
 from ldangram.store import files
-from ldangram.training.shrinkage import method
+from ldangram.training.shrinkage import stages
 
 
 def train(output):
@@ -45,7 +45,7 @@ def finished_stages(output):
 
 
 if __name__ == "__main__":
-    method.SAMPLE_TOKENS = 100
+    stages.SAMPLE_TOKENS = 100
     whole, killed = Path(sys.argv[2], "whole"), Path(sys.argv[2], "killed")
     train(whole)
     kills = step = 0

@@ -1,10 +1,12 @@
 import json
+import os
 import re
 import resource
 import subprocess
 import sys
 from pathlib import Path
 
+import measuring
 import numpy as np
 import pytest
 
@@ -13,7 +15,7 @@ from ldangram import LdangramError, Resources
 from ldangram.engine import budget
 from ldangram.engine.budget import MIB, RESERVED_BYTES, Budget, parse_size
 
-from .. import corpora
+from .. import corpora, stores
 
 
 def test_sizes():
@@ -98,3 +100,35 @@ def test_hundreds_of_runs_merge_with_few_open_files(tmp_path, tiny_tasks):
         resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
     tokens = sum(len(words) + 1 for document in corpus for words in document)
     assert np.load(index / "order-2/counts.npy").sum() == tokens
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({"cpu.max": "250000 100000"}, 3),
+        ({"cpu.max": "max 100000"}, 64),
+        ({"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
+    ],
+)
+def test_the_default_threads_respect_a_quota(tmp_path, monkeypatch, files, cores):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text + "\n")
+    monkeypatch.setattr(budget, "_CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)), raising=False)
+    assert budget.available_cores() == cores
+
+
+def test_order_3_and_its_exports_keep_to_the_budget(models, held_out, tmp_path, cli):
+    ids = np.random.default_rng(0).zipf(1.1, (100_000, 20)) % 50_000
+    text, model, limit = tmp_path / "text", tmp_path / "model", 384
+    np.savetxt(text, ids, "w%d")
+    exports = [("arpa",), ("arpa", "--adapt-to", held_out), ("counts", "--topic", 0)]
+    for kind, *options in exports:  # The compiler's memory is no part of the budget.
+        cli("export", kind, models["shrinkage"], "-o", "out", "--force", *options)
+    commands = [("train", text, "-o", model, "--topics", 4, "--passes", 2)]
+    commands += [("export", kind, model, "-o", "out", "--force", *rest) for kind, *rest in exports]
+    for command in commands:
+        assert measuring.ldangram(*command, "--memory", f"{limit}M").peak_mib <= limit, command
+    assert sum(stores.manifest(model)["stages"]["ngrams"]["sizes"]) > 2_500_000

@@ -143,3 +143,40 @@ def test_an_address_where_nothing_listens(index, refused, monkeypatch):
         assert "no Dask scheduler answers" in refused(
             "train", index, "-o", "model", "--scheduler", address
         )
+
+
+def test_workers_sync_what_they_write_to_a_stage(client, training_text, tmp_path):
+    def note_syncs():
+        from ldangram.store import files
+
+        files.synced, files.real_sync = [], files.sync
+        files.sync = lambda path: files.synced.append(path.name) or files.real_sync(path)
+
+    def noted():
+        from ldangram.store import files
+
+        files.sync = files.real_sync
+        return files.synced
+
+    client.wait_for_workers(2)
+    client.run(note_syncs)
+    ldangram.index(training_text, tmp_path / "index", resources=Resources(client=client))
+    synced = {name for names in client.run(noted).values() for name in names}
+    assert {"words.npy", "token_rows.npy", "suffixes.npy", "0"} <= synced  # "0" is a zarr chunk.
+    assert "places.npy" not in synced
+
+
+def test_a_paused_worker_is_named(client, monkeypatch, caplog):
+    def set_status(name, dask_worker):
+        dask_worker.memory_manager.memory_pause_fraction = False  # or it would resume by itself
+        dask_worker.status = type(dask_worker.status)[name]
+
+    class Resume(logging.Handler):
+        def emit(self, record):
+            client.run(set_status, "running")
+
+    monkeypatch.setattr(cluster, "_POLL_SECONDS", 0.1)
+    monkeypatch.setattr(cluster.log, "handlers", [Resume()])
+    client.run(set_status, "paused")
+    assert list(cluster.ClusterExecutor(client, 1).map(abs, [-1])) == [1]
+    assert "has paused the worker tcp://127.0.0.1" in caplog.text

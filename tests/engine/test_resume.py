@@ -11,8 +11,7 @@ import pytest
 import zarr
 
 import ldangram
-from ldangram import LdangramError, Resources
-from ldangram.training import pipeline
+from ldangram import LdangramError, Resources, building
 
 from .. import corpora, stores
 
@@ -68,7 +67,7 @@ def stopped(tmp_path, monkeypatch):
 
     text = corpora.write(tmp_path / "text.txt", SMALL)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(pipeline, "build_model", interrupt)
+        patch.setattr(building, "_build_model", interrupt)
         ldangram.train(
             text, tmp_path / "model", topics=1, resources=Resources(scratch=tmp_path / "tmp")
         )
@@ -118,3 +117,18 @@ def test_a_signal_stops_the_command_with_one_line(models, index, tmp_path, cli, 
     assert "error: stopped" in rest
     assert "Traceback" not in rest
     assert "pass-2:" not in cli(*arguments).err
+
+
+def test_a_damaged_checkpoint_of_the_right_size_is_refused(stopped, tmp_path):
+    (path,) = (tmp_path / "tmp").glob("*/order-3/counts.npy")
+    path.write_bytes(path.read_bytes()[:-40] + bytes(40))
+    with pytest.raises(LdangramError, match=r"cannot resume: .*counts\.npy fails its checksum"):
+        ldangram.train(stopped, tmp_path / "model", topics=1)
+
+
+def test_a_run_begun_by_an_older_release_starts_over_only_by_force(stopped, tmp_path):
+    stores.edit_manifest(tmp_path / "model.partial", lambda fields: fields.update(version=1))
+    with pytest.raises(LdangramError, match="begun by another release"):
+        ldangram.train(stopped, tmp_path / "model", topics=1)
+    ldangram.train(stopped, tmp_path / "model", topics=1, force=True)
+    assert stores.manifest(tmp_path / "model")["version"] == 2

@@ -10,13 +10,13 @@ from ldangram.text.wordlist import WordList
 
 from .. import corpora, reference, stores
 
-kenlm = pytest.importorskip("kenlm")
-
 SENTENCES = [" ".join(words) for document in corpora.HELD_OUT for words in document]
 
 
 @pytest.fixture
 def export(cli, tmp_path):
+    kenlm = pytest.importorskip("kenlm")
+
     def export(model, *options, name="model.arpa"):
         cli("export", "arpa", model, "-o", name, "--force", *options)
         return kenlm.Model(str(tmp_path / name))
@@ -27,7 +27,9 @@ def export(cli, tmp_path):
 def mixture_score(model, u, sentence):
     """The model's log10 probability of a sentence, with its topic weights held at `u`."""
     scorer = model._scorer
-    found = scorer._predict(model._encoder.sentence(sentence, True), scorer.start().histories, True)
+    _, found = scorer._predict(
+        model._encoder.sentence(sentence, True), scorer.start().histories, True
+    )
     return np.log10(found.factor * (found.joint @ u) / (found.norm @ u)).sum()
 
 
@@ -131,3 +133,17 @@ def test_numbers_keep_seven_digits():
     fields = [line.split("\t") for line in text.decode().splitlines()]
     assert {len(number.lstrip("-")) for row in fields for number in row[::2]} == {8}
     assert [float(row[0]) for row in fields] == pytest.approx(values, abs=1e-6, rel=1e-6)
+
+
+def test_every_word_has_a_backoff_and_no_end_of_sentence_does(models, cli, tmp_path):
+    """MITLM aborts if `</s>` has one, and pyctcdecode passes over a word that has none."""
+    cli("export", "arpa", models["baseline"], "-o", "model.arpa")
+    for line in (tmp_path / "model.arpa").read_text().splitlines():
+        if "\t" in line:
+            _, ngram, *backoff = line.split("\t")
+            assert bool(backoff) == (ngram.count(" ") < 2 and not ngram.endswith("</s>"))
+
+
+def test_an_order_that_stock_kenlm_refuses_is_warned_of(cli, tmp_path):
+    ldangram.train(corpora.TRAINING[:4], tmp_path / "model", topics=1, order=7)
+    assert "-DKENLM_MAX_ORDER=7" in cli("export", "arpa", "model", "-o", "model.arpa").err

@@ -1,9 +1,11 @@
+import re
 from collections import Counter
 
 import numpy as np
 import pytest
 
 import ldangram
+from ldangram.ngrams import counting
 
 from .. import corpora, reference, stores
 
@@ -54,3 +56,10 @@ def test_discounts_that_cannot_be_estimated_fall_back_with_a_warning(tmp_path, c
     model = ldangram.train(["a b"] * 9, tmp_path / "model", topics=1)
     assert stores.manifest(model)["stages"]["baseline"]["discounts"] == [[[0.5, 1, 1.5]]] * 3
     assert "no Kneser-Ney discounts at order 1, 2, 3" in caplog.text
+
+
+def test_keys_that_could_overflow_are_refused_before_any_counting(cli, training_text, monkeypatch):
+    monkeypatch.setattr(counting, "KEY_LIMIT", 1_000_000)
+    errors = cli("index", training_text, "-o", "index", status=1).err
+    assert "order-2" not in errors and "corpus" not in errors
+    cli("index", training_text, "-o", "index", *re.search(r"--max-size \d+", errors)[0].split())

@@ -205,3 +205,22 @@ def test_a_model_remembers_how_its_text_was_tokenised(tmp_path):
     result = model.evaluate(["The DOG sat. The cat."])
     assert model.perplexity("The DOG sat. The cat.") == pytest.approx(result.perplexity)
     assert (result.sentences, result.tokens, result.oovs) == (2, 9, 0)
+
+
+@pytest.mark.parametrize("suffix", [".gz", ".bz2", ".xz", ".zst"])
+def test_every_stream_of_an_archive_is_read_or_the_damage_is_named(read, tmp_path, suffix):
+    path, streams = tmp_path / f"text{suffix}", []
+    for text in ("one two\n", "three four\n"):
+        with xopen(path, "w", threads=0) as file:
+            file.write(text)
+        streams.append(path.read_bytes())
+    first, second = streams
+    padding = bytes(70_000 if suffix == ".xz" else 0)
+    assert read(save(path, first + padding + second)) == [[["one", "two"], ["three", "four"]]]
+    for damaged in (b"?" + second[1:], second[:2] + b"???" + second[5:], second[:-3], second[:2]):
+        with pytest.raises(LdangramError, match="truncated or damaged"):
+            read(save(path, first + damaged))
+
+
+def test_text_may_start_as_bzip2_does(read, tmp_path):
+    assert read(save(tmp_path / "a.txt", "BZh is a word")) == [[["BZh", "is", "a", "word"]]]

@@ -3,7 +3,7 @@ import pytest
 
 from ldangram.numeric.locks import new_locks
 from ldangram.numeric.variational import Work, gather, infer, start_evenly
-from ldangram.training.e_step import _add_counts, _Shard, count_scale
+from ldangram.training.e_step import _add_counts, _ShardArrays, count_scale
 
 from .. import reference
 
@@ -20,8 +20,8 @@ def test_a_segment_adds_its_expected_counts_to_its_own_rows(topics):
     infer(0.2, 3, 0.0, gamma, width, work)
 
     table, private = np.zeros(beta.shape, np.int64), np.zeros((30, topics), np.int64)
-    unused = dict.fromkeys(_Shard._fields, np.empty(0))
-    shard = _Shard(**unused | {"beta": beta, "table": table, "locks": new_locks()})
+    unused = dict.fromkeys(_ShardArrays._fields, np.empty(0))
+    shard = _ShardArrays(**unused | {"beta": beta, "table": table, "locks": new_locks()})
     scale = count_scale(int(counts.sum()))
     _add_counts(shard, rows, scale, work, private)
 

@@ -6,7 +6,7 @@ import pytest
 import ldangram
 from ldangram.building import build_vocabulary
 from ldangram.training.m_step import COUNT_FLOOR
-from ldangram.training.shrinkage import method
+from ldangram.training.shrinkage import stages
 
 from .. import corpora, reference, stores
 
@@ -21,7 +21,7 @@ def test_leans_follow_the_equations(tmp_path):
     seen = reference.count_ngrams(corpus, 1)
     for is_counting_pass in [False] * 5 + [True]:
         totals = sum(counts[word] for word in words)
-        smoothed = {word: counts[word] + method.SMOOTHING * (word in seen) for word in words}
+        smoothed = {word: counts[word] + stages.SMOOTHING * (word in seen) for word in words}
         beta = reference.normalise(smoothed, COUNT_FLOOR)
         rows = [np.array([beta[event[-1:]] for event in events]) for events in documents]
         if not is_counting_pass:  # which keeps the γ of the pass before
@@ -63,20 +63,20 @@ def test_prediction_follows_the_equations(models):
     document, g = ldangram.load(path).document(), np.zeros(4)
     for event in reference.events(corpora.HELD_OUT[0][:3], 3):
         u, norm = (
-            g / shares + method.PRIOR,
+            g / shares + stages.PRIOR,
             sum(joint((*event[:-1], word)) for word in baseline.words),
         )
         assert document.score_word(event[-1]) == pytest.approx(
             np.log10(u @ joint(event) / (u @ norm)), abs=1e-5
         )
-        g = method.DECAY * g + u * joint(event) / (u @ joint(event))
+        g = stages.DECAY * g + u * joint(event) / (u @ joint(event))
 
 
 def test_early_passes_see_samples_that_add_up_to_the_corpus(
     index, tmp_path, monkeypatch, tiny_tasks
 ):
     tokens = stores.manifest(index)["stages"]["text"]["tokens"]
-    monkeypatch.setattr(method, "SAMPLE_TOKENS", tokens // 12)
+    monkeypatch.setattr(stages, "SAMPLE_TOKENS", tokens // 12)
     model = ldangram.train(index, tmp_path / "model", topics=4, passes=6)
     seen = [
         stage["tokens"] for stage in stores.manifest(model)["stages"].values() if "bound" in stage

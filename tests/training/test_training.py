@@ -1,3 +1,4 @@
+import json
 import math
 import random
 
@@ -8,7 +9,7 @@ import ldangram
 from ldangram import Resources
 from ldangram.inspection.topics import list_topics
 from ldangram.inspection.verify import find_faults
-from ldangram.scoring.stored import StoredModel
+from ldangram.model.stored import StoredModel
 from ldangram.training import e_step
 
 from .. import corpora, stores
@@ -88,3 +89,11 @@ def test_awkward_corpora_train(tmp_path, name, method):
     for protocol in ("left-to-right", "bound"):
         assert 1 <= model.evaluate(corpus, protocol=protocol).perplexity < math.inf
     assert len(list_topics(StoredModel.open(path), 3, 3)) == topics
+
+
+def test_dead_topics_are_counted_and_warned_of(cli, training_text, models):
+    assert "4 of 4" in cli("info", models["shrinkage"]).out
+    errors = cli("train", "-o", "model", "--topics", 400, stdin=b"a b c\n\nd e f").err
+    live = json.loads(cli("info", "model", "--json").out)["live_topics"]
+    assert f"{live} of 400 topics are alive" in errors
+    assert f"warning: {400 - live} of the 400 topics have almost no words" in errors

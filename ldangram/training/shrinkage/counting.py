@@ -21,12 +21,15 @@ from ...numeric.intrinsics import prefetch
 from ...numeric.jit import Array, kernel, vector_kernel
 from ...numeric.variational import set_weights
 from ...store.arrays import ArrayWriter, DiskArray, integer_type
+from ...store.fields import Root
+from ...store.schema import LeanRows
 from ...text.segments import segments_in
+from ..bags import SlicedBags
 from ..e_step import count_scale
 from ..em import EM
 from ..folding import fold_counts
-from ..shards import SlicedBags
 
+TOKEN_LEAN_ROWS = "token-lean-rows"  # a checkpoint
 PHI_SCALE = 1024
 # An entry is one int32: a topic above this many bits of count. A larger count takes several.
 _COUNT_BITS = 19
@@ -37,7 +40,7 @@ _BUFFER_ENTRIES = 1 << 20
 @dataclass(frozen=True)
 class _Counting:
     tokens: Rows
-    token_leans: Rows
+    token_lean_rows: Rows
     segments: DiskArray
     beta: DiskArray
     gamma: DiskArray
@@ -51,6 +54,7 @@ class _Spill(NamedTuple):
 
 @kernel
 def _set_all_weights(gammas: Array, gamma: Array, weights: Array) -> None:
+    """`gammas` and `weights` are (segments, K), and may be one array. `gamma` is a buffer of K."""
     for segment in range(len(gammas)):
         for z in range(len(gamma)):
             gamma[z] = gammas[segment, z]
@@ -84,7 +88,11 @@ def _spill_rows(
     entries: Array,
     ends: Array,
 ) -> int:
-    """Write entries for the rows from `first` on, as long as they fit. Returns the next row."""
+    """Write entries for the rows from `first` on, as long as they fit. Returns the next row.
+
+    `beta_rows` and `ends` are (rows), `starts` (rows + 1) into `segments` (tokens), and `weights`
+    (segments, K).
+    """
     topics = len(sums)
     size = 0
     for row in range(first, len(beta_rows)):
@@ -109,19 +117,19 @@ def _spill_rows(
 
 def _spill_shard(job: _Counting, sliced: SlicedBags) -> _Spill:
     span = sliced.bags.plan.span
-    leans = job.token_leans.read(*span).astype(np.int64)
-    order = stable_order(leans)
-    leans = leans.take(order)
-    starts = np.flatnonzero(np.r_[True, leans[1:] != leans[:-1], True]).astype(np.int32)
-    leans = leans.take(starts[:-1]).astype(integer_type(int(leans[-1])))
-    distinct = DiskArray.save(job.folder / f"leans-{span.start}.npy", leans)
-    del leans
+    lean_rows = job.token_lean_rows.read(*span).astype(np.int64)
+    order = stable_order(lean_rows)
+    lean_rows = lean_rows.take(order)
+    starts = np.flatnonzero(np.r_[True, lean_rows[1:] != lean_rows[:-1], True]).astype(np.int32)
+    lean_rows = lean_rows.take(starts[:-1]).astype(integer_type(int(lean_rows[-1])))
+    distinct = DiskArray.save(job.folder / f"rows-{span.start}.npy", lean_rows)
+    del lean_rows
     beta_rows = group(job.tokens.read(*span)).local.take(order.take(starts[:-1]))
     first_segment, bounds = segments_in(job.segments, span)
     segments = np.repeat(np.arange(len(bounds) - 1, dtype=np.int32), np.diff(bounds)).take(order)
     del order
 
-    beta = job.beta.read(*sliced.slots)
+    beta = job.beta.read(*sliced.slice)
     topics = beta.shape[1]
     weights = job.gamma.read(first_segment, first_segment + len(bounds) - 1)
     _set_all_weights(weights, np.empty(topics), weights)
@@ -145,6 +153,7 @@ def _spill_shard(job: _Counting, sliced: SlicedBags) -> _Spill:
 
 @kernel
 def _add_entries(sums: Array, rows: Array, offsets: Array, entries: Array) -> None:
+    """Add each of `rows` its spilled entries. `sums` is (rows, K), and `offsets` (rows + 1)."""
     for i in range(len(rows)):
         for entry in entries[offsets[i] - offsets[0] : offsets[i + 1] - offsets[0]]:
             sums[rows[i], entry >> _COUNT_BITS] += entry & _LARGEST_COUNT
@@ -174,35 +183,35 @@ class _SpilledCounts:
         return np.multiply(sums, np.float32(1 / PHI_SCALE), dtype=np.float32)
 
 
-def write_token_leans(engine: Engine, index: Index, rows_folder: Path, folder: Path) -> None:
+def write_token_lean_rows(engine: Engine, index: Index, model: Root, folder: Path) -> None:
     """For each token, the longest n-gram that ends there and has a lean."""
-    lean_rows = DiskArray.open(rows_folder / "lean_rows.npy")
+    lean_rows = LeanRows.lean_rows.open(model)
     events = Events.of(index, list(Layout.of([table.size for table in index.tables]).starts[1:-1]))
-    token_leans = DiskArray.create(folder / "token_leans.npy", lean_rows.dtype, len(events))
-    take(engine, "finding leans", lean_rows, events, token_leans)
+    token_lean_rows = DiskArray.create(folder / "token_lean_rows.npy", lean_rows.dtype, len(events))
+    take(engine, "finding leans", lean_rows, events, token_lean_rows)
 
 
-def write_lean_counts(em: EM, leans: Layout, folder: Path) -> None:
+def write_lean_counts(em: EM, layout: Layout, folder: Path) -> None:
     """Write C_z for every lean, from the β and γ of `em`'s last pass."""
     engine, index, path = em.engine, em.index, em.workspace.path
-    parents, tokens = DiskArray.open(path("rows") / "parents.npy"), index.tokens
-    token_leans: Rows = tokens
+    parents, tokens = LeanRows.parents.open(em.workspace.root()), index.tokens
+    token_lean_rows: Rows = tokens
     if index.order > 1:
-        token_leans = DiskArray.open(path("token-leans", keep=False) / "token_leans.npy")
-    counts = DiskArray.create(folder / "counts.npy", np.float32, leans.rows, em.topics)
+        token_lean_rows = DiskArray.open(path(TOKEN_LEAN_ROWS, keep=False) / "token_lean_rows.npy")
+    counts = DiskArray.create(folder / "counts.npy", np.float32, layout.rows, em.topics)
     with engine.scratch() as scratch:
-        beta = em.deal_beta(em.shards, "counting topics", scratch)
-        job = _Counting(tokens, token_leans, index.segments, beta, em.latest("gamma"), scratch)
-        spills = engine.map("counting topics", partial(_spill_shard, job), em.shards.sliced)
+        beta = em.deal_beta(em.bagged, "counting topics", scratch)
+        job = _Counting(tokens, token_lean_rows, index.segments, beta, em.latest("gamma"), scratch)
+        spills = engine.map("counting topics", partial(_spill_shard, job), em.bagged.shards)
         beta.delete()
 
         exchange = Exchange.of([spill.plan for spill in spills])
         spilled = _SpilledCounts(exchange, tuple(spill.entries for spill in spills), em.topics)
         upper, suffixes = counts.view(0, 0), Shifted(parents.view(0, 0), 0)
-        for order in reversed(leans.orders):
-            own = replace(spilled, first_row=leans.starts[order - 1], size=leans.size(order))
-            lower = leans.part(counts, order)
+        for order in reversed(layout.orders):
+            own = replace(spilled, first_row=layout.starts[order - 1], size=layout.size(order))
+            lower = layout.part(counts, order)
             fold_counts(engine, upper, suffixes, own, lower, count_scale(len(tokens)))
             if order > 1:
                 upper = lower
-                suffixes = Shifted(leans.part(parents, order), -leans.starts[order - 2])
+                suffixes = Shifted(layout.part(parents, order), -layout.starts[order - 2])

@@ -18,18 +18,20 @@ import numpy as np
 
 from ...engine.engine import Engine, Span
 from ...engine.exchange import Exchange, Plan, Shard, save_plan
-from ...ngrams.layout import LEAN_SCALE, Layout
+from ...ngrams.layout import Layout
 from ...ngrams.tables import Block, Family, Table
 from ...numeric.grouping import group
 from ...numeric.jit import Array, inline_kernel, kernel
 from ...store.arrays import DiskArray
+from ...store.fields import Root
+from ...store.schema import LEAN_SCALE, Baseline, LeanRows, Leans
 
 STRENGTH = 5.0  # a
 _SUM_SCALE = 2.0**44  # Z(∅) is summed in fixed point, so that no cut of the vocabulary changes it.
 
 
 @dataclass(frozen=True)
-class _Leans:
+class _ByLean:
     """Arrays with a row for each lean."""
 
     counts: DiskArray
@@ -68,6 +70,7 @@ class _Own(NamedTuple):
 
 @inline_kernel
 def _shrink(counts: Array, parent: Array, lean: Array) -> None:
+    """One lean from its counts and its parent's lean. All are (K)."""
     total = STRENGTH
     for count in counts:
         total += count
@@ -79,13 +82,14 @@ def _shrink(counts: Array, parent: Array, lean: Array) -> None:
 
 @kernel
 def _shrink_words(counts: Array, shares: Array, masses: Array, leans: Array, base: Array) -> None:
+    """`counts` and `leans` are (words, K). `base` (K) gains their part of Z(∅)."""
     for word in range(len(counts)):
         _shrink(counts[word], shares, leans[word])
         for z in range(len(base)):
             base[z] += np.int64(np.float64(masses[word]) * leans[word, z] * _SUM_SCALE)
 
 
-def _lean_words(job: _Leans, masses: DiskArray, shares: Array, span: Span) -> Array:
+def _lean_words(job: _ByLean, masses: DiskArray, shares: Array, span: Span) -> Array:
     counts, probabilities = job.counts.read(*span), masses.read(*span)
     leans, base = np.empty(counts.shape, np.uint16), np.zeros(len(shares), np.int64)
     _shrink_words(counts, shares * LEAN_SCALE, probabilities, leans, base)
@@ -101,7 +105,7 @@ def _own_rows(order: _Order, rows: Array) -> tuple[Array, Span]:
     return marked, Span(first, first + count)
 
 
-def _plan_block(job: _Leans, order: _Order, folder: Path, block: Block) -> Plan:
+def _plan_block(job: _ByLean, order: _Order, folder: Path, block: Block) -> Plan:
     """The lean of each n-gram's suffix, where its history has a stored correction."""
     rows = order.lean_rows.read(*block.rows)
     marked, own = _own_rows(order, rows)
@@ -121,6 +125,9 @@ def _shrink_block(
     own: _Own,
     sums: Array,
 ) -> None:
+    """Write the block's own leans, and add to `sums` (stored histories, K). `owners` and `masses`
+    are (rows), and `backoffs` and `places` (histories).
+    """
     done = 0
     for row in range(len(owners)):
         if parents.local[row] < 0:
@@ -143,7 +150,7 @@ def _shrink_block(
 
 
 def _lean_family(
-    job: _Leans,
+    job: _ByLean,
     order: _Order,
     slices: tuple[DiskArray, DiskArray],
     work: tuple[Family, list[Shard]],
@@ -156,7 +163,7 @@ def _lean_family(
     places, backoffs = np.cumsum(stored) - 1, order.backoffs.read(*family.histories)
     sums = np.zeros((places[-1] + 1, *job.leans.row_shape))
     for block, shard in zip(family.blocks, shards, strict=True):
-        parents = _Parents(shard.plan.local.read(), *(part.read(*shard.slots) for part in slices))
+        parents = _Parents(shard.plan.local.read(), *(part.read(*shard.slice) for part in slices))
         marked, span = _own_rows(order, order.lean_rows.read(*block.rows))
         counts = job.counts.read(*span)
         own = _Own(
@@ -170,7 +177,7 @@ def _lean_family(
     order.corrections.write(int(correction_rows[stored.argmax()]), sums)
 
 
-def _lean_order(engine: Engine, job: _Leans, order: _Order) -> None:
+def _lean_order(engine: Engine, job: _ByLean, order: _Order) -> None:
     label = f"order {order.table.order}: shrinking"
     families = order.table.families(engine, 10 * job.leans.row_bytes + 64)
     with engine.scratch() as scratch:
@@ -189,44 +196,39 @@ def _lean_order(engine: Engine, job: _Leans, order: _Order) -> None:
 
 def write_leans(
     engine: Engine,
-    model: Path,
+    model: Root,
     ngrams: Layout,
-    leans: Layout,
+    lean_layout: Layout,
     corrections: int,
     counts: DiskArray,
     topic_tokens: list[float],
     folder: Path,
 ) -> None:
     """`model` is a store that already has its n-grams, baseline and lean rows."""
-    lean_rows, parents, correction_rows, masses, backoffs = (
-        DiskArray.open(model / f"{name}.npy")
-        for name in (
-            "rows/lean_rows",
-            "rows/parents",
-            "rows/correction_rows",
-            "baseline/masses",
-            "baseline/backoffs",
-        )
+    lean_rows, parents, correction_rows = (
+        field.open(model)
+        for field in (LeanRows.lean_rows, LeanRows.parents, LeanRows.correction_rows)
     )
+    masses, backoffs = Baseline.masses.open(model), Baseline.backoffs.open(model)
     topics = len(topic_tokens)
     shares = np.maximum(np.array(topic_tokens) / sum(topic_tokens), 1 / LEAN_SCALE)
-    DiskArray.save(folder / "shares.npy", shares)
-    stored = DiskArray.create(folder / "corrections.npy", np.float32, corrections, topics)
+    DiskArray.save(Leans.shares.inside(folder), shares)
+    stored = Leans.corrections.create(folder, corrections, topics)
     with engine.scratch() as scratch:
-        job = _Leans(
+        job = _ByLean(
             counts,
             parents,
-            DiskArray.create(folder / "leans.npy", np.uint16, leans.rows, topics),
-            DiskArray.create(scratch / "probabilities.npy", np.float32, leans.rows),
+            Leans.leans.create(folder, lean_layout.rows, topics),
+            DiskArray.create(scratch / "probabilities.npy", np.float32, lean_layout.rows),
         )
         spans = engine.spans(ngrams.size(1), 6 * topics + 8)
         sums = engine.map("order 1: shrinking", partial(_lean_words, job, masses, shares), spans)
-        DiskArray.save(folder / "base.npy", np.sum(sums, axis=0) / (_SUM_SCALE * LEAN_SCALE))
+        DiskArray.save(Leans.base.inside(folder), np.sum(sums, axis=0) / (_SUM_SCALE * LEAN_SCALE))
         for table in ngrams.tables(model)[1:]:
             n = table.order
             order = _Order(
                 table,
-                leans.starts[n - 1],
+                lean_layout.starts[n - 1],
                 ngrams.part(lean_rows, n),
                 ngrams.part(masses, n),
                 ngrams.part(backoffs, n - 1),

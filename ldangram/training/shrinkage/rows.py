@@ -12,8 +12,9 @@ from ...ngrams.index import Index
 from ...ngrams.layout import Layout
 from ...ngrams.tables import Family, Table
 from ...numeric.jit import Array
-from ...store.arrays import DiskArray, integer_type
+from ...store.arrays import DiskArray
 from ...store.manifest import Summary
+from ...store.schema import LeanRows, Order
 
 FEWEST_SEGMENTS = 5
 # Scoring works out a history's correction itself if it has at most this many successors, and
@@ -74,7 +75,7 @@ def write_lean_rows(engine: Engine, index: Index, folder: Path) -> Summary:
     plans = []
     for table in tables[1:]:
         families = table.families(engine, 48)
-        count = partial(_count, table, index.array(table.order, "segments"))
+        count = partial(_count, table, index.array(table.order, Order.segments))
         counted = engine.map(f"order {table.order}: choosing leans", count, families)
         work = []
         for family, (leans, corrections) in zip(families, counted, strict=True):
@@ -83,27 +84,27 @@ def write_lean_rows(engine: Engine, index: Index, folder: Path) -> Summary:
         lean_sizes.append(next_lean - sum(lean_sizes))
         plans.append(work)
 
-    dtype = integer_type(max(next_lean, next_correction))
-    lean_rows = DiskArray.create(folder / "lean_rows.npy", dtype, layout.rows)
-    parents = DiskArray.create(folder / "parents.npy", dtype, next_lean)
-    correction_rows = DiskArray.create(folder / "correction_rows.npy", dtype, layout.histories)
+    largest = max(next_lean, next_correction)
+    lean_rows = LeanRows.lean_rows.create(folder, layout.rows, largest=largest)
+    parents = LeanRows.parents.create(folder, next_lean, largest=largest)
+    correction_rows = LeanRows.correction_rows.create(folder, layout.histories, largest=largest)
     engine.map(
         "order 1: numbering", partial(_number_words, lean_rows, parents), engine.spans(words, 24)
     )
     for table, work in zip(tables[1:], plans, strict=True):
         order, label = table.order, f"order {table.order}: numbering leans"
         with engine.scratch() as scratch:
-            inherited = DiskArray.create(scratch / "inherited.npy", dtype, table.size)
+            inherited = DiskArray.create(scratch / "inherited.npy", lean_rows.dtype, table.size)
             take(
                 engine,
                 label,
                 layout.part(lean_rows, order - 1),
-                index.array(order, "suffixes"),
+                index.array(order, Order.suffixes),
                 inherited,
             )
             job = _Numbering(
                 table,
-                index.array(order, "segments"),
+                index.array(order, Order.segments),
                 inherited,
                 layout.part(lean_rows, order),
                 parents,

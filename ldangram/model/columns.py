@@ -1,15 +1,12 @@
 """One number for each n-gram, out of a model's tables that have one for each topic."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
-from ..engine.engine import Engine
-from ..engine.exchange import copy_rows, take
-from ..ngrams.layout import LEAN_SCALE
+from ..engine.engine import Engine, Rows
+from ..engine.exchange import copy_rows
 from ..numeric.jit import Array
-from ..scoring.stored import StoredModel
 from ..store.arrays import DiskArray
 from ..store.chunked import ChunkedArray
 
@@ -26,6 +23,18 @@ class _Weighted:
         return np.einsum("nz,z->n", self.table.read(start, stop), self.weights)
 
 
+@dataclass(frozen=True)
+class Product:
+    left: Rows
+    right: Rows
+
+    def __len__(self) -> int:
+        return len(self.left)
+
+    def read(self, start: int, stop: int) -> Array:
+        return self.left.read(start, stop) * self.right.read(start, stop)
+
+
 def only(topic: int, topics: int) -> Array:
     return (np.arange(topics) == topic).astype(np.float64)
 
@@ -35,15 +44,4 @@ def weigh(
 ) -> DiskArray:
     """`out[:] = table @ weights`."""
     copy_rows(engine, "weighing topics", _Weighted(table, weights), out, table.row_bytes)
-    return out
-
-
-def weighted_leans(engine: Engine, model: StoredModel, weights: Array, path: Path) -> DiskArray:
-    """Σ_z weights_z · π(z | h w) for every n-gram."""
-    leans = model.array("topics/leans")
-    out = DiskArray.create(path, np.float64, model.layout.rows)
-    with engine.scratch() as scratch:
-        sums = DiskArray.create(scratch / "sums.npy", np.float64, len(leans))
-        weigh(engine, leans, weights / LEAN_SCALE, sums)
-        take(engine, "weighing topics", sums, model.array("rows/lean_rows"), out)
     return out

@@ -9,11 +9,12 @@ from ...ngrams.index import Index
 from ...ngrams.layout import Layout
 from ...store.arrays import DiskArray
 from ...store.manifest import Summary
+from ...store.schema import Corpus, LeanRows, Leans, Ngrams, Text
 from ..e_step import Inference
 from ..em import EM, Pass
 from ..m_step import Prior
 from ..settings import HELD_ALPHA_PASSES, START_ALPHA, Settings
-from .counting import write_lean_counts, write_token_leans
+from .counting import TOKEN_LEAN_ROWS, write_lean_counts, write_token_lean_rows
 from .leans import write_leans
 from .rows import write_lean_rows
 from .samples import open_sample, write_samples
@@ -50,15 +51,13 @@ def _fit_unigram_topics(em: EM, settings: Settings, tokens: int) -> None:
         alpha, previous = result["alpha"], result["bound"]
 
 
-def train_shrinkage(workspace: Workspace, index: Index, settings: Settings, tokens: int) -> None:
-    if settings.topics == 1:
-        return  # The baseline is the whole model.
-    engine = workspace.engine
-    rows = workspace.stage("rows", partial(write_lean_rows, engine, index))
-    leans = Layout.of(rows["sizes"])
+def train_shrinkage(workspace: Workspace, index: Index, settings: Settings) -> None:
+    engine, tokens = workspace.engine, workspace.summary(Text)["tokens"]
+    rows = workspace.stage(LeanRows.name, partial(write_lean_rows, engine, index))
+    lean_layout = Layout.of(rows["sizes"])
     if index.order > 1:
-        find = partial(write_token_leans, engine, index, workspace.path("rows"))
-        workspace.stage("token-leans", find, keep=False)
+        find = partial(write_token_lean_rows, engine, index, workspace.root())
+        workspace.stage(TOKEN_LEAN_ROWS, find, keep=False)
         workspace.discard(*index.table_stages)
 
     def prior() -> Prior:
@@ -67,17 +66,24 @@ def train_shrinkage(workspace: Workspace, index: Index, settings: Settings, toke
     with engine.scratch() as scratch:
         em = EM(workspace, index, 1, settings.topics, lambda: index.segments, scratch, prior)
         _fit_unigram_topics(em, settings, tokens)
-        workspace.stage("lean-counts", partial(write_lean_counts, em, leans), keep=False)
-    workspace.discard(em.checkpoint, "token-leans", "corpus")
+        workspace.stage("lean-counts", partial(write_lean_counts, em, lean_layout), keep=False)
+    workspace.discard(em.checkpoint, TOKEN_LEAN_ROWS, Corpus.name)
 
     def shrink(folder: Path) -> Summary:
-        ngrams = Layout.of(workspace.manifest.stages["ngrams"]["sizes"])
+        ngrams = Layout.of(workspace.summary(Ngrams)["sizes"])
         counts = DiskArray.open(workspace.path("lean-counts", keep=False) / "counts.npy")
         last = em.passes[-1]
         totals = last["topic_tokens"]
         write_leans(
-            engine, workspace.folder, ngrams, leans, rows["corrections"], counts, totals, folder
+            engine,
+            workspace.root(),
+            ngrams,
+            lean_layout,
+            rows["corrections"],
+            counts,
+            totals,
+            folder,
         )
         return {"alpha": last["alpha"], "topic_tokens": totals, "prior": PRIOR, "decay": DECAY}
 
-    workspace.stage("topics", shrink)
+    workspace.stage(Leans.name, shrink)

@@ -1,4 +1,4 @@
-"""Shards for the E-step: whole segments, few enough that their rows of β fit one task."""
+"""The corpus as bags of rows of β, in shards of whole segments whose rows fit one task."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -32,7 +32,7 @@ class Bags(NamedTuple):
 
 class SlicedBags(NamedTuple):
     bags: Bags
-    slots: Span  # the shard's slice of β and of the counts
+    slice: Span  # the shard's rows in the slices of β and of the counts
 
     @property
     def size(self) -> int:
@@ -40,8 +40,8 @@ class SlicedBags(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Shards:
-    sliced: list[SlicedBags]
+class BaggedCorpus:
+    shards: list[SlicedBags]
     exchange: Exchange
     segments: int
     tokens: int
@@ -61,7 +61,10 @@ def thread_bytes(slot_bytes: int) -> float:
 def _merge_repeats(
     local: Array, bounds: Array, places: Array, rows: Array, counts: Array, offsets: Array
 ) -> None:
-    """`places`, all -1 at first, remembers where each row was last put."""
+    """`places`, all -1 at first, remembers where each row was last put.
+
+    `local`, `rows` and `counts` are (tokens), and `bounds` and `offsets` (segments + 1).
+    """
     size = 0
     for segment in range(len(bounds) - 1):
         first = size
@@ -108,9 +111,9 @@ def _plan(
     ]
 
 
-def plan_shards(
+def bag_corpus(
     engine: Engine, events: Rows, segments: DiskArray, topics: int, folder: Path
-) -> Shards:
+) -> BaggedCorpus:
     """`events` gives each token's row of β. After this, no pass searches for an n-gram."""
     # Every shard costs a copy of the common rows in every pass, so these are few and large.
     tokens_each = min(engine.budget.rows(_BYTES_PER_TOKEN), max(len(events) // 4, 1 << 20) + _SLACK)
@@ -120,6 +123,6 @@ def plan_shards(
     bags = [part for parts in planned for part in parts]
     exchange = Exchange.of([part.plan for part in bags])
     sliced = [
-        SlicedBags(part, shard.slots) for part, shard in zip(bags, exchange.shards, strict=True)
+        SlicedBags(part, shard.slice) for part, shard in zip(bags, exchange.shards, strict=True)
     ]
-    return Shards(sliced, exchange, len(segments) - 1, len(events))
+    return BaggedCorpus(sliced, exchange, len(segments) - 1, len(events))

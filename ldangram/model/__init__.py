@@ -1,0 +1,1 @@
+"""A stored model, the one lookup of its n-grams, and an object for each method."""

@@ -1,0 +1,116 @@
+"""The thesis's method: a Kneser-Ney model for each topic."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from ..engine.engine import Engine, Span
+from ..engine.rules import Rules
+from ..engine.workspace import Workspace
+from ..errors import LdangramError
+from ..limits import MAX_INFERENCE_TOKENS
+from ..ngrams.checks import check_kneser_ney
+from ..ngrams.index import Index
+from ..numeric.jit import Array, vector_kernel
+from ..store.arrays import DiskArray
+from ..store.schema import TopicModels
+from ..text.segments import OVERRUN_TOKENS
+from ..training.settings import Settings
+from .columns import only, weigh
+from .lookup import Found, Trie
+from .method import Interpolated, Method, Terms
+from .stored import StoredModel
+
+_SMALLEST_JOINT = 1e-21
+
+
+class TopicTables(NamedTuple):
+    masses: Array
+    backoffs: Array
+
+    @staticmethod
+    @vector_kernel
+    def fill(tables: "TopicTables", trie: Trie, found: Found, count: int, terms: Terms) -> None:
+        """The first `count` rows of `terms`: the joint is each topic's own probability."""
+        rows, histories = found.rows, found.histories
+        for t in range(count):
+            terms.factor[t], out = 1, terms.joint[t]
+            for z in range(len(out)):
+                terms.norm[t, z], out[z] = 1, tables.masses[rows[0, t], z]
+            for n in range(1, len(rows)):
+                if histories[n, t] >= 0:
+                    for z in range(len(out)):
+                        out[z] *= tables.backoffs[histories[n, t], z]
+                if rows[n, t] >= 0:
+                    for z in range(len(out)):
+                        out[z] += tables.masses[rows[n, t], z]
+            for z in range(len(out)):
+                out[z] = max(out[z], np.float32(_SMALLEST_JOINT))
+
+
+class Kulhanek(Method):
+    name, stages = "kulhanek", (TopicModels,)
+    stopping: ClassVar[Mapping[str, float]] = {
+        "passes": 60,
+        "tolerance": 1e-5,
+        "inner_iterations": 50,
+        "inner_tolerance": 1e-5,
+    }
+
+    def check_settings(self, settings: Settings) -> None:
+        """It can start either way."""
+
+    def task_memory(self, topics: int) -> int:
+        from ..training.bags import smallest_slot
+
+        return smallest_slot(topics, MAX_INFERENCE_TOKENS + OVERRUN_TOKENS)
+
+    def disk_per_token(self, topics: int, ngrams: float) -> float:
+        return super().disk_per_token(topics, ngrams) + topics * (12 * ngrams + 8 * min(ngrams, 1))
+
+    def train(self, workspace: Workspace, index: Index, settings: Settings) -> None:
+        from ..training.kulhanek import train_kulhanek  # Scoring has no need of it.
+
+        super().train(workspace, index, settings)
+        train_kulhanek(workspace, index, settings)
+
+    def check_rules(self, rules: Rules, model: StoredModel) -> None:
+        check_kneser_ney(rules, model, model.layout, TopicModels)
+
+    def topic_tables(self, model: StoredModel) -> TopicTables:
+        return TopicTables(*model.mapped(TopicModels.masses, TopicModels.backoffs))
+
+    def expected_counts(
+        self, model: StoredModel, order: int, rows: Span, least: int
+    ) -> Iterator[tuple[Array, Array]]:
+        expected = TopicModels.expected.at(order).open(model)
+        chosen = rows.start + np.flatnonzero(model.counts(order).read(*rows) >= least)
+        for part in model.in_blocks(chosen):
+            yield part, expected.read(part[0], part[-1] + 1)[part - part[0]]
+
+    def write_topic_counts(
+        self, engine: Engine, model: StoredModel, topic: int, out: DiskArray
+    ) -> None:
+        for order in model.layout.orders:
+            expected = TopicModels.expected.at(order).open(model)
+            weigh(engine, expected, only(topic, model.topics), model.layout.part(out, order))
+
+    def check_mixable(self) -> None:
+        raise LdangramError(
+            "a kulhanek mixture has no exact ARPA form; export a --topic, or train with shrinkage"
+        )
+
+    def weighted(
+        self, engine: Engine, model: StoredModel, weights: Array | None, folder: Path
+    ) -> Interpolated:
+        if weights is None:
+            return super().weighted(engine, model, None, folder)
+        masses, backoffs = (
+            weigh(
+                engine, table, weights, DiskArray.create(folder / table.path.name, "f4", len(table))
+            )
+            for table in (TopicModels.masses.open(model), TopicModels.backoffs.open(model))
+        )
+        return Interpolated(masses, backoffs)

@@ -1,0 +1,124 @@
+"""Find tokens' n-grams, and their Kneser-Ney probabilities. There is no other search of a model."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..numeric.intrinsics import prefetch
+from ..numeric.jit import Array, inline_kernel, kernel
+from ..text.symbols import BEGIN, END
+
+# Binary searches that advance in step, so that their cache misses overlap.
+SEARCHES = 32
+
+
+class Trie(NamedTuple):
+    words: Array
+    offsets: Array
+    masses: Array
+    backoffs: Array
+
+
+class Found(NamedTuple):
+    """A block of tokens in the tables. A row is -1 where the model has no such n-gram."""
+
+    rows: Array  # (order, tokens): [n, t] is the n-gram of n + 1 words that ends at token t
+    histories: Array  # (order, tokens): and the n words before t
+    baseline: Array  # (tokens): P_kn
+    lengths: Array  # (tokens): of the longest n-gram found
+    sizes: Array  # (SEARCHES): for `search`
+
+    @classmethod
+    def allocate(cls, order: int, tokens: int) -> "Found":
+        rows, histories = np.zeros((2, order, tokens), np.int64)
+        sizes = np.zeros(SEARCHES, np.int64)
+        return cls(rows, histories, np.zeros(tokens), np.zeros(tokens, np.int8), sizes)
+
+
+@kernel
+def search(words: Array, offsets: Array, tokens: Array, rows: Array, sizes: Array) -> None:
+    """Turn `rows` from each token's history into its place among that history's successors.
+
+    `words` and `offsets` are a table, or a part of one. The others have a value for each token.
+    """
+    largest = 0
+    for t in range(len(tokens)):
+        history = rows[t]
+        rows[t] = offsets[history] if history >= 0 else 0
+        sizes[t] = offsets[history + 1] - rows[t] if history >= 0 else 0
+        prefetch(words, rows[t] + (sizes[t] >> 1))
+        largest = max(largest, sizes[t])
+    while largest > 1:
+        for t in range(len(tokens)):
+            if sizes[t] > 1:
+                half = sizes[t] >> 1
+                rows[t] += half * (words[rows[t] + half] <= tokens[t])
+                sizes[t] -= half
+                prefetch(words, rows[t] + (sizes[t] >> 1))
+        largest -= largest >> 1
+    for t in range(len(tokens)):
+        if sizes[t] == 0 or words[rows[t]] != tokens[t]:
+            rows[t] = -1
+
+
+@inline_kernel
+def _history_after(token: int, row: int, length: int) -> int:
+    """A new sentence starts after `</s>`, and its only history is `<s>`."""
+    if token == END:
+        return BEGIN if length == 1 else -1
+    return row
+
+
+@kernel
+def follow(tokens: Array, shorter: Array, length: int, first: int, histories: Array) -> int:
+    """Set each token's history of `length` words, and return that of the token after the last.
+
+    `shorter` has the rows of that length which end at the tokens. `first` is the first's history.
+    """
+    for t in range(len(tokens)):
+        histories[t], first = first, _history_after(tokens[t], shorter[t], length)
+    return first
+
+
+@inline_kernel
+def _interpolate(trie: Trie, found: Found, count: int) -> None:
+    """P_kn for the first `count` tokens, and the length of the longest n-gram found."""
+    rows, histories = found.rows, found.histories
+    for t in range(count):
+        probability = np.float64(trie.masses[rows[0, t]])
+        length = 1
+        for n in range(1, len(rows)):
+            if histories[n, t] < 0:
+                break
+            probability *= trie.backoffs[histories[n, t]]
+            if rows[n, t] >= 0:
+                probability += trie.masses[rows[n, t]]
+                length = n + 1
+        found.baseline[t], found.lengths[t] = probability, length
+
+
+@kernel
+def find_ngrams(trie: Trie, tokens: Array, running: bool, context: Array, found: Found) -> None:
+    """Fill `found` for `tokens`. `context` (order) holds the first token's histories.
+
+    Running tokens follow one another and move `context` on. Others are all its alternatives.
+    """
+    for start in range(0, len(tokens), SEARCHES):
+        stop = min(start + SEARCHES, len(tokens))
+        part = tokens[start:stop]
+        for t in range(start, stop):
+            found.rows[0, t] = tokens[t]
+        for n in range(1, len(context)):
+            shorter, rows = found.rows[n - 1][start:stop], found.rows[n][start:stop]
+            histories = found.histories[n][start:stop]
+            if running:
+                context[n] = follow(part, shorter, n, context[n], histories)
+            for t in range(len(part)):
+                histories[t] = histories[t] if running else context[n]
+                rows[t] = histories[t] if shorter[t] >= 0 else -1  # No suffix, so no n-gram.
+            search(trie.words, trie.offsets, part, rows, found.sizes)
+            for row in rows:
+                prefetch(trie.offsets, row)
+                prefetch(trie.masses, row)
+                prefetch(trie.backoffs, row)
+    _interpolate(trie, found, len(tokens))

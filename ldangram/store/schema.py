@@ -1,0 +1,117 @@
+"""The format: every stage that a store keeps, with its summary and its arrays.
+
+Writers, readers and `verify` all go through these names. data_specs/ describes the same for
+people. Shapes and ranges are in the letters of `Store.extents`, perhaps with a number added.
+"""
+
+import math
+from typing import ClassVar
+
+import numpy as np
+
+from .fields import INT, Npy, Stage, Zarr
+
+FORMAT_VERSION = 2
+# Settings that came after version 1, with the value that a store which lacks them was made with.
+LATER_SETTINGS: dict[str, object] = {}
+
+BUCKETS = 1024  # of the thesis's hash
+LEAN_SCALE = 65535  # π is stored as uint16, in units of one over this.
+MOST_SEGMENTS = 255  # An n-gram's count of segments saturates here.
+
+
+class Text(Stage):
+    """Only its summary is kept."""
+
+    name = "text"
+    keys = (
+        *("documents", "sentences", "words", "tokens", "median_document_tokens"),
+        *("stray_markers", "skipped_lines"),
+    )
+
+
+class Words(Stage):
+    name, keys = "vocabulary", ("size",)
+    text = Npy(np.uint8, "*")
+    offsets = Npy(np.int64, "V+1", 0, "*", step=1)
+    buckets = Npy(np.int64, f"{BUCKETS + 1}", 0, "V", step=0)
+    ids = Npy(np.int32, "V", 0, "V-1")
+    positions = Npy(np.int32, "V", 0, "V-1")
+    counts = Npy(np.int64, "V", 0)
+
+
+class Corpus(Stage):
+    name, keys = "corpus", ("segments", "segment_tokens", "unknown")
+    tokens = Zarr(np.int32, "T", 1, "V-1")
+    documents = Zarr(np.int64, "D+1", 0, "T", step=1)
+    segments = Npy(np.int64, "S+1", 0, "T", step=1)
+    counts = Npy(INT, "V", 0, "T")
+
+
+class Order(Stage):
+    """An index has one for each order from 2 up."""
+
+    name, keys = "order-{order}", ("rows",)
+    offsets = Npy(INT, "M+1", 0, "N", step=0)
+    words = Npy(np.int32, "N", 1, "V-1")
+    counts = Npy(INT, "N", 1, "T")
+    segments = Npy(np.uint8, "N", 1, MOST_SEGMENTS)
+    suffixes = Npy(INT, "N", 0, "M-1")
+    left_counts = Npy(np.int32, "M", 0, "V")
+    token_rows = Npy(INT, "T", -1, "N-1")
+
+
+class Ngrams(Stage):
+    name, keys = "ngrams", ("sizes",)
+    words = Npy(np.int32, "R", 0, "V-1")
+    offsets = Npy(INT, "H+1", "V", "R", step=0)
+    counts = Zarr(INT, "N", 0, "T", by_order=True)
+
+
+class Baseline(Stage):
+    name, keys = "baseline", ("discounts", "fallback_orders")
+    masses = Npy(np.float32, "R", 0, 1)
+    backoffs = Npy(np.float32, "H", 0, 1)
+
+
+class Pass(Stage):
+    """One pass of EM. Only its summary is kept."""
+
+    name, keys = "em-{order}-pass-{number}", ("order", "tokens", "bound", "alpha", "topic_tokens")
+
+
+class Topics(Stage):
+    """What the last stage of every method has."""
+
+    name = "topics"
+    keys: ClassVar[tuple[str, ...]] = ("alpha", "topic_tokens")
+
+
+class LeanRows(Stage):
+    name, keys = "rows", ("sizes", "corrections")
+    lean_rows = Npy(INT, "R", 0, "L-1")
+    parents = Npy(INT, "L", -1, "L-1")
+    correction_rows = Npy(INT, "H", -1, "C-1")
+
+
+class Leans(Topics):
+    keys = (*Topics.keys, "prior", "decay")
+    leans = Npy(np.uint16, "L K", 1, LEAN_SCALE)
+    shares = Npy(np.float64, "K", math.ulp(0), 1)
+    base = Npy(np.float64, "K", math.ulp(0))
+    corrections = Npy(np.float32, "C K")
+
+
+class TopicModels(Topics):
+    keys = (*Topics.keys, *Baseline.keys)
+    masses = Npy(np.float32, "R K", 0, 1)
+    backoffs = Npy(np.float32, "H K", 0, 1)
+    expected = Zarr(np.float32, "N K", 0, by_order=True)
+
+
+# The stages with files, for each kind of store. A model's method adds its own.
+KINDS: dict[str, tuple[type[Stage], ...]] = {
+    "vocabulary": (Words,),
+    "index": (Words, Corpus, Order),
+    "model": (Words, Ngrams, Baseline),
+}

@@ -1,0 +1,79 @@
+import shutil
+
+import numpy as np
+import pytest
+
+import ldangram
+from ldangram import LdangramError, Resources
+from ldangram.inspection.verify import find_faults
+from ldangram.model.stored import StoredModel
+from ldangram.store import arrays, manifest, schema
+from ldangram.store.finished import open_store
+
+from .. import stores
+from ..test_project import ROOT
+
+
+@pytest.fixture
+def copy(models, tmp_path):
+    return shutil.copytree(models["shrinkage"], tmp_path / "copy")
+
+
+def test_the_schema_and_the_specs_have_every_array_and_summary(index, models):
+    specs = "".join(page.read_text() for page in ROOT.glob("data_specs/*.md"))
+    opened = [(open_store(index), schema.KINDS["index"])]
+    opened += [(model, model.stages) for model in map(StoredModel.open, models.values())]
+    for store, stages in opened:
+        stored = {"/".join(name.split("/")[:2]) for name in store.manifest.files}
+        assert stored == {field.name for _, field in store.fields(stages)}
+        for stage in (*stages, schema.Text, schema.Pass):
+            for name, summary in store.manifest.stages.items():
+                if stage.matches(name) and not name.endswith("pass-0"):
+                    assert set(summary) == set(stage.keys)
+            for field in stage.fields():
+                assert f"{field.name.format(order='N').split('/')[1]}`" in specs
+
+
+def test_an_extra_key_is_passed_over_and_a_missing_one_is_damage(copy):
+    stores.edit_manifest(copy, lambda fields: fields.update(note="from another tool"))
+    assert ldangram.load(copy).topics == 4
+    stores.edit_manifest(copy, lambda fields: fields.pop("stages"))
+    with pytest.raises(LdangramError, match="damaged"):
+        ldangram.load(copy)
+
+
+@pytest.mark.parametrize("command", ["info", "verify", "topics", "export arpa -o out"])
+def test_an_unknown_method_is_refused_by_name(copy, cli, command):
+    stores.edit_manifest(copy, lambda fields: fields["settings"].update(method="neural"))
+    outcome = cli(*command.split(), copy, status=1)
+    assert "no method 'neural'" in outcome.out + outcome.err
+
+
+def test_a_setting_added_later_does_not_outdate_a_store(copy, index, monkeypatch):
+    stores.edit_manifest(copy, lambda fields: fields["settings"].pop("seed"))
+    monkeypatch.setitem(manifest.LATER_SETTINGS, "seed", 0)
+    assert ldangram.train(index, copy, topics=4) == copy
+    with pytest.raises(LdangramError, match="seed was 0, and is now 1"):
+        ldangram.train(index, copy, topics=4, seed=1)
+
+
+def test_an_array_of_the_wrong_shape_never_reaches_a_kernel(copy):
+    path = copy / "topics/leans.npy"
+    np.save(path, np.load(path).reshape(-1, 2))
+    with pytest.raises(LdangramError, match="wrong type or shape"):
+        ldangram.load(copy)
+
+
+def test_a_store_that_mixes_32_and_64_bits_gives_the_same_results(
+    models, training_text, held_out, tmp_path, monkeypatch, cli
+):
+    narrow = models["shrinkage"]
+    monkeypatch.setattr(arrays, "_INT32_LIMIT", len(np.load(narrow / "ngrams/words.npy")))
+    mixed = ldangram.train(training_text, tmp_path / "mixed", topics=4)
+    assert np.load(mixed / "ngrams/offsets.npy").dtype == np.int64
+    assert np.load(mixed / "rows/lean_rows.npy").dtype == np.int32
+    assert find_faults(mixed, Resources()) == []
+    assert ldangram.load(mixed).evaluate(held_out) == ldangram.load(narrow).evaluate(held_out)
+    for model in (narrow, mixed):
+        cli("export", "arpa", model, "-o", f"{model.name}.arpa", "--adapt-to", held_out)
+    assert (tmp_path / "mixed.arpa").read_bytes() == (tmp_path / "shrinkage.arpa").read_bytes()
