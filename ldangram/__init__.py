@@ -11,12 +11,14 @@ if TYPE_CHECKING:
     from .building import index, train
     from .engine.resources import Resources
     from .errors import LdangramError
+    from .model.topics import Topic
     from .scoring.document import Document, State
     from .scoring.model import Model, load
     from .scoring.results import DocumentScore, Evaluation, SentenceScore, WordScore
     from .text.options import TextOptions
+    from .tuning.tune import Tuning, tune
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Document",
     "DocumentScore",
@@ -27,10 +29,13 @@ __all__ = [
     "SentenceScore",
     "State",
     "TextOptions",
+    "Topic",
+    "Tuning",
     "WordScore",
     "index",
     "load",
     "train",
+    "tune",
 ]
 
 _HOMES = {
@@ -43,10 +48,13 @@ _HOMES = {
     "SentenceScore": "scoring.results",
     "State": "scoring.document",
     "TextOptions": "text.options",
+    "Topic": "model.topics",
+    "Tuning": "tuning.tune",
     "WordScore": "scoring.results",
     "index": "building",
     "load": "scoring.model",
     "train": "building",
+    "tune": "tuning.tune",
 }
 
 

@@ -17,6 +17,7 @@ from .engine.warmup import compile_kernels
 from .engine.workspace import Workspace
 from .errors import LdangramError
 from .limits import MAX_ORDER
+from .model.adaptation import Adaptation
 from .model.method import Method
 from .model.methods import method_for
 from .model.stored import live_topics
@@ -26,7 +27,7 @@ from .ngrams.indexing import VocabularyChoice
 from .store.files import check_writable, in_the_way
 from .store.finished import Store, open_store
 from .store.manifest import MANIFEST, Manifest, Summary, is_store, partial_path
-from .store.schema import Text, Topics, Words
+from .store.schema import Gate, Text, Topics, Words
 from .text.options import TextOptions
 from .text.reader import Reader, TextInput
 from .training.settings import Settings
@@ -92,7 +93,9 @@ def _model_disk_per_token(settings: Settings, order: int) -> float:
 
 
 def _build_model(workspace: Workspace, index: Index, settings: Settings) -> None:
-    _method(settings).train(workspace, index, settings)
+    method = _method(settings)
+    method.train(workspace, index, settings)
+    workspace.stage(Gate.name, Adaptation.default(method.name, settings.topics).write)
     if settings.topics > 1:
         live = live_topics(np.array(workspace.summary(Topics)["topic_tokens"]))
         workspace.engine.progress.say(f"{live} of {settings.topics} topics are alive")

@@ -92,10 +92,59 @@ def normalise(counts, smoothing):
     return {ngram: (row + smoothing) / totals[ngram[:-1]] for ngram, row in counts.items()}
 
 
-def with_cache(p, event, earlier_events, strengths):
-    for length, strength in zip(range(1, len(event) + 1), strengths, strict=False):
-        ngram = event[-length:]
-        earlier = [other[-length:] for other in earlier_events if len(other) >= length]
-        histories = sum(other[:-1] == ngram[:-1] for other in earlier)
-        p = (earlier.count(ngram) + strength * p) / (histories + strength)
-    return p
+def gate(features, weights, probabilities, biases=1):
+    trust = np.exp(np.array(features, float) @ weights) * biases
+    return trust @ probabilities / trust.sum()
+
+
+def history_features(baseline, history):
+    """What the gates know of the words before a token."""
+    features = [1]
+    for length in (1, 2):
+        own = history[-length:]
+        after = baseline.successors.get(own) if len(own) == length else None
+        if after:
+            freed = sum(baseline.discounts[length][min(count, 3)] for count in after.values())
+            features += [1, np.log(freed / sum(after.values())), np.log1p(len(after))]
+        else:
+            features += [own == ("<unk>",), 0, 0]
+    return [*features, np.log(1e-9 if history[-1] == "<s>" else baseline.probability(history[-1:]))]
+
+
+def follow_topics(terms, scale, rates):
+    """For each token's (joint, norm), its probability at each rate."""
+    g = np.zeros((len(rates), len(scale)))
+    for joint, norm in terms:
+        u = g * scale + rates[:, :1]
+        yield u @ joint / (u @ norm)
+        g = rates[:, 1:] * g + u * joint / (u @ joint)[:, None]
+
+
+def cache_counts(earlier, word, unigram):
+    """c(h w), c(h) and the successors of h, by order and decay. An uncounted token is None."""
+    events, histories, successors = np.zeros((4, 3)), np.zeros((4, 3)), np.zeros(4)
+    for n, half in enumerate((3e-4, 1e-2, 1, 1)):
+        history, seen = earlier[len(earlier) - n :], set()
+        for t, other in enumerate(earlier):
+            if t >= n and earlier[t - n : t] == history and None not in (*history, other):
+                weight = 0 if (n, other) == (0, "</s>") else 1 / (1 + unigram(other) / half)
+                count = weight * np.array([1, 1 - 1 / 400, 1 - 1 / 40]) ** (len(earlier) - t)
+                histories[n] += count
+                events[n] += count * (other == word)
+                seen.add(other)
+        successors[n] = len(seen)
+    return events, histories, successors
+
+
+def with_cache(tokens, unigram, weights):
+    """Each token is (word or None, history features, P_kn, the model's P)."""
+    record, earlier = np.zeros((4, 3)), []
+    for word, features, baseline, model in tokens:
+        events, histories, successors = cache_counts(earlier, word, unigram)
+        on, shares = histories[:, :1] > 0, events / np.maximum(histories, 1e-300)
+        sizes = np.log1p(np.c_[np.minimum(histories, 5000), np.minimum(successors, 1500)])
+        features = [*features, *sizes.ravel(), *np.c_[record, on].ravel()]
+        biases = np.r_[1, np.minimum(histories, 1).ravel() * np.exp(-3)]
+        yield gate(features, weights, np.r_[model, shares.ravel()], biases)
+        record += on * 0.02 * (shares / (shares + 4 * baseline) - record)
+        earlier.append(word)

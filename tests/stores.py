@@ -83,3 +83,8 @@ def arpa(path):
     """Each n-gram's log10 probability and backoff."""
     rows = (line.split("\t") for line in path.read_text("utf-8").splitlines() if "\t" in line)
     return {tuple(row[1].split(" ")): (float(row[0]), float([*row, 0][2])) for row in rows}
+
+
+def gate(model):
+    """The rates, and the weights of the topics' gate and of the cache's two."""
+    return [np.load(model / f"gate/{name}.npy") for name in ("rates", "topics", "cache")]

@@ -123,7 +123,7 @@ def race(peer: str, index: Path, held_out: Path, model: Path, threads: int, limi
     """Train PEER until it predicts HELD_OUT as well as MODEL, of order 1, or for LIMIT seconds."""
     ours, text = load(model), _open_index(held_out)
     words = np.arange(len(ours.words), dtype=np.int32)
-    beta, _ = ours._scorer.topic_probabilities(ours._scorer.start().histories, words)
+    beta, _ = ours._scorer.topic_probabilities(np.full(1, -1), words)
     target, total = completion_perplexity(beta.astype(np.float64), text), 0.0
     for seconds, beta in {"gensim": _gensim, "tomotopy": _tomotopy}[peer](
         _open_index(index), threads

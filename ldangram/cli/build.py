@@ -123,6 +123,24 @@ def train(text: list[Path], scheduler: str | None, **given: Any) -> None:
 
 
 @click.command()
+@options.model_argument
+@options.text_argument()
+@options.output("MODEL2", "The folder to write.")
+@options.reading
+@options.scoring
+def tune(**given: Any) -> None:
+    """Refit how a model adapts, on held-out TEXT of the kind that it will score.
+
+    It fits to four fifths of the text, and reports on the rest. The new model shares the old one's
+    large files where the file system allows.
+    """
+    from ..tuning.tune import tune
+
+    reading, resources = take_text_options(given), take_resources(given)
+    printing.tuning(tune(**given, options=reading, resources=resources))
+
+
+@click.command()
 @click.argument("folder", type=options.PATH, required=False, metavar="[DIR]")
 @options.running
 def demo(folder: Path | None, **given: Any) -> None:
@@ -131,13 +149,11 @@ def demo(folder: Path | None, **given: Any) -> None:
     With DIR, the texts and the model are kept there.
     """
     from ..demo import train_demo
-    from ..inspection.topics import list_topics
-    from ..model.stored import StoredModel
     from ..scoring.model import load
 
     resources = take_resources(given)
     with nullcontext(folder) if folder else tempfile.TemporaryDirectory() as place:
         model, held_out = train_demo(Path(place), resources)
-        printing.topics(list_topics(StoredModel.open(model), words=8, phrases=3))
+        printing.topics(load(model).list_topics(words=8, phrases=3))
         click.echo("\nOn the held-out modules:")
-        printing.evaluation(load(model).evaluate(held_out, threads=resources.threads))
+        printing.evaluation(load(model).evaluate(held_out, cache=True, threads=resources.threads))

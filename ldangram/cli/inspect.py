@@ -19,15 +19,21 @@ _COUNT = click.IntRange(0, 1000)
 
 @click.command()
 @options.model_argument
+@click.argument("text", nargs=-1, type=options.PATH)
 @click.option("--words", type=_COUNT, default=10, metavar="N", help="Words for each topic.")
 @click.option("--phrases", type=_COUNT, default=5, metavar="N", help="Phrases for each topic.")
 @options.as_json
-def topics(model: Path, words: int, phrases: int, as_json: bool) -> None:
-    """List each topic's share of the corpus, and its distinctive words and phrases."""
-    from ..inspection.topics import list_topics
-    from ..model.stored import StoredModel
+@options.reading
+def topics(
+    model: Path, text: tuple[Path, ...], words: int, phrases: int, as_json: bool, **given: Any
+) -> None:
+    """List each topic's share of the corpus, and its distinctive words and phrases.
 
-    listed = list_topics(StoredModel.open(model), words, phrases)
+    Given TEXT, also how well each topic's words go together in it: their mean NPMI, from -1 to 1.
+    """
+    listed = open_model(model, quiet=True).list_topics(
+        words, phrases, text=list(text) or None, options=take_text_options(given)
+    )
     if as_json:
         click.echo(json.dumps([asdict(topic) for topic in listed], ensure_ascii=False))
     else:

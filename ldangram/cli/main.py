@@ -17,12 +17,26 @@ from . import build, export, inspect, score, streams
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100, "show_default": True}
 
 
-class _InOrder(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
+_JOBS: dict[str, tuple[click.Command, ...]] = {
+    "Make a model": (build.demo, build.train, build.tune, build.vocab, build.index),
+    "Score text": (score.perplexity, score.score),
+    "Speech and translation": (score.rescore,),
+    "Look into a model": (inspect.topics, inspect.report, inspect.info, inspect.verify),
+    "Use other toolkits": (export.export,),
+}
 
 
-@click.group(cls=_InOrder)
+class _ByJob(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for job, commands in _JOBS.items():
+            with formatter.section(job):
+                formatter.write_dl(
+                    [(f"{c.name:<{width}}", c.get_short_help_str(limit=200)) for c in commands]
+                )
+
+
+@click.group(cls=_ByJob, commands=[command for job in _JOBS.values() for command in job])
 @click.version_option(__version__, prog_name="ldangram")
 def ldangram() -> None:
     """N-gram language models that adapt to a document's topics.
@@ -31,23 +45,6 @@ def ldangram() -> None:
     ldangram train corpus.txt -o model
     ldangram perplexity model held-out.txt
     """
-
-
-for _command in (
-    build.demo,
-    build.vocab,
-    build.index,
-    build.train,
-    score.perplexity,
-    score.score,
-    score.rescore,
-    inspect.topics,
-    inspect.report,
-    inspect.info,
-    inspect.verify,
-    export.export,
-):
-    ldangram.add_command(_command)
 
 
 class _Stopped(BaseException):

@@ -45,6 +45,9 @@ def text_argument(metavar: str = "TEXT...") -> Callable[[Command], Command]:
 model_argument = click.argument("model", type=PATH)
 encoding = click.option("--encoding", default="utf-8", metavar="NAME", help="The text's encoding.")
 cache = click.option("--cache", is_flag=True, help="Also favour the document's earlier n-grams.")
+open_vocabulary = click.option(
+    "--open-vocabulary", is_flag=True, help="Make an unknown word pay for its spelling."
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 quiet = click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
 threads = click.option(

@@ -7,7 +7,8 @@ import click
 from ..scoring.results import Evaluation
 
 if TYPE_CHECKING:
-    from ..inspection.topics import Topic
+    from ..model.topics import Topic
+    from ..tuning.tune import Tuning
 
 
 def table(rows: list[tuple[str, str]]) -> None:
@@ -16,20 +17,35 @@ def table(rows: list[tuple[str, str]]) -> None:
         click.echo(f"{name:<{width}}  {value}")
 
 
-def evaluation(result: Evaluation) -> None:
-    def beside(ours: float, baseline: float) -> str:
-        name = "Kneser-Ney with the cache" if result.cache else "Kneser-Ney"
-        return f"{ours:.2f}   {name} {baseline:.2f}   ({ours / baseline - 1:+.1%})"
+def against(ours: float | None, name: str, baseline: float | None, digits: int = 2) -> str:
+    assert ours is not None and baseline is not None
+    return f"{ours:.{digits}f}   {name} {baseline:.{digits}f}   ({ours / baseline - 1:+.1%})"
 
-    name = "perplexity bound" if result.protocol == "bound" else "perplexity"
-    known = result.perplexity_excluding_oovs, result.baseline_perplexity_excluding_oovs
+
+def evaluation(result: Evaluation) -> None:
+    name, plain = "Kneser-Ney", result.uncached_baseline_perplexity
+    title = "perplexity bound" if result.protocol == "bound" else "perplexity"
+    rows = [(title, against(result.perplexity, name, plain))]
+    if result.cache:
+        rows.append(("topics alone", against(result.uncached_perplexity, name, plain)))
+        rows.append(("cache alone", against(result.baseline_perplexity, name, plain)))
+        name += " with the cache"
+    known = result.perplexity_excluding_oovs, name, result.baseline_perplexity_excluding_oovs
+    rows.append(("excluding unknown words", against(*known)))
+    if result.open_vocabulary:
+        bits = against(result.bits_per_byte, name, result.baseline_bits_per_byte, digits=4)
+        rows.append(("bits per byte", bits))
+    rows.append(("tokens", f"{result.tokens:,}, of which {result.oovs:,} unknown"))
+    table([*rows, ("sentences", f"{result.sentences:,}"), ("documents", f"{result.documents:,}")])
+
+
+def tuning(result: "Tuning") -> None:
+    cached = against(result.cache_perplexity_after, "before", result.cache_perplexity_before)
     table(
         [
-            (name, beside(result.perplexity, result.baseline_perplexity)),
-            ("excluding unknown words", beside(*known)),
-            ("tokens", f"{result.tokens:,}, of which {result.oovs:,} unknown"),
-            ("sentences", f"{result.sentences:,}"),
-            ("documents", f"{result.documents:,}"),
+            ("perplexity", against(result.perplexity_after, "before", result.perplexity_before)),
+            ("with the cache", cached),
+            ("tokens", f"{result.held_out_tokens:,} held out, {result.fitted_tokens:,} fitted to"),
         ]
     )
 
@@ -42,6 +58,9 @@ def _inert(text: str) -> str:
 def topics(listed: "list[Topic]") -> None:
     for topic in listed:
         words = " ".join(topic.words) or "(no word is distinctive)"
-        click.echo(f"topic {topic.topic:<4}{topic.share:6.1%}  {_inert(words)}")
+        coherence = "" if topic.coherence is None else f"  (NPMI {topic.coherence:.2f})"
+        click.echo(f"topic {topic.topic:<4}{topic.share:6.1%}  {_inert(words)}{coherence}")
         if topic.phrases:
             click.echo(" " * 18 + _inert(", ".join(topic.phrases)))
+    if measured := [topic.coherence for topic in listed if topic.coherence is not None]:
+        click.echo(f"mean NPMI {sum(measured) / len(measured):.3f}, over {len(measured)} topics")

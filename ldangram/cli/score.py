@@ -44,6 +44,7 @@ def _scoring_arguments(given: Given) -> Given:
 @options.text_argument()
 @options.as_json
 @options.cache
+@options.open_vocabulary
 @click.option(
     "--protocol",
     type=click.Choice(PROTOCOLS),
@@ -68,6 +69,7 @@ def perplexity(model: Path, as_json: bool, **given: Any) -> None:
 @options.model_argument
 @options.text_argument()
 @options.cache
+@options.open_vocabulary
 @click.option(
     "--detail", type=click.Choice(DETAILS), help="Add each sentence's scores, or each word's too."
 )
@@ -81,12 +83,14 @@ def score(model: Path, **given: Any) -> None:
     loaded, arguments = open_model(model, given["quiet"]), _scoring_arguments(given)
     arguments["progress"] &= not sys.stdout.isatty()  # A bar would be drawn over the results.
     encode = json.JSONEncoder(ensure_ascii=False, default=vars).encode
+    absent = {*DETAILS, *["cache_gain"] * (not given["cache"])}
+    absent |= set() if given["open_vocabulary"] else {"bits_per_byte"}
     document = None
     for document in loaded.score_documents(**arguments):
         fields = {
             name: value
             for name, value in vars(document).items()
-            if value is not None or name not in DETAILS
+            if value is not None or name not in absent
         }
         fields["topic_weights"] = [round(weight, 7) for weight in document.topic_weights]
         sys.stdout.write(encode(fields) + "\n")

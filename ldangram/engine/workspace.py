@@ -88,6 +88,14 @@ class Workspace:
             for path, facts in zip(paths, sealed, strict=True)
         }
 
+    def inherit(self, other: Manifest, own: str) -> None:
+        """Take on the summaries and times of the store that all stages but `own` came from."""
+        self.manifest.stages = other.stages | self.manifest.stages
+        self.manifest.run["stages"] = [
+            *(record for record in other.run["stages"] if record["stage"] != own),
+            *(record for record in self.manifest.run["stages"] if record["stage"] == own),
+        ]
+
     def discard(self, *names: str) -> None:
         """Free checkpoints that no later stage reads. Their summaries stay."""
         if [name for name in names if self._checkpoints.pop(name, None) is not None]:

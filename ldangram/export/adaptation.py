@@ -10,18 +10,23 @@ import numpy as np
 
 from ..engine.engine import Engine, cut
 from ..errors import LdangramError
+from ..model.adaptation import Adaptation
 from ..model.lookup import follow, search
+from ..model.method import Terms
 from ..model.stored import StoredModel
 from ..ngrams.tables import Table
 from ..numeric.grouping import group
 from ..numeric.jit import Array
 from ..scoring.batches import read_batches
-from ..scoring.mixture import mix
+from ..scoring.encoder import Encoder
+from ..scoring.mixture import Rates, mix
 from ..store.arrays import DiskArray
 from ..store.schema import LEAN_SCALE, LeanRows, Leans
 from ..text.reader import Reader
 from ..text.symbols import END
 from ..text.vocabulary import Vocabulary
+
+_TOKENS_TO_A_SUM = 256
 
 
 def _search_by_blocks(engine: Engine, table: Table, tokens: Array, histories: Array) -> Array:
@@ -62,11 +67,11 @@ def _longest_ngrams(engine: Engine, model: StoredModel, tokens: Array) -> Array:
 
 def _joints(engine: Engine, model: StoredModel, reader: Reader) -> Iterator[tuple[Array, Array]]:
     """π(z | h w) for runs of tokens, and where documents end in them."""
-    vocabulary = Vocabulary(model)
+    encoder = Encoder(Vocabulary(model), tokenize=False, lowercase=False)
     before = np.array([END], np.int32)
-    for batch in read_batches(reader, vocabulary, model.topics, 1, engine.progress):
-        for start, stop in cut(len(batch.tokens), engine.budget.rows(16 * model.topics + 256)):
-            tokens = np.concatenate((before, batch.tokens[start:stop]))
+    for batch in read_batches(reader, encoder, model.topics, 1, engine.progress):
+        for start, stop in cut(len(batch.numbers), engine.budget.rows(16 * model.topics + 256)):
+            tokens = np.concatenate((before, batch.tokens.ids[start:stop]))
             longest = _longest_ngrams(engine, model, tokens)[len(before) - 1 :]
             before = tokens[-model.layout.order :]
             lean_rows = _read_rows(engine, LeanRows.lean_rows.open(model), longest)
@@ -76,13 +81,21 @@ def _joints(engine: Engine, model: StoredModel, reader: Reader) -> Iterator[tupl
 
 
 def adapted_weights(engine: Engine, model: StoredModel, reader: Reader) -> Array:
-    """u_z, from g summed over all of the text with no decay."""
-    adaptation = model.method.adaptation(model)
-    g, total = np.zeros(model.topics, np.float32), np.zeros(model.topics)
+    """u_z, from the first rate's q summed over all of the text with no decay."""
+    scale, rate = model.method.topic_scale(model), Adaptation.of(model).rates[:1]
+    rates, total = Rates.of(scale, rate), np.zeros(model.topics)
+    g, part = np.zeros((1, len(rates.scale)), np.float32), np.zeros_like(rates.scale)
+    terms, unused = (
+        Terms.allocate(_TOKENS_TO_A_SUM, model.topics),
+        np.empty((_TOKENS_TO_A_SUM, 2), "f4"),
+    )
     for joint, ends in _joints(engine, model, reader):
-        totals = np.zeros((len(ends) + 1, model.topics))
-        mix(adaptation, joint, joint, ends, g, totals, np.ones(len(joint)))
-        total += totals.sum(axis=0)
+        for number, document in enumerate(np.split(joint, ends)):
+            g *= number == 0
+            for start, stop in cut(len(document), _TOKENS_TO_A_SUM):
+                terms.joint[: stop - start, : model.topics], part[:] = document[start:stop], 0
+                mix(rates, terms, stop - start, True, g, part, unused)  # q needs no norm.
+                total += part[: model.topics]
     if not total.any():
         raise LdangramError(f"no words in {reader.name}; check that it is the right input")
-    return total * adaptation.scale + adaptation.prior
+    return total * scale + rate[0, 0]

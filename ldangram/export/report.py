@@ -9,7 +9,6 @@ from pathlib import Path
 from ..engine.budget import format_size
 from ..errors import LdangramError
 from ..inspection.facts import em_passes, facts_of, readable
-from ..inspection.topics import list_topics
 from ..scoring.batches import score_batches
 from ..scoring.model import Model
 from ..scoring.results import WordScore, perplexity_of
@@ -45,7 +44,7 @@ def _bar_cell(text: str, fraction: float) -> str:
 
 
 def _topics(model: Model) -> str:
-    topics = sorted(list_topics(model._stored, words=12, phrases=6), key=lambda topic: -topic.share)
+    topics = sorted(model.list_topics(words=12, phrases=6), key=lambda topic: -topic.share)
     rows = (
         (
             _cell(str(topic.topic)),
@@ -124,7 +123,7 @@ def _first_words(
         ends = set(batch.ends.tolist())
         for count, word in enumerate(word_scores(batch, scores, 0, left), 1):
             yield word, count in ends
-        left -= len(batch.tokens)
+        left -= len(batch.numbers)
         if left <= 0:
             return
     if left == _MOST_TOKENS:

@@ -1,1 +1,1 @@
-"""Look into a finished store: its facts, its topics, and whether it is sound."""
+"""Look into a finished store: its facts, and whether it is sound."""

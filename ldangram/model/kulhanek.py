@@ -20,7 +20,7 @@ from ..text.segments import OVERRUN_TOKENS
 from ..training.settings import Settings
 from .columns import only, weigh
 from .lookup import Found, Trie
-from .method import Interpolated, Method, Terms
+from .method import Expected, Interpolated, Method, Terms
 from .stored import StoredModel
 
 _SMALLEST_JOINT = 1e-21
@@ -36,7 +36,7 @@ class TopicTables(NamedTuple):
         """The first `count` rows of `terms`: the joint is each topic's own probability."""
         rows, histories = found.rows, found.histories
         for t in range(count):
-            terms.factor[t], out = 1, terms.joint[t]
+            terms.factor[t], out = 1, terms.joint[t][: tables.masses.shape[1]]
             for z in range(len(out)):
                 terms.norm[t, z], out[z] = 1, tables.masses[rows[0, t], z]
             for n in range(1, len(rows)):
@@ -84,11 +84,12 @@ class Kulhanek(Method):
 
     def expected_counts(
         self, model: StoredModel, order: int, rows: Span, least: int
-    ) -> Iterator[tuple[Array, Array]]:
+    ) -> Iterator[Expected]:
         expected = TopicModels.expected.at(order).open(model)
         chosen = rows.start + np.flatnonzero(model.counts(order).read(*rows) >= least)
         for part in model.in_blocks(chosen):
-            yield part, expected.read(part[0], part[-1] + 1)[part - part[0]]
+            table = expected.read(part[0], part[-1] + 1)[part - part[0]]
+            yield Expected(part, np.ones(len(part), np.float32), table)
 
     def write_topic_counts(
         self, engine: Engine, model: StoredModel, topic: int, out: DiskArray

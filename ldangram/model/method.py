@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
+from numba.extending import overload
 
 from ..engine.engine import Engine, Span
 from ..engine.exchange import copy_rows
@@ -13,7 +14,8 @@ from ..engine.rules import Rules
 from ..engine.workspace import Workspace
 from ..errors import LdangramError
 from ..ngrams.index import Index
-from ..numeric.jit import Array, kernel
+from ..numeric.jit import CALLEE_OPTIONS, Array, kernel
+from ..numeric.vectors import aligned_zeros, padded
 from ..store.arrays import DiskArray
 from ..store.fields import Stage
 from ..store.schema import Baseline, Ngrams
@@ -25,20 +27,28 @@ if TYPE_CHECKING:
     from .stored import StoredModel
 
 
-class Adaptation(NamedTuple):
-    """The constants of u = g · scale + prior, and g ← decay · g + q."""
-
-    scale: Array
-    prior: float
-    decay: float
-
-
 class Terms(NamedTuple):
-    """For each token, P_z(w | h) = factor · joint_z / norm_z."""
+    """For each token, P_z(w | h) = factor · joint_z / norm_z. K is padded with zeros."""
 
     factor: Array  # (tokens), float64
     joint: Array  # (tokens, K), float32
     norm: Array  # (tokens, K), float32
+
+    @classmethod
+    def allocate(cls, tokens: int, topics: int) -> "Terms":
+        joint, norm = aligned_zeros(2 * tokens * padded(topics)).reshape(2, tokens, padded(topics))
+        return cls(np.zeros(tokens), joint, norm)
+
+
+def fill_terms(tables: Any, trie: Trie, found: Found, count: int, terms: Terms) -> None:
+    """Call the `fill` of a method's tables, from Python or from a kernel."""
+    tables.fill(tables, trie, found, count, terms)
+
+
+@overload(fill_terms, jit_options=CALLEE_OPTIONS, strict=False)
+def _fill_terms_in_a_kernel(tables: Any, trie: Any, found: Any, count: Any, terms: Any) -> Any:
+    fill = tables.instance_class.fill
+    return lambda tables, trie, found, count, terms: fill(tables, trie, found, count, terms)
 
 
 class Interpolated(NamedTuple):
@@ -47,6 +57,14 @@ class Interpolated(NamedTuple):
     masses: DiskArray
     backoffs: DiskArray
     tilts: DiskArray | None = None
+
+
+class Expected(NamedTuple):
+    """C_z = scales · table, for some n-grams of one order."""
+
+    rows: Array
+    scales: Array
+    table: Array
 
 
 class NoTopics(NamedTuple):
@@ -100,16 +118,21 @@ class Method:
     def topic_tables(self, model: "StoredModel") -> Any:
         return NoTopics()
 
-    def adaptation(self, model: "StoredModel") -> Adaptation:
-        return Adaptation(np.ones(model.topics, np.float32), model.alpha, 1.0)
+    def topic_scale(self, model: "StoredModel") -> Array:
+        """The K numbers of u = g · scale + s. Each is about K, so that s means the same."""
+        return np.full(model.topics, float(model.topics))
+
+    def own_rate(self, model: "StoredModel") -> tuple[float, float]:
+        """s and λ for a model of format version 1, which has no gate."""
+        return model.alpha * model.topics, 1.0
 
     def expected_counts(
         self, model: "StoredModel", order: int, rows: Span, least: int
-    ) -> Iterator[tuple[Array, Array]]:
-        """(rows, C_z) for the n-grams with topics of their own that occur `least` times or more."""
+    ) -> Iterator[Expected]:
+        """For the n-grams that have topics of their own, and occur `least` times or more."""
         counts = model.counts(order).read(*rows)
         chosen = np.flatnonzero(counts >= least)
-        yield rows.start + chosen, counts[chosen, None]
+        yield Expected(rows.start + chosen, counts[chosen].astype("f4"), np.ones((len(chosen), 1)))
 
     def write_topic_counts(
         self, engine: Engine, model: "StoredModel", topic: int, out: DiskArray

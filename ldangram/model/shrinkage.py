@@ -18,7 +18,7 @@ from ..text.segments import OVERRUN_TOKENS, SEGMENT_TOKENS
 from ..training.settings import Settings
 from .columns import Product, only, weigh
 from .leans import LeanTables
-from .method import Adaptation, Interpolated, Method
+from .method import Expected, Interpolated, Method
 from .stored import StoredModel
 
 
@@ -66,13 +66,15 @@ class Shrinkage(Method):
         *arrays, base = model.mapped(*fields, Leans.base)
         return LeanTables._make([*arrays, base.astype(np.float32)])
 
-    def adaptation(self, model: StoredModel) -> Adaptation:
-        summary, shares = model.summary(Leans), Leans.shares.open(model).read()
-        return Adaptation((1 / shares).astype(np.float32), summary["prior"], summary["decay"])
+    def topic_scale(self, model: StoredModel) -> Array:
+        return 1 / Leans.shares.open(model).read()
+
+    def own_rate(self, model: StoredModel) -> tuple[float, float]:
+        return model.summary(Leans)["prior"], model.summary(Leans)["decay"]
 
     def expected_counts(
         self, model: StoredModel, order: int, rows: Span, least: int
-    ) -> Iterator[tuple[Array, Array]]:
+    ) -> Iterator[Expected]:
         counts = model.counts(order).read(*rows)
         lean_rows = model.layout.part(LeanRows.lean_rows.open(model), order).read(*rows)
         first_own = Layout.of(model.summary(LeanRows)["sizes"]).starts[order - 1]
@@ -81,8 +83,9 @@ class Shrinkage(Method):
         for part in model.in_blocks(chosen):
             first, last = lean_rows[part[[0, -1]]]  # Own leans ascend with their n-grams.
             scales = (counts[part] / LEAN_SCALE).astype(np.float32)
-            own = leans.read(first, last + 1)[lean_rows[part] - first]
-            yield rows.start + part, own * scales[:, None]
+            own = leans.read(first, last + 1)
+            own = own if len(own) == len(part) else own[lean_rows[part] - first]
+            yield Expected(rows.start + part, scales, own)
 
     def write_topic_counts(
         self, engine: Engine, model: StoredModel, topic: int, out: DiskArray

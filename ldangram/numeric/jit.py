@@ -20,6 +20,8 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+CALLEE_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+
 
 @cache
 def cache_folder() -> Path | None:
@@ -50,9 +52,7 @@ def _compile(function: Function, **options: Any) -> Function:
             function,
             nogil=True,
             cache=folder is not None,
-            error_model="numpy",
-            no_cfunc_wrapper=True,
-            _nrt=False,
+            **CALLEE_OPTIONS,
             **options,
         )
     finally:

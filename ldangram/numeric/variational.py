@@ -15,11 +15,9 @@ from .jit import Array, inline_kernel, kernel, vector_kernel
 from .special import digamma, exp_digamma_parts, small_exp, weighted_log_sum
 from .vectors import (
     LANES,
-    add,
     add_product,
     aligned_zeros,
     broadcast,
-    divide,
     lane_sum,
     load,
     load_columns,
@@ -114,16 +112,16 @@ def _mix_tile(first: int, work: Work) -> None:
         high = add_product(high, even, load(tiles, at + LANES))
         odd_low = add_product(odd_low, odd, load(tiles, at + _TILE))
         odd_high = add_product(odd_high, odd, load(tiles, at + _TILE + LANES))
-    store(work.norms, first, add(low, odd_low))
-    store(work.norms, first + LANES, add(high, odd_high))
+    store(work.norms, first, low + odd_low)
+    store(work.norms, first + LANES, high + odd_high)
 
 
 @inline_kernel
 def _sum_tile(first: int, work: Work) -> None:
     """Add the same tile to `sums`."""
     tiles, sums, topics = work.tiles, work.sums, len(work.weights)
-    low = divide(load(work.counts, first), load(work.norms, first))
-    high = divide(load(work.counts, first + LANES), load(work.norms, first + LANES))
+    low = load(work.counts, first) / load(work.norms, first)
+    high = load(work.counts, first + LANES) / load(work.norms, first + LANES)
     for z in range(topics):
         at = first * topics + z * _TILE
         total = add_product(load(sums, z * LANES), low, load(tiles, at))

@@ -3,8 +3,11 @@
 LLVM vectorises only an innermost loop, and pays to set it up on every entry, which is most of the
 time for a loop over 20 topics. With these a kernel says what to do, and LLVM maps it to whatever
 registers the processor has. Positions are flat indices into contiguous arrays, and are not checked.
+The four operators work lane by lane, on vectors or with a number. A **quad** is four lanes.
 """
 
+import math
+import operator
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,7 +15,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from .intrinsics import element_pointer
 from .jit import Array
@@ -20,6 +23,7 @@ from .jit import Array
 LANES = 16
 _INDEX = ir.IntType(32)
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_BITS = ir.VectorType(_INDEX, LANES)
 _INTEGERS = ir.VectorType(ir.IntType(64), LANES)
 
 
@@ -34,6 +38,12 @@ class _InRegisters(models.PrimitiveModel):
 
 
 _VECTOR = _VectorType("ldangram.vector")
+Vector = Any  # for annotations
+
+
+def padded(size: int) -> int:
+    """`size`, rounded up to whole vectors."""
+    return -(-size // LANES) * LANES
 
 
 def aligned_zeros(size: int) -> Array:
@@ -88,12 +98,16 @@ def load(typing_context: Any, array: Any, position: Any) -> Any:
 
 @intrinsic
 def load_some(typing_context: Any, array: Any, position: Any, count: Any) -> Any:
-    """Read no more than `count` values. The other lanes are 0."""
+    """Read no more than `count` values, float32 or unsigned. The other lanes are 0."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer = _pointer(context, builder, signature, arguments, _FLOATS)
-        where = pointer, _INDEX(4), _first_lanes(builder, arguments[2])
-        return _call(builder, "llvm.masked.load.v16f32.p0", _FLOATS, *where, _FLOATS(None))
+        dtype = signature.args[0].dtype
+        stored = ir.VectorType(context.get_data_type(dtype), LANES)
+        pointer = _pointer(context, builder, signature, arguments, stored)
+        where = pointer, _INDEX(dtype.bitwidth // 8), _first_lanes(builder, arguments[2])
+        name = f"llvm.masked.load.v16{'f' if stored == _FLOATS else 'i'}{dtype.bitwidth}.p0"
+        values = _call(builder, name, stored, *where, stored(None))
+        return values if stored == _FLOATS else builder.uitofp(values, _FLOATS)
 
     return _VECTOR(array, types.int64, types.int64), generate
 
@@ -123,18 +137,78 @@ def add_truncated(typing_context: Any, array: Any, position: Any, count: Any, ve
     return types.void(array, types.int64, types.int64, _VECTOR), generate
 
 
-def _lane_by_lane(instruction: str) -> Any:
-    @intrinsic
-    def apply(typing_context: Any, left: Any, right: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            return getattr(builder, instruction)(*arguments)
-
-        return _VECTOR(_VECTOR, _VECTOR), generate
-
-    return apply
+def _as_vectors(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
+    return [
+        value if kind == _VECTOR else _repeat(builder, context.cast(builder, value, kind, types.f4))
+        for value, kind in zip(arguments, signature.args, strict=True)
+    ]
 
 
-add, multiply, divide = map(_lane_by_lane, ("fadd", "fmul", "fdiv"))
+def _define(functions: Iterable[Any], instruction: str) -> None:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return getattr(builder, instruction)(*_as_vectors(context, builder, signature, arguments))
+
+    for function in functions:
+        type_callable(function)(lambda _: lambda a, b: _VECTOR if _VECTOR in (a, b) else None)
+        lower_builtin(function, _VectorType, _VectorType)(generate)
+        lower_builtin(function, _VectorType, types.Number)(generate)
+        lower_builtin(function, types.Number, _VectorType)(generate)
+
+
+_define((operator.add, operator.iadd), "fadd")
+_define((operator.sub, operator.isub), "fsub")
+_define((operator.mul, operator.imul), "fmul")
+_define((operator.truediv, operator.itruediv), "fdiv")
+
+
+@intrinsic
+def clip(typing_context: Any, vector: Any, low: Any, high: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        values, lowest, highest = _as_vectors(context, builder, signature, arguments)
+        values = builder.select(builder.fcmp_ordered(">", values, lowest), values, lowest)
+        return builder.select(builder.fcmp_ordered("<", values, highest), values, highest)
+
+    return _VECTOR(_VECTOR, low, high), generate
+
+
+def _polynomial(builder: Any, x: Any, coefficients: Iterable[float]) -> Any:
+    """By Horner's rule, from the highest power down."""
+    total, *rest = (_FLOATS([coefficient] * LANES) for coefficient in coefficients)
+    for coefficient in rest:
+        total = _call(builder, "llvm.fmuladd.v16f32", _FLOATS, total, x, coefficient)
+    return total
+
+
+@intrinsic
+def exp2(typing_context: Any, vector: Any) -> Any:
+    """2^x within 2e-7 of its value, for |x| up to 126. It is exact at whole numbers."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        whole = _call(builder, "llvm.rint.v16f32", _FLOATS, arguments[0])
+        series = (math.log(2) ** power / math.factorial(power) for power in range(7, -1, -1))
+        fraction = _polynomial(builder, builder.fsub(arguments[0], whole), series)
+        exponent = builder.shl(builder.fptosi(whole, _BITS), _BITS([23] * LANES))
+        return builder.bitcast(builder.add(builder.bitcast(fraction, _BITS), exponent), _FLOATS)
+
+    return _VECTOR(_VECTOR), generate
+
+
+@intrinsic
+def log(typing_context: Any, vector: Any) -> Any:
+    """ln x within 1e-6, for positive and normal x."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        # x = 2^exponent · mantissa, with the mantissa between √½ and √2.
+        bits, shift = builder.bitcast(arguments[0], _BITS), _BITS([23] * LANES)
+        exponent = builder.ashr(builder.sub(bits, _BITS([0x3F3504F3] * LANES)), shift)
+        mantissa = builder.bitcast(builder.sub(bits, builder.shl(exponent, shift)), _FLOATS)
+        one = _FLOATS([1.0] * LANES)
+        s = builder.fdiv(builder.fsub(mantissa, one), builder.fadd(mantissa, one))
+        atanh = builder.fmul(s, _polynomial(builder, builder.fmul(s, s), (2 / 7, 2 / 5, 2 / 3, 2)))
+        whole = builder.sitofp(exponent, _FLOATS), _FLOATS([math.log(2)] * LANES)
+        return _call(builder, "llvm.fmuladd.v16f32", _FLOATS, *whole, atanh)
+
+    return _VECTOR(_VECTOR), generate
 
 
 @intrinsic
@@ -196,3 +270,68 @@ def load_columns(typing_context: Any, array: Any, position: Any, starts: Any, fi
         return context.make_tuple(builder, signature.return_type, _transpose(builder, rows))
 
     return types.UniTuple(_VECTOR, 4)(array, types.int64, starts, types.int64), generate
+
+
+def _quads(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
+    """Pointers for the first two arguments: a table of quads, and four of its rows."""
+    table = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    quads = builder.bitcast(table, ir.VectorType(ir.FloatType(), 4).as_pointer())
+    pointers = []
+    for quad in range(4):
+        row = element_pointer(context, builder, signature.args[1], arguments[1], _INDEX(quad))
+        pointers.append(builder.gep(quads, [builder.load(row)]))
+    return pointers
+
+
+@intrinsic
+def load_quads(typing_context: Any, table: Any, rows: Any) -> Any:
+    """Quad i is `table[rows[i]]`, from a table of four columns."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointers = _quads(context, builder, signature, arguments)
+        return _join(builder, [builder.load(pointer, align=4) for pointer in pointers])
+
+    return _VECTOR(table, rows), generate
+
+
+@intrinsic
+def store_quads(typing_context: Any, table: Any, rows: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        for quad, pointer in enumerate(_quads(context, builder, signature, arguments)):
+            values = _shuffle(builder, arguments[2], arguments[2], range(4 * quad, 4 * quad + 4))
+            builder.store(values, pointer, align=4)
+        return context.get_dummy_value()
+
+    return types.void(table, rows, _VECTOR), generate
+
+
+@intrinsic
+def spread(typing_context: Any, vector: Any, lane: Any) -> Any:
+    """Fill each quad with its own lane number `lane`, a constant."""
+    if not isinstance(lane, types.IntegerLiteral):
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        lanes = (i - i % 4 + lane.literal_value for i in range(LANES))
+        return _shuffle(builder, arguments[0], arguments[0], lanes)
+
+    return _VECTOR(_VECTOR, lane), generate
+
+
+@intrinsic
+def with_last(typing_context: Any, vector: Any, other: Any) -> Any:
+    """`vector`, with the last lane of each quad from `other`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        left, right = _as_vectors(context, builder, signature, arguments)
+        return _shuffle(builder, left, right, (i + LANES * (i % 4 == 3) for i in range(LANES)))
+
+    return _VECTOR(_VECTOR, other), generate
+
+
+@intrinsic
+def lane_of(typing_context: Any, vector: Any, lane: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.extract_element(*arguments)
+
+    return types.float32(_VECTOR, types.int64), generate

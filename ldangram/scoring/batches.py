@@ -20,25 +20,33 @@ from ..text.records import DocumentId
 from ..text.sentences import Punctuator
 from ..text.splitter import split
 from ..text.symbols import END, UNKNOWN
-from ..text.vocabulary import Vocabulary, warn_of_unknown_words
+from ..text.vocabulary import warn_of_unknown_words
 from ..text.wordlist import WordList
+from .encoder import Encoder, select
+from .reading import Tokens
 from .scorer import Context, Scorer, Scores
 
 log = logging.getLogger("ldangram")
 
-BUFFER_BYTES = 2 << 20
-THREAD_BYTES = 48 * BUFFER_BYTES
+BUFFER_BYTES = 1 << 20
+THREAD_BYTES = 96 * BUFFER_BYTES
 _MOST_THREADS = 16  # More would only wait for the one that reads.
 _MOST_WEIGHTS = 1 << 20  # documents × topics in a batch
 _LONG_DOCUMENT_SENTENCES = 2000
 
 
 class Batch(NamedTuple):
-    tokens: Array
+    tokens: Tokens
     ends: Array
     ids: list[DocumentId]  # one for each of `ends`
     spellings: WordList
     numbers: Array  # each token's place in `spellings`
+
+    def bytes(self) -> Array:
+        """For each token: a word's own, and one for the space or line end after it."""
+        sizes = np.diff(self.spellings.offsets) + 1
+        sizes[END] = 0
+        return sizes.take(self.numbers)
 
 
 def threads_within(resources: Resources) -> int:
@@ -50,14 +58,19 @@ def threads_within(resources: Resources) -> int:
 
 
 def _look_up(
-    vocabulary: Vocabulary, buffer: Buffer
-) -> tuple[Array, WordList, Array, list[DocumentId]]:
+    encoder: Encoder, open_vocabulary: bool, buffer: Buffer
+) -> tuple[Array, WordList, Tokens, list[DocumentId]]:
     marks, words = split(buffer)
-    return marks, words, vocabulary.ids(words), buffer.ids
+    return marks, words, encoder.tokens(words, open_vocabulary), buffer.ids
 
 
 def read_batches(
-    reader: Reader, vocabulary: Vocabulary, topics: int, threads: int, progress: Progress
+    reader: Reader,
+    encoder: Encoder,
+    topics: int,
+    threads: int,
+    progress: Progress,
+    open_vocabulary: bool = False,
 ) -> Iterator[Batch]:
     punctuate = Punctuator()
     waiting_ids: deque[DocumentId] = deque()
@@ -65,34 +78,36 @@ def read_batches(
     words = unknown = sentences = documents = bytes_shown = 0
     survey = reader.survey()
     buffers = ordered_map(
-        partial(_look_up, vocabulary), reader.buffers(BUFFER_BYTES), min(threads, _MOST_THREADS)
+        partial(_look_up, encoder, open_vocabulary),
+        reader.buffers(BUFFER_BYTES),
+        min(threads, _MOST_THREADS),
     )
     with progress.meter(
         "scoring", *((survey[1], "bytes") if survey else (None, "words"))
     ) as advance:
-        for marks, spellings, word_ids, ids in buffers:
+        for marks, spellings, distinct, ids in buffers:
             waiting_ids += ids
             numbers, ends, explicit = punctuate(marks)
-            tokens = word_ids.take(numbers)
+            tokens = select(distinct, numbers)
             ids = [waiting_ids.popleft() if has_id else None for has_id in explicit.tolist()]
             start = 0
             for first in range(0, len(ends) + 1, most_documents):
                 last = first + most_documents
-                stop = len(tokens) if last > len(ends) else ends[last - 1]
+                stop = len(numbers) if last > len(ends) else ends[last - 1]
                 part = slice(start, stop)
                 yield Batch(
-                    tokens[part],
+                    select(tokens, part),
                     ends[first:last] - start,
                     ids[first:last],
                     spellings,
                     numbers[part],
                 )
                 start = stop
-            sentences += int(np.count_nonzero(tokens == END))
-            words += int(np.count_nonzero(tokens != END))
-            unknown += int(np.count_nonzero((tokens == UNKNOWN) & (numbers != UNKNOWN)))
+            sentences += int(np.count_nonzero(numbers == END))
+            words += int(np.count_nonzero(numbers != END))
+            unknown += int(np.count_nonzero((tokens.ids == UNKNOWN) & (numbers != UNKNOWN)))
             documents += len(ends)
-            advance(reader.bytes_read - bytes_shown if survey else len(tokens))
+            advance(reader.bytes_read - bytes_shown if survey else len(numbers))
             bytes_shown = reader.bytes_read
     punctuate.warn_of_strays()
     warn_of_unknown_words(unknown, words, reader.name)
@@ -108,7 +123,7 @@ def read_batches(
 
 
 def _score_batch(
-    scorer: Scorer, fresh: Context, work: tuple[Batch, Future[Context], Future[Context]]
+    scorer: Scorer, cached: bool, work: tuple[Batch, Future[Context], Future[Context]]
 ) -> tuple[Batch, Scores]:
     """Only the tokens up to the first document end wait for the batch before, so they go last."""
     batch, before, after = work
@@ -118,29 +133,31 @@ def _score_batch(
             after.set_result(scores.context)
             return batch, scores
         first_end = batch.ends[0]
-        rest = scorer.score(fresh, batch.tokens[first_end:], batch.ends[1:] - first_end)
+        later = select(batch.tokens, slice(first_end, None))
+        rest = scorer.score(scorer.start(cached), later, batch.ends[1:] - first_end)
         after.set_result(rest.context)
     except BaseException as error:
         after.set_exception(error)
         raise
-    head = scorer.score(before.result(), batch.tokens[:first_end])
-    log10, baseline, lengths, totals = map(np.concatenate, zip(head[:4], rest[:4], strict=True))
-    return batch, Scores(log10, baseline, lengths, totals, rest.context)
+    head = scorer.score(before.result(), select(batch.tokens, slice(first_end)))
+    return batch, rest._replace(
+        log10=np.hstack((head.log10, rest.log10)),
+        lengths=np.hstack((head.lengths, rest.lengths)),
+        topic_totals=np.vstack((head.topic_totals, rest.topic_totals)),
+    )
 
 
 def score_batches(
     scorer: Scorer, batches: Iterator[Batch], cached: bool, threads: int
 ) -> Iterator[tuple[Batch, Scores]]:
-    fresh = scorer.start(cached)
-
     def chained() -> Iterator[tuple[Batch, Future[Context], Future[Context]]]:
         before: Future[Context] = Future()
-        before.set_result(fresh)
+        before.set_result(scorer.start(cached))
         for batch in batches:
             after: Future[Context] = Future()
             yield batch, before, after
             before = after
 
     return ordered_map(
-        partial(_score_batch, scorer, fresh), chained(), min(threads, _MOST_THREADS), ahead=1
+        partial(_score_batch, scorer, cached), chained(), min(threads, _MOST_THREADS), ahead=1
     )

@@ -33,15 +33,15 @@ def _log10_bound(beta: Array, tokens: Array, alpha: float) -> float:
 
 
 def total_bound(scorer: Scorer, batches: Iterator[Batch]) -> Totals:
-    totals, histories = Totals(), scorer.start().histories
+    totals, histories = Totals(np.zeros(2)), scorer.recall(scorer.start()).histories
     waiting = np.empty(0, np.int32)
     last_end = read = 0
     for batch in batches:
         ends = np.unique(batch.ends[batch.ends + read > last_end])
         totals.documents += len(ends)
         last_end = int(ends[-1]) + read if len(ends) else last_end
-        read += len(batch.tokens)
-        tokens = np.concatenate((waiting, batch.tokens))
+        read += len(batch.numbers)
+        tokens = np.concatenate((waiting, batch.tokens.ids))
         ends += len(waiting)
         *segments, waiting = np.split(
             tokens, segment_ends(tokens, ends[ends > 0], 0, MAX_INFERENCE_TOKENS)
@@ -49,9 +49,10 @@ def total_bound(scorer: Scorer, batches: Iterator[Batch]) -> Totals:
         for segment in segments:
             beta, baseline = scorer.topic_probabilities(histories, segment)
             np.maximum(beta, _SMALLEST_BETA, out=beta)
-            totals.add_text(segment, np.log10(baseline))
-            totals.log10 += _log10_bound(beta, np.arange(len(segment)), scorer.alpha)
-            totals.known_log10 += _log10_bound(
-                beta, np.flatnonzero(segment != UNKNOWN), scorer.alpha
-            )
+            totals.count(segment)
+            known, log10 = np.flatnonzero(segment != UNKNOWN), np.log10(baseline)
+            whole = _log10_bound(beta, np.arange(len(segment)), scorer.alpha), log10.sum()
+            totals.log10 += whole
+            totals.unknown_log10 += whole
+            totals.unknown_log10 -= _log10_bound(beta, known, scorer.alpha), log10[known].sum()
     return totals

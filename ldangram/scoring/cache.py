@@ -1,100 +1,256 @@
-"""The document cache: for n from 1 to the order, p ← (c(h w) + s_n · p) / (c(h) + s_n).
+"""The document cache: c(h w) / c(h) over the document so far, for four orders and three decays.
 
-c counts the n-grams earlier in the document. The cache's whole state is the recent tokens, in
-an array that is never changed, so copying it costs nothing.
+A common word counts for less than a rare one, since the model predicts it well anyway. An entry
+stands for an n-gram, and has two quads: its counts as an event, c(h w), and as a history, c(h).
+A quad is the three counts and the time that they were last brought up to, so a token costs O(1).
 """
+
+import math
+from typing import NamedTuple
 
 import numpy as np
 
 from ..numeric.jit import Array, inline_kernel, kernel
+from ..numeric.vectors import (
+    LANES,
+    Vector,
+    broadcast,
+    clip,
+    exp2,
+    load,
+    load_quads,
+    load_some,
+    log,
+    spread,
+    store,
+    store_quads,
+    with_last,
+)
+from ..store.schema import CACHE_FEATURES, MODEL_FEATURES
 from ..text.symbols import END
 
-WINDOW_TOKENS = 20_000
-# s_1, s_2, and s_n for every higher order, chosen on the development text.
-STRENGTHS = (20_000.0, 300.0, 25.0)
-# A document starts as a sentence does: just after the end of another.
-NO_TOKENS = np.array([END], np.int32)
+ORDERS = 4
+DECAYS = (1.0, 1 - 1 / 400, 1 - 1 / 40)
+# At each order, a word of this unigram probability counts a half.
+HALF_WEIGHTS = (3e-4, 1e-2, 1.0, 1.0)
+MOST_COUNT, MOST_SUCCESSORS = 5000.0, 1500.0  # as the gate sees them
+BIAS = math.exp(-3)
+# An expert's record is a running mean of P_e / (P_e + RECORD_ODDS · P_kn).
+RECORD_DECAY, RECORD_ODDS = 0.98, 4.0
+# A table that reaches this many tokens starts again from the last quarter of them.
+MOST_TOKENS = 1 << 16
+UNDO_TOKENS = 256
+
+UNCOUNTED = -1  # A token's key is this, or its id, or a lower number made from its spelling.
+NONE, ROOT = 0, 1  # entries: one that stays 0, and the empty history
+TOKENS, ENTRIES, UNDOABLE, RESTARTS = range(4)
+_PARENT, _NEXT, _SUCCESSORS = range(3)
+_TINY = 1e-30
+_MULTIPLIER = 0x2545F4914F6CDD1D
+_LOG2_DECAYS = np.tile(np.log2([*DECAYS, 1]), ORDERS).astype(np.float32)
+_INVERSE_HALVES = np.repeat(1 / np.array(HALF_WEIGHTS), 4).astype(np.float32)
+# The first row is for words. The second is for </s>, which counts only after a history.
+_WHOLE_WEIGHTS = np.array([[1] * LANES, [0] * 4 + [1] * (LANES - 4)], np.float32)
+_FEATURE_CAPS = np.tile([MOST_COUNT] * 3 + [MOST_SUCCESSORS], ORDERS).astype(np.float32)
 
 
-def _strengths(order: int) -> Array:
-    return np.array([STRENGTHS[min(n, len(STRENGTHS) - 1)] for n in range(order)])
+class Table(NamedTuple):
+    sizes: Array  # TOKENS, ENTRIES, UNDOABLE and RESTARTS
+    tokens: Array  # (capacity): their keys
+    heads: Array  # the latest entry of each hash value
+    keys: Array  # (entries): of the n-gram's last word
+    links: Array  # (entries, 3): its history, the next entry of its hash, and its successors
+    events: Array  # (entries, 4)
+    histories: Array  # (entries, 4)
+    undo_rows: Array  # (UNDO_TOKENS, 9): the events, the histories, and ENTRIES before
+    undo_counts: Array  # (UNDO_TOKENS, 2, 16)
+
+    @classmethod
+    def allocate(cls, capacity: int) -> "Table":
+        """`capacity` is in tokens, and a power of two."""
+        entries = ROOT + 1 + ORDERS * capacity
+        return cls(
+            np.array([0, ROOT + 1, 0, 0]),
+            np.zeros(capacity, np.int64),
+            np.zeros(ORDERS * capacity, np.int32),
+            np.zeros(entries, np.int64),
+            np.zeros((entries, 3), np.int32),
+            np.zeros((entries, 4), np.float32),
+            np.zeros((entries, 4), np.float32),
+            np.zeros((UNDO_TOKENS, 2 * ORDERS + 1), np.int32),
+            np.zeros((UNDO_TOKENS, 2, LANES), np.float32),
+        )
+
+
+class Place(NamedTuple):
+    """Where one reader stands in a table."""
+
+    cursor: Array  # (4): the entries of the last 0, 1, 2 and 3 words
+    found: Array  # (4): for those, extended by the token in hand
+    record: Array  # (16)
+    digest: Array  # (1): of every key so far
 
 
 @inline_kernel
-def _count_history(text: Array, t: int, earlier: int, counts: Array) -> None:
-    """Add what followed at `earlier` to c(h) and c(h w), for as much history as it shares."""
-    for n in range(1, len(counts)):
-        if text[earlier - n] != text[t - n]:
-            break
-        counts[n, 0] += 1
-        counts[n, 1] += text[earlier] == text[t]
-        if text[t - n] == END:
-            break
+def _head(table: Table, parent: int, key: int) -> int:
+    """A place in `table.heads`."""
+    return (((key * 1_000_003 + parent) * _MULTIPLIER) >> 40) & (len(table.heads) - 1)
+
+
+@inline_kernel
+def _find(table: Table, place: Place, key: int, adding: bool) -> None:
+    """Set `place.found`, with new entries for new n-grams if `adding`."""
+    for n in range(ORDERS):
+        parent, entry = place.cursor[n], NONE
+        if parent != NONE and key != UNCOUNTED:
+            head = _head(table, parent, key)
+            entry = table.heads[head] if table.links[parent, _SUCCESSORS] else NONE
+            while entry != NONE and (
+                table.keys[entry] != key or table.links[entry, _PARENT] != parent
+            ):
+                entry = table.links[entry, _NEXT]
+            if entry == NONE and adding:
+                entry = table.sizes[ENTRIES]
+                table.sizes[ENTRIES] += 1
+                table.keys[entry], table.links[entry, _PARENT] = key, parent
+                table.links[entry, _NEXT], table.heads[head] = table.heads[head], entry
+                table.links[entry, _SUCCESSORS] = 0
+                table.links[parent, _SUCCESSORS] += 1
+                for lane in range(4):
+                    table.events[entry, lane] = table.histories[entry, lane] = 0
+        place.found[n] = entry
+
+
+@inline_kernel
+def _decay(steps: Vector) -> Vector:
+    """What is left of a count. It never nears 0, where arithmetic turns slow."""
+    return exp2(clip(steps * load(_LOG2_DECAYS, 0), -40, 0))
+
+
+@inline_kernel
+def _step(table: Table, place: Place, unigrams: Array, key: int, learning: bool) -> Vector:
+    """(c(h w) / c(h), c(h)) before the token `key`, which is then counted if `learning`."""
+    now, entries = table.sizes[TOKENS], table.sizes[ENTRIES]
+    _find(table, place, key, learning)
+    events = load_quads(table.events, place.found)
+    histories = load_quads(table.histories, place.cursor)
+    aligned = events * _decay(spread(histories, 3) - spread(events, 3))
+    left = _decay(now - spread(histories, 3))
+    if learning:
+        undo, orders = now % UNDO_TOKENS, 0
+        table.undo_rows[undo, 2 * ORDERS] = entries
+        store(table.undo_counts, 2 * undo * LANES, events)
+        store(table.undo_counts, (2 * undo + 1) * LANES, histories)
+        for n in range(ORDERS):
+            table.undo_rows[undo, n] = place.found[n]
+            table.undo_rows[undo, ORDERS + n] = place.cursor[n]
+            orders += place.found[n] != NONE
+        weights = load_some(_WHOLE_WEIGHTS, LANES * (key == END), 4 * orders)
+        weights /= 1 + load(_INVERSE_HALVES, 0) * (unigrams[key] if key >= 0 else np.float32(0))
+        if orders:
+            store_quads(table.events, place.found, with_last(aligned * left + weights, now))
+            store_quads(table.histories, place.cursor, with_last(histories * left + weights, now))
+        table.tokens[now], table.sizes[TOKENS] = key, now + 1
+        table.sizes[UNDOABLE] = min(table.sizes[UNDOABLE] + 1, UNDO_TOKENS)
+    return with_last(aligned / clip(histories, _TINY, np.inf), 0), histories * left
+
+
+@inline_kernel
+def _advance(place: Place, longest: int) -> None:
+    """Step past the token in hand, keeping a history of at most `longest` words."""
+    for n in range(1, ORDERS):
+        place.cursor[n] = place.found[n - 1] if n <= longest else NONE
+
+
+@inline_kernel
+def _drop_entries(table: Table, first: int) -> None:
+    """Forget the entries from `first` on. Each is at the head of its chain when its turn comes."""
+    for entry in range(table.sizes[ENTRIES] - 1, first - 1, -1):
+        parent = table.links[entry, _PARENT]
+        table.heads[_head(table, parent, table.keys[entry])] = table.links[entry, _NEXT]
+        table.links[parent, _SUCCESSORS] -= 1
+    table.sizes[ENTRIES] = first
 
 
 @kernel
-def _terms(
-    text: Array,
-    start: int,
-    ends: Array,
-    strengths: Array,
-    window: int,
-    heads: Array,
-    links: Array,
-    counts: Array,
-    terms: Array,
+def undo(table: Table, tokens: int) -> None:
+    """Take back the last `tokens`, exactly. They must be no more than are `UNDOABLE`."""
+    for _ in range(tokens):
+        table.sizes[TOKENS] -= 1
+        table.sizes[UNDOABLE] -= 1
+        at = table.sizes[TOKENS] % UNDO_TOKENS
+        rows = table.undo_rows[at]
+        store_quads(table.events, rows, load(table.undo_counts, 2 * at * LANES))
+        store_quads(table.histories, rows[ORDERS:], load(table.undo_counts, (2 * at + 1) * LANES))
+        _drop_entries(table, rows[2 * ORDERS])
+
+
+@kernel
+def replay(table: Table, place: Place, unigrams: Array, keys: Array) -> None:
+    """Count `keys`, which must fit, after the table's own. `place.cursor` is then at their end."""
+    for n in range(ORDERS):
+        place.cursor[n] = ROOT if n == 0 else NONE
+    for t in range(max(0, table.sizes[TOKENS] - ORDERS + 1), table.sizes[TOKENS]):
+        _find(table, place, table.tokens[t], False)
+        _advance(place, ORDERS)
+    for key in keys:
+        _step(table, place, unigrams, key, len(keys) > 0)
+        _advance(place, ORDERS)
+
+
+@kernel
+def clear(table: Table) -> None:
+    """Empty the table, in time that follows its use and not its capacity."""
+    _drop_entries(table, ROOT + 1)
+    for lane in range(4):
+        table.histories[ROOT, lane] = 0
+    table.sizes[TOKENS] = table.sizes[UNDOABLE] = 0
+    table.sizes[RESTARTS] += 1
+
+
+class Opinions(NamedTuple):
+    """What the cache's experts say of a block of tokens. Both are (tokens, 16)."""
+
+    probabilities: Array
+    biases: Array
+
+
+@kernel
+def consult(
+    table: Table,
+    place: Place,
+    unigrams: Array,
+    keys: Array,
+    baseline: Array,
+    learning: bool,
+    longest: int,
+    features: Array,
+    opinions: Opinions,
 ) -> None:
-    """`links` chains each position to the last with a word of the same hash, from `heads`."""
-    document, document_start = 0, 1
-    for t in range(len(text)):
-        bucket = text[t] & (len(heads) - 1)
-        links[t], heads[bucket] = heads[bucket], t
-        if t < start:
-            continue
-        while document < len(ends) and start + ends[document] <= t:
-            document_start = start + ends[document]
-            document += 1
-        oldest = max(document_start, t - window)
-        for n in range(len(counts)):
-            counts[n, 0] = counts[n, 1] = 0
-        counts[0, 0] = t - oldest
-        earlier = links[t]
-        while earlier >= oldest:
-            counts[0, 1] += text[earlier] == text[t]
-            earlier = links[earlier]
-        earlier = links[t - 1]
-        while earlier >= oldest - 1:
-            _count_history(text, t, earlier + 1, counts)
-            earlier = links[earlier]
-        added, kept = 0.0, 1.0
-        for n in range(len(counts)):
-            added = (counts[n, 1] + strengths[n] * added) / (counts[n, 0] + strengths[n])
-            kept = strengths[n] * kept / (counts[n, 0] + strengths[n])
-        terms[0, t - start], terms[1, t - start] = added, kept
+    """Fill `opinions`, and the cache's columns of `features`, for `keys` (tokens).
 
-
-def cache_terms(
-    recent: Array, tokens: Array, ends: Array, order: int
-) -> tuple[Array, Array, Array]:
-    """(added, kept) such that each token's p becomes added + kept · p, and the recent tokens."""
-    text = np.concatenate((recent, tokens))
-    heads = np.full(1 << min(len(text).bit_length(), 16), -1, np.int32)
-    links, counts = np.empty(len(text), np.int32), np.empty((order, 2), np.int64)
-    terms = np.empty((2, len(tokens)))
-    _terms(text, len(recent), ends, _strengths(order), WINDOW_TOKENS, heads, links, counts, terms)
-    if len(ends):
-        text = np.concatenate((NO_TOKENS, tokens[ends[-1] :]))
-    return terms[0], terms[1], text[-WINDOW_TOKENS - order :].copy()
-
-
-def cache_distribution(recent: Array, probabilities: Array, order: int) -> Array:
-    """The cache applied to a probability for every word."""
-    earlier = np.arange(max(1, len(recent) - WINDOW_TOKENS), len(recent))
-    for n, strength in enumerate(_strengths(order)):
-        if n > 1 and recent[1 - n] == END:
-            break
-        if n:
-            earlier = earlier[recent[earlier - n] == recent[-n]]
-        counts = np.bincount(recent[earlier], minlength=len(probabilities))
-        probabilities = (counts + strength * probabilities) / (len(earlier) + strength)
-    return probabilities
+    `baseline` (tokens) is their P_kn. The cursor keeps `longest` words, and stays if that is -1.
+    """
+    for t in range(len(keys)):
+        at = t * CACHE_FEATURES + MODEL_FEATURES
+        for n in range(ORDERS):
+            features[t, MODEL_FEATURES + 4 * n + 3] = table.links[place.cursor[n], _SUCCESSORS]
+        shares, counts = _step(table, place, unigrams, keys[t], learning)
+        on, record = spread(clip(counts * (1 / _TINY), 0, 1), 0), load(place.record, 0)
+        sizes = clip(with_last(counts, load(features, at)), 0, load(_FEATURE_CAPS, 0))
+        store(features, at, log(1 + sizes))
+        store(features, at + LANES, with_last(record, on))
+        store(opinions.probabilities, t * LANES, shares)
+        store(opinions.biases, t * LANES, with_last(clip(counts, 0, 1) * BIAS, 0))
+        if longest >= 0:
+            _advance(place, longest)
+        if learning:
+            won = shares / (shares + (RECORD_ODDS * baseline[t] + _TINY))
+            moved = record + on * (1 - RECORD_DECAY) * (won - record)
+            store(place.record, 0, clip(moved, _TINY, broadcast(1)))
+            place.digest[0] = (
+                (place.digest[0] ^ (place.digest[0] >> 29)) * _MULTIPLIER + keys[t] + 2
+            )
+            if table.sizes[TOKENS] == MOST_TOKENS:
+                clear(table)
+                replay(table, place, unigrams, table.tokens[MOST_TOKENS * 3 // 4 :])

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import LdangramError
 from ..text.symbols import BEGIN, UNKNOWN
-from .encoder import Sentence
+from .cache import UNCOUNTED
+from .encoder import Sentence, closed
+from .reading import RIVALS, Tokens
 from .scorer import Context, Scorer
 
 if TYPE_CHECKING:
@@ -25,10 +26,8 @@ class State:
     def __init__(self) -> None:
         self._context: Context | None = None
 
-    def _key(self) -> tuple[object, ...]:
-        return tuple(
-            part.tobytes() if isinstance(part, np.ndarray) else part for part in self._context or ()
-        )
+    def _key(self) -> bytes:
+        return self._context.memory if self._context else b""
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, State) and self._key() == other._key()
@@ -49,12 +48,13 @@ def state_of(context: Context | None) -> State:
 class Document:
     """One document being read. Get it from `Model.document`, and keep it to one thread."""
 
-    def __init__(self, model: "Model", context: Context) -> None:
-        self._model, self._scorer, self._encoder = model, model._scorer, model._encoder
-        self._context = context
+    __slots__ = ("__weakref__", "_context", "_model", "_open")
+
+    def __init__(self, model: "Model", context: Context, open_vocabulary: bool = False) -> None:
+        self._model, self._context, self._open = model, context, open_vocabulary
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._model, self._context)
+        return type(self), (self._model, self._context, self._open)
 
     def score(self, sentence: Sentence) -> float:
         """log10 P(sentence, `</s>` | the document so far). The document then includes it."""
@@ -62,26 +62,37 @@ class Document:
 
     def full_scores(self, sentence: Sentence) -> list[tuple[float, int, bool]]:
         """As `score`, with (log10 P, n-gram length, is unknown) for each word and `</s>`."""
-        return self._read(self._encoder.sentence(sentence, eos=True))
+        return self._read(self._model._encoder.sentence(sentence, True, self._open))
 
     def score_word(self, word: str) -> float:
         """log10 P of one word, which the document then includes. `</s>` ends the sentence."""
-        return self._read(self._encoder.word(word))[0][0]
+        return self._read(self._model._encoder.word(word, self._open))[0][0]
 
-    def _read(self, tokens: NDArray[np.int32]) -> list[tuple[float, int, bool]]:
-        scores = self._scorer.score(self._context, tokens)
+    def _read(self, tokens: Tokens) -> list[tuple[float, int, bool]]:
+        scores = self._model._scorer.score(self._context, tokens)
         self._context = scores.context
-        columns = (scores.log10.tolist(), scores.lengths.tolist(), (tokens == UNKNOWN).tolist())
-        return list(zip(*columns, strict=True))
+        columns = (scores.final[0], scores.lengths, tokens.ids == UNKNOWN)
+        return list(zip(*(column.tolist() for column in columns), strict=True))
 
     def next_word_probabilities(self, history: Sentence = ()) -> NDArray[np.float64]:
         """The probability of each of `Model.words` after `history`, the sentence's words so far.
 
         It adapts to `history` as `score` would, on a copy: the document does not change.
+        `<unk>` stands for all other words together.
         """
-        tokens = self._encoder.sentence(history, eos=False)
-        context = self._scorer.score(self._context, tokens).context
-        return self._scorer.distribution(context, len(self._encoder.vocabulary))
+        scorer, size = self._model._scorer, len(self._model.words)
+        tokens = self._model._encoder.sentence(history, False, self._open)
+        context = scorer.score(self._context, tokens).context
+        rivals = closed(np.arange(size, dtype=np.int32))
+        if context.trail:  # What the cache gives to the spellings that it knows goes to <unk>.
+            keys = np.unique(np.frombuffer(context.trail.keys_since(None), np.int64))
+            keys = keys[keys < UNCOUNTED]
+            spelled = np.full(len(keys), UNKNOWN, np.int32), keys, np.full(len(keys), -np.inf)
+            rivals = Tokens._make(map(np.hstack, zip(rivals, spelled, strict=True)))
+        probabilities = 10 ** scorer.score(context, rivals, mode=RIVALS).final[0]
+        probabilities[BEGIN] = 0
+        probabilities[UNKNOWN] += probabilities[size:].sum()
+        return probabilities[:size]
 
     def likeliest_next_words(
         self, history: Sentence = (), count: int = 10
@@ -90,12 +101,12 @@ class Document:
         probabilities = self.next_word_probabilities(history)
         best = np.argsort(-probabilities, kind="stable")[: max(count, 0) + 2].tolist()
         words = [word for word in best if word not in (BEGIN, UNKNOWN)][: max(count, 0)]
-        return [(self._encoder.vocabulary[word], float(probabilities[word])) for word in words]
+        return [(self._model.words[word], float(probabilities[word])) for word in words]
 
     @property
     def topic_weights(self) -> NDArray[np.float64]:
-        """The weights, summing to 1, that the next word will be predicted with."""
-        return self._scorer.topic_weights(self._context.g)
+        """The topics' weights now, which sum to 1. They follow the last few dozen words."""
+        return self._model._scorer.next_topic_weights(self._context)
 
     @property
     def state(self) -> State:
@@ -104,11 +115,11 @@ class Document:
 
     @state.setter
     def state(self, state: State) -> None:
-        self._context = context_in(state, self._scorer)
+        self._context = context_in(state, self._model._scorer)
 
     def copy(self) -> Self:
         """An independent document at the same point. It takes constant time."""
-        return type(self)(self._model, self._context)
+        return type(self)(self._model, self._context, self._open)
 
     __copy__ = copy
 
@@ -120,7 +131,4 @@ def context_in(state: State, scorer: Scorer) -> Context:
     context = state._context
     if context is None:
         return scorer.start(bos=False)
-    # Kernels do not check their indices, so another model's rows must never reach them.
-    if context.model != scorer.fingerprint:
-        raise LdangramError("this State belongs to another model; start it from this one")
-    return context
+    return scorer.check(context)

@@ -1,19 +1,23 @@
-"""From one sentence to token ids, as the reader would have it."""
+"""From words to the tokens that the scorer reads."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property
 
 import numpy as np
 
+from ..model.spelling import Spelling
 from ..numeric.jit import Array
 from ..text import prose
 from ..text.inputs import without_byte_order_marks
-from ..text.symbols import BEGIN, END, UNKNOWN
+from ..text.symbols import BEGIN, RESERVED_WORDS, UNKNOWN
 from ..text.vocabulary import Vocabulary
+from ..text.wordlist import WordList
+from .cache import UNCOUNTED
+from .reading import Tokens
 
 Sentence = str | bytes | Sequence[str]
 
-_REMEMBERED_WORDS = 1 << 16
+_BEGIN, _END, _UNKNOWN = RESERVED_WORDS
 
 
 def _text(sentence: Sentence) -> str:
@@ -22,31 +26,53 @@ def _text(sentence: Sentence) -> str:
     return sentence if isinstance(sentence, str) else " ".join(sentence)
 
 
+def closed(ids: Array) -> Tokens:
+    """Unknown words are all `<unk>`, which the cache never counts."""
+    keys = np.where((ids == UNKNOWN) | (ids == BEGIN), np.int64(UNCOUNTED), ids)
+    return Tokens(ids, keys, np.zeros(len(ids)))
+
+
+def select(tokens: Tokens, which: Array | slice) -> Tokens:
+    return Tokens._make(column[which] for column in tokens)
+
+
 class Encoder:
     def __init__(self, vocabulary: Vocabulary, tokenize: bool, lowercase: bool) -> None:
         self.vocabulary = vocabulary
         self._tokenize = tokenize
         self._lowercase = lowercase
-        self.word_id = lru_cache(_REMEMBERED_WORDS)(self._look_up)
 
-    def _look_up(self, word: str | bytes) -> int:
-        text = _text(word)
-        return (
-            int(self.vocabulary.ids([text.lower() if self._lowercase else text])[0])
-            if text
-            else UNKNOWN
-        )
+    @cached_property
+    def spelling(self) -> Spelling:
+        return Spelling(self.vocabulary)
 
-    def word(self, word: str | bytes) -> Array:
-        return np.array([self.word_id(word)], np.int32)
+    def tokens(self, words: WordList, open_vocabulary: bool) -> Tokens:
+        tokens = closed(self.vocabulary.ids(words))
+        unknown = np.flatnonzero(tokens.ids == UNKNOWN)
+        if open_vocabulary and len(unknown):
+            strangers = words.select(unknown)
+            tokens.keys[unknown] = UNCOUNTED - 1 - strangers.hashes()
+            tokens.spelling[unknown] = self.spelling.log10(strangers)
+        return tokens
 
-    def sentence(self, sentence: Sentence, eos: bool) -> Array:
+    def _encode(self, words: list[str], open_vocabulary: bool) -> Tokens:
+        spelled = WordList.of(word.encode(errors="surrogatepass") for word in words)
+        return self.tokens(spelled, open_vocabulary)
+
+    def word(self, word: str | bytes, open_vocabulary: bool = False) -> Tokens:
+        text = _text(word) or _UNKNOWN
+        return self._encode([text.lower() if self._lowercase else text], open_vocabulary)
+
+    def words_of(self, sentence: Sentence, eos: bool) -> list[str]:
         """A stray `<s>` or `</s>` is passed over. Raw prose may hold several sentences."""
         text = without_byte_order_marks(_text(sentence))
-        tokens: list[int] = []
-        ids: list[int] = []
+        words: list[str] = []
+        given: list[str] = []
         for part in filter(None, prose.sentences(text.splitlines())) if self._tokenize else [text]:
-            ids = list(map(self.word_id, part.split()))
-            words = [token for token in ids if token not in (BEGIN, END)]
-            tokens += [END] * bool(tokens and words) + words
-        return np.array(tokens + [END] * (eos or ids[-1:] == [END]), np.int32)
+            given = (part.lower() if self._lowercase else part).split()
+            kept = [word for word in given if word not in (_BEGIN, _END)]
+            words += [_END] * bool(words and kept) + kept
+        return words + [_END] * (eos or given[-1:] == [_END])
+
+    def sentence(self, sentence: Sentence, eos: bool, open_vocabulary: bool = False) -> Tokens:
+        return self._encode(self.words_of(sentence, eos), open_vocabulary)

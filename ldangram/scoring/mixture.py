@@ -1,59 +1,57 @@
-"""Mix the topics' predictions, from the document's earlier words only.
+"""Follow a document's topics at several rates, from its earlier words only.
 
-Both methods come to one form, given two vectors over topics for each token:
+At a rate (s, λ), given a token's `Terms`:
 
-    u_z = g_z · scale_z + prior
+    u_z = g_z · scale_z + s
     P(w | h) = factor · Σ_z u_z · joint_z / Σ_z u_z · norm_z
-    g ← decay · g + q,  with q_z ∝ u_z · joint_z summing to 1
-
-              factor         joint          norm      scale     prior  decay
-  shrinkage   P_kn(w | h)    π(z | h w)     Z_z(h)    1 / π(z)  s      λ
-  kulhanek    1              P_z(w | h)     1         1         α      1
+    g ← λ · g + q,  with q_z ∝ u_z · joint_z summing to 1
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from ..model.method import Adaptation
-from ..numeric.jit import Array, vector_kernel
+from ..model.method import Terms
+from ..numeric.jit import Array, kernel
+from ..numeric.vectors import LANES, add_product, broadcast, lane_sum, load, padded, store
 
 
-@vector_kernel
+class Rates(NamedTuple):
+    scale: Array  # (K), padded
+    priors: Array  # (E): s
+    decays: Array  # (E): λ
+
+    @classmethod
+    def of(cls, scale: Array, rates: Array) -> "Rates":
+        priors, decays = np.array(rates.T, np.float32, order="C")
+        padding = padded(len(scale)) - len(scale)
+        return cls(np.pad(scale, (0, padding)).astype(np.float32), priors, decays)
+
+
+@kernel
 def mix(
-    adaptation: Adaptation,
-    joint: Array,
-    norm: Array,
-    ends: Array,
-    g: Array,
-    totals: Array,
-    probabilities: Array,
+    rates: Rates, terms: Terms, count: int, learning: bool, g: Array, totals: Array, experts: Array
 ) -> None:
-    """Multiply `probabilities`, which hold the factor, by the mixture, and move `g` on.
+    """Put each rate's P(w | h) in `experts` (tokens, 16), from column 1 on, for `count` tokens.
 
-    A document ends at each of the ascending `ends`. Row d of `totals` gains document d's Σ q.
+    If `learning`, `g` (E, K) moves on, and `totals` (K) gains the first rate's q.
     """
-    scale, prior, decay = (
-        adaptation.scale,
-        np.float32(adaptation.prior),
-        np.float32(adaptation.decay),
-    )
-    start = 0
-    for document in range(len(ends) + 1):
-        stop = ends[document] if document < len(ends) else len(probabilities)
-        total = totals[document]
-        for t in range(start, stop):
-            token_joint, token_norm = joint[t], norm[t]
-            numerator = denominator = np.float32(0)
-            for z in range(len(g)):
-                u = g[z] * scale[z] + prior
-                numerator += u * token_joint[z]
-                denominator += u * token_norm[z]
-            probabilities[t] *= numerator / denominator
-            inverse = np.float32(1) / numerator
-            for z in range(len(g)):
-                q = (g[z] * scale[z] + prior) * token_joint[z] * inverse
-                g[z] = decay * g[z] + q
-                total[z] += q
-        if document < len(ends):
-            for z in range(len(g)):
-                g[z] = 0
-        start = stop
+    width = len(rates.scale)
+    for t in range(count):
+        for rate in range(len(rates.priors)):
+            prior, own, token = broadcast(rates.priors[rate]), rate * width, t * width
+            above = below = broadcast(0)
+            for z in range(0, width, LANES):
+                u = add_product(prior, load(g, own + z), load(rates.scale, z))
+                above = add_product(above, u, load(terms.joint, token + z))
+                below = add_product(below, u, load(terms.norm, token + z))
+            numerator = lane_sum(above)
+            experts[t, 1 + rate] = np.float32(terms.factor[t]) * (numerator / lane_sum(below))
+            inverse, decay = np.float32(1) / numerator, broadcast(rates.decays[rate])
+            for z in range(0, width if learning else 0, LANES):
+                before = load(g, own + z)
+                u = add_product(prior, before, load(rates.scale, z))
+                q = u * load(terms.joint, token + z) * inverse
+                store(g, own + z, add_product(q, decay, before))
+                if rate == 0:
+                    store(totals, z, load(totals, z) + q)

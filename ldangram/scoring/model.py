@@ -5,16 +5,21 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ..engine.budget import available_cores
 from ..engine.progress import Progress
 from ..errors import LdangramError
 from ..model.stored import StoredModel
+from ..model.topics import Topic, list_topics, topic_word_matrix
 from ..text.options import TextOptions
 from ..text.reader import Reader, TextInput
 from ..text.symbols import UNKNOWN
 from ..text.vocabulary import Vocabulary
 from .batches import Batch, read_batches, score_batches
 from .bound import total_bound
+from .coherence import with_coherence
 from .document import Document, State, context_in
 from .encoder import Encoder, Sentence
 from .results import DETAILS, PROTOCOLS, DocumentScore, Evaluation, perplexity_of
@@ -62,7 +67,7 @@ class Model:
         return self._vocabulary
 
     def __contains__(self, word: str) -> bool:
-        return self._encoder.word_id(word) != UNKNOWN
+        return bool(self._encoder.word(word).ids[0] != UNKNOWN)
 
     def score(self, sentence: Sentence, bos: bool = True, eos: bool = True) -> float:
         """log10 P of one sentence, taken as the start of a document."""
@@ -94,14 +99,41 @@ class Model:
         """
         scores = self._scorer.score(context_in(in_state, self._scorer), self._encoder.word(word))
         out_state._context = scores.context
-        return float(scores.log10[0])
+        return float(scores.final[0, 0])
 
-    def document(self, *, cache: bool = False) -> Document:
-        """A scorer that adapts as it reads. With `cache`, it also favours what it has read."""
-        return Document(self, self._scorer.start(cache))
+    def document(self, *, cache: bool = False, open_vocabulary: bool = False) -> Document:
+        """A scorer that adapts as it reads. With `cache`, it also favours what it has read.
+
+        With `open_vocabulary`, an unknown word pays for its spelling, and the cache can learn it.
+        """
+        return Document(self, self._scorer.start(cache), open_vocabulary)
+
+    def topic_word_matrix(self) -> NDArray[np.float32]:
+        """P(word | topic), with a row for each topic and a column for each of `words`."""
+        return topic_word_matrix(self._stored)
+
+    def list_topics(
+        self,
+        words: int = 10,
+        phrases: int = 5,
+        *,
+        text: TextInput | None = None,
+        options: TextOptions | None = None,
+    ) -> list[Topic]:
+        """Each topic's distinctive words and phrases, and given `text`, their coherence in it."""
+        topics = list_topics(self._stored, words, phrases)
+        if text is None:
+            return topics
+        reader, batches, _ = self._batches(text, options, None, progress=False)
+        return with_coherence(topics, self._vocabulary, batches, reader.name)
 
     def _batches(
-        self, text: TextInput, options: TextOptions | None, threads: int | None, progress: bool
+        self,
+        text: TextInput,
+        options: TextOptions | None,
+        threads: int | None,
+        progress: bool,
+        open_vocabulary: bool = False,
     ) -> tuple[Reader, Iterator[Batch], int]:
         if threads is not None and threads < 1:
             raise LdangramError("--threads must be 1 or more")
@@ -109,17 +141,17 @@ class Model:
         reader = Reader(
             text, (options or TextOptions()).remembering(self._stored.manifest.settings)
         )
-        return (
-            reader,
-            read_batches(reader, self._vocabulary, self.topics, threads, Progress(progress)),
-            threads,
+        batches = read_batches(
+            reader, self._encoder, self.topics, threads, Progress(progress), open_vocabulary
         )
+        return reader, batches, threads
 
     def score_documents(
         self,
         text: TextInput,
         *,
         cache: bool = False,
+        open_vocabulary: bool = False,
         detail: str | None = None,
         options: TextOptions | None = None,
         threads: int | None = None,
@@ -132,9 +164,12 @@ class Model:
         """
         if detail is not None and detail not in DETAILS:
             raise LdangramError(f"detail must be one of {', '.join(DETAILS)}")
-        _, batches, threads = self._batches(text, options, threads, progress)
+        _, batches, threads = self._batches(text, options, threads, progress, open_vocabulary)
         return document_scores(
-            self._scorer, score_batches(self._scorer, batches, cache, threads), detail
+            self._scorer,
+            score_batches(self._scorer, batches, cache, threads),
+            detail,
+            open_vocabulary,
         )
 
     def evaluate(
@@ -142,6 +177,7 @@ class Model:
         text: TextInput,
         *,
         cache: bool = False,
+        open_vocabulary: bool = False,
         protocol: str = "left-to-right",
         options: TextOptions | None = None,
         threads: int | None = None,
@@ -153,16 +189,16 @@ class Model:
         """
         if protocol not in PROTOCOLS:
             raise LdangramError(f"--protocol must be one of {', '.join(PROTOCOLS)}")
-        if protocol == "bound" and cache:
-            raise LdangramError(
-                "the cache reads left to right; leave out --cache or --protocol bound"
-            )
-        reader, batches, threads = self._batches(text, options, threads, progress)
+        if protocol == "bound" and (cache or open_vocabulary):
+            option = "--cache" if cache else "--open-vocabulary"
+            raise LdangramError(f"{option} reads left to right; leave out that or --protocol bound")
+        reader, batches, threads = self._batches(text, options, threads, progress, open_vocabulary)
         if protocol == "bound":
             totals = total_bound(self._scorer, batches)
         else:
-            totals = total_left_to_right(score_batches(self._scorer, batches, cache, threads))
-        return totals.evaluation(reader.name, protocol, cache)
+            scored = score_batches(self._scorer, batches, cache, threads)
+            totals = total_left_to_right(scored, cache, open_vocabulary)
+        return totals.evaluation(reader.name, protocol, open_vocabulary)
 
 
 def _load_again(path: str, identity: str) -> Model:

@@ -1,13 +1,19 @@
 """What scoring returns. Scores are log10, and tokens are words plus one `</s>` a sentence."""
 
+import math
 from dataclasses import dataclass
 
 DETAILS = ("sentences", "words")
 PROTOCOLS = ("left-to-right", "bound")
+_MOST_DIGITS = 300  # One long string of random bytes can cost more than a float holds.
 
 
-def perplexity_of(log10_probability: float, tokens: int) -> float:
-    return 10.0 ** (-log10_probability / tokens)
+def perplexity_of(log10_probability: float, tokens: float) -> float:
+    return 10.0 ** min(-log10_probability / tokens, _MOST_DIGITS)
+
+
+def bits_per_byte(log10_probability: float, size: float) -> float:
+    return -log10_probability * math.log2(10) / size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +43,9 @@ class DocumentScore:
 
     `id` is the record's id, the file's name, or else the document's number, counted from 1.
     `sentences` and `words` are None unless that detail was asked for.
+
+    `topic_gain` is Kneser-Ney's perplexity over the topics', both without the cache. `cache_gain`
+    is the topics' over that with the cache, if it is on. `bits_per_byte` needs the open vocabulary.
     """
 
     id: str | int
@@ -46,13 +55,20 @@ class DocumentScore:
     perplexity: float | None
     baseline_perplexity: float | None
     topic_weights: list[float]
+    topic_gain: float | None = None
+    cache_gain: float | None = None
+    bits_per_byte: float | None = None
     sentences: list[SentenceScore] | None = None
     words: list[WordScore] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
-    """A whole text's scores. With the cache on, the baseline has it too."""
+    """A whole text's scores. With the cache on, the baseline has it too.
+
+    The `uncached_` figures are from the same pass without the cache: the topics, and plain
+    Kneser-Ney. Bits per byte are None unless the vocabulary is open.
+    """
 
     perplexity: float
     baseline_perplexity: float
@@ -65,3 +81,8 @@ class Evaluation:
     documents: int
     protocol: str
     cache: bool
+    uncached_perplexity: float | None = None
+    uncached_baseline_perplexity: float | None = None
+    open_vocabulary: bool = False
+    bits_per_byte: float | None = None
+    baseline_bits_per_byte: float | None = None

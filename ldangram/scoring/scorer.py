@@ -1,117 +1,172 @@
-"""Score token ids. Every way of scoring comes through here, which is why they all agree."""
+"""Score token ids. Every way of scoring comes through `reading.read`, so they all agree."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from ..model.lookup import SEARCHES, Found, find_ngrams
-from ..model.method import Terms
+from ..errors import LdangramError
+from ..model.adaptation import Adaptation
+from ..model.lookup import Found, find_ngrams
+from ..model.method import Terms, fill_terms
 from ..model.stored import StoredModel
 from ..numeric.jit import Array
+from ..numeric.pinning import Pinned
+from ..numeric.vectors import LANES
+from ..store.schema import CACHE_FEATURES
 from ..text.symbols import BEGIN
-from . import cache
-from .mixture import mix
+from .cache import ROOT, Table
+from .gate import Gates
+from .mixture import Rates
+from .reading import LEARNING, Desk, Memory, Record, Tokens, Weights, read_documents
+from .trails import Trail
 
 NO_ENDS = np.empty(0, np.int64)
-_BLOCK_CELLS = 1 << 16  # tokens × topics at a time, to stay in the processor's cache
-_SMALLEST_PROBABILITY = 1e-99  # for `<s>`, which is never predicted
+SEEN_COLUMNS = CACHE_FEATURES + 3 * LANES
+_CELLS_TO_A_CALL = 1 << 25  # tokens × topics, so that Ctrl-C is never kept waiting
 
 
 class Context(NamedTuple):
-    """All that is remembered of a document. Its arrays are never changed, so copies are free."""
+    """All that is remembered of a document. It never changes, so copies are free."""
 
-    histories: Array
-    g: Array
-    recent: Array | None  # the cache's tokens, if it is on
-    model: str  # the fingerprint of the model whose rows these are
+    memory: bytes  # of a `Memory`
+    trail: Trail | None  # the cache's tokens, if it is on
 
 
 class Scores(NamedTuple):
-    log10: Array
-    baseline_log10: Array
+    log10: Array  # rows for the topics and Kneser-Ney, and with the cache, for both with it
     lengths: Array  # of the longest n-gram found
     topic_totals: Array  # a row for each document that ends, and one for what follows
+    seen: Array  # by the gates, if that was asked for
     context: Context
+
+    @property
+    def final(self) -> Array:
+        """The model's scores and the baseline's, both with the cache if it is on."""
+        return self.log10[-2:]
+
+
+@cache
+def no_table() -> Pinned[Table]:
+    return Pinned(Table.allocate(1))
+
+
+def foreign_state() -> LdangramError:
+    return LdangramError("this State belongs to another model; start it from this one")
 
 
 class Scorer:
-    """It holds nothing that changes, so threads can share one."""
+    """Threads can share one. Each has a desk of its own."""
 
-    def __init__(self, model: StoredModel) -> None:
-        self.order, self.topics = model.order, model.topics
-        self.fingerprint = model.manifest.identity
-        self._trie, self._tables = model.trie(), model.method.topic_tables(model)
-        self.adaptation, self.alpha = model.method.adaptation(model), model.alpha
-        self._block = max(_BLOCK_CELLS // max(self.topics, 16), SEARCHES)
+    def __init__(self, model: StoredModel, adaptation: Adaptation | None = None) -> None:
+        self.order, self.topics, self.alpha = model.order, model.topics, model.alpha
+        self.adaptation = adaptation or Adaptation.of(model)
+        self._scale = model.method.topic_scale(model)
+        rates = Rates.of(self._scale, self.adaptation.rates)
+        tables = model.method.topic_tables(model)
+        self.weights = Weights(model.trie(), tables, rates, Gates.of(self.adaptation))
+        self._owner = int(model.manifest.identity[:14], 16) << 1
+        self._local = threading.local()
+        self._starts = {
+            (cached, bos): self._first_memory(cached, bos)
+            for cached in (False, True)
+            for bos in (False, True)
+        }
+
+    def _first_memory(self, cached: bool, bos: bool) -> bytes:
+        memory = Memory.allocate(self.order, len(self.adaptation.rates), self.topics)
+        memory.owner[0], memory.place.cursor[0] = self._owner | cached, ROOT
+        memory.histories[:] = -1
+        memory.histories[1:2] = BEGIN if bos else -1
+        return memory.whole.tobytes()
+
+    @property
+    def desk(self) -> Pinned[Desk]:
+        if not hasattr(self._local, "desk"):
+            self._local.desk = Pinned(Desk.allocate(self.weights, self.order, self.topics))
+        return self._local.desk
 
     def start(self, cached: bool = False, bos: bool = True) -> Context:
-        histories = np.full(self.order, -1)
-        histories[1:2] = BEGIN if bos else -1
-        return Context(
-            histories,
-            np.zeros(self.topics, np.float32),
-            cache.NO_TOKENS if cached else None,
-            self.fingerprint,
-        )
+        return Context(self._starts[bool(cached), bool(bos)], Trail() if cached else None)
+
+    def check(self, context: Context) -> Context:
+        """Kernels do not check their indices, so another model's rows must never reach them."""
+        own = self._starts[context.trail is not None, True]
+        if context.memory[:8] != own[:8] or len(context.memory) != len(own):
+            raise foreign_state()
+        return context
+
+    def recall(self, context: Context) -> Memory:
+        return Memory.over(np.frombuffer(bytearray(context.memory), "u1"), self.order, self.topics)
 
     def topic_weights(self, g: Array) -> Array:
         """Weights that sum to 1, from one g or from a row of g for each document."""
-        weights = g + self.adaptation.prior / self.adaptation.scale.astype(np.float64)
+        weights = g + (self.adaptation.rates[0, 0] if self.topics > 1 else 1) / self._scale
         return weights / weights.sum(axis=-1, keepdims=True)
 
-    def _predict(self, tokens: Array, histories: Array, running: bool) -> tuple[Found, Terms]:
-        count = len(tokens)
-        found = Found.allocate(self.order, count)
-        terms = Terms(np.empty(count), *np.empty((2, count, self.topics), np.float32))
-        find_ngrams(self._trie, tokens, running, histories, found)
-        self._tables.fill(self._tables, self._trie, found, count, terms)
-        return found, terms
+    def next_topic_weights(self, context: Context) -> Array:
+        if self.topics == 1:
+            return np.ones(1)
+        return self.topic_weights(self.recall(context).g[0, : self.topics])
 
-    def score(self, context: Context, tokens: Array, ends: Array = NO_ENDS) -> Scores:
-        """Score int32 `tokens`, in which a document ends, after a `</s>`, at each of `ends`."""
-        histories, g = context.histories.copy(), context.g.copy()
-        probabilities, lengths = np.empty((2, len(tokens))), np.empty(len(tokens), np.int8)
+    @contextmanager
+    def _table_at(self, trail: Trail | None, more: int) -> Iterator[Pinned[Table]]:
+        if trail is None:
+            yield no_table()
+            return
+        shared = trail.take(self.weights.trie.masses, more)
+        try:
+            assert shared.pinned is not None
+            yield shared.pinned
+        except BaseException:
+            shared.pinned = None  # It may have counted tokens that no trail has.
+            raise
+        finally:
+            shared.lock.release()
+
+    def score(
+        self,
+        context: Context,
+        tokens: Tokens,
+        ends: Array = NO_ENDS,
+        mode: int = LEARNING,
+        watched: bool = False,
+    ) -> Scores:
+        """Score `tokens`, in which a document ends, after a `</s>`, at each of `ends`."""
+        count, trail, desk = len(tokens.ids), context.trail, self.desk
+        cached = trail is not None
+        record = Record(
+            np.empty((4 if cached else 2, count)),
+            np.empty(count, np.int8),
+            np.empty((count * watched, SEEN_COLUMNS), np.float32),
+        )
         totals = np.zeros((len(ends) + 1, self.topics))
-        done = 0
-        for start in range(0, len(tokens), self._block):
-            block = slice(start, start + self._block)
-            found, terms = self._predict(tokens[block], histories, running=True)
-            probabilities[0, block], probabilities[1, block] = terms.factor, found.baseline
-            lengths[block] = found.lengths
-            if self.topics > 1:
-                last = int(ends.searchsorted(block.stop, side="right"))
-                block_ends, adapted = ends[done:last] - start, probabilities[0, block]
-                mix(self.adaptation, terms.joint, terms.norm, block_ends, g, totals[done:], adapted)
+        fresh, memory = np.frombuffer(self._starts[cached, True], "u1"), desk.value.memory.whole
+        longest = int(np.diff(ends, prepend=0, append=count).max()) if len(ends) else count
+        with self._table_at(trail, longest * (mode == LEARNING)) as table:
+            memory[:] = np.frombuffer(context.memory, np.uint8)
+            done, step = 0, max(1, _CELLS_TO_A_CALL // max(self.topics, 64))
+            for start in range(0, max(count, 1), step):
+                stop = min(start + step, count)
+                last = int(ends.searchsorted(stop, side="right"))
+                call = tokens, start, stop, ends[done:last], fresh, record, totals[done:]
+                read_documents(desk, table, cached, mode, *call)
                 done = last
-        if len(ends) and ends[-1] == len(tokens):
-            g[:] = 0
-        recent = context.recent
-        if recent is not None:
-            added, kept, recent = cache.cache_terms(recent, tokens, ends, self.order)
-            probabilities = added + kept * probabilities
-        log10 = np.log10(
-            np.maximum(probabilities, _SMALLEST_PROBABILITY, out=probabilities), out=probabilities
-        )
-        return Scores(
-            log10[0], log10[1], lengths, totals, Context(histories, g, recent, self.fingerprint)
-        )
+            if trail is not None:
+                trail = trail.shared.extend(trail)
+        return Scores(*record[:2], totals, record.seen, Context(memory.tobytes(), trail))
 
-    def distribution(self, context: Context, vocabulary_size: int) -> Array:
-        """The probability of every word coming next."""
-        u = context.g.astype(np.float64) * self.adaptation.scale + self.adaptation.prior
-        probabilities = np.empty(vocabulary_size)
-        for start in range(0, vocabulary_size, self._block):
-            words = np.arange(start, min(start + self._block, vocabulary_size), dtype=np.int32)
-            _, terms = self._predict(words, context.histories, running=False)
-            probabilities[words] = terms.factor * (terms.joint @ u) / (terms.norm[0] @ u)
-        probabilities[BEGIN] = 0
-        if context.recent is None:
-            return probabilities
-        return cache.cache_distribution(context.recent, probabilities, self.order)
-
-    def topic_probabilities(self, histories: Array, tokens: Array) -> tuple[Array, Array]:
-        """P_z(w | h) for each token and topic, and P_kn. It moves `histories` on."""
-        found, terms = self._predict(tokens, histories, running=True)
-        by_topic = np.divide(terms.joint, terms.norm)
+    def topic_probabilities(self, histories: Array, ids: Array) -> tuple[Array, Array]:
+        """P_z(w | h) for each token and topic, and P_kn. It moves `histories` (order or 1) on."""
+        found, terms = (
+            Found.allocate(len(histories), len(ids)),
+            Terms.allocate(len(ids), self.topics),
+        )
+        find_ngrams(self.weights.trie, ids, True, histories, found)
+        fill_terms(self.weights.tables, self.weights.trie, found, len(ids), terms)
+        by_topic = terms.joint[:, : self.topics] / terms.norm[:, : self.topics]
         by_topic *= terms.factor[:, None]
         return by_topic, found.baseline

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from ..errors import LdangramError
 from . import files
 from .fields import Bound, Field, Root, Stage
 from .manifest import MANIFEST, Manifest, Summary, partial_path
-from .schema import Corpus, LeanRows, Ngrams, Order, Text, Words
+from .schema import Corpus, Gate, LeanRows, Ngrams, Order, Text, Words
 
 _NAMES = {"vocabulary": "a vocabulary", "index": "an index", "model": "a model"}
 
@@ -55,6 +56,7 @@ class Store(Root):
             "H": sum(sizes[:-1]),
             "K": self.manifest.settings.get("topics", 1),
             "L": sum(rows.get("sizes", ())),
+            "E": self.summary(Gate).get("rates", 0),
             "C": rows.get("corrections", 0),
         }
 
@@ -68,7 +70,8 @@ class Store(Root):
 
     def fields(self, stages: Sequence[type[Stage]]) -> Iterator[tuple[int, Field[Any]]]:
         for stage in stages:
-            yield from stage.fields_up_to(self.order)
+            if stage.since <= self.manifest.version:
+                yield from stage.fields_up_to(self.order)
 
     def check_layout(self, field: Field[Any], order: int) -> None:
         """Raise unless an array has its type and shape. Kernels rely on both."""
@@ -86,13 +89,20 @@ class Store(Root):
     def bytes_in(self, stage: type[Stage]) -> int:
         return sum(self.manifest.files[name]["bytes"] for name in self.manifest.files_of(stage))
 
-    def copy_stage(self, stage: type[Stage], folder: Path) -> Summary:
-        """Copy a stage's files into `folder`, and return its summary."""
+    def copy_stage(self, stage: type[Stage], folder: Path, share: bool = False) -> Summary:
+        """Copy a stage's files into `folder`, and return its summary.
+
+        With `share` they are hard links, where the file system allows. No file is ever changed.
+        """
         for name in self.manifest.files_of(stage):
             target = folder / name.partition("/")[2]
             target.parent.mkdir(parents=True, exist_ok=True)
-            with files.naming(target):
-                shutil.copyfile(self.path / name, target)
+            if share:
+                with suppress(OSError):
+                    target.hardlink_to(self.path / name)
+            if not target.exists():
+                with files.naming(target):
+                    shutil.copyfile(self.path / name, target)
             files.check_stamp(self.path / name, self.stamps[name])
             if files.checksum(target) != self.manifest.files[name]["crc32"]:
                 raise LdangramError(f"{self.path / name} fails its checksum; restore or rebuild it")

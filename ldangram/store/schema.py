@@ -13,11 +13,12 @@ from .fields import INT, Npy, Stage, Zarr
 
 FORMAT_VERSION = 2
 # Settings that came after version 1, with the value that a store which lacks them was made with.
-LATER_SETTINGS: dict[str, object] = {}
+LATER_SETTINGS: dict[str, object] = {"tuned_from": None}
 
 BUCKETS = 1024  # of the thesis's hash
 LEAN_SCALE = 65535  # π is stored as uint16, in units of one over this.
 MOST_SEGMENTS = 255  # An n-gram's count of segments saturates here.
+MODEL_FEATURES, CACHE_FEATURES, CACHE_EXPERTS, MOST_RATES = 8, 40, 12, 15
 
 
 class Text(Stage):
@@ -95,7 +96,8 @@ class LeanRows(Stage):
 
 
 class Leans(Topics):
-    keys = (*Topics.keys, "prior", "decay")
+    """In version 1, its summary also has s and λ, as `prior` and `decay`."""
+
     leans = Npy(np.uint16, "L K", 1, LEAN_SCALE)
     shares = Npy(np.float64, "K", math.ulp(0), 1)
     base = Npy(np.float64, "K", math.ulp(0))
@@ -109,9 +111,18 @@ class TopicModels(Topics):
     expected = Zarr(np.float32, "N K", 0, by_order=True)
 
 
+class Gate(Stage):
+    """How a model adapts. Version 1 has none."""
+
+    name, keys, since = "gate", ("rates", "tuning"), 2
+    rates = Npy(np.float32, "E 2", 0)
+    topics = Npy(np.float32, f"{MODEL_FEATURES} E+1")
+    cache = Npy(np.float32, f"2 {CACHE_FEATURES} {CACHE_EXPERTS + 1}")
+
+
 # The stages with files, for each kind of store. A model's method adds its own.
 KINDS: dict[str, tuple[type[Stage], ...]] = {
     "vocabulary": (Words,),
     "index": (Words, Corpus, Order),
-    "model": (Words, Ngrams, Baseline),
+    "model": (Words, Ngrams, Baseline, Gate),
 }

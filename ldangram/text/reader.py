@@ -85,6 +85,7 @@ class Reader:
         self._documents: Any = text
         self._crc = self._length = 0
         check_inputs(self.paths or [])
+        self._unread = self._digested_pieces()
 
     @property
     def name(self) -> str:
@@ -109,14 +110,13 @@ class Reader:
         return stamp.hexdigest()[:32], stored, expanded
 
     def digest(self) -> str:
-        """A fingerprint of the content. It reads the text, unless that is done."""
-        if not self._length:
-            for _ in self._digested_pieces():
-                pass
+        """A fingerprint of the content. It reads whatever has not been read."""
+        for _ in self._unread:
+            pass
         return f"{self._crc:08x}-{self._length}"
 
     def buffers(self, size: int) -> Iterator[Buffer]:
-        return pack(self._digested_pieces(), size)
+        return pack(self._unread, size)
 
     def _digested_pieces(self) -> Iterator[Piece]:
         for piece in self._pieces():

@@ -66,6 +66,13 @@ class Vocabulary(Sequence[str]):
         position = self._words.find(self._buckets, _encode([word]))[0]
         return int(self._ids[position]) if position >= 0 else -1
 
+    @property
+    def bytes(self) -> int:
+        return len(self._words.text)
+
+    def spell(self, ids: Array) -> WordList:
+        return self._words.select(self._positions.take(ids))
+
     def ids(self, words: WordList | Iterable[str]) -> Array:
         """The int32 id of each word, none of them empty. Strangers get that of `<unk>`."""
         queries = words if isinstance(words, WordList) else _encode(words)

@@ -58,6 +58,12 @@ class WordList(NamedTuple):
             order, spare, width = spare, order, 2 * width
         return order
 
+    def hashes(self) -> Array:
+        """A 62-bit number for each word."""
+        hashes = np.empty(self.size, np.int64)
+        _hash_words(self.text, self.offsets, hashes)
+        return hashes
+
     def firsts(self) -> Array:
         """In a sorted list, where each distinct word first stands."""
         is_first = np.ones(self.size, np.bool_)
@@ -140,6 +146,22 @@ def _merge_pairs(
             merged[out] = order[left if take_left else right]
             left += take_left
             right += not take_left
+
+
+@inline_kernel
+def hash_bytes(text: Array, start: int, stop: int) -> int:
+    """62 bits from `text[start:stop]`, mixed in a byte at a time."""
+    value = stop - start
+    for position in range(start, stop):
+        value = (value ^ (value >> 31) ^ text[position]) * 0x2545F4914F6CDD1D
+    return (value >> 2) & ((1 << 62) - 1)
+
+
+@kernel
+def _hash_words(text: Array, offsets: Array, hashes: Array) -> None:
+    """`hashes` is (words)."""
+    for i in range(len(hashes)):
+        hashes[i] = hash_bytes(text, offsets[i], offsets[i + 1])
 
 
 @kernel

@@ -16,7 +16,7 @@ from ..numeric.intrinsics import prefetch
 from ..numeric.jit import Array, inline_kernel, kernel
 from ..numeric.locks import add_locked, lock_row, new_locks, unlock_row
 from ..numeric.variational import Work, gather, infer, start_evenly
-from ..numeric.vectors import LANES, add_truncated, broadcast, load_some, multiply
+from ..numeric.vectors import LANES, add_truncated, broadcast, load_some
 from ..store.arrays import DiskArray
 from .bags import SlicedBags
 
@@ -87,9 +87,9 @@ def _add_row(table: Array, beta: Array, n: int, scale: float, work: Work) -> Non
     ratio = broadcast(work.counts[n] / work.norms[n])
     for z in range(0, topics, LANES):
         left = topics - z
-        joint = multiply(load_some(beta, start + z, left), load_some(work.weights, z, left))
+        joint = load_some(beta, start + z, left) * load_some(work.weights, z, left)
         # ratio · scale alone could overflow.
-        add_truncated(table, start + z, left, multiply(multiply(joint, ratio), broadcast(scale)))
+        add_truncated(table, start + z, left, joint * ratio * scale)
 
 
 @kernel

@@ -6,6 +6,8 @@ import pytest
 import ldangram
 from ldangram.export import arpa
 from ldangram.export.lines import arpa_lines
+from ldangram.model.lookup import Found, find_ngrams
+from ldangram.model.method import Terms, fill_terms
 from ldangram.text.wordlist import WordList
 
 from .. import corpora, reference, stores
@@ -26,11 +28,11 @@ def export(cli, tmp_path):
 
 def mixture_score(model, u, sentence):
     """The model's log10 probability of a sentence, with its topic weights held at `u`."""
-    scorer = model._scorer
-    _, found = scorer._predict(
-        model._encoder.sentence(sentence, True), scorer.start().histories, True
-    )
-    return np.log10(found.factor * (found.joint @ u) / (found.norm @ u)).sum()
+    scorer, ids = model._scorer, model._encoder.sentence(sentence, True).ids
+    found, terms = Found.allocate(model.order, len(ids)), Terms.allocate(len(ids), model.topics)
+    find_ngrams(scorer.weights.trie, ids, True, scorer.recall(scorer.start()).histories, found)
+    fill_terms(scorer.weights.tables, scorer.weights.trie, found, len(ids), terms)
+    return np.log10(terms.factor * (terms.joint[:, :4] @ u) / (terms.norm[:, :4] @ u)).sum()
 
 
 @pytest.mark.parametrize("order", [2, 3, 6])
@@ -72,7 +74,7 @@ def test_the_baseline_and_one_topic(models, export, method):
 def test_a_mixture_adapted_to_a_text(models, export, tmp_path, tiny_tasks):
     model, domain = ldangram.load(models["shrinkage"]), corpora.TRAINING[2:40:4]
     text = corpora.write(tmp_path / "domain.txt", domain)
-    scale, prior, _ = model._scorer.adaptation
+    scale, prior = 1 / np.load(model.path / "topics/shares.npy"), stores.gate(model.path)[0][0, 0]
     g = sum(
         np.array(d.topic_weights) * (d.tokens + (prior / scale).sum()) - prior / scale
         for d in model.score_documents(text)

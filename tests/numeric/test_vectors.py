@@ -13,9 +13,9 @@ def random_values(size):
 @numba.njit
 def arithmetic(values, results):
     a, b = v.load(values, 1), v.load(values, 1 + LANES)
-    v.store(results, 0, v.add(a, b))
-    v.store(results, LANES, v.multiply(a, b))
-    v.store(results, 2 * LANES, v.divide(a, b))
+    v.store(results, 0, a + b)
+    v.store(results, LANES, a * b)
+    v.store(results, 2 * LANES, a / b)
     v.store(results, 3 * LANES, v.add_product(a, b, v.broadcast(3)))
     return v.lane_sum(a)
 
@@ -61,3 +61,36 @@ def test_columns_are_the_rows_transposed():
 def test_aligned_zeros_start_on_a_cache_line(size):
     zeros = v.aligned_zeros(size)
     assert (zeros.ctypes.data % 64, zeros.tolist()) == (0, [0] * size)
+
+
+@numba.njit
+def functions(values, results):
+    x = v.load(values, 0)
+    for row, result in enumerate((v.exp2(x / 10 - 50), v.log(x), v.clip(x, 200, 700), 3 - x)):
+        v.store(results, row * LANES, result)
+    return v.lane_of(x, 5)
+
+
+@numba.njit
+def quads(table, rows, small, results):
+    x = v.load_quads(table, rows)
+    v.store(results, 0, v.spread(x, 3))
+    v.store(results, LANES, v.load_some(small, 1, 5))
+    v.store_quads(table, rows, v.with_last(x, -1))
+
+
+def test_functions_are_numpys():
+    x, results = random_values(LANES), np.zeros((4, LANES), np.float32)
+    assert functions(x, results) == x[5]
+    expected = np.array([2 ** (x / 10 - 50), np.log(x), x.clip(200, 700), 3 - x])
+    assert results == pytest.approx(expected, rel=1e-6, abs=0)
+
+
+def test_quads_and_unsigned_loads():
+    table, rows = random_values(40).reshape(10, 4), np.array([7, 0, 3, 4], np.int32)
+    expected, results = table.copy(), np.zeros((2, LANES), np.float32)
+    quads(table, rows, np.arange(65_530, 65_536, dtype=np.uint16), results)
+    assert results[0].tolist() == expected[rows, 3].repeat(4).tolist()
+    assert results[1].tolist() == [*range(65_531, 65_536), *[0] * 11]
+    expected[rows, 3] = -1
+    assert table.tolist() == expected.tolist()

@@ -94,3 +94,11 @@ def test_every_json_key_is_still_there(promised, cli):
     for command, keys in promised["json"].items():
         printed = json.loads(cli(*command.split()).out.splitlines()[0])
         assert set(keys) <= record.key_paths(printed), command
+
+
+@pytest.mark.parametrize("name", record.MODELS)
+def test_the_cache_and_the_open_vocabulary_work_on_a_model(release, name):
+    document = ldangram.load(release / name).document(cache=True, open_vocabulary=True)
+    first, second = (document.score("the sea0 of zyzzyva") for _ in range(2))
+    assert second > first + 5
+    assert document.next_word_probabilities("of").sum() == pytest.approx(1, abs=1e-5)

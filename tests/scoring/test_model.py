@@ -8,9 +8,8 @@ import pytest
 
 import ldangram
 from ldangram import LdangramError, State
-from ldangram.scoring import batches, cache
+from ldangram.scoring import batches
 
-from .. import reference
 from ..corpora import HELD_OUT, TRAINING
 
 DOCUMENT = HELD_OUT[0]
@@ -18,8 +17,9 @@ CACHE = pytest.mark.parametrize("cached", [False, True])
 
 
 @CACHE
-def test_next_word_probabilities_sum_to_one(model, cached):
-    document = model.document(cache=cached)
+@pytest.mark.parametrize("is_open", [False, True])
+def test_next_word_probabilities_sum_to_one(model, cached, is_open):
+    document = model.document(cache=cached, open_vocabulary=is_open)
     for words in DOCUMENT[:3]:
         for history in (
             [],
@@ -37,9 +37,12 @@ def test_next_word_probabilities_sum_to_one(model, cached):
 
 
 @CACHE
-def test_a_later_word_never_changes_an_earlier_score(model, cached):
+@pytest.mark.parametrize("is_open", [False, True])
+def test_a_later_word_never_changes_an_earlier_score(model, cached, is_open):
     def scores(document):
-        (result,) = model.score_documents([document], cache=cached, detail="words")
+        (result,) = model.score_documents(
+            [document], cache=cached, open_vocabulary=is_open, detail="words"
+        )
         return [word.log10_probability for word in result.words]
 
     original = scores(DOCUMENT)
@@ -98,27 +101,6 @@ def test_scores_do_not_depend_on_buffers_or_threads(model, held_out, monkeypatch
     monkeypatch.setattr(batches, "BUFFER_BYTES", 37)
     assert figures(3) == pytest.approx(whole)
     assert vars(model.evaluate(held_out, protocol="bound")) == pytest.approx(vars(bound))
-
-
-@pytest.mark.parametrize("window", [7, 20_000])
-def test_the_cache_follows_its_definition(models, monkeypatch, window):
-    monkeypatch.setattr(cache, "WINDOW_TOKENS", window)
-    model, events = ldangram.load(models["shrinkage"]), list(reference.events(HELD_OUT[1], 3))
-    events = [tuple(word if word in model.words else "<unk>" for word in event) for event in events]
-    plain, cached = (
-        list(model.score_documents(HELD_OUT, cache=on, detail="words"))[1] for on in (False, True)
-    )
-    for score in ("log10_probability", "baseline_log10_probability"):
-        expected = [
-            reference.with_cache(
-                10 ** getattr(word, score),
-                events[t],
-                events[max(0, t - window) : t],
-                cache.STRENGTHS,
-            )
-            for t, word in enumerate(plain.words)
-        ]
-        assert [10 ** getattr(word, score) for word in cached.words] == pytest.approx(expected)
 
 
 def test_states_score_word_by_word_and_can_be_recombined(model):

@@ -101,15 +101,20 @@ def test_each_topic_is_kneser_ney_over_its_discretised_counts(models):
         )
         for z in range(4)
     ]
-    document, g = corpora.HELD_OUT[0], np.zeros(4)
+    document = corpora.HELD_OUT[0]
     beta = np.array(
         [[topic.probability(event) for topic in topics] for event in reference.events(document, 3)]
     )
-    log10 = 0
-    for row in beta:
-        theta = (g + summary["alpha"]) / (g + summary["alpha"]).sum()
-        log10 += np.log10(theta @ row)
-        g += theta * row / (theta @ row)
+    baseline = reference.KneserNey(reference.count_ngrams(corpora.TRAINING, 3), 3)
+    (rates, weights, _), log10 = stores.gate(model.path), 0
+    by_rates = reference.follow_topics([(row, np.ones(4)) for row in beta], np.full(4, 4), rates)
+    for event, by_rate in zip(reference.events(document, 3), by_rates, strict=True):
+        history = tuple(word if word in model.words else "<unk>" for word in event[:-1])
+        features, experts = (
+            reference.history_features(baseline, history),
+            [baseline.probability(event)],
+        )
+        log10 += np.log10(reference.gate(features, weights, np.r_[experts, by_rate]))
     assert model.evaluate([document]).log10_probability == pytest.approx(log10, rel=1e-6)
     bound = reference.bound(beta, summary["alpha"], reference.infer(beta, summary["alpha"], 50))
     by_bound = model.evaluate([document], protocol="bound")

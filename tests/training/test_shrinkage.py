@@ -60,16 +60,16 @@ def test_prediction_follows_the_equations(models):
             leans[g] for g in reference.suffixes(ngram) if g in leans
         )
 
-    document, g = ldangram.load(path).document(), np.zeros(4)
-    for event in reference.events(corpora.HELD_OUT[0][:3], 3):
-        u, norm = (
-            g / shares + stages.PRIOR,
-            sum(joint((*event[:-1], word)) for word in baseline.words),
-        )
-        assert document.score_word(event[-1]) == pytest.approx(
-            np.log10(u @ joint(event) / (u @ norm)), abs=1e-5
-        )
-        g = stages.DECAY * g + u * joint(event) / (u @ joint(event))
+    events = list(reference.events(corpora.HELD_OUT[0][:3], 3))
+    events = [tuple(word if (word,) in leans else "<unk>" for word in event) for event in events]
+    terms = [(joint(e), sum(joint((*e[:-1], word)) for word in baseline.words)) for e in events]
+    document, (rates, weights, _) = ldangram.load(path).document(), stores.gate(path)
+    for event, by_rate in zip(
+        events, reference.follow_topics(terms, 1 / shares, rates), strict=True
+    ):
+        features = reference.history_features(baseline, event[:-1])
+        expected = reference.gate(features, weights, np.r_[baseline.probability(event), by_rate])
+        assert document.score_word(event[-1]) == pytest.approx(np.log10(expected), abs=1e-5)
 
 
 def test_early_passes_see_samples_that_add_up_to_the_corpus(

@@ -7,9 +7,7 @@ import pytest
 
 import ldangram
 from ldangram import Resources
-from ldangram.inspection.topics import list_topics
 from ldangram.inspection.verify import find_faults
-from ldangram.model.stored import StoredModel
 from ldangram.training import e_step
 
 from .. import corpora, stores
@@ -55,7 +53,7 @@ def test_an_index_gives_the_same_arrays_as_its_text(models, training_text, tmp_p
 
 @pytest.mark.parametrize("method", METHODS)
 def test_planted_topics_are_recovered(models, held_out, method):
-    topics = list_topics(StoredModel.open(models[method]), words=8, phrases=3)
+    topics = ldangram.load(models[method]).list_topics(words=8, phrases=3)
     subjects = [{word.rstrip("0123456789") for word in topic.words} for topic in topics]
     assert sorted(map(list, subjects)) == sorted([subject] for subject in corpora.SUBJECTS)
     for topic, (subject,) in zip(topics, subjects, strict=True):
@@ -88,7 +86,7 @@ def test_awkward_corpora_train(tmp_path, name, method):
     assert model.document().next_word_probabilities("a").sum() == pytest.approx(1, abs=1e-5)
     for protocol in ("left-to-right", "bound"):
         assert 1 <= model.evaluate(corpus, protocol=protocol).perplexity < math.inf
-    assert len(list_topics(StoredModel.open(path), 3, 3)) == topics
+    assert len(model.list_topics(3, 3)) == topics
 
 
 def test_dead_topics_are_counted_and_warned_of(cli, training_text, models):

@@ -24,7 +24,6 @@ SMOOTHING = 0.01  # added to a word's count under each topic
 SMOOTHED_FREQUENCY = 1e-6  # A rarer word gets less of it, in proportion.
 SAMPLE_TOKENS = 100_000  # for each topic
 FULL_PASSES = 2
-PRIOR, DECAY = 3.0, 0.97  # s and λ
 
 
 def _fit_unigram_topics(em: EM, settings: Settings, tokens: int) -> None:
@@ -84,6 +83,6 @@ def train_shrinkage(workspace: Workspace, index: Index, settings: Settings) -> N
             totals,
             folder,
         )
-        return {"alpha": last["alpha"], "topic_tokens": totals, "prior": PRIOR, "decay": DECAY}
+        return {"alpha": last["alpha"], "topic_tokens": totals}
 
     workspace.stage(Leans.name, shrink)

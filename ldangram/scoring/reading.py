@@ -1,0 +1,229 @@
+"""The one scoring path: tokens through the tables, the topics, the cache and the gates."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..model.lookup import Found, Trie, find_ngrams
+from ..model.method import Terms, fill_terms
+from ..numeric.intrinsics import copy_bytes
+from ..numeric.jit import Array, kernel
+from ..numeric.pinning import Pinned, unpin
+from ..numeric.vectors import LANES, aligned_zeros, lane_of, lane_sum, load, padded
+from ..store.schema import CACHE_FEATURES, MODEL_FEATURES
+from .cache import ORDERS, Opinions, Place, Table, clear, consult
+from .gate import MODEL_LANE, Gates, describe_histories, open_gate
+from .mixture import Rates, mix
+
+# How tokens are taken: as the document's next words, as a decoder's, or as rivals for one place.
+LEARNING, DECODING, RIVALS = range(3)
+# The rows of scores. The last two are there only with the cache.
+TOPICS, BASELINE, CACHED_TOPICS, CACHED_BASELINE = range(4)
+BLOCK = 32  # tokens, whose misses of the processor's cache overlap
+
+_SMALLEST_PROBABILITY = 1e-99  # for `<s>`, which is never predicted
+_TOKENS_TO_A_SUM = 1024  # float32 holds their topics' totals well enough
+
+
+class Weights(NamedTuple):
+    """All that scoring needs of a model."""
+
+    trie: Trie
+    tables: Any  # the method's own
+    rates: Rates
+    gates: Gates
+
+
+class Memory(NamedTuple):
+    """All that is remembered of a document, besides its cache's table: views of `whole`."""
+
+    whole: Array  # bytes
+    owner: Array  # (1): tells the model, and whether the cache is on
+    place: Place
+    histories: Array  # (order)
+    g: Array  # (E, K), padded
+
+    @classmethod
+    def over(cls, whole: Array, order: int, topics: int) -> "Memory":
+        """The owner, digest, cursor and histories come first: they are a decoder's state."""
+        sizes = np.cumsum([8, 8, 4 * ORDERS, 8 * order, -8 * order % 32, 4 * LANES])
+        owner, digest, cursor, histories, _, record, g = np.split(whole, sizes)
+        place = Place(
+            cursor.view("i4"), np.zeros(ORDERS, "i4"), record.view("f4"), digest.view("i8")
+        )
+        g = g.view("f4").reshape(-1, padded(topics))
+        return cls(whole, owner.view("i8"), place, histories.view("i8"), g)
+
+    @classmethod
+    def allocate(cls, order: int, rates: int, topics: int) -> "Memory":
+        floats = (32 + 8 * order + -8 * order % 32) // 4 + LANES + rates * padded(topics)
+        return cls.over(aligned_zeros(floats).view(np.uint8), order, topics)
+
+
+class Desk(NamedTuple):
+    """One thread's buffers. All but the first three have a row for each token of a block."""
+
+    weights: Weights
+    memory: Memory
+    totals: Array  # (K), padded: the first rate's Σ q
+    found: Found
+    terms: Terms
+    features: Array
+    experts: Array  # Kneser-Ney and each rate, in lanes
+    opinions: Opinions
+    probabilities: Array  # (2, tokens): under the topics' gate, and Kneser-Ney with spelling
+
+    @classmethod
+    def allocate(cls, weights: Weights, order: int, topics: int) -> "Desk":
+        experts, *opinions = aligned_zeros(3 * BLOCK * LANES).reshape(3, BLOCK, LANES)
+        return cls(
+            weights,
+            Memory.allocate(order, len(weights.rates.priors), topics),
+            aligned_zeros(padded(topics)),
+            Found.allocate(order, BLOCK),
+            Terms.allocate(BLOCK, topics),
+            aligned_zeros(BLOCK * CACHE_FEATURES).reshape(BLOCK, -1),
+            experts,
+            Opinions(*opinions),
+            np.zeros((2, BLOCK)),
+        )
+
+
+class Tokens(NamedTuple):
+    ids: Array  # int32
+    keys: Array  # int64: what the cache calls each
+    spelling: Array  # float64: log10 P(its spelling | <unk>), or 0
+
+
+class Record(NamedTuple):
+    """Where the scores go. Each has a column, or row, for each token."""
+
+    log10: Array  # (2 or 4, tokens)
+    lengths: Array
+    seen: Array  # what the gates saw, for tuning: features, experts, and opinions. Or no rows.
+
+
+@kernel
+def _gate_topics(gates: Gates, features: Array, experts: Array, probabilities: Array) -> None:
+    """Mix `experts` (tokens, 16) into `probabilities` (tokens)."""
+    for t in range(len(probabilities)):
+        trust = open_gate(gates.topics, features, t, MODEL_FEATURES) * load(gates.topic_biases, 0)
+        probabilities[t] = lane_sum(trust * load(experts, t * LANES)) / lane_sum(trust)
+
+
+@kernel
+def _gate_cache(
+    weights: Array, features: Array, opinions: Opinions, model: Array, spelling: Array, log10: Array
+) -> None:
+    """Mix the cache with the probabilities `model`, into `log10`. The last three are (tokens)."""
+    for t in range(len(log10)):
+        logits = open_gate(weights, features, t, CACHE_FEATURES)
+        trust, own = logits * load(opinions.biases, t * LANES), lane_of(logits, MODEL_LANE)
+        total = np.float64(own) + lane_sum(trust)
+        cached = lane_sum(trust * load(opinions.probabilities, t * LANES)) / total
+        probability, rest = model[t] * (own / total), spelling[t]
+        if cached > 0:  # Otherwise a long spelling's probability could underflow.
+            probability, rest = cached + probability * (10.0**rest if rest else 1.0), 0.0
+        log10[t] = math.log(max(probability, _SMALLEST_PROBABILITY)) * (1 / math.log(10)) + rest
+
+
+@kernel
+def _keep_what_was_seen(features: Array, experts: Array, opinions: Opinions, seen: Array) -> None:
+    """`seen` is (tokens, CACHE_FEATURES + 3 · 16)."""
+    for t in range(len(seen)):
+        copy_bytes(seen[t], features[t], 4 * CACHE_FEATURES)
+        for part, lanes in enumerate((experts, opinions.probabilities, opinions.biases)):
+            copy_bytes(seen[t][CACHE_FEATURES + part * LANES :], lanes[t], 4 * LANES)
+
+
+@kernel
+def read(
+    pinned: Pinned[Desk],
+    table: Pinned[Table],
+    cached: bool,
+    mode: int,
+    tokens: Tokens,
+    start: int,
+    stop: int,
+    record: Record,
+) -> None:
+    """Score the tokens from `start` up to `stop`, of one document, from the desk's memory."""
+    desk = unpin(pinned)
+    trie, tables, rates, gates = desk.weights
+    memory, found, features = desk.memory, desk.found, desk.features
+    longest = ORDERS if mode == LEARNING else len(memory.histories) - 1 if mode == DECODING else -1
+    for first in range(start, stop, BLOCK):
+        last = min(first + BLOCK, stop)
+        count, spelling = last - first, tokens.spelling[first:last]
+        find_ngrams(trie, tokens.ids[first:last], mode != RIVALS, memory.histories, found)
+        mixed, baseline = desk.probabilities[0][:count], found.baseline[:count]
+        if cached or len(rates.priors):
+            describe_histories(trie, found, count, features)
+        for t in range(count):
+            desk.experts[t, 0] = mixed[t] = baseline[t]
+            record.lengths[first + t] = found.lengths[t]
+        if len(rates.priors):
+            fill_terms(tables, trie, found, count, desk.terms)
+            mix(rates, desk.terms, count, mode == LEARNING, memory.g, desk.totals, desk.experts)
+            _gate_topics(gates, features, desk.experts, mixed)
+        for t in range(count):
+            for row in range(2):
+                probability = max(baseline[t] if row else mixed[t], _SMALLEST_PROBABILITY)
+                record.log10[row, first + t] = math.log(probability) / math.log(10) + spelling[t]
+        if cached:
+            spelled, keys, opinions = desk.probabilities[1], tokens.keys[first:last], desk.opinions
+            for t in range(count):
+                spelled[t] = baseline[t] * (10.0 ** spelling[t] if spelling[t] else 1.0)
+            learning, place = mode == LEARNING, memory.place
+            consult(
+                unpin(table),
+                place,
+                trie.masses,
+                keys,
+                spelled,
+                learning,
+                longest,
+                features,
+                opinions,
+            )
+            for row in range(2):
+                log10, model = record.log10[2 + row][first:last], baseline if row else mixed
+                _gate_cache(gates.cache[row], features, opinions, model, spelling, log10)
+        if len(record.seen):
+            _keep_what_was_seen(features, desk.experts, desk.opinions, record.seen[first:last])
+
+
+@kernel
+def read_documents(
+    pinned: Pinned[Desk],
+    table: Pinned[Table],
+    cached: bool,
+    mode: int,
+    tokens: Tokens,
+    start: int,
+    stop: int,
+    ends: Array,
+    fresh: Array,
+    record: Record,
+    totals: Array,
+) -> None:
+    """As `read`, for several documents. At each of `ends`, the memory becomes `fresh` (bytes).
+
+    Row d of `totals` (ends + 1, K) gains document d's Σ q.
+    """
+    desk = unpin(pinned)
+    for document in range(len(ends) + 1):
+        end = ends[document] if document < len(ends) else stop
+        for first in range(start, end, _TOKENS_TO_A_SUM):
+            for z in range(totals.shape[1]):
+                desk.totals[z] = 0
+            last = min(first + _TOKENS_TO_A_SUM, end)
+            read(pinned, table, cached, mode, tokens, first, last, record)
+            for z in range(totals.shape[1]):
+                totals[document, z] += desk.totals[z]
+        if document < len(ends):
+            copy_bytes(desk.memory.whole, fresh, len(fresh))
+            if cached:
+                clear(unpin(table))
+        start = end

@@ -1,0 +1,1 @@
+"""Fit a model's rates and gates to held-out text."""
