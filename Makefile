@@ -41,4 +41,5 @@ $(VENV)/.package: pyproject.toml
 
 $(VENV)/.development: $(VENV)/.package
 	$(VENV)/bin/pip install --quiet --editable '.[test,lint]'
+	$(VENV)/bin/pip install --quiet --no-deps pyctcdecode==0.5.0  # It pins numpy below 2 needlessly.
 	touch $@

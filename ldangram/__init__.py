@@ -12,19 +12,34 @@ if TYPE_CHECKING:
     from .engine.resources import Resources
     from .errors import LdangramError
     from .model.topics import Topic
-    from .scoring.document import Document, State
-    from .scoring.model import Model, load
+    from .rescoring.errors import ErrorRates
+    from .rescoring.jobs import Rescored, error_rates, rescore, tune_weights
+    from .rescoring.nbest import NBest
+    from .scoring.decoding import DecodingView
+    from .scoring.document import Document
+    from .scoring.kenlm import ARPALoadComplain, Config, FullScoreReturn, LoadMethod
+    from .scoring.model import LanguageModel, Model, load
     from .scoring.results import DocumentScore, Evaluation, SentenceScore, WordScore
+    from .scoring.state import State
     from .text.options import TextOptions
     from .tuning.tune import Tuning, tune
 
 __version__ = "0.2.0"
 __all__ = [
+    "ARPALoadComplain",
+    "Config",
+    "DecodingView",
     "Document",
     "DocumentScore",
+    "ErrorRates",
     "Evaluation",
+    "FullScoreReturn",
+    "LanguageModel",
     "LdangramError",
+    "LoadMethod",
     "Model",
+    "NBest",
+    "Rescored",
     "Resources",
     "SentenceScore",
     "State",
@@ -32,36 +47,41 @@ __all__ = [
     "Topic",
     "Tuning",
     "WordScore",
+    "error_rates",
     "index",
     "load",
+    "rescore",
     "train",
     "tune",
+    "tune_weights",
 ]
 
 _HOMES = {
-    "Document": "scoring.document",
-    "DocumentScore": "scoring.results",
-    "Evaluation": "scoring.results",
-    "LdangramError": "errors",
-    "Model": "scoring.model",
-    "Resources": "engine.resources",
-    "SentenceScore": "scoring.results",
-    "State": "scoring.document",
-    "TextOptions": "text.options",
-    "Topic": "model.topics",
-    "Tuning": "tuning.tune",
-    "WordScore": "scoring.results",
-    "index": "building",
-    "load": "scoring.model",
-    "train": "building",
-    "tune": "tuning.tune",
+    "building": ("index", "train"),
+    "engine.resources": ("Resources",),
+    "errors": ("LdangramError",),
+    "model.topics": ("Topic",),
+    "rescoring.errors": ("ErrorRates",),
+    "rescoring.jobs": ("Rescored", "error_rates", "rescore", "tune_weights"),
+    "rescoring.nbest": ("NBest",),
+    "scoring.decoding": ("DecodingView",),
+    "scoring.document": ("Document",),
+    "scoring.kenlm": ("ARPALoadComplain", "Config", "FullScoreReturn", "LoadMethod"),
+    "scoring.model": ("LanguageModel", "Model", "load"),
+    "scoring.results": ("DocumentScore", "Evaluation", "SentenceScore", "WordScore"),
+    "scoring.state": ("State",),
+    "text.options": ("TextOptions",),
+    "tuning.tune": ("Tuning", "tune"),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'ldangram' has no attribute {name!r}")
-    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            # Kept, because a decoder asks for `State` at every word.
+            globals()[name] = getattr(import_module(f".{home}", __name__), name)
+            return globals()[name]
+    raise AttributeError(f"module 'ldangram' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -7,3 +7,7 @@ class LdangramError(Exception):
 
 class Unworkable(LdangramError):
     """These settings can never work on this input, so there is no run worth resuming."""
+
+
+class LoadError(LdangramError, OSError):
+    """A model cannot be opened. KenLM's clients catch that as an `OSError`."""

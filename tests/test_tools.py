@@ -2,14 +2,11 @@ import json
 import sys
 
 import numpy as np
-import rescoring_wer
 import show_profile
 import synthetic_corpus
 import thesis_experiments
 from click.testing import CliRunner
 from measuring import measure
-
-import ldangram
 
 from . import reference, stores
 from .test_project import ROOT
@@ -62,8 +59,3 @@ def test_the_thesis_experiments(models, training_text, held_out, tmp_path):
     names = [row.split(" | ")[2] for row in table.splitlines()[2:]]
     assert names == ["Kneser-Ney", "kulhanek, 2 topics", "shrinkage, 2 topics"]
     assert len(list(tmp_path.glob("thesis-*.png"))) == 3
-
-
-def test_rescoring_lowers_the_error_rate_of_synthetic_lists(models, held_out, tmp_path):
-    lists = rescoring_wer.Lists(ldangram.load(models["shrinkage"]), held_out, 200, 0, tmp_path)
-    assert lists.error_rate(models["shrinkage"], 1) < lists.error_rate(models["shrinkage"], 0)

@@ -12,7 +12,7 @@ import click
 
 from .. import __version__
 from ..errors import LdangramError
-from . import build, export, inspect, score, streams
+from . import build, export, inspect, rescore, score, streams
 
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100, "show_default": True}
 
@@ -20,7 +20,7 @@ _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100, "s
 _JOBS: dict[str, tuple[click.Command, ...]] = {
     "Make a model": (build.demo, build.train, build.tune, build.vocab, build.index),
     "Score text": (score.perplexity, score.score),
-    "Speech and translation": (score.rescore,),
+    "Speech and translation": (rescore.rescore,),
     "Look into a model": (inspect.topics, inspect.report, inspect.info, inspect.verify),
     "Use other toolkits": (export.export,),
 }

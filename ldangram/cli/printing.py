@@ -8,6 +8,7 @@ from ..scoring.results import Evaluation
 
 if TYPE_CHECKING:
     from ..model.topics import Topic
+    from ..rescoring.errors import ErrorRates
     from ..tuning.tune import Tuning
 
 
@@ -48,6 +49,24 @@ def tuning(result: "Tuning") -> None:
             ("tokens", f"{result.held_out_tokens:,} held out, {result.fitted_tokens:,} fitted to"),
         ]
     )
+
+
+def error_rates(rates: "ErrorRates") -> None:
+    rows = [
+        ("first pass", f"{rates.first_pass:.2f}%"),
+        ("Kneser-Ney", f"{rates.kneser_ney:.2f}%"),
+        ("Kneser-Ney with support", f"{rates.kneser_ney_with_support:.2f}%"),
+        ("full model", f"{rates.full:.2f}%"),
+        ("oracle", f"{rates.oracle:.2f}%"),
+    ]
+    for name, other, interval in (
+        ("the first pass", rates.first_pass, rates.interval_against_first_pass),
+        ("Kneser-Ney", rates.kneser_ney, rates.interval_against_kneser_ney),
+    ):
+        sure = "95% interval {:+.2f} to {:+.2f}".format(*interval) if interval else "one document"
+        rows.append((f"full against {name}", f"{rates.full - other:+.2f} points ({sure})"))
+    sizes = f"{rates.words:,}, in {rates.utterances:,} utterances of {rates.documents:,} documents"
+    table([*rows, ("words", sizes)])
 
 
 def _inert(text: str) -> str:

@@ -96,34 +96,3 @@ def score(model: Path, **given: Any) -> None:
         sys.stdout.write(encode(fields) + "\n")
     if document is None:
         raise LdangramError(f"no documents in {arguments['text'][0]}; check the input and --format")
-
-
-@click.command()
-@options.model_argument
-@click.argument("nbest", type=options.PATH, default="-")
-@click.option(
-    "--format", type=click.Choice(("moses", "kaldi")), default="moses", help="The list's format."
-)
-@click.option(
-    "--boundaries",
-    type=options.PATH,
-    metavar="FILE",
-    help="Lines of 'ID' for each sentence that starts a document, or of 'ID DOCUMENT' for every "
-    "sentence, as in Kaldi's utt2spk.  [default: all one document]",
-)
-@click.option("--weight", type=float, help="moses: add the feature to the total, and re-rank.")
-@click.option("--name", default="LdaNgram0", help="moses: the feature's name.")
-@options.cache
-@options.encoding
-@options.quiet
-def rescore(model: Path, quiet: bool, **given: Any) -> None:
-    """Add the model's scores to a Moses n-best list, or print Kaldi costs.
-
-    A Moses feature is a natural logarithm, and a Kaldi cost is its negative. Topics follow the
-    best hypothesis from one sentence to the next: for Moses the one with the highest total, and
-    for Kaldi the first.
-    """
-    from ..scoring.rescoring import rescore_file
-
-    for line in rescore_file(open_model(model, quiet), **given):
-        sys.stdout.write(line + "\n")

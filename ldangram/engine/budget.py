@@ -63,6 +63,12 @@ def available_cores() -> int:
     return min([cores or 1, *(math.ceil(quota / period) for quota, period in quotas if quota > 0)])
 
 
+def threads_or_cores(threads: int | None) -> int:
+    if threads is not None and threads < 1:
+        raise LdangramError("--threads must be 1 or more")
+    return threads or available_cores()
+
+
 def _machine_limit() -> int:
     limits = [*_group_limits("", "memory.max"), *_group_limits("memory", "memory.limit_in_bytes")]
     return min([psutil.virtual_memory().total, *(limit for (limit,) in limits)])

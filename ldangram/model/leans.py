@@ -7,7 +7,7 @@ block of tokens takes each step together, asking ahead for what the next step re
 from typing import NamedTuple
 
 from ..numeric.intrinsics import prefetch
-from ..numeric.jit import Array, inline_kernel, kernel
+from ..numeric.jit import Array, inline_kernel
 from ..numeric.vectors import LANES, add_product, broadcast, load, load_some, store
 from ..store.schema import LEAN_SCALE
 from .lookup import Found, Trie
@@ -32,7 +32,7 @@ def _prefetch_rows(tables: "LeanTables", trie: Trie, found: Found, count: int) -
     for t in range(count):
         prefetch(tables.lean_rows, rows[found.lengths[t] - 1, t])
         for n in range(1, order):
-            prefetch(tables.correction_rows, histories[n, t])
+            prefetch(tables.correction_rows, rows[n - 1, t])  # a history of the next token
     for t in range(count):
         _prefetch_row(tables.leans, tables.lean_rows[rows[found.lengths[t] - 1, t]])
         for n in range(1, order):
@@ -85,7 +85,7 @@ class LeanTables(NamedTuple):
     base: Array  # Z(∅)
 
     @staticmethod
-    @kernel
+    @inline_kernel
     def fill(tables: "LeanTables", trie: Trie, found: Found, count: int, terms: Terms) -> None:
         """The first `count` rows of `terms`, from as many tokens of `found`."""
         _prefetch_rows(tables, trie, found, count)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..numeric.intrinsics import prefetch
-from ..numeric.jit import Array, inline_kernel, kernel
+from ..numeric.jit import Array, inline_kernel
+from ..numeric.vectors import LANES, find_among
 from ..text.symbols import BEGIN, END
 
 # Binary searches that advance in step, so that their cache misses overlap.
@@ -35,7 +36,16 @@ class Found(NamedTuple):
         return cls(rows, histories, np.zeros(tokens), np.zeros(tokens, np.int8), sizes)
 
 
-@kernel
+@inline_kernel
+def _prefetch_probes(words: Array, start: int, size: int) -> None:
+    """Ask for what the next two steps of a search may read, or for all that its last will."""
+    quarter = size >> 2 if size > LANES else 0
+    prefetch(words, start + (size >> 1))
+    prefetch(words, start + quarter)
+    prefetch(words, start + size - 1 - quarter)
+
+
+@inline_kernel
 def search(words: Array, offsets: Array, tokens: Array, rows: Array, sizes: Array) -> None:
     """Turn `rows` from each token's history into its place among that history's successors.
 
@@ -44,21 +54,20 @@ def search(words: Array, offsets: Array, tokens: Array, rows: Array, sizes: Arra
     largest = 0
     for t in range(len(tokens)):
         history = rows[t]
-        rows[t] = offsets[history] if history >= 0 else 0
-        sizes[t] = offsets[history + 1] - rows[t] if history >= 0 else 0
-        prefetch(words, rows[t] + (sizes[t] >> 1))
+        # Successors are distinct and ascend, so a common word is among the first few.
+        size = min(offsets[history + 1] - offsets[history], tokens[t] + 1) if history >= 0 else 0
+        rows[t], sizes[t] = offsets[history] if size else 0, size
+        _prefetch_probes(words, rows[t], sizes[t])
         largest = max(largest, sizes[t])
-    while largest > 1:
+    while largest > LANES:
         for t in range(len(tokens)):
-            if sizes[t] > 1:
-                half = sizes[t] >> 1
-                rows[t] += half * (words[rows[t] + half] <= tokens[t])
-                sizes[t] -= half
-                prefetch(words, rows[t] + (sizes[t] >> 1))
+            half = sizes[t] >> 1 if sizes[t] > LANES else 0
+            rows[t] += half * (words[rows[t] + half] <= tokens[t])
+            sizes[t] -= half
+            _prefetch_probes(words, rows[t], sizes[t])
         largest -= largest >> 1
     for t in range(len(tokens)):
-        if sizes[t] == 0 or words[rows[t]] != tokens[t]:
-            rows[t] = -1
+        rows[t] = find_among(words, rows[t], sizes[t], tokens[t])
 
 
 @inline_kernel
@@ -69,7 +78,7 @@ def _history_after(token: int, row: int, length: int) -> int:
     return row
 
 
-@kernel
+@inline_kernel
 def follow(tokens: Array, shorter: Array, length: int, first: int, histories: Array) -> int:
     """Set each token's history of `length` words, and return that of the token after the last.
 
@@ -97,12 +106,15 @@ def _interpolate(trie: Trie, found: Found, count: int) -> None:
         found.baseline[t], found.lengths[t] = probability, length
 
 
-@kernel
+@inline_kernel
 def find_ngrams(trie: Trie, tokens: Array, running: bool, context: Array, found: Found) -> None:
     """Fill `found` for `tokens`. `context` (order) holds the first token's histories.
 
     Running tokens follow one another and move `context` on. Others are all its alternatives.
     """
+    for history in context[2:]:  # So that the first token's searches overlap.
+        if history >= 0:
+            prefetch(trie.words, trie.offsets[history])
     for start in range(0, len(tokens), SEARCHES):
         stop = min(start + SEARCHES, len(tokens))
         part = tokens[start:stop]
@@ -118,7 +130,8 @@ def find_ngrams(trie: Trie, tokens: Array, running: bool, context: Array, found:
                 rows[t] = histories[t] if shorter[t] >= 0 else -1  # No suffix, so no n-gram.
             search(trie.words, trie.offsets, part, rows, found.sizes)
             for row in rows:
-                prefetch(trie.offsets, row)
                 prefetch(trie.masses, row)
-                prefetch(trie.backoffs, row)
+                if row < len(trie.backoffs):
+                    prefetch(trie.offsets, row)
+                    prefetch(trie.backoffs, row)
     _interpolate(trie, found, len(tokens))

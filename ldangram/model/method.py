@@ -14,7 +14,7 @@ from ..engine.rules import Rules
 from ..engine.workspace import Workspace
 from ..errors import LdangramError
 from ..ngrams.index import Index
-from ..numeric.jit import CALLEE_OPTIONS, Array, kernel
+from ..numeric.jit import CALLEE_OPTIONS, Array, inline_kernel
 from ..numeric.vectors import aligned_zeros, padded
 from ..store.arrays import DiskArray
 from ..store.fields import Stage
@@ -45,7 +45,7 @@ def fill_terms(tables: Any, trie: Trie, found: Found, count: int, terms: Terms) 
     tables.fill(tables, trie, found, count, terms)
 
 
-@overload(fill_terms, jit_options=CALLEE_OPTIONS, strict=False)
+@overload(fill_terms, jit_options=CALLEE_OPTIONS | {"forceinline": True}, strict=False)
 def _fill_terms_in_a_kernel(tables: Any, trie: Any, found: Any, count: Any, terms: Any) -> Any:
     fill = tables.instance_class.fill
     return lambda tables, trie, found, count, terms: fill(tables, trie, found, count, terms)
@@ -73,7 +73,7 @@ class NoTopics(NamedTuple):
     unused: int = 0
 
     @staticmethod
-    @kernel
+    @inline_kernel
     def fill(tables: "NoTopics", trie: Trie, found: Found, count: int, terms: Terms) -> None:
         """The first `count` rows of `terms`, from as many tokens of `found`."""
         for t in range(count):

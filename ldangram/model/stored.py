@@ -1,5 +1,6 @@
 """A model's folder, as data_specs/model.md describes it."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -75,6 +76,13 @@ class StoredModel(Store):
         for field in fields:
             self.check_layout(field, 1)
         return [field.open(self).map() for field in fields]
+
+    def read_ahead(self) -> None:
+        """Ask the system to start reading the arrays that scoring maps."""
+        for name in self.manifest.files if hasattr(os, "posix_fadvise") else ():
+            if name.endswith(Npy.suffix):
+                with (self.path / name).open("rb") as file:
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
 
     def trie(self) -> Trie:
         return Trie(*self.mapped(Ngrams.words, Ngrams.offsets, Baseline.masses, Baseline.backoffs))

@@ -50,10 +50,9 @@ def _compile(function: Function, **options: Any) -> Function:
     try:
         return numba.njit(
             function,
-            nogil=True,
             cache=folder is not None,
             **CALLEE_OPTIONS,
-            **options,
+            **({"nogil": True} | options),
         )
     finally:
         numba.config.CACHE_DIR = previous
@@ -67,6 +66,11 @@ def kernel(function: Function) -> Function:
 def vector_kernel(function: Function) -> Function:
     """Compile with leave to reorder sums, which LLVM needs to vectorise them."""
     return _compile(function, fastmath={"reassoc", "contract", "nsz"})
+
+
+def brief_kernel(function: Function) -> Function:
+    """Compile a call so short that releasing the GIL would be a good part of it."""
+    return _compile(function, fastmath=False, nogil=False)
 
 
 def inline_kernel(function: Function) -> Function:

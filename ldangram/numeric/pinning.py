@@ -9,7 +9,9 @@ from typing import Any, Generic, TypeVar
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import NativeValue, intrinsic, models, register_model, typeof_impl, unbox
 
 from .intrinsics import element_pointer
@@ -57,13 +59,27 @@ def _write(memory: Array, value: Any) -> None:
     _put(memory, value)
 
 
+def _load_by_field(builder: Any, pointer: Any) -> Any:
+    """Marked as never changing, so that LLVM loads only the fields in use, and where they are."""
+    kind = pointer.type.pointee
+    if not isinstance(kind, ir.Aggregate):
+        value = builder.load(pointer)
+        value.set_metadata("invariant.load", builder.module.add_metadata([]))
+        return value
+    value = kind(ir.Undefined)
+    for index in range(len(kind.elements)):
+        field = _load_by_field(builder, cgutils.gep_inbounds(builder, pointer, 0, index))
+        value = builder.insert_value(value, field, index)
+    return value
+
+
 @intrinsic
 def unpin(typing_context: Any, pinned: Any) -> Any:
     """In a kernel, the value of a `Pinned`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pointer_type = context.get_value_type(pinned.value_type).as_pointer()
-        return builder.load(builder.bitcast(arguments[0], pointer_type))
+        return _load_by_field(builder, builder.bitcast(arguments[0], pointer_type))
 
     return pinned.value_type(pinned), generate
 

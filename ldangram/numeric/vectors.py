@@ -113,6 +113,22 @@ def load_some(typing_context: Any, array: Any, position: Any, count: Any) -> Any
 
 
 @intrinsic
+def find_among(typing_context: Any, array: Any, position: Any, count: Any, value: Any) -> Any:
+    """Where `value` is among `count` int32 values, 16 at most, or -1. It is not negative."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = _pointer(context, builder, signature, arguments, _BITS)
+        where = pointer, _INDEX(4), _first_lanes(builder, arguments[2]), _BITS([-1] * LANES)
+        values = _call(builder, "llvm.masked.load.v16i32.p0", _BITS, *where)
+        equal = builder.icmp_signed("==", values, _repeat(builder, arguments[3]))
+        bits = builder.zext(builder.bitcast(equal, ir.IntType(LANES)), arguments[1].type)
+        found = builder.add(arguments[1], builder.cttz(bits, cgutils.false_bit))
+        return builder.select(cgutils.is_null(builder, bits), bits.type(-1), found)
+
+    return types.int64(array, types.int64, types.int64, types.int32), generate
+
+
+@intrinsic
 def store(typing_context: Any, array: Any, position: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pointer = _pointer(context, builder, signature, arguments, _FLOATS)

@@ -28,6 +28,7 @@ from ..numeric.vectors import (
 )
 from ..store.schema import CACHE_FEATURES, MODEL_FEATURES
 from ..text.symbols import END
+from .modes import LEARNING, RIVALS, TRYING
 
 ORDERS = 4
 DECAYS = (1.0, 1 - 1 / 400, 1 - 1 / 40)
@@ -62,12 +63,18 @@ class Table(NamedTuple):
     links: Array  # (entries, 3): its history, the next entry of its hash, and its successors
     events: Array  # (entries, 4)
     histories: Array  # (entries, 4)
-    undo_rows: Array  # (UNDO_TOKENS, 9): the events, the histories, and ENTRIES before
-    undo_counts: Array  # (UNDO_TOKENS, 2, 16)
+    undo_rows: Array  # (undoable, 9): the events, the histories, and ENTRIES before
+    undo_counts: Array  # (undoable, 2, 16)
+
+    def add(self, unigrams: Array, keys: Array) -> None:
+        """Count `keys`, which must fit, after its own tokens."""
+        cursor, found = np.zeros((2, ORDERS), np.int32)
+        place = Place(cursor, found, np.empty(0, np.float32), np.empty(0, np.int64))
+        replay(self, place, unigrams, keys)
 
     @classmethod
-    def allocate(cls, capacity: int) -> "Table":
-        """`capacity` is in tokens, and a power of two."""
+    def allocate(cls, tokens: int, undoable: int = UNDO_TOKENS) -> "Table":
+        capacity, undoable = (1 << (size - 1).bit_length() for size in (tokens, undoable))
         entries = ROOT + 1 + ORDERS * capacity
         return cls(
             np.array([0, ROOT + 1, 0, 0]),
@@ -77,8 +84,8 @@ class Table(NamedTuple):
             np.zeros((entries, 3), np.int32),
             np.zeros((entries, 4), np.float32),
             np.zeros((entries, 4), np.float32),
-            np.zeros((UNDO_TOKENS, 2 * ORDERS + 1), np.int32),
-            np.zeros((UNDO_TOKENS, 2, LANES), np.float32),
+            np.zeros((undoable, 2 * ORDERS + 1), np.int32),
+            np.zeros((undoable, 2, LANES), np.float32),
         )
 
 
@@ -137,7 +144,7 @@ def _step(table: Table, place: Place, unigrams: Array, key: int, learning: bool)
     aligned = events * _decay(spread(histories, 3) - spread(events, 3))
     left = _decay(now - spread(histories, 3))
     if learning:
-        undo, orders = now % UNDO_TOKENS, 0
+        undo, orders = now & (len(table.undo_rows) - 1), 0
         table.undo_rows[undo, 2 * ORDERS] = entries
         store(table.undo_counts, 2 * undo * LANES, events)
         store(table.undo_counts, (2 * undo + 1) * LANES, histories)
@@ -151,7 +158,7 @@ def _step(table: Table, place: Place, unigrams: Array, key: int, learning: bool)
             store_quads(table.events, place.found, with_last(aligned * left + weights, now))
             store_quads(table.histories, place.cursor, with_last(histories * left + weights, now))
         table.tokens[now], table.sizes[TOKENS] = key, now + 1
-        table.sizes[UNDOABLE] = min(table.sizes[UNDOABLE] + 1, UNDO_TOKENS)
+        table.sizes[UNDOABLE] = min(table.sizes[UNDOABLE] + 1, len(table.undo_rows))
     return with_last(aligned / clip(histories, _TINY, np.inf), 0), histories * left
 
 
@@ -178,7 +185,7 @@ def undo(table: Table, tokens: int) -> None:
     for _ in range(tokens):
         table.sizes[TOKENS] -= 1
         table.sizes[UNDOABLE] -= 1
-        at = table.sizes[TOKENS] % UNDO_TOKENS
+        at = table.sizes[TOKENS] & (len(table.undo_rows) - 1)
         rows = table.undo_rows[at]
         store_quads(table.events, rows, load(table.undo_counts, 2 * at * LANES))
         store_quads(table.histories, rows[ORDERS:], load(table.undo_counts, (2 * at + 1) * LANES))
@@ -222,15 +229,16 @@ def consult(
     unigrams: Array,
     keys: Array,
     baseline: Array,
-    learning: bool,
-    longest: int,
+    mode: int,
+    order: int,
     features: Array,
     opinions: Opinions,
 ) -> None:
     """Fill `opinions`, and the cache's columns of `features`, for `keys` (tokens).
 
-    `baseline` (tokens) is their P_kn. The cursor keeps `longest` words, and stays if that is -1.
+    `baseline` (tokens) is their P_kn. A decoder's cursor keeps no more words than `order` does.
     """
+    learning = mode <= TRYING
     for t in range(len(keys)):
         at = t * CACHE_FEATURES + MODEL_FEATURES
         for n in range(ORDERS):
@@ -242,8 +250,8 @@ def consult(
         store(features, at + LANES, with_last(record, on))
         store(opinions.probabilities, t * LANES, shares)
         store(opinions.biases, t * LANES, with_last(clip(counts, 0, 1) * BIAS, 0))
-        if longest >= 0:
-            _advance(place, longest)
+        if mode != RIVALS:
+            _advance(place, ORDERS if learning else order - 1)
         if learning:
             won = shares / (shares + (RECORD_ODDS * baseline[t] + _TINY))
             moved = record + on * (1 - RECORD_DECAY) * (won - record)
@@ -251,6 +259,6 @@ def consult(
             place.digest[0] = (
                 (place.digest[0] ^ (place.digest[0] >> 29)) * _MULTIPLIER + keys[t] + 2
             )
-            if table.sizes[TOKENS] == MOST_TOKENS:
+            if mode == LEARNING and table.sizes[TOKENS] == MOST_TOKENS:
                 clear(table)
                 replay(table, place, unigrams, table.tokens[MOST_TOKENS * 3 // 4 :])

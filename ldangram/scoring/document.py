@@ -7,42 +7,16 @@ from numpy.typing import NDArray
 
 from ..text.symbols import BEGIN, UNKNOWN
 from .cache import UNCOUNTED
+from .decoding import DecodingView
 from .encoder import Sentence, closed
-from .reading import RIVALS, Tokens
-from .scorer import Context, Scorer
+from .modes import RIVALS
+from .reading import Tokens
+from .scorer import Context
+from .state import State, state_of
+from .stepping import FullScores, Word
 
 if TYPE_CHECKING:
     from .model import Model
-
-
-class State:
-    """Where a document has got to, for `Model.BaseScore`: its last words and its topics.
-
-    States are equal, and hash alike, when they give every continuation the same score.
-    """
-
-    __slots__ = ("_context",)
-
-    def __init__(self) -> None:
-        self._context: Context | None = None
-
-    def _key(self) -> bytes:
-        return self._context.memory if self._context else b""
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, State) and self._key() == other._key()
-
-    def __hash__(self) -> int:
-        return hash(self._key())
-
-    def __copy__(self) -> "State":
-        return state_of(self._context)
-
-
-def state_of(context: Context | None) -> State:
-    state = State()
-    state._context = context
-    return state
 
 
 class Document:
@@ -51,28 +25,35 @@ class Document:
     __slots__ = ("__weakref__", "_context", "_model", "_open")
 
     def __init__(self, model: "Model", context: Context, open_vocabulary: bool = False) -> None:
-        self._model, self._context, self._open = model, context, open_vocabulary
+        self._model, self._context, self._open = model, context, bool(open_vocabulary)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._model, self._context, self._open)
 
     def score(self, sentence: Sentence) -> float:
         """log10 P(sentence, `</s>` | the document so far). The document then includes it."""
-        return sum(score for score, _, _ in self.full_scores(sentence))
+        log10, self._context = self._model._stepper.sentence(
+            self._context, sentence, True, self._open
+        )
+        return log10
 
-    def full_scores(self, sentence: Sentence) -> list[tuple[float, int, bool]]:
+    def full_scores(self, sentence: Sentence) -> FullScores:
         """As `score`, with (log10 P, n-gram length, is unknown) for each word and `</s>`."""
-        return self._read(self._model._encoder.sentence(sentence, True, self._open))
+        scores: FullScores = []
+        _, self._context = self._model._stepper.sentence(
+            self._context, sentence, True, self._open, scores=scores
+        )
+        return scores
 
-    def score_word(self, word: str) -> float:
-        """log10 P of one word, which the document then includes. `</s>` ends the sentence."""
-        return self._read(self._model._encoder.word(word, self._open))[0][0]
+    def score_word(self, word: Word) -> float:
+        """log10 P of one word or id, which the document then includes. `</s>` ends the sentence."""
+        stepper = self._model._stepper
+        log10, self._context = stepper.word(self._context, stepper.tokens[self._open](word))
+        return log10
 
-    def _read(self, tokens: Tokens) -> list[tuple[float, int, bool]]:
-        scores = self._model._scorer.score(self._context, tokens)
-        self._context = scores.context
-        columns = (scores.final[0], scores.lengths, tokens.ids == UNKNOWN)
-        return list(zip(*(column.tolist() for column in columns), strict=True))
+    def decoding_view(self) -> DecodingView:
+        """This document, for a decoder: its topics and cache stay fixed within a sentence."""
+        return DecodingView(self)
 
     def next_word_probabilities(self, history: Sentence = ()) -> NDArray[np.float64]:
         """The probability of each of `Model.words` after `history`, the sentence's words so far.
@@ -88,7 +69,7 @@ class Document:
             keys = np.unique(np.frombuffer(context.trail.keys_since(None), np.int64))
             keys = keys[keys < UNCOUNTED]
             spelled = np.full(len(keys), UNKNOWN, np.int32), keys, np.full(len(keys), -np.inf)
-            rivals = Tokens._make(map(np.hstack, zip(rivals, spelled, strict=True)))
+            rivals = Tokens._make(np.r_[a, b] for a, b in zip(rivals, spelled, strict=True))
         probabilities = 10 ** scorer.score(context, rivals, mode=RIVALS).final[0]
         probabilities[BEGIN] = 0
         probabilities[UNKNOWN] += probabilities[size:].sum()
@@ -115,7 +96,8 @@ class Document:
 
     @state.setter
     def state(self, state: State) -> None:
-        self._context = context_in(state, self._model._scorer)
+        scorer, context = self._model._scorer, Context(state._memory, state._trail)
+        self._context = scorer.check(context) if context.memory else scorer.start(bos=False)
 
     def copy(self) -> Self:
         """An independent document at the same point. It takes constant time."""
@@ -125,10 +107,3 @@ class Document:
 
     def __deepcopy__(self, memo: object) -> Self:
         return self.copy()
-
-
-def context_in(state: State, scorer: Scorer) -> Context:
-    context = state._context
-    if context is None:
-        return scorer.start(bos=False)
-    return scorer.check(context)

@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
 from ..model.spelling import Spelling
 from ..numeric.jit import Array
 from ..text import prose
+from ..text.buffers import Buffer
 from ..text.inputs import without_byte_order_marks
-from ..text.symbols import BEGIN, RESERVED_WORDS, UNKNOWN
+from ..text.splitter import split
+from ..text.symbols import BEGIN, END, RESERVED_WORDS, SENTENCE_BREAK, UNKNOWN
 from ..text.vocabulary import Vocabulary
 from ..text.wordlist import WordList
 from .cache import UNCOUNTED
@@ -17,7 +20,7 @@ from .reading import Tokens
 
 Sentence = str | bytes | Sequence[str]
 
-_BEGIN, _END, _UNKNOWN = RESERVED_WORDS
+_MARKERS, _UNKNOWN = {RESERVED_WORDS[BEGIN], RESERVED_WORDS[END]}, RESERVED_WORDS[UNKNOWN]
 
 
 def _text(sentence: Sentence) -> str:
@@ -55,24 +58,28 @@ class Encoder:
             tokens.spelling[unknown] = self.spelling.log10(strangers)
         return tokens
 
-    def _encode(self, words: list[str], open_vocabulary: bool) -> Tokens:
-        spelled = WordList.of(word.encode(errors="surrogatepass") for word in words)
-        return self.tokens(spelled, open_vocabulary)
-
-    def word(self, word: str | bytes, open_vocabulary: bool = False) -> Tokens:
+    def word(self, word: str | bytes) -> bytes:
+        """One word, as the vocabulary would spell it."""
+        if not isinstance(word, str | bytes):
+            raise TypeError(f"a word is a string, bytes or an id, and not {type(word).__name__}")
         text = _text(word) or _UNKNOWN
-        return self._encode([text.lower() if self._lowercase else text], open_vocabulary)
+        return (text.lower() if self._lowercase else text).encode(errors="surrogatepass")
 
-    def words_of(self, sentence: Sentence, eos: bool) -> list[str]:
-        """A stray `<s>` or `</s>` is passed over. Raw prose may hold several sentences."""
-        text = without_byte_order_marks(_text(sentence))
-        words: list[str] = []
-        given: list[str] = []
-        for part in filter(None, prose.sentences(text.splitlines())) if self._tokenize else [text]:
-            given = (part.lower() if self._lowercase else part).split()
-            kept = [word for word in given if word not in (_BEGIN, _END)]
-            words += [_END] * bool(words and kept) + kept
-        return words + [_END] * (eos or given[-1:] == [_END])
+    def text(self, sentence: Sentence) -> bytes:
+        """Words with spaces between them. Raw prose may have a sentence break between some."""
+        text = sentence if isinstance(sentence, str) else _text(sentence)
+        if not text.isascii():
+            text = without_byte_order_marks(text)
+        if not self._tokenize:
+            return (text.lower() if self._lowercase else text).encode("utf-8", "surrogatepass")
+        parts = [part.split() for part in prose.sentences(text.splitlines())]
+        ends = parts[-1:] if parts and set(parts[-1]) <= _MARKERS else []
+        sentences = [self.word(" ".join(part)) for part in parts if not set(part) <= _MARKERS]
+        return SENTENCE_BREAK.join(sentences) + b"".join(f" {w}".encode() for w in chain(*ends))
 
     def sentence(self, sentence: Sentence, eos: bool, open_vocabulary: bool = False) -> Tokens:
-        return self._encode(self.words_of(sentence, eos), open_vocabulary)
+        """A stray `<s>` or `</s>` is passed over."""
+        marks, words = split(Buffer.of(self.text(sentence).replace(b"\n", b" ")))
+        closing = [END] * bool(eos or marks[-1:].tolist() == [END])
+        numbers = np.append(marks[(marks != BEGIN) & (marks != END)], closing).astype(np.int64)
+        return select(self.tokens(words, open_vocabulary), np.where(numbers < 0, END, numbers))

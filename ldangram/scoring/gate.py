@@ -11,7 +11,7 @@ import numpy as np
 
 from ..model.adaptation import Adaptation
 from ..model.lookup import Found, Trie
-from ..numeric.jit import Array, inline_kernel, kernel
+from ..numeric.jit import Array, inline_kernel
 from ..numeric.vectors import (
     LANES,
     Vector,
@@ -51,7 +51,7 @@ class Gates(NamedTuple):
         return cls(topics, (np.arange(LANES) < experts).astype(np.float32), cache)
 
 
-@kernel
+@inline_kernel
 def describe_histories(trie: Trie, found: Found, count: int, features: Array) -> None:
     """Set the first `MODEL_FEATURES` columns of `features` (tokens, CACHE_FEATURES).
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..model.method import Terms
-from ..numeric.jit import Array, kernel
+from ..numeric.jit import Array, inline_kernel
 from ..numeric.vectors import LANES, add_product, broadcast, lane_sum, load, padded, store
 
 
@@ -28,7 +28,7 @@ class Rates(NamedTuple):
         return cls(np.pad(scale, (0, padding)).astype(np.float32), priors, decays)
 
 
-@kernel
+@inline_kernel
 def mix(
     rates: Rates, terms: Terms, count: int, learning: bool, g: Array, totals: Array, experts: Array
 ) -> None:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..engine.budget import available_cores
+from ..engine.budget import threads_or_cores
 from ..engine.progress import Progress
-from ..errors import LdangramError
+from ..errors import LdangramError, LoadError
 from ..model.stored import StoredModel
 from ..model.topics import Topic, list_topics, topic_word_matrix
 from ..text.options import TextOptions
@@ -19,12 +19,18 @@ from ..text.symbols import UNKNOWN
 from ..text.vocabulary import Vocabulary
 from .batches import Batch, read_batches, score_batches
 from .bound import total_bound
+from .calls import MOST_BYTES
 from .coherence import with_coherence
-from .document import Document, State, context_in
+from .document import Document
 from .encoder import Encoder, Sentence
+from .kenlm import Config, FullScoreReturn, LoadMethod
 from .results import DETAILS, PROTOCOLS, DocumentScore, Evaluation, perplexity_of
-from .scorer import Scorer
+from .scorer import Context, Scorer, foreign_state
+from .state import State
+from .stepping import FullScores, Stepper, Word
 from .summaries import document_scores, total_left_to_right
+
+ModelPath = str | bytes | os.PathLike[str]
 
 
 class Model:
@@ -36,12 +42,19 @@ class Model:
     trained with `tokenize` or `lowercase`, they are applied to whatever it scores.
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._stored = StoredModel.open(Path(path))
+    def __init__(self, path: ModelPath, config: Config | None = None) -> None:
+        try:
+            self._stored = StoredModel.open(Path(os.fsdecode(path)))
+            self._vocabulary, self._scorer = Vocabulary(self._stored), Scorer(self._stored)
+        except LdangramError as error:
+            raise LoadError(*error.args) from None
         settings = self._stored.manifest.settings
-        self._vocabulary = Vocabulary(self._stored)
         self._encoder = Encoder(self._vocabulary, settings["tokenize"], settings["lowercase"])
-        self._scorer = Scorer(self._stored)
+        self._stepper = Stepper(self._scorer, self._encoder)
+        self._local, self._token = self._stepper.local, self._stepper.tokens[False]
+        self._begun, self._blank = self._scorer.start(), self._scorer.start(bos=False)
+        if config is not None and config.load_method != LoadMethod.LAZY:
+            self._stored.read_ahead()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _load_again, (str(self.path), self._stored.manifest.identity)
@@ -66,19 +79,28 @@ class Model:
         """`<s>`, `</s>`, `<unk>`, and then the vocabulary from its commonest word down."""
         return self._vocabulary
 
-    def __contains__(self, word: str) -> bool:
-        return bool(self._encoder.word(word).ids[0] != UNKNOWN)
+    def __contains__(self, word: Word) -> bool:
+        return self._token(word)[0] != UNKNOWN
+
+    def word_id(self, word: str | bytes) -> int:
+        """Its place in `words`, or that of `<unk>`. Whatever takes one word takes its id too."""
+        return self._token(word)[0]
 
     def score(self, sentence: Sentence, bos: bool = True, eos: bool = True) -> float:
         """log10 P of one sentence, taken as the start of a document."""
-        return sum((score for score, _, _ in self.full_scores(sentence, bos, eos)), 0.0)
+        start, text = self._begun if bos else self._blank, self._encoder.text(sentence)
+        if len(text) > MOST_BYTES:
+            return self._stepper.sentence(start, sentence, eos)[0]
+        calls = self._local.calls
+        return calls.text(calls.pad, calls.no_table, start.memory, b"", text, eos)
 
     def full_scores(
         self, sentence: Sentence, bos: bool = True, eos: bool = True
     ) -> Iterator[tuple[float, int, bool]]:
         """(log10 P, n-gram length, is unknown) for each word, and for `</s>` if `eos`."""
-        document = Document(self, self._scorer.start(bos=bos))
-        return iter(document._read(self._encoder.sentence(sentence, eos)))
+        scores: FullScores = []
+        self._stepper.sentence(self._begun if bos else self._blank, sentence, eos, scores=scores)
+        return iter(scores)
 
     def perplexity(self, sentence: Sentence) -> float:
         scores = [score for score, _, _ in self.full_scores(sentence)]
@@ -86,20 +108,33 @@ class Model:
 
     def BeginSentenceWrite(self, state: State) -> None:
         """Set `state` to the start of a document, after `<s>`."""
-        state._context = self._scorer.start()
+        state._memory, state._trail = self._begun
 
     def NullContextWrite(self, state: State) -> None:
         """Set `state` to the start of a document, with no history at all."""
-        state._context = self._scorer.start(bos=False)
+        state._memory, state._trail = self._blank
 
-    def BaseScore(self, in_state: State, word: str, out_state: State) -> float:
+    def BaseScore(self, in_state: State, word: Word, out_state: State) -> float:
         """log10 P(word | `in_state`), leaving what follows in `out_state`.
 
         After `</s>`, that is the start of the same document's next sentence.
         """
-        scores = self._scorer.score(context_in(in_state, self._scorer), self._encoder.word(word))
-        out_state._context = scores.context
-        return float(scores.final[0, 0])
+        if in_state._trail is not None:
+            before = Context(in_state._memory, in_state._trail)
+            log10, (out_state._memory, out_state._trail) = self._stepper.word(
+                before, self._token(word)
+            )
+            return log10
+        calls = self._local.calls  # The same as `Stepper.word`, whose layers would double the time.
+        log10 = calls.word(calls.pad, calls.no_table, in_state._memory, b"", self._token(word))
+        if log10 != log10:
+            raise foreign_state()
+        out_state._memory, out_state._trail = calls.memory(), None
+        return log10
+
+    def BaseFullScore(self, in_state: State, word: Word, out_state: State) -> FullScoreReturn:
+        """As `BaseScore`, with the length of the n-gram found and whether the word is unknown."""
+        return self._stepper.last_word(self.BaseScore(in_state, word, out_state))
 
     def document(self, *, cache: bool = False, open_vocabulary: bool = False) -> Document:
         """A scorer that adapts as it reads. With `cache`, it also favours what it has read.
@@ -135,9 +170,7 @@ class Model:
         progress: bool,
         open_vocabulary: bool = False,
     ) -> tuple[Reader, Iterator[Batch], int]:
-        if threads is not None and threads < 1:
-            raise LdangramError("--threads must be 1 or more")
-        threads = threads or available_cores()
+        threads = threads_or_cores(threads)
         reader = Reader(
             text, (options or TextOptions()).remembering(self._stored.manifest.settings)
         )
@@ -201,6 +234,10 @@ class Model:
         return totals.evaluation(reader.name, protocol, open_vocabulary)
 
 
+class LanguageModel(Model):
+    """KenLM's other name for `Model`."""
+
+
 def _load_again(path: str, identity: str) -> Model:
     """Pickles name this function, so it stays where it is."""
     model = Model(path)
@@ -209,6 +246,6 @@ def _load_again(path: str, identity: str) -> Model:
     return model
 
 
-def load(path: str | os.PathLike[str]) -> Model:
+def load(path: ModelPath) -> Model:
     """Open a model. It maps the arrays and reads none, so its size hardly matters."""
     return Model(path)

@@ -8,21 +8,21 @@ import numpy as np
 from ..model.lookup import Found, Trie, find_ngrams
 from ..model.method import Terms, fill_terms
 from ..numeric.intrinsics import copy_bytes
-from ..numeric.jit import Array, kernel
+from ..numeric.jit import Array, inline_kernel, kernel
 from ..numeric.pinning import Pinned, unpin
 from ..numeric.vectors import LANES, aligned_zeros, lane_of, lane_sum, load, padded
 from ..store.schema import CACHE_FEATURES, MODEL_FEATURES
 from .cache import ORDERS, Opinions, Place, Table, clear, consult
 from .gate import MODEL_LANE, Gates, describe_histories, open_gate
 from .mixture import Rates, mix
+from .modes import RIVALS, TRYING
 
-# How tokens are taken: as the document's next words, as a decoder's, or as rivals for one place.
-LEARNING, DECODING, RIVALS = range(3)
 # The rows of scores. The last two are there only with the cache.
 TOPICS, BASELINE, CACHED_TOPICS, CACHED_BASELINE = range(4)
 BLOCK = 32  # tokens, whose misses of the processor's cache overlap
 
 _SMALLEST_PROBABILITY = 1e-99  # for `<s>`, which is never predicted
+_LOG10_E = math.log10(math.e)
 _TOKENS_TO_A_SUM = 1024  # float32 holds their topics' totals well enough
 
 
@@ -44,9 +44,13 @@ class Memory(NamedTuple):
     histories: Array  # (order)
     g: Array  # (E, K), padded
 
+    @staticmethod
+    def position_bytes(order: int) -> int:
+        """The owner, digest, cursor and histories come first: they are a decoder's state."""
+        return 16 + 4 * ORDERS + 8 * order
+
     @classmethod
     def over(cls, whole: Array, order: int, topics: int) -> "Memory":
-        """The owner, digest, cursor and histories come first: they are a decoder's state."""
         sizes = np.cumsum([8, 8, 4 * ORDERS, 8 * order, -8 * order % 32, 4 * LANES])
         owner, digest, cursor, histories, _, record, g = np.split(whole, sizes)
         place = Place(
@@ -57,7 +61,7 @@ class Memory(NamedTuple):
 
     @classmethod
     def allocate(cls, order: int, rates: int, topics: int) -> "Memory":
-        floats = (32 + 8 * order + -8 * order % 32) // 4 + LANES + rates * padded(topics)
+        floats = (cls.position_bytes(order) + -8 * order % 32) // 4 + LANES + rates * padded(topics)
         return cls.over(aligned_zeros(floats).view(np.uint8), order, topics)
 
 
@@ -103,8 +107,13 @@ class Record(NamedTuple):
     lengths: Array
     seen: Array  # what the gates saw, for tuning: features, experts, and opinions. Or no rows.
 
+    @classmethod
+    def allocate(cls, tokens: int, cached: bool, watched: bool = False) -> "Record":
+        seen = np.empty((tokens * watched, CACHE_FEATURES + 3 * LANES), np.float32)
+        return cls(np.empty((4 if cached else 2, tokens)), np.empty(tokens, np.int8), seen)
 
-@kernel
+
+@inline_kernel
 def _gate_topics(gates: Gates, features: Array, experts: Array, probabilities: Array) -> None:
     """Mix `experts` (tokens, 16) into `probabilities` (tokens)."""
     for t in range(len(probabilities)):
@@ -125,7 +134,7 @@ def _gate_cache(
         probability, rest = model[t] * (own / total), spelling[t]
         if cached > 0:  # Otherwise a long spelling's probability could underflow.
             probability, rest = cached + probability * (10.0**rest if rest else 1.0), 0.0
-        log10[t] = math.log(max(probability, _SMALLEST_PROBABILITY)) * (1 / math.log(10)) + rest
+        log10[t] = math.log(max(probability, _SMALLEST_PROBABILITY)) * _LOG10_E + rest
 
 
 @kernel
@@ -152,7 +161,6 @@ def read(
     desk = unpin(pinned)
     trie, tables, rates, gates = desk.weights
     memory, found, features = desk.memory, desk.found, desk.features
-    longest = ORDERS if mode == LEARNING else len(memory.histories) - 1 if mode == DECODING else -1
     for first in range(start, stop, BLOCK):
         last = min(first + BLOCK, stop)
         count, spelling = last - first, tokens.spelling[first:last]
@@ -165,27 +173,19 @@ def read(
             record.lengths[first + t] = found.lengths[t]
         if len(rates.priors):
             fill_terms(tables, trie, found, count, desk.terms)
-            mix(rates, desk.terms, count, mode == LEARNING, memory.g, desk.totals, desk.experts)
+            mix(rates, desk.terms, count, mode <= TRYING, memory.g, desk.totals, desk.experts)
             _gate_topics(gates, features, desk.experts, mixed)
         for t in range(count):
             for row in range(2):
                 probability = max(baseline[t] if row else mixed[t], _SMALLEST_PROBABILITY)
-                record.log10[row, first + t] = math.log(probability) / math.log(10) + spelling[t]
+                record.log10[row, first + t] = math.log(probability) * _LOG10_E + spelling[t]
         if cached:
             spelled, keys, opinions = desk.probabilities[1], tokens.keys[first:last], desk.opinions
             for t in range(count):
                 spelled[t] = baseline[t] * (10.0 ** spelling[t] if spelling[t] else 1.0)
-            learning, place = mode == LEARNING, memory.place
+            place, order = memory.place, len(memory.histories)
             consult(
-                unpin(table),
-                place,
-                trie.masses,
-                keys,
-                spelled,
-                learning,
-                longest,
-                features,
-                opinions,
+                unpin(table), place, trie.masses, keys, spelled, mode, order, features, opinions
             )
             for row in range(2):
                 log10, model = record.log10[2 + row][first:last], baseline if row else mixed

@@ -15,17 +15,15 @@ from ..model.method import Terms, fill_terms
 from ..model.stored import StoredModel
 from ..numeric.jit import Array
 from ..numeric.pinning import Pinned
-from ..numeric.vectors import LANES
-from ..store.schema import CACHE_FEATURES
 from ..text.symbols import BEGIN
 from .cache import ROOT, Table
 from .gate import Gates
 from .mixture import Rates
-from .reading import LEARNING, Desk, Memory, Record, Tokens, Weights, read_documents
+from .modes import LEARNING
+from .reading import Desk, Memory, Record, Tokens, Weights, read_documents
 from .trails import Trail
 
 NO_ENDS = np.empty(0, np.int64)
-SEEN_COLUMNS = CACHE_FEATURES + 3 * LANES
 _CELLS_TO_A_CALL = 1 << 25  # tokens × topics, so that Ctrl-C is never kept waiting
 
 
@@ -55,7 +53,9 @@ def no_table() -> Pinned[Table]:
 
 
 def foreign_state() -> LdangramError:
-    return LdangramError("this State belongs to another model; start it from this one")
+    return LdangramError(
+        "this State belongs to another model, view or sentence; start it from this one"
+    )
 
 
 class Scorer:
@@ -69,6 +69,7 @@ class Scorer:
         tables = model.method.topic_tables(model)
         self.weights = Weights(model.trie(), tables, rates, Gates.of(self.adaptation))
         self._owner = int(model.manifest.identity[:14], 16) << 1
+        self.position_bytes = Memory.position_bytes(self.order)
         self._local = threading.local()
         self._starts = {
             (cached, bos): self._first_memory(cached, bos)
@@ -113,7 +114,7 @@ class Scorer:
         return self.topic_weights(self.recall(context).g[0, : self.topics])
 
     @contextmanager
-    def _table_at(self, trail: Trail | None, more: int) -> Iterator[Pinned[Table]]:
+    def table_at(self, trail: Trail | None, more: int) -> Iterator[Pinned[Table]]:
         if trail is None:
             yield no_table()
             return
@@ -138,15 +139,11 @@ class Scorer:
         """Score `tokens`, in which a document ends, after a `</s>`, at each of `ends`."""
         count, trail, desk = len(tokens.ids), context.trail, self.desk
         cached = trail is not None
-        record = Record(
-            np.empty((4 if cached else 2, count)),
-            np.empty(count, np.int8),
-            np.empty((count * watched, SEEN_COLUMNS), np.float32),
-        )
+        record = Record.allocate(count, cached, watched)
         totals = np.zeros((len(ends) + 1, self.topics))
         fresh, memory = np.frombuffer(self._starts[cached, True], "u1"), desk.value.memory.whole
         longest = int(np.diff(ends, prepend=0, append=count).max()) if len(ends) else count
-        with self._table_at(trail, longest * (mode == LEARNING)) as table:
+        with self.table_at(trail, longest * (mode == LEARNING)) as table:
             memory[:] = np.frombuffer(context.memory, np.uint8)
             done, step = 0, max(1, _CELLS_TO_A_CALL // max(self.topics, 64))
             for start in range(0, max(count, 1), step):

@@ -13,7 +13,7 @@ import numpy as np
 from ..numeric.jit import Array
 from ..numeric.pinning import Pinned
 from . import cache
-from .cache import MOST_TOKENS, ORDERS, RESTARTS, TOKENS, UNDO_TOKENS, UNDOABLE, Place, Table
+from .cache import MOST_TOKENS, RESTARTS, TOKENS, UNDO_TOKENS, UNDOABLE, Table
 
 _FEWEST_TOKENS = 256
 _KEY_BYTES = 8
@@ -79,7 +79,7 @@ class Shared:
 
     def move_to(self, trail: Trail, unigrams: Array, room: int) -> bool:
         if self.pinned is None or self.at is None or room > len(self.pinned.value.tokens):
-            table = Table.allocate(1 << (max(room, _FEWEST_TOKENS) - 1).bit_length())
+            table = Table.allocate(max(room, _FEWEST_TOKENS))
             self.pinned, self.restarts, fork = Pinned(table), 0, None
         elif self.at is trail:
             return True
@@ -89,9 +89,7 @@ class Shared:
                 return False
             cache.undo(table, self.at.length - fork.length)
         if keys := trail.keys_since(fork):
-            cursor, found = np.zeros((2, ORDERS), np.int32)
-            place = Place(cursor, found, np.empty(0, np.float32), np.empty(0, np.int64))
-            cache.replay(table, place, unigrams, np.frombuffer(bytearray(keys), np.int64))
+            table.add(unigrams, np.frombuffer(bytearray(keys), np.int64))
         self.at = trail
         return True
 

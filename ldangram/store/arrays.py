@@ -6,13 +6,14 @@ writing through a map turns a full disk into SIGBUS. Only scoring maps these fil
 
 import io
 import math
+import mmap
 import os
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -43,15 +44,6 @@ def _opened(path: Path, flags: int, stamp: Stamp | None = None) -> Iterator[int]
             yield descriptor
     finally:
         os.close(descriptor)
-
-
-@contextmanager
-def _as_file(path: Path, stamp: Stamp | None) -> Iterator[BinaryIO]:
-    with (
-        _opened(path, os.O_RDONLY, stamp) as descriptor,
-        open(descriptor, "rb", closefd=False) as file,
-    ):
-        yield file
 
 
 def _write_at(path: Path, position: int, data: memoryview, flags: int = 0) -> None:
@@ -94,7 +86,10 @@ class DiskArray:
 
     @classmethod
     def open(cls, path: Path, stamp: Stamp | None = None) -> Self:
-        with _as_file(path, stamp) as file:
+        with (
+            _opened(path, os.O_RDONLY, stamp) as descriptor,
+            open(descriptor, "rb", closefd=False) as file,
+        ):
             try:
                 np.lib.format.read_magic(file)
                 shape, _, dtype = np.lib.format.read_array_header_1_0(file)
@@ -154,11 +149,10 @@ class DiskArray:
 
     def map(self) -> NDArray[Any]:
         """The rows as a read-only memory map."""
+        with _opened(self.path, os.O_RDONLY, self.stamp) as descriptor:
+            mapped = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
         shape = (self.length, *self.row_shape)
-        if not self.length:
-            return np.frombuffer(b"", self.dtype).reshape(shape)
-        with _as_file(self.path, self.stamp) as file:
-            return np.asarray(np.memmap(file, self.dtype, "r", self._position(0), shape))
+        return np.frombuffer(mapped, self.dtype, math.prod(shape), self._position(0)).reshape(shape)
 
     def delete(self) -> None:
         self.path.unlink(missing_ok=True)

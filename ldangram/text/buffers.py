@@ -30,6 +30,10 @@ class Buffer:
     ids: list[DocumentId] = field(default_factory=list)
     origins: list[tuple[int, str, int, bool]] = field(default_factory=list)
 
+    @classmethod
+    def of(cls, data: bytes, name: str = "the text") -> "Buffer":
+        return cls(bytearray(data), origins=[(0, name, 1, True)])
+
     def place(self, position: int) -> tuple[str, int]:
         """The file and line that a byte came from."""
         index = bisect_right(self.origins, position, key=lambda origin: origin[0]) - 1

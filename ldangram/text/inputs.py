@@ -64,9 +64,9 @@ class TextFile:
     def bytes_read(self) -> int:
         return self._raw.tell() if self._raw.seekable() else 0
 
-    def _read(self, size: int, one_line: bool) -> str:
+    def _read(self, size: int) -> str:
         try:
-            return self._stream.readline(size) if one_line else self._stream.read(size)
+            return self._stream.read(size)
         except UnicodeError:
             raise self._wrong_encoding(f"line {self.line} or soon after") from None
         except Exception as error:  # Each decompressor has exceptions of its own.
@@ -100,7 +100,7 @@ class TextFile:
     def blocks(self) -> Iterator[tuple[int, str]]:
         """(first line, text) in blocks that never cut a word, however long the lines."""
         carry = ""
-        while block := self._read(BLOCK_CHARACTERS, one_line=False):
+        while block := self._read(BLOCK_CHARACTERS):
             text = carry + block
             self.check(text, self.line)
             carry = "" if text[-1].isspace() else text[-MAX_WORD_BYTES - 1 :].rsplit(None, 1)[-1]
@@ -112,17 +112,24 @@ class TextFile:
 
     def lines(self, checked: bool = True) -> Iterator[tuple[int, str]]:
         """(line number, text without its newline)."""
-        while text := self._read(MAX_LINE_CHARACTERS + 1, one_line=True):
-            if len(text) > MAX_LINE_CHARACTERS and text[-1] != "\n":
+        parts: list[str] = []
+        while block := self._read(BLOCK_CHARACTERS):
+            first, *rest = without_byte_order_marks(block).split("\n")
+            parts.append(first)
+            if sum(map(len, parts)) > MAX_LINE_CHARACTERS:
                 raise LdangramError(
                     f"{self.name}, line {self.line}: longer than {MAX_LINE_CHARACTERS:,} "
                     "characters; split it"
                 )
             if checked:
-                self.check(text, self.line)
-            text = without_byte_order_marks(text).removesuffix("\n")
+                self.check(block, self.line)
+            if rest:
+                lines, parts = ["".join(parts), *rest[:-1]], rest[-1:]
+                self.line += len(lines)
+                yield from enumerate(lines, self.line - len(lines))
+        if last := "".join(parts):
             self.line += 1
-            yield self.line - 1, text
+            yield self.line - 1, last
 
 
 def without_byte_order_marks(text: str) -> str:

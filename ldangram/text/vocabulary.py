@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Sequence
-from typing import overload
+from typing import NamedTuple, overload
 
 import numpy as np
 
@@ -27,6 +27,14 @@ def warn_of_unknown_words(unknown: int, words: int, name: str) -> None:
         )
 
 
+class Lexicon(NamedTuple):
+    """What a kernel needs to look a word up."""
+
+    words: WordList
+    buckets: Array
+    ids: Array
+
+
 class Vocabulary(Sequence[str]):
     """The words in order of their ids: `<s>`, `</s>`, `<unk>`, then by falling frequency."""
 
@@ -36,6 +44,7 @@ class Vocabulary(Sequence[str]):
             field.open(root).map() for field in fields
         )
         self._words = WordList(text, offsets)
+        self.lexicon = Lexicon(self._words, self._buckets, self._ids)
 
     def __len__(self) -> int:
         return len(self._ids)

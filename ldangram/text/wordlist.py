@@ -77,7 +77,7 @@ class WordList(NamedTuple):
     def find(self, buckets: Array, queries: "WordList") -> Array:
         """In a list sorted by hash, the index of each query, or -1."""
         found = np.empty(queries.size, np.int64)
-        _find(self.text, self.offsets, buckets, queries.text, queries.offsets, found)
+        _find(self, buckets, queries, found)
         return found
 
 
@@ -94,17 +94,19 @@ def _bucket(text: Array, start: int, stop: int) -> int:
 
 
 @inline_kernel
-def _compare(
-    text: Array, offsets: Array, i: int, other: Array, other_offsets: Array, j: int
-) -> int:
-    """Negative, zero or positive, as word i of one list sorts against word j of the other."""
-    start, other_start = offsets[i], other_offsets[j]
-    length, other_length = offsets[i + 1] - start, other_offsets[j + 1] - other_start
-    for step in range(min(length, other_length)):
-        difference = np.int64(text[start + step]) - np.int64(other[other_start + step])
+def _compare_bytes(text: Array, start: int, stop: int, other: Array, first: int, last: int) -> int:
+    """Negative, zero or positive, as `text[start:stop]` sorts against `other[first:last]`."""
+    for step in range(min(stop - start, last - first)):
+        difference = np.int64(text[start + step]) - np.int64(other[first + step])
         if difference:
             return int(difference)
-    return length - other_length
+    return (stop - start) - (last - first)
+
+
+@inline_kernel
+def _compare(text: Array, offsets: Array, i: int, j: int) -> int:
+    """The same for words i and j of one list."""
+    return _compare_bytes(text, offsets[i], offsets[i + 1], text, offsets[j], offsets[j + 1])
 
 
 @kernel
@@ -141,7 +143,7 @@ def _merge_pairs(
             if left < middle and right < stop:
                 a, b = order[left], order[right]
                 take_left = keys[a] < keys[b] or (
-                    keys[a] == keys[b] and _compare(text, offsets, a, text, offsets, b) <= 0
+                    keys[a] == keys[b] and _compare(text, offsets, a, b) <= 0
                 )
             merged[out] = order[left if take_left else right]
             left += take_left
@@ -168,25 +170,31 @@ def _hash_words(text: Array, offsets: Array, hashes: Array) -> None:
 def _mark_firsts(text: Array, offsets: Array, is_first: Array) -> None:
     """`is_first` (words): whether each differs from the one before."""
     for i in range(1, len(is_first)):
-        is_first[i] = _compare(text, offsets, i - 1, text, offsets, i) != 0
+        is_first[i] = _compare(text, offsets, i - 1, i) != 0
+
+
+@inline_kernel
+def find_word(words: WordList, buckets: Array, query: Array, start: int, stop: int) -> int:
+    """The index of the bytes `query[start:stop]`, by bisection in their bucket, or -1."""
+    bucket = _bucket(query, start, stop)
+    low, high = buckets[bucket], buckets[bucket + 1]
+    while low < high:
+        middle = (low + high) >> 1
+        first, last = words.offsets[middle], words.offsets[middle + 1]
+        difference = _compare_bytes(words.text, first, last, query, start, stop)
+        if difference == 0:
+            return middle
+        if difference < 0:
+            low = middle + 1
+        else:
+            high = middle
+    return -1
 
 
 @kernel
-def _find(
-    text: Array, offsets: Array, buckets: Array, queries: Array, query_offsets: Array, found: Array
-) -> None:
-    """`found` (queries): the index of each, by bisection in its bucket, or -1."""
-    for query in range(len(found)):
-        bucket = _bucket(queries, query_offsets[query], query_offsets[query + 1])
-        low, high = buckets[bucket], buckets[bucket + 1]
-        found[query] = -1
-        while low < high:
-            middle = (low + high) >> 1
-            difference = _compare(text, offsets, middle, queries, query_offsets, query)
-            if difference == 0:
-                found[query] = middle
-                break
-            if difference < 0:
-                low = middle + 1
-            else:
-                high = middle
+def _find(words: WordList, buckets: Array, queries: WordList, found: Array) -> None:
+    """`found` (queries): the index of each, or -1."""
+    for i in range(len(found)):
+        found[i] = find_word(
+            words, buckets, queries.text, queries.offsets[i], queries.offsets[i + 1]
+        )

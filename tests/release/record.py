@@ -63,7 +63,7 @@ def python_surface():
     surface = {}
     for name in ldangram.__all__:
         value = getattr(ldangram, name)
-        is_ours_to_make = name in ("Document", "LdangramError")
+        is_ours_to_make = name in ("DecodingView", "Document", "LdangramError")
         surface[name] = None if is_ours_to_make else _parameters(value)
         for member, found in inspect.getmembers(value) if inspect.isclass(value) else ():
             if not member.startswith("_") and inspect.isfunction(found):

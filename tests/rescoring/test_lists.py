@@ -3,6 +3,9 @@ import math
 import pytest
 
 import ldangram
+from ldangram.rescoring import features
+
+from .. import corpora
 
 MOSES = """\
 0 ||| sea0 the sea1 ||| TM0= -1 -2 ||| -3 ||| 0-0 1-1
@@ -80,3 +83,42 @@ def test_the_wrong_format_names_the_right_one(models, refused):
     command = ("rescore", models["baseline"])
     assert "--format kaldi" in refused(*command, stdin=KALDI.encode())
     assert "--format moses" in refused(*command, "--format", "kaldi", stdin=MOSES.encode())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "the |0-0,wa=0-0 ,total=-1.5,LM0= -2 TM0= -1 -3| sea0 |1-2,wa=0-0 1-0 ,total=-2,LM0= -1|",
+        "the|DT|the sea0|NN|sea |0-1|",
+    ],
+)
+def test_rich_marks_and_factors_are_not_scored(model, cli, text):
+    line = cli("rescore", model.path, stdin=f"0 ||| {text} ||| ||| 0".encode()).out
+    assert line.startswith(f"0 ||| {text} |||")
+    assert float(line.split()[-3]) == pytest.approx(after(model, [], "the sea0"), abs=1e-5)
+
+
+@pytest.mark.parametrize("small_parts", [False, True])
+def test_the_cache_is_a_documents(model, cli, monkeypatch, small_parts):
+    if small_parts:
+        monkeypatch.setattr(features, "_DOCUMENT_CHARACTERS", 50)
+    rivals = [[words, words[::-1] * 60, words[1:]] for words in corpora.HELD_OUT[0]]
+    lines = [f"u{u}-{n} {' '.join(w)}\n" for u, own in enumerate(rivals) for n, w in enumerate(own)]
+    printed = cli(
+        "rescore", model.path, "--format", "kaldi", "--cache", stdin="".join(lines).encode()
+    )
+    document, expected = model.document(cache=True), []
+    for own in rivals:
+        expected += [-math.log(10) * document.copy().score(words) for words in own]
+        document.score(own[0])
+    assert list(map(float, printed.out.split()[1::2])) == pytest.approx(expected, abs=1e-4)
+
+
+def test_every_feature_has_a_name_and_one_value_as_moses_needs(model, cli):
+    outcome = cli("rescore", model.path, "--features", "--name", "my_lm", stdin=MOSES.encode())
+    added = outcome.out.split(" ||| ")[2].split()[3:]
+    values = dict(zip(added[::2], map(float, added[1::2]), strict=True))
+    assert len(values) == 9 and all(name.startswith("my_lm") and name[-1] == "=" for name in values)
+    assert values["my_lm="] == pytest.approx(after(model, [], "sea0 the sea1"), abs=1e-5)
+    assert values["my_lmWords="] == -3
+    assert "sparse feature" in outcome.err

@@ -1,0 +1,48 @@
+"""A language model for pyctcdecode's `BeamSearchDecoderCTC`."""
+
+from collections.abc import Collection
+from typing import Any
+
+from pyctcdecode import language_model
+from pyctcdecode.constants import LOG_BASE_CHANGE_FACTOR
+
+from ..errors import LdangramError
+from ..scoring.model import Model
+from ..scoring.state import State
+from .following import Following
+
+
+class LanguageModel(Following, language_model.LanguageModel):
+    """pyctcdecode's own, with our states. It takes the same `alpha`, `beta` and other options.
+
+    `unigrams` are the words that the decoder may spell without a penalty: by default, all.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        unigrams: Collection[str] | None = None,
+        *,
+        cache: bool = True,
+        **options: Any,
+    ) -> None:
+        self._follow(model, cache)
+        super().__init__(self._view, model.words if unigrams is None else unigrams, **options)
+
+    def get_start_state(self) -> State:
+        view, state = self._view, State()
+        (view.BeginSentenceWrite if self.score_boundary else view.NullContextWrite)(state)
+        return state
+
+    def score(
+        self, prev_state: State, word: str, is_last_word: bool = False
+    ) -> tuple[float, State]:
+        log10 = self._view.BaseScore(prev_state, word, after := State())
+        if word not in (self._unigram_set or self._view):
+            log10 += self.unk_score_offset
+        if is_last_word and self.score_boundary:
+            log10 += self._view.BaseScore(after, "</s>", State())
+        return self.alpha * log10 * LOG_BASE_CHANGE_FACTOR + self.beta, after
+
+    def save_to_dir(self, filepath: str, unigram_encoding: str | None = None) -> None:
+        raise LdangramError("pyctcdecode saves only KenLM's files; copy the model's folder instead")

@@ -1,0 +1,1 @@
+"""Choose among a recogniser's or a translator's hypotheses."""

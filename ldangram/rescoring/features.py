@@ -1,0 +1,186 @@
+"""Stream utterances through the model on every core, and work out each hypothesis's features."""
+
+import math
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from ..engine.executors import ordered_map
+from ..errors import LdangramError
+from ..numeric.jit import Array
+from ..scoring.encoder import select
+from ..scoring.model import Model
+from ..text.buffers import Buffer
+from ..text.splitter import split
+from ..text.symbols import BEGIN, DOCUMENT_BREAK, DOCUMENT_MARK, END, UNKNOWN
+from ..text.vocabulary import warn_of_unknown_words
+from . import support
+from .checks import check_words
+from .nbest import NBest, Utterance, utterances
+from .rivals import Carry, Lists, score_lists
+from .support import Support
+
+# Besides the decoder's costs and the model's. All but the counts are in nats.
+PENALTIES = ("words", "unknown_words")
+EXTRAS = ("spelling", "unigram", *support.FEATURES)
+SHARPNESS = 2.0  # Posteriors are softmax(−SHARPNESS · total).
+
+_PART_CHARACTERS = 1 << 18  # A part ends with the first document that takes it past this,
+_DOCUMENT_CHARACTERS = 1 << 21  # or inside a document that has had this many more.
+_MOST_THREADS = 8  # More would only wait for the one that reads.
+
+
+def cost_name(kind: int) -> str:
+    return f"cost_{kind + 1}" if kind else "cost"
+
+
+def posteriors_of(totals: Array, utterances: Array) -> Array:
+    """`utterances` (utterances + 1) is where each starts among the hypotheses."""
+    starts, sizes = utterances[:-1], np.diff(utterances)
+    odds = np.exp(-SHARPNESS * (totals - np.minimum.reduceat(totals, starts).repeat(sizes)))
+    return odds / np.add.reduceat(odds, starts).repeat(sizes)
+
+
+def best_of(totals: Array, utterances: Array) -> Array:
+    """The first hypothesis of each utterance that has its lowest total."""
+    owners = np.repeat(np.arange(len(utterances) - 1), np.diff(utterances))
+    return np.lexsort((totals, owners))[utterances[:-1]]
+
+
+def weighted_sum(features: Mapping[str, Array], weights: Mapping[str, float]) -> Array:
+    terms = (weight * features[name] for name, weight in weights.items() if name in features)
+    return sum(terms, np.zeros(len(features["words"])))
+
+
+@dataclass(frozen=True)
+class Part:
+    """Whole utterances, and all of their features that depend on no weight."""
+
+    utterances: list[Utterance]
+    lists: Lists
+    spellings: Array
+    unigram_log10: Array
+    features: dict[str, Array]
+
+    @cached_property
+    def _support(self) -> Support:
+        return Support.of(self.lists, self.spellings, self.unigram_log10)
+
+    def with_support(self, weights: Mapping[str, float]) -> dict[str, Array]:
+        """The features, with the support that follows from the totals without it."""
+        posteriors = posteriors_of(weighted_sum(self.features, weights), self.lists.utterances)
+        return self.features | self._support.features(posteriors)
+
+    def totals(self, weights: Mapping[str, float]) -> Array:
+        is_supported = any(map(weights.get, support.FEATURES))
+        return weighted_sum(self.with_support(weights) if is_supported else self.features, weights)
+
+
+class Reading(NamedTuple):
+    """How to score. Only the list's own output uses the closed vocabulary, or a weight."""
+
+    cache: bool
+    open_vocabulary: bool = True
+    weight: float = 0.0
+
+
+class _Work(NamedTuple):
+    utterances: list[Utterance]
+    starts: list[bool]
+    before: Future[Carry]
+    after: Future[Carry]
+
+
+def _cut(stream: Iterator[Utterance]) -> Iterator[_Work]:
+    work, document = _Work([], [], Future(), Future()), None
+    in_part = in_document = 0
+    for utterance in stream:
+        is_start, document = utterance.document != document, utterance.document
+        if in_part >= _PART_CHARACTERS if is_start else in_document >= _DOCUMENT_CHARACTERS:
+            yield work
+            work, in_part, in_document = _Work([], [], work.after, Future()), 0, 0
+        size = sum(map(len, utterance.texts)) + len(utterance.texts)
+        in_part, in_document = in_part + size, size if is_start else in_document + size
+        work.utterances.append(utterance)
+        work.starts.append(is_start)
+    yield work
+
+
+def _encode(model: Model, work: _Work, lowercase: bool, reading: Reading) -> tuple[Lists, Array]:
+    """The lists, and a number for each token's spelling."""
+    texts = chain.from_iterable(utterance.texts for utterance in work.utterances)
+    encoded = map(model._encoder.text, map(str.lower, texts) if lowercase else texts)
+    data = DOCUMENT_BREAK.join([*encoded, b""]).replace(b"\n", b" ")
+    marks, words = split(Buffer.of(data, "the hypotheses"))
+    marks = marks[(marks != BEGIN) & (marks != END)]
+    spellings = np.where(marks < 0, np.int32(END), marks)
+    tokens = select(model._encoder.tokens(words, reading.open_vocabulary), spellings)
+    bounds = np.cumsum([0, *(len(utterance.texts) for utterance in work.utterances)])
+    leads = np.zeros(bounds[-1])
+    leads[bounds[:-1] + [utterance.first for utterance in work.utterances]] = 1
+    if reading.weight:
+        leads = -np.concatenate([utterance.costs[0] for utterance in work.utterances])
+    hypotheses = np.r_[0, np.flatnonzero(marks == DOCUMENT_MARK) + 1]
+    return Lists(tokens, hypotheses, bounds, np.array(work.starts), leads), spellings
+
+
+def _describe(model: Model, lowercase: bool, reading: Reading, work: _Work) -> Part:
+    try:
+        lists, spellings = _encode(model, work, lowercase, reading)
+        carry = None if work.starts[0] else work.before.result()
+        log10, carry = score_lists(model._scorer, lists, reading.cache, reading.weight, carry)
+        work.after.set_result(carry)
+    except BaseException as error:
+        work.after.set_exception(error)
+        raise
+    ids, _, spelling = lists.tokens
+    unigram = np.log10(np.maximum(model._scorer.weights.trie.masses.take(ids), 1e-30), dtype=float)
+
+    def cost(log10: Array) -> Array:
+        return np.add.reduceat(log10, lists.hypotheses[:-1]) * -math.log(10)
+
+    costs = np.hstack([np.array(utterance.costs, ndmin=2) for utterance in work.utterances])
+    features = {cost_name(kind): own for kind, own in enumerate(costs) if len(own)}
+    features |= {
+        "model": cost(log10[-2] - spelling),
+        "kneser_ney": cost(log10[1] - spelling),
+        "words": np.diff(lists.hypotheses) - 1.0,
+        "unknown_words": np.add.reduceat(ids == UNKNOWN, lists.hypotheses[:-1], dtype=float),
+        "spelling": cost(spelling),
+        "unigram": cost(unigram),
+    }
+    return Part(work.utterances, lists, spellings, unigram + spelling, features)
+
+
+def _weighable(stream: Iterator[Utterance]) -> Iterator[Utterance]:
+    for utterance in stream:
+        if not utterance.costs:
+            raise LdangramError("Kaldi's lists have no scores of their own; give them by --costs")
+        if not math.isfinite(sum(map(sum, utterance.costs))):
+            raise LdangramError(f"a score of {utterance.id} is not finite; remove that hypothesis")
+        yield utterance
+
+
+def parts(
+    model: Model, nbest: NBest, reading: Reading, threads: int, weighed: bool = True
+) -> Iterator[Part]:
+    """If the features are to be `weighed`, every hypothesis needs a cost."""
+    works = _cut(_weighable(utterances(nbest)) if weighed else utterances(nbest))
+    first = next(works)
+    check_words(model, first.utterances, nbest.lowercase, strict=weighed)
+    words = unknown = 0
+    for part in ordered_map(
+        lambda work: _describe(model, nbest.lowercase, reading, work),
+        chain([first], works),
+        min(threads, _MOST_THREADS),
+        ahead=1,
+    ):
+        words += int(part.features["words"].sum())
+        unknown += int(part.features["unknown_words"].sum())
+        yield part
+    warn_of_unknown_words(unknown, words, "the hypotheses")

@@ -1,0 +1,106 @@
+"""The lines of n-best lists. data_specs/nbest.md gives the formats."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+MOSES_SEPARATOR = "|||"
+# Moses marks a phrase with |0-2|, or under -tt with |0-2,alignments and scores|.
+_PHRASE_MARK = re.compile(r"(?<!\S)\|\d+-\d+(?:,[^|]*)?\|(?!\S)")
+_FACTORS = re.compile(r"(?<=[^\s|])\|\S*")
+_ID_KEYS = ("id", "utterance", "utt_id", "audio_filepath")
+_LIST_KEYS = ("hypotheses", "nbest", "hyps")
+_TEXT_KEYS = ("text", "hypothesis", "pred_text")
+_SCORE_KEYS = ("score", "logprob", "sum_logprob")
+
+
+class Line(NamedTuple):
+    """One hypothesis."""
+
+    utterance: str
+    text: str
+    cost: float | None  # the decoder's, where the list has it
+    source: Any  # what the output repeats: Moses's fields, or Kaldi's key
+    document: str | None = None
+    reference: str | None = None
+
+
+def _moses(line: str) -> list[Line]:
+    fields = [field.strip() for field in line.split(MOSES_SEPARATOR)]
+    text = fields[1]
+    if "|" in text:
+        text = _FACTORS.sub("", _PHRASE_MARK.sub("", text))
+    if math.isnan(total := float(fields[3])):
+        raise ValueError
+    return [Line(fields[0], text, -total, fields)]
+
+
+def _kaldi(line: str) -> list[Line]:
+    key, *text = line.split(None, 1)
+    utterance, _, rank = key.rpartition("-")
+    if not utterance or not rank.isdigit():
+        raise ValueError
+    return [Line(utterance, text[0] if text else "", None, key)]
+
+
+def _first(fields: Mapping[str, Any], keys: tuple[str, ...]) -> Any:
+    return next((fields[key] for key in keys if fields.get(key) is not None), None)
+
+
+def _scored_texts(fields: Mapping[str, Any]) -> Iterator[tuple[Any, Any]]:
+    listed = _first(fields, _LIST_KEYS)
+    if "scores" in fields:
+        yield from zip(listed, fields["scores"], strict=True)
+        return
+    for hypothesis in [fields] if listed is None else listed:
+        if not isinstance(hypothesis, Mapping):
+            yield hypothesis
+        elif "cost" in hypothesis:
+            yield _first(hypothesis, _TEXT_KEYS), -float(hypothesis["cost"])
+        else:
+            yield _first(hypothesis, _TEXT_KEYS), _first(hypothesis, _SCORE_KEYS)
+
+
+def from_mapping(fields: Mapping[str, Any]) -> list[Line]:
+    """An utterance with its hypotheses, or one hypothesis with its utterance's id."""
+    if not isinstance(fields, Mapping) or (key := _first(fields, _ID_KEYS)) is None:
+        raise ValueError
+    document, reference = fields.get("document"), fields.get("reference")
+    document = None if document is None else str(document)
+    lines = [
+        Line(str(key), text, -float(score), None, document, reference)
+        for text, score in _scored_texts(fields)
+    ]
+    texts = [reference or "", *(line.text for line in lines)]
+    if not lines or not all(isinstance(text, str) for text in texts):
+        raise ValueError
+    "".join(texts).encode()  # Half of a surrogate pair raises.
+    return lines
+
+
+class Format(NamedTuple):
+    parse: Callable[[str], list[Line]]
+    shape: str
+
+
+FORMATS = {
+    "moses": Format(_moses, "'id ||| hypothesis ||| features ||| total'"),
+    "kaldi": Format(_kaldi, "'utterance-N words'"),
+    "jsonl": Format(
+        lambda line: from_mapping(json.loads(line)),
+        """{"id": …, "hypotheses": [{"text": …, "score": …}, …]}""",
+    ),
+}
+BAD_LINE = (IndexError, ValueError, TypeError, OverflowError, RecursionError)
+
+
+def likely_format(line: str) -> str | None:
+    for name, format in FORMATS.items():
+        try:
+            format.parse(line)
+        except BAD_LINE:
+            continue
+        return name
+    return None

@@ -1,0 +1,122 @@
+"""Against the real decoders, on made-up logits in which "山1" and "кот1" sound alike."""
+
+import sys
+
+import numpy as np
+import pytest
+
+import ldangram
+
+from .. import corpora
+
+LABELS = ["", " ", *"theofsaкот山0123456789"]
+CLEAR = {"山": "山0 山2 山0", "кот": "кот0 кот2 кот0"}
+
+
+def logits_of(text, noise=0.0, seed=0):
+    frames = np.random.default_rng(seed).normal(0, noise, (2 * len(text), len(LABELS)))
+    frames[np.arange(0, len(frames), 2), list(map(LABELS.index, text))] += 12
+    frames[1::2, 0] += 12
+    return (frames - np.log(np.exp(frames).sum(axis=1, keepdims=True))).astype(np.float32)
+
+
+def ambiguous():
+    frames = logits_of("кот1")
+    frames[0, LABELS.index("山")] = frames[0, LABELS.index("к")]
+    frames[2, 0] = frames[4, 0] = frames[2, LABELS.index("о")]
+    return frames
+
+
+NOISY = [
+    logits_of(" ".join(word for word in words if set(word) <= set(LABELS)) or "the", 3, seed)
+    for seed, words in enumerate(corpora.HELD_OUT[0][:8])
+]
+
+
+class Pyctcdecode:
+    def __init__(self):
+        self.library = pytest.importorskip("pyctcdecode")
+
+    def ours(self, model, **options):
+        from ldangram.integrations.pyctcdecode import LanguageModel
+
+        lm = LanguageModel(model, **options)
+        labels = self.library.Alphabet.build_alphabet(LABELS)
+        return lm, self.library.BeamSearchDecoderCTC(labels, lm).decode
+
+    def kenlms(self, model, arpa):
+        return self.library.build_ctcdecoder(LABELS, arpa).decode
+
+
+class Flashlight:
+    def __init__(self):
+        self.library = pytest.importorskip("flashlight.lib.text.decoder")
+
+    def dictionary(self, model):
+        from flashlight.lib.text.dictionary import Dictionary
+
+        return Dictionary([*(word for word in model.words if set(word) <= set(LABELS)), "<unk>"])
+
+    def decoder(self, lm, words):
+        library, unknown = self.library, words.get_index("<unk>")
+        trie, start = library.Trie(len(LABELS), 1), lm.start(False)
+        for index in range(unknown):
+            spelling = [*map(LABELS.index, words.get_entry(index)), 1]
+            trie.insert(spelling, index, lm.score(start, index)[1])
+        trie.smear(library.SmearingMode.MAX)
+        options = library.LexiconDecoderOptions(
+            50, len(LABELS), 50, 1.5, 0, -np.inf, 0, False, library.CriterionType.CTC
+        )
+        decoder = library.LexiconDecoder(options, trie, lm, 1, 0, unknown, [], False)
+
+        def decode(logits):
+            logits = np.vstack((logits, logits_of(" ")))
+            best = decoder.decode(logits.ctypes.data, *logits.shape)[0]
+            return " ".join(words.get_entry(index) for index in best.words if index >= 0)
+
+        return decode
+
+    def ours(self, model, **options):
+        from ldangram.integrations.flashlight import LanguageModel
+
+        lm = LanguageModel(model, words := self.dictionary(model), **options)
+        return lm, self.decoder(lm, words)
+
+    def kenlms(self, model, arpa):
+        from flashlight.lib.text.decoder.kenlm import KenLM
+
+        return self.decoder(KenLM(arpa, words := self.dictionary(model)), words)
+
+
+@pytest.fixture(params=[Pyctcdecode, Flashlight])
+def library(request):
+    return request.param()
+
+
+def test_one_topic_gives_kenlms_transcripts(library, models, cli):
+    pytest.importorskip("kenlm")
+    cli("export", "arpa", models["baseline"], "-o", "model.arpa")
+    model = ldangram.load(models["baseline"])
+    (_, ours), theirs = library.ours(model, cache=False), library.kenlms(model, "model.arpa")
+    transcripts = list(map(ours, NOISY))
+    assert transcripts == list(map(theirs, NOISY))
+    assert len(set(transcripts)) > 4
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_earlier_utterances_settle_an_ambiguous_one(library, models, cached):
+    lm, decode = library.ours(ldangram.load(models["shrinkage"]), cache=cached)
+    for subject, text in CLEAR.items():
+        lm.new_document()
+        assert decode(logits_of(text)) == text
+        lm.commit(text)
+        assert decode(ambiguous()) == f"{subject}1"
+
+
+def test_pyctcdecode_runs_with_ldangram_in_the_place_of_kenlm(models, monkeypatch):
+    library = pytest.importorskip("pyctcdecode")
+    for module in ("decoder", "language_model"):
+        monkeypatch.setattr(sys.modules[f"pyctcdecode.{module}"], "kenlm", ldangram, raising=False)
+    words = ldangram.load(models["shrinkage"]).words
+    decoder = library.build_ctcdecoder(LABELS, str(models["shrinkage"]), words)
+    assert decoder.decode(logits_of("the sea0")) == "the sea0"
