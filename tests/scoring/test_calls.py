@@ -77,7 +77,8 @@ def test_full_scores_and_ordered_states(model):
         states.append(copy.copy(state))
     ordered = sorted(states)
     assert all(a <= b and not a > b for a, b in zip(ordered, ordered[1:], strict=False))  # noqa: RUF007
-    assert ordered == sorted(states[::-1])
+    random.Random(0).shuffle(states)
+    assert ordered == sorted(states)
 
 
 @CACHE
