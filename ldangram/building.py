@@ -3,7 +3,7 @@
 import logging
 import operator
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -27,9 +27,11 @@ from .ngrams.indexing import VocabularyChoice
 from .store.files import check_writable, in_the_way
 from .store.finished import Store, open_store
 from .store.manifest import MANIFEST, Manifest, Summary, is_store, partial_path
-from .store.schema import Gate, Text, Topics, Words
+from .store.schema import Gate, Subwords, Text, Topics, Words
+from .text.listed import ListedWords
 from .text.options import TextOptions
 from .text.reader import Reader, TextInput
+from .text.tokenizer import Tokenizer
 from .training.settings import Settings
 
 log = logging.getLogger("ldangram")
@@ -56,22 +58,26 @@ class _Text:
         options: TextOptions | None,
         min_count: int | None,
         max_size: int | None,
-        vocab: StorePath | None,
+        vocab: StorePath | Iterable[str] | None,
     ) -> None:
         options = options or TextOptions()
         if any(limit is not None and limit < 1 for limit in (min_count, max_size)):
             raise LdangramError("--min-count and --max-size must be 1 or more")
         min_count, max_size = (limit and operator.index(limit) for limit in (min_count, max_size))
-        store = given = None
-        if vocab is not None:
-            if min_count is not None or max_size is not None:
-                raise LdangramError("--vocab fixes the words; leave out --min-count and --max-size")
-            store = open_store(Path(vocab))
-            options = options.remembering(store.manifest.settings)
+        if vocab is not None and (min_count is not None or max_size is not None):
+            raise LdangramError("--vocab fixes the words; leave out --min-count and --max-size")
+        words = Path(vocab) if isinstance(vocab, str | os.PathLike) else vocab
+        store = listed = given = None
+        if isinstance(words, Path) and (words.is_dir() or not words.exists()):
+            store = open_store(words)
             given = store.manifest.fingerprint(Words)
-        self.reader = Reader(text, options)
-        self.choice = VocabularyChoice(min_count or 1, max_size, store)
-        self.settings: Summary = asdict(options) | {
+        self.reader = Reader(text, options, Tokenizer.of(store) if store else None)
+        if words is not None and store is None:
+            listed = ListedWords(words, options, self.reader.tokenizer)
+            given = listed.digest
+        self.choice = VocabularyChoice(min_count or 1, max_size, store, listed)
+        self.settings: Summary = asdict(options) | self.reader.tokenizer.settings
+        self.settings |= {
             "min_count": self.choice.min_count,
             "max_size": max_size,
             "given_vocabulary": given,
@@ -163,7 +169,7 @@ def index(
     order: int = _DEFAULT_ORDER,
     min_count: int | None = None,
     max_size: int | None = None,
-    vocab: StorePath | None = None,
+    vocab: StorePath | Iterable[str] | None = None,
     options: TextOptions | None = None,
     resources: Resources | None = None,
     force: bool = False,
@@ -172,7 +178,8 @@ def index(
 
     `text` is a path, a list of `pathlib.Path`, or an iterable of documents. A document is a
     string with one sentence to a line, or an iterable of sentences. The other arguments are the
-    options of `ldangram-index`. A call that was stopped resumes when it is repeated.
+    options of `ldangram-index`, and `vocab` may be a list of words. A call that was stopped
+    resumes when it is repeated.
     """
     job = _Text(text, options, min_count, max_size, vocab)
     wanted = Manifest("index", job.settings | {"order": _check_order(order)})
@@ -214,7 +221,8 @@ def _train_from_index(
         workspace.engine.executor.check_shared(path / MANIFEST)
         workspace.manifest.input["digest"] = fingerprint
         workspace.manifest.stages[Text.name] = text
-        workspace.stage(Words.name, partial(found.copy_stage, Words))
+        for stage in filter(found.should_have, (Words, Subwords)):
+            workspace.stage(stage.name, partial(found.copy_stage, stage))
         _build_model(workspace, Index(found, order), settings)
 
     fingerprint = found.manifest.fingerprint()
@@ -242,7 +250,7 @@ def train(
     order: int | None = None,
     min_count: int | None = None,
     max_size: int | None = None,
-    vocab: StorePath | None = None,
+    vocab: StorePath | Iterable[str] | None = None,
     alpha: float | None = None,
     start: str = "lower",
     passes: int | None = None,
@@ -280,6 +288,8 @@ def train(
             for name, value in asdict(options or TextOptions()).items()
             if value != getattr(TextOptions, name)
         }
+        if options and options.tokenizer:
+            asked["tokenizer"] = Tokenizer().adding(options).settings["tokenizer"]
         for name, value in asked.items():
             if value is not None and value != fixed.get(name):
                 option = "--" + name.replace("_", "-")

@@ -7,3 +7,4 @@ MAX_WORD_BYTES = 1 << 16
 MAX_LINE_CHARACTERS = 1 << 24
 # Variational inference treats a longer document as several.
 MAX_INFERENCE_TOKENS = 20_000
+MAX_TOKENIZER_BYTES = 1 << 28

@@ -6,14 +6,15 @@ import tempfile
 from pathlib import Path
 
 from .building import build_vocabulary, train
-from .text.options import TextOptions
+from .text.prose import split_prose
 from .text.reader import Reader
 
 
 def rehearse(job: str, output: Path) -> None:
     choose = random.Random(0).choices
     documents = [[choose("abcdefghijkl", k=8) for _ in range(10)] for _ in range(20)]
-    list(Reader(documents, TextOptions()).buffers(8))  # Only a larger text would fill a buffer.
+    list(Reader(documents).buffers(8))  # Only a larger text would fill a buffer.
+    split_prose("Dr. Lee.", upper_unknown=True)
     if job == "vocabulary":
         build_vocabulary(documents, output)
     elif job == "baseline":

@@ -59,7 +59,7 @@ def main(models: tuple[Path, ...], text: Path, output: Path) -> None:
     seen: dict[str, list[Array]] = defaultdict(list)
     for model in map(ldangram.load, models):
         stored, topics = model._stored, model.topics
-        sample = Sample.read(model._batches(text, None, 1, False)[1], 10**6)
+        sample = Sample.read(model._batches(model._reader(text, None)), 10**6)
         own = rates[stored.method.name]
         if topics not in own:
             start = blank._replace(rates=FIRST_RATES * [(topics / 20) ** 0.5, 1])

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from ..engine.resources import Resources
-from ..text.options import DOCUMENT_MODES, FORMATS, TextOptions
+from ..text.options import DOCUMENT_MODES, ENCODING_ERRORS, FORMATS, SPLITS, TextOptions
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 Given = dict[str, Any]
@@ -63,12 +63,37 @@ reading = _together(
         default="blocks",
         help="What a document is: lines up to a blank one (or a record), a line, or a file.",
     ),
-    click.option("--field", default="text", metavar="NAME", help="The records' text field."),
+    click.option(
+        "--document-start",
+        metavar="REGEX",
+        help="In plain text, a document starts at each line that matches, and not at a blank one.",
+    ),
+    click.option(
+        "--field", default="text", metavar="NAME", help="The records' text field, or column."
+    ),
     click.option("--id-field", default="id", metavar="NAME", help="The records' id field."),
     encoding,
-    click.option("--skip-bad", is_flag=True, help="Skip and count records that cannot be read."),
+    click.option(
+        "--encoding-errors",
+        type=click.Choice(ENCODING_ERRORS),
+        default="strict",
+        help="replace reads a byte that is not in the encoding as U+FFFD.",
+    ),
+    click.option("--skip-bad", is_flag=True, help="Count records that cannot be read, and go on."),
     click.option("--tokenize", is_flag=True, help="Split raw prose into sentences and words."),
     click.option("--lowercase", is_flag=True, help="Put the text in lower case."),
+    click.option(
+        "--tokenizer",
+        type=PATH,
+        metavar="FILE",
+        help="Split into subwords by this SentencePiece model or tokenizer.json.",
+    ),
+    click.option(
+        "--split",
+        type=click.Choice(SPLITS),
+        default="unicode",
+        help="Which spaces separate words. KenLM's are ascii.",
+    ),
 )
 vocabulary_limits = _together(
     click.option(
@@ -80,7 +105,10 @@ vocabulary_limits = _together(
     click.option("--max-size", type=POSITIVE, metavar="N", help="Keep the N commonest words."),
 )
 given_vocabulary = click.option(
-    "--vocab", type=PATH, metavar="STORE", help="Use the words of this vocabulary, index or model."
+    "--vocab",
+    type=PATH,
+    metavar="STORE|LIST",
+    help="Use the words of this vocabulary, index or model, or of a file with one on each line.",
 )
 running = _together(
     click.option(

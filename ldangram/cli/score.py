@@ -80,19 +80,13 @@ def score(model: Path, **given: Any) -> None:
 
     Scores are log10. To score each line on its own, pass --documents lines.
     """
+    from ..export.scores import write_json_lines
+    from ..scoring.summaries import stretches
+
     loaded, arguments = open_model(model, given["quiet"]), _scoring_arguments(given)
-    arguments["progress"] &= not sys.stdout.isatty()  # A bar would be drawn over the results.
-    encode = json.JSONEncoder(ensure_ascii=False, default=vars).encode
-    absent = {*DETAILS, *["cache_gain"] * (not given["cache"])}
-    absent |= set() if given["open_vocabulary"] else {"bits_per_byte"}
-    document = None
-    for document in loaded.score_documents(**arguments):
-        fields = {
-            name: value
-            for name, value in vars(document).items()
-            if value is not None or name not in absent
-        }
-        fields["topic_weights"] = [round(weight, 7) for weight in document.topic_weights]
-        sys.stdout.write(encode(fields) + "\n")
-    if document is None:
-        raise LdangramError(f"no documents in {arguments['text'][0]}; check the input and --format")
+    reader, detail = loaded._reader(given["text"], arguments["options"]), given["detail"]
+    kinds = given["cache"], given["open_vocabulary"]
+    progress = arguments["progress"] and not sys.stdout.isatty()  # A bar would hide the results.
+    scored = loaded._scored(reader, *kinds, arguments["threads"], progress)
+    if not write_json_lines(stretches(loaded._scorer, scored, detail), detail, *kinds, sys.stdout):
+        raise LdangramError(f"no documents in {reader.name}; check the input and --format")

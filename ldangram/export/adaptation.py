@@ -24,7 +24,6 @@ from ..store.arrays import DiskArray
 from ..store.schema import LEAN_SCALE, LeanRows, Leans
 from ..text.reader import Reader
 from ..text.symbols import END
-from ..text.vocabulary import Vocabulary
 
 _TOKENS_TO_A_SUM = 256
 
@@ -67,7 +66,7 @@ def _longest_ngrams(engine: Engine, model: StoredModel, tokens: Array) -> Array:
 
 def _joints(engine: Engine, model: StoredModel, reader: Reader) -> Iterator[tuple[Array, Array]]:
     """π(z | h w) for runs of tokens, and where documents end in them."""
-    encoder = Encoder(Vocabulary(model), tokenize=False, lowercase=False)
+    encoder = Encoder(model)
     before = np.array([END], np.int32)
     for batch in read_batches(reader, encoder, model.topics, 1, engine.progress):
         for start, stop in cut(len(batch.numbers), engine.budget.rows(16 * model.topics + 256)):

@@ -20,6 +20,7 @@ from ..scoring.batches import THREAD_BYTES
 from ..text.options import TextOptions
 from ..text.reader import Reader
 from ..text.symbols import END
+from ..text.tokenizer import Tokenizer
 from .adaptation import adapted_weights
 from .backoff import Order, Pruning, to_backoff
 from .job import export_engine
@@ -104,9 +105,7 @@ def export_arpa(
         raise LdangramError("give --topic or --adapt-to, and not both")
     if adapt_to:
         stored.method.check_mixable()
-    reader = Reader(
-        list(adapt_to), (options or TextOptions()).remembering(stored.manifest.settings)
-    )
+    reader = Reader(list(adapt_to), options, Tokenizer.of(stored)) if adapt_to else None
     resources = resources or Resources()
     target = Output(output, force, model, adapt_to, Progress(resources.progress))
     if stored.layout.order == 1:
@@ -122,7 +121,7 @@ def export_arpa(
         engine.scratch() as folder,
     ):
         weights = None if topic is None else only(topic, stored.topics)
-        if adapt_to and stored.topics > 1:
+        if reader and stored.topics > 1:
             weights = adapted_weights(engine, stored, reader)
         weighted = stored.method.weighted(engine, stored, weights, folder)
         orders = to_backoff(engine, stored, weighted, prunings, folder)

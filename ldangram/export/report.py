@@ -9,7 +9,6 @@ from pathlib import Path
 from ..engine.budget import format_size
 from ..errors import LdangramError
 from ..inspection.facts import em_passes, facts_of, readable
-from ..scoring.batches import score_batches
 from ..scoring.model import Model
 from ..scoring.results import WordScore, perplexity_of
 from ..scoring.summaries import word_scores
@@ -117,9 +116,9 @@ def _first_words(
     model: Model, text: list[Path], options: TextOptions
 ) -> Iterator[tuple[WordScore, bool]]:
     """The first tokens of the text, and whether each ends a document."""
-    reader, batches, _ = model._batches(text, options, threads=1, progress=False)
+    reader = model._reader(text, options)
     left = _MOST_TOKENS
-    for batch, scores in score_batches(model._scorer, batches, cached=False, threads=1):
+    for batch, scores in model._scored(reader, False, False, threads=1, progress=False):
         ends = set(batch.ends.tolist())
         for count, word in enumerate(word_scores(batch, scores, 0, left), 1):
             yield word, count in ends

@@ -48,7 +48,17 @@ def _by_order(counts: list[int]) -> str:
 def readable(facts: Summary) -> list[tuple[str, str]]:
     settings, text = facts["settings"], facts["text"]
     rows = [("kind", f"{facts['kind']}, format version {facts['format_version']}")]
-    names = ("method", "topics", "order", "seed", "min_count", "max_size", "tokenize", "lowercase")
+    names = (
+        "method",
+        "topics",
+        "order",
+        "seed",
+        "min_count",
+        "max_size",
+        "tokenize",
+        "lowercase",
+        "tokenizer",
+    )
     rows += [
         (name.replace("_", " "), "yes" if settings[name] is True else str(settings[name]))
         for name in names

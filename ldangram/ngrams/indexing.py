@@ -8,8 +8,9 @@ from ..engine.engine import Engine
 from ..engine.workspace import Workspace
 from ..store.finished import Store
 from ..store.manifest import Summary
-from ..store.schema import Corpus, Order, Text, Words
+from ..store.schema import Corpus, Order, Subwords, Text, Words
 from ..text.corpus import write_corpus
+from ..text.listed import ListedWords
 from ..text.ranking import write_vocabulary
 from ..text.reader import Reader
 from ..text.spool import Spool, write_spool
@@ -25,6 +26,7 @@ class VocabularyChoice:
     min_count: int = 1
     max_size: int | None = None
     store: Store | None = None  # take this store's vocabulary as it is
+    listed: ListedWords | None = None  # or these words
 
 
 def build_vocabulary(
@@ -42,11 +44,13 @@ def build_vocabulary(
             return choice.store.copy_stage(Words, folder)
         spool = Spool.open(workspace.path(Text.name, keep=False))
         return write_vocabulary(
-            engine, spool, text["tokens"], choice.min_count, choice.max_size, folder
+            engine, spool, text["tokens"], choice.min_count, choice.max_size, choice.listed, folder
         )
 
     text = workspace.stage(Text.name, read, keep=False)
     size = workspace.stage(Words.name, choose)["size"]
+    if reader.tokenizer.subwords:
+        workspace.stage(Subwords.name, reader.tokenizer.write_subwords)
     engine.progress.say(
         f"read {text['documents']:,} documents, {text['sentences']:,} sentences and "
         f"{text['words']:,} words; the vocabulary has {size:,} words; "
@@ -88,7 +92,7 @@ def build_index(
     workspace.stage(Corpus.name, corpus, keep)
     workspace.discard(Text.name)
     index = Index(workspace.root(keep), order)
-    if choice.store:
+    if choice.store or choice.listed:
         words = workspace.summary(Text)["words"]
         warn_of_unknown_words(workspace.summary(Corpus)["unknown"], words, reader.name)
     for n, name in enumerate(index.table_stages, 2):

@@ -27,12 +27,13 @@ def _helps(change: Callable[[str], str], words: list[str], known: Callable[[str]
 
 def _mismatch(model: Model, utterances: list[Utterance], lowercase: bool) -> str | None:
     words = _sample((utterance.texts[utterance.first] for utterance in utterances), lowercase)
-    if _helps(str.lower, words, model.__contains__):
+    known = model.__contains__ if not model._encoder.tokenizer.subwords else lambda word: True
+    if _helps(str.lower, words, known):
         return "the hypotheses have capitals where the model has none; pass --lowercase"
-    if _helps(str.upper, words, model.__contains__):
+    if _helps(str.upper, words, known):
         return "the model's words are in upper case, and the hypotheses' are not; match them"
     if len(words) >= _FEWEST_WORDS and all(map(str.isdigit, words)):
-        unknown = sum(word not in model for word in words)
+        unknown = sum(not known(word) for word in words)
         if unknown > _CLEAR_GAP * len(words):
             return "the hypotheses look like word ids; name the symbol table with --words"
     references = _sample((utterance.reference or "" for utterance in utterances), lowercase)

@@ -15,8 +15,6 @@ from ..errors import LdangramError
 from ..numeric.jit import Array
 from ..scoring.encoder import select
 from ..scoring.model import Model
-from ..text.buffers import Buffer
-from ..text.splitter import split
 from ..text.symbols import BEGIN, DOCUMENT_BREAK, DOCUMENT_MARK, END, UNKNOWN
 from ..text.vocabulary import warn_of_unknown_words
 from . import support
@@ -115,8 +113,7 @@ def _encode(model: Model, work: _Work, lowercase: bool, reading: Reading) -> tup
     """The lists, and a number for each token's spelling."""
     texts = chain.from_iterable(utterance.texts for utterance in work.utterances)
     encoded = map(model._encoder.text, map(str.lower, texts) if lowercase else texts)
-    data = DOCUMENT_BREAK.join([*encoded, b""]).replace(b"\n", b" ")
-    marks, words = split(Buffer.of(data, "the hypotheses"))
+    marks, words = model._encoder.split(DOCUMENT_BREAK.join([*encoded, b""]), "the hypotheses")
     marks = marks[(marks != BEGIN) & (marks != END)]
     spellings = np.where(marks < 0, np.int32(END), marks)
     tokens = select(model._encoder.tokens(words, reading.open_vocabulary), spellings)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..errors import LdangramError
 from ..text.inputs import check_inputs, open_text
+from ..text.listed import is_word
 
 log = logging.getLogger("ldangram")
 
@@ -80,8 +81,7 @@ def read_symbols(path: Path, encoding: str) -> dict[str, str]:
     for number, word, key in _rows(_lines(path, encoding)):
         if not key.strip().isdigit():
             raise LdangramError(f"{path}, line {number}: expected 'word id'")
-        is_word = word != "<eps>" and not (word[0] == "#" and word[1:].isdigit())
-        words[key.strip()] = word if is_word else ""
+        words[key.strip()] = word if is_word(word) else ""
     return words
 
 

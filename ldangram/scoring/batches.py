@@ -14,12 +14,12 @@ from ..engine.executors import ordered_map
 from ..engine.progress import Progress
 from ..engine.resources import Resources
 from ..numeric.jit import Array
-from ..text.buffers import Buffer
+from ..text.buffers import Buffer, Label
 from ..text.reader import Reader
-from ..text.records import DocumentId
 from ..text.sentences import Punctuator
-from ..text.splitter import split
+from ..text.spaces import document_bytes
 from ..text.symbols import END, UNKNOWN
+from ..text.tokenizer import Tokenizer
 from ..text.vocabulary import warn_of_unknown_words
 from ..text.wordlist import WordList
 from .encoder import Encoder, select
@@ -38,15 +38,20 @@ _LONG_DOCUMENT_SENTENCES = 2000
 class Batch(NamedTuple):
     tokens: Tokens
     ends: Array
-    ids: list[DocumentId]  # one for each of `ends`
+    labels: list[Label]  # one for each of `ends`
+    sizes: Array  # in bytes, for each of `ends` and then the rest, if the vocabulary is open
     spellings: WordList
     numbers: Array  # each token's place in `spellings`
 
-    def bytes(self) -> Array:
-        """For each token: a word's own, and one for the space or line end after it."""
-        sizes = np.diff(self.spellings.offsets) + 1
-        sizes[END] = 0
-        return sizes.take(self.numbers)
+
+class _Words(NamedTuple):
+    """A buffer, split and looked up."""
+
+    marks: Array
+    spellings: WordList
+    tokens: Tokens  # for each of `spellings`
+    labels: list[Label]
+    raw_sizes: Array | None
 
 
 def threads_within(resources: Resources) -> int:
@@ -57,11 +62,30 @@ def threads_within(resources: Resources) -> int:
     )
 
 
+def part_sums(values: Array, ends: Array) -> Array:
+    """Along the last axis: the sum up to each of `ends`, and then of what follows the last."""
+    starts, length = np.r_[0, ends], values.shape[-1]
+    sums = np.zeros((*values.shape[:-1], len(starts)))
+    filled = starts < np.r_[ends, length]  # reduceat would give an empty part the next value.
+    sums[..., filled] = np.add.reduceat(values, starts[filled], axis=-1, dtype=np.float64)
+    return sums
+
+
 def _look_up(
-    encoder: Encoder, open_vocabulary: bool, buffer: Buffer
-) -> tuple[Array, WordList, Tokens, list[DocumentId]]:
-    marks, words = split(buffer)
-    return marks, words, encoder.tokens(words, open_vocabulary), buffer.ids
+    tokenizer: Tokenizer, encoder: Encoder, open_vocabulary: bool, buffer: Buffer
+) -> _Words:
+    marks, words = tokenizer.split(buffer)
+    sizes = document_bytes(buffer.data) if open_vocabulary and tokenizer.takes_raw_text else None
+    return _Words(marks, words, encoder.tokens(words, open_vocabulary), buffer.labels, sizes)
+
+
+def _sizes(words: _Words, numbers: Array, ends: Array) -> Array:
+    """The text's bytes before it was tokenised, with one for each run of spaces."""
+    if words.raw_sizes is not None:
+        return words.raw_sizes
+    sizes = np.diff(words.spellings.offsets) + 1
+    sizes[END] = 0
+    return part_sums(sizes.take(numbers), ends)
 
 
 def read_batches(
@@ -73,36 +97,38 @@ def read_batches(
     open_vocabulary: bool = False,
 ) -> Iterator[Batch]:
     punctuate = Punctuator()
-    waiting_ids: deque[DocumentId] = deque()
+    waiting: deque[Label] = deque()
     most_documents = _MOST_WEIGHTS // topics
     words = unknown = sentences = documents = bytes_shown = 0
     survey = reader.survey()
     buffers = ordered_map(
-        partial(_look_up, encoder, open_vocabulary),
+        partial(_look_up, reader.tokenizer, encoder, open_vocabulary),
         reader.buffers(BUFFER_BYTES),
         min(threads, _MOST_THREADS),
     )
     with progress.meter(
         "scoring", *((survey[1], "bytes") if survey else (None, "words"))
     ) as advance:
-        for marks, spellings, distinct, ids in buffers:
-            waiting_ids += ids
-            numbers, ends, explicit = punctuate(marks)
-            tokens = select(distinct, numbers)
-            ids = [waiting_ids.popleft() if has_id else None for has_id in explicit.tolist()]
+        for found in buffers:
+            waiting += found.labels
+            numbers, ends, explicit = punctuate(found.marks)
+            tokens = select(found.tokens, numbers)
+            labels = [waiting.popleft() if has_one else Label() for has_one in explicit.tolist()]
+            sizes = _sizes(found, numbers, ends) if open_vocabulary else np.zeros(len(ends) + 1)
             start = 0
             for first in range(0, len(ends) + 1, most_documents):
-                last = first + most_documents
-                stop = len(numbers) if last > len(ends) else ends[last - 1]
-                part = slice(start, stop)
+                last = min(first + most_documents, len(ends))
+                is_last = first + most_documents > len(ends)
+                part = slice(start, len(numbers) if is_last else ends[last - 1])
                 yield Batch(
                     select(tokens, part),
                     ends[first:last] - start,
-                    ids[first:last],
-                    spellings,
+                    labels[first:last],
+                    np.r_[sizes[first:last], sizes[-1] * is_last],
+                    found.spellings,
                     numbers[part],
                 )
-                start = stop
+                start = part.stop
             sentences += int(np.count_nonzero(numbers == END))
             words += int(np.count_nonzero(numbers != END))
             unknown += int(np.count_nonzero((tokens.ids == UNKNOWN) & (numbers != UNKNOWN)))

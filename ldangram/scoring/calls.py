@@ -14,6 +14,7 @@ from ..text.symbols import BEGIN, END, UNKNOWN
 from ..text.vocabulary import Lexicon
 from ..text.wordlist import find_word, hash_bytes
 from .cache import UNCOUNTED, Table
+from .encoder import Encoder
 from .modes import DECODING, LEARNING
 from .reading import CACHED_TOPICS, TOPICS, Desk, Record, Tokens, read
 from .scorer import Scorer, no_table
@@ -31,6 +32,7 @@ class Pad(NamedTuple):
 
     desk: Pinned[Desk]
     lexicon: Lexicon
+    ascii_spaces: bool
     remembered: Array  # (lines, ways, 2): a hash of the spelling, and the id
     words: Array  # (words, 3): a text's, as key, start and stop. A sentence break has the key 0.
     blank: Array  # the memory of a state that was never written to
@@ -133,11 +135,11 @@ def _read_text(
     pad = unpin(pinned)
     at = found = count = 0
     while at < len(text):
-        width, start = separator_bytes(text, at), at
+        width, start = separator_bytes(text, at, pad.ascii_spaces), at
         at += width
         if width and text[start] < 0xFE:
             continue
-        while not width and at < len(text) and not separator_bytes(text, at):
+        while not width and at < len(text) and not separator_bytes(text, at, pad.ascii_spaces):
             at += 1
         key = 0 if width else _hash_ahead(pad, text, start, at)
         pad.words[found, 0], pad.words[found, 1], pad.words[found, 2] = key, start, at
@@ -159,7 +161,7 @@ def _read_text(
 class Calls:
     """One thread's way into those kernels. After a call, the desk has the memory that follows."""
 
-    def __init__(self, scorer: Scorer, lexicon: Lexicon) -> None:
+    def __init__(self, scorer: Scorer, encoder: Encoder) -> None:
         size, desk = _MOST_TOKENS, scorer.desk
         self.tokens = Tokens(np.zeros(size, np.int32), np.zeros(size, np.int64), np.zeros(size))
         self.record = Record.allocate(size, cached=True)
@@ -167,7 +169,8 @@ class Calls:
         self.pad = Pinned(
             Pad(
                 desk,
-                lexicon,
+                encoder.vocabulary.lexicon,
+                encoder.tokenizer.ascii_spaces,
                 aligned_zeros(4 * _WAYS * _REMEMBERED_LINES).view(np.int64).reshape(-1, _WAYS, 2),
                 np.zeros((size, 3), np.int64),
                 np.frombuffer(scorer.start(bos=False).memory, np.uint8),

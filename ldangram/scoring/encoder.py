@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import chain
 
 import numpy as np
 
 from ..model.spelling import Spelling
+from ..model.stored import StoredModel
 from ..numeric.jit import Array
-from ..text import prose
 from ..text.buffers import Buffer
-from ..text.inputs import without_byte_order_marks
-from ..text.splitter import split
+from ..text.inputs import with_newlines, without_byte_order_marks
+from ..text.splitter import Split
 from ..text.symbols import BEGIN, END, RESERVED_WORDS, SENTENCE_BREAK, UNKNOWN
+from ..text.tokenizer import Tokenizer
 from ..text.vocabulary import Vocabulary
 from ..text.wordlist import WordList
 from .cache import UNCOUNTED
@@ -20,7 +20,7 @@ from .reading import Tokens
 
 Sentence = str | bytes | Sequence[str]
 
-_MARKERS, _UNKNOWN = {RESERVED_WORDS[BEGIN], RESERVED_WORDS[END]}, RESERVED_WORDS[UNKNOWN]
+_MARKERS = {RESERVED_WORDS[BEGIN].encode(), RESERVED_WORDS[END].encode()}
 
 
 def _text(sentence: Sentence) -> str:
@@ -40,10 +40,8 @@ def select(tokens: Tokens, which: Array | slice) -> Tokens:
 
 
 class Encoder:
-    def __init__(self, vocabulary: Vocabulary, tokenize: bool, lowercase: bool) -> None:
-        self.vocabulary = vocabulary
-        self._tokenize = tokenize
-        self._lowercase = lowercase
+    def __init__(self, model: StoredModel) -> None:
+        self.vocabulary, self.tokenizer = Vocabulary(model), Tokenizer.of(model)
 
     @cached_property
     def spelling(self) -> Spelling:
@@ -62,24 +60,31 @@ class Encoder:
         """One word, as the vocabulary would spell it."""
         if not isinstance(word, str | bytes):
             raise TypeError(f"a word is a string, bytes or an id, and not {type(word).__name__}")
-        text = _text(word) or _UNKNOWN
-        return (text.lower() if self._lowercase else text).encode(errors="surrogatepass")
+        text = _text(word) or RESERVED_WORDS[UNKNOWN]
+        text = text if self.tokenizer.subwords else self.tokenizer.lower(text)
+        return text.encode(errors="surrogatepass")
 
     def text(self, sentence: Sentence) -> bytes:
-        """Words with spaces between them. Raw prose may have a sentence break between some."""
-        text = sentence if isinstance(sentence, str) else _text(sentence)
+        """Words with spaces between them. Raw text may have a sentence break between some."""
+        text, tokenizer = sentence if isinstance(sentence, str) else _text(sentence), self.tokenizer
         if not text.isascii():
             text = without_byte_order_marks(text)
-        if not self._tokenize:
-            return (text.lower() if self._lowercase else text).encode("utf-8", "surrogatepass")
-        parts = [part.split() for part in prose.sentences(text.splitlines())]
-        ends = parts[-1:] if parts and set(parts[-1]) <= _MARKERS else []
-        sentences = [self.word(" ".join(part)) for part in parts if not set(part) <= _MARKERS]
-        return SENTENCE_BREAK.join(sentences) + b"".join(f" {w}".encode() for w in chain(*ends))
+        if not tokenizer.takes_raw_text:
+            return tokenizer.lower(text).encode("utf-8", "surrogatepass")
+        text = "\n".join(text.splitlines()) if tokenizer.prose else with_newlines(text, False)
+        lines = tokenizer.lines(text.replace("\0", " ")).encode(errors="surrogatepass").split(b"\n")
+        lines = list(filter(bytes.strip, lines))
+        ending = [line for line in lines[-1:] if set(line.split()) <= _MARKERS]
+        sentences = (line for line in lines if not set(line.split()) <= _MARKERS)
+        return b" ".join([SENTENCE_BREAK.join(sentences), *ending])
+
+    def split(self, data: bytes, name: str) -> Split:
+        """For what `text` gives, alone or with document breaks between."""
+        return self.tokenizer.split_words(Buffer.of(data.replace(b"\n", b" "), name))
 
     def sentence(self, sentence: Sentence, eos: bool, open_vocabulary: bool = False) -> Tokens:
         """A stray `<s>` or `</s>` is passed over."""
-        marks, words = split(Buffer.of(self.text(sentence).replace(b"\n", b" ")))
+        marks, words = self.split(self.text(sentence), "the sentence")
         closing = [END] * bool(eos or marks[-1:].tolist() == [END])
         numbers = np.append(marks[(marks != BEGIN) & (marks != END)], closing).astype(np.int64)
         return select(self.tokens(words, open_vocabulary), np.where(numbers < 0, END, numbers))

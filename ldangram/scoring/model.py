@@ -16,7 +16,6 @@ from ..model.topics import Topic, list_topics, topic_word_matrix
 from ..text.options import TextOptions
 from ..text.reader import Reader, TextInput
 from ..text.symbols import UNKNOWN
-from ..text.vocabulary import Vocabulary
 from .batches import Batch, read_batches, score_batches
 from .bound import total_bound
 from .calls import MOST_BYTES
@@ -25,10 +24,10 @@ from .document import Document
 from .encoder import Encoder, Sentence
 from .kenlm import Config, FullScoreReturn, LoadMethod
 from .results import DETAILS, PROTOCOLS, DocumentScore, Evaluation, perplexity_of
-from .scorer import Context, Scorer, foreign_state
+from .scorer import Context, Scorer, Scores, foreign_state
 from .state import State
 from .stepping import FullScores, Stepper, Word
-from .summaries import document_scores, total_left_to_right
+from .summaries import document_scores, stretches, total_left_to_right
 
 ModelPath = str | bytes | os.PathLike[str]
 
@@ -38,18 +37,17 @@ class Model:
 
     A pickle names the model's contents too, and refuses to open another that is at that path.
 
-    The calls that KenLM's module has mean the same here. Scores are log10. If the model was
-    trained with `tokenize` or `lowercase`, they are applied to whatever it scores.
+    The calls that KenLM's module has mean the same here. Scores are log10. Whatever it scores
+    is tokenised as its training text was.
     """
 
     def __init__(self, path: ModelPath, config: Config | None = None) -> None:
         try:
             self._stored = StoredModel.open(Path(os.fsdecode(path)))
-            self._vocabulary, self._scorer = Vocabulary(self._stored), Scorer(self._stored)
+            self._encoder, self._scorer = Encoder(self._stored), Scorer(self._stored)
         except LdangramError as error:
             raise LoadError(*error.args) from None
-        settings = self._stored.manifest.settings
-        self._encoder = Encoder(self._vocabulary, settings["tokenize"], settings["lowercase"])
+        self._vocabulary = self._encoder.vocabulary
         self._stepper = Stepper(self._scorer, self._encoder)
         self._local, self._token = self._stepper.local, self._stepper.tokens[False]
         self._begun, self._blank = self._scorer.start(), self._scorer.start(bos=False)
@@ -159,25 +157,33 @@ class Model:
         topics = list_topics(self._stored, words, phrases)
         if text is None:
             return topics
-        reader, batches, _ = self._batches(text, options, None, progress=False)
-        return with_coherence(topics, self._vocabulary, batches, reader.name)
+        reader = self._reader(text, options)
+        return with_coherence(topics, self._vocabulary, self._batches(reader), reader.name)
+
+    def _reader(self, text: TextInput, options: TextOptions | None, **wanted: bool) -> Reader:
+        return Reader(text, options, self._encoder.tokenizer, **wanted)
 
     def _batches(
         self,
-        text: TextInput,
-        options: TextOptions | None,
+        reader: Reader,
+        threads: int = 1,
+        progress: bool = False,
+        open_vocabulary: bool = False,
+    ) -> Iterator[Batch]:
+        shown = Progress(progress)
+        return read_batches(reader, self._encoder, self.topics, threads, shown, open_vocabulary)
+
+    def _scored(
+        self,
+        reader: Reader,
+        cache: bool,
+        open_vocabulary: bool,
         threads: int | None,
         progress: bool,
-        open_vocabulary: bool = False,
-    ) -> tuple[Reader, Iterator[Batch], int]:
+    ) -> Iterator[tuple[Batch, Scores]]:
         threads = threads_or_cores(threads)
-        reader = Reader(
-            text, (options or TextOptions()).remembering(self._stored.manifest.settings)
-        )
-        batches = read_batches(
-            reader, self._encoder, self.topics, threads, Progress(progress), open_vocabulary
-        )
-        return reader, batches, threads
+        batches = self._batches(reader, threads, progress, open_vocabulary)
+        return score_batches(self._scorer, batches, cache, threads)
 
     def score_documents(
         self,
@@ -197,13 +203,10 @@ class Model:
         """
         if detail is not None and detail not in DETAILS:
             raise LdangramError(f"detail must be one of {', '.join(DETAILS)}")
-        _, batches, threads = self._batches(text, options, threads, progress, open_vocabulary)
-        return document_scores(
-            self._scorer,
-            score_batches(self._scorer, batches, cache, threads),
-            detail,
-            open_vocabulary,
+        scored = self._scored(
+            self._reader(text, options), cache, open_vocabulary, threads, progress
         )
+        return document_scores(stretches(self._scorer, scored, detail), detail)
 
     def evaluate(
         self,
@@ -225,12 +228,14 @@ class Model:
         if protocol == "bound" and (cache or open_vocabulary):
             option = "--cache" if cache else "--open-vocabulary"
             raise LdangramError(f"{option} reads left to right; leave out that or --protocol bound")
-        reader, batches, threads = self._batches(text, options, threads, progress, open_vocabulary)
+        reader = self._reader(text, options)
         if protocol == "bound":
-            totals = total_bound(self._scorer, batches)
+            totals = total_bound(
+                self._scorer, self._batches(reader, threads_or_cores(threads), progress)
+            )
         else:
-            scored = score_batches(self._scorer, batches, cache, threads)
-            totals = total_left_to_right(scored, cache, open_vocabulary)
+            scored = self._scored(reader, cache, open_vocabulary, threads, progress)
+            totals = total_left_to_right(scored, cache)
         return totals.evaluation(reader.name, protocol, open_vocabulary)
 
 

@@ -46,6 +46,7 @@ class DocumentScore:
 
     `topic_gain` is Kneser-Ney's perplexity over the topics', both without the cache. `cache_gain`
     is the topics' over that with the cache, if it is on. `bits_per_byte` needs the open vocabulary.
+    Under `skip_bad`, a record that cannot be read has no tokens, and `error` says why.
     """
 
     id: str | int
@@ -58,6 +59,7 @@ class DocumentScore:
     topic_gain: float | None = None
     cache_gain: float | None = None
     bits_per_byte: float | None = None
+    error: str | None = None
     sentences: list[SentenceScore] | None = None
     words: list[WordScore] | None = None
 

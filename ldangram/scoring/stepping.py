@@ -24,7 +24,7 @@ _REMEMBERED_WORDS = 1 << 16
 
 class _OfThread(threading.local):
     def __init__(self, scorer: Scorer, encoder: Encoder) -> None:
-        self._arguments = scorer, encoder.vocabulary.lexicon
+        self._arguments = scorer, encoder
 
     @cached_property
     def calls(self) -> Calls:

@@ -1,14 +1,17 @@
 """Add up token scores for a whole text, or for each document."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import LdangramError
 from ..numeric.jit import Array
+from ..text.buffers import Label
 from ..text.symbols import END, UNKNOWN
-from .batches import Batch
+from .batches import Batch, part_sums
 from .reading import BASELINE, CACHED_TOPICS, TOPICS
 from .results import (
     DocumentScore,
@@ -64,9 +67,7 @@ class Totals:
         )
 
 
-def total_left_to_right(
-    scored: Iterator[tuple[Batch, Scores]], cached: bool, open_vocabulary: bool
-) -> Totals:
+def total_left_to_right(scored: Iterator[tuple[Batch, Scores]], cached: bool) -> Totals:
     totals, last_end = Totals(np.zeros(4 if cached else 2)), 0
     for batch, scores in scored:
         if len(batch.ends):
@@ -75,37 +76,27 @@ def total_left_to_right(
             )
             last_end = int(batch.ends[-1]) + totals.tokens
         totals.count(batch.tokens.ids)
-        totals.bytes += int(batch.bytes().sum()) if open_vocabulary else 0
+        totals.bytes += int(batch.sizes.sum())
         totals.log10 += scores.log10.sum(axis=1)
         totals.unknown_log10 += scores.log10[:, np.flatnonzero(batch.tokens.ids == UNKNOWN)].sum(1)
     return totals
 
 
-def part_sums(values: Array, ends: Array) -> Array:
-    """Along the last axis: the sum up to each of `ends`, and then of what follows the last."""
-    starts, length = np.r_[0, ends], values.shape[-1]
-    sums = np.zeros((*values.shape[:-1], len(starts)))
-    filled = starts < np.r_[ends, length]  # reduceat would give an empty part the next value.
-    sums[..., filled] = np.add.reduceat(values, starts[filled], axis=-1, dtype=np.float64)
-    return sums
-
-
 class _Parts:
     """Sums over documents or sentences, which may run on from one batch to the next."""
 
-    def __init__(self, with_bytes: bool) -> None:
-        self._with_bytes = with_bytes
+    def __init__(self) -> None:
         self._open: Array | float = 0.0
 
-    def add(self, batch: Batch, scores: Scores, ends: Array) -> list[list[float]]:
+    def add(self, batch: Batch, scores: Scores, ends: Array, sizes: Array | int) -> Array:
         """For each part that ends: its tokens, unknown words, bytes, and rows of scores."""
         tokens = np.diff(ends, prepend=0, append=len(batch.numbers))
-        size = part_sums(batch.bytes(), ends) if self._with_bytes else np.zeros(len(tokens))
+        sizes = np.broadcast_to(sizes, len(tokens))
         oovs = part_sums(batch.tokens.ids == UNKNOWN, ends)
-        sums = np.vstack((tokens, oovs, size, part_sums(scores.log10, ends))).T
+        sums = np.vstack((tokens, oovs, sizes, part_sums(scores.log10, ends))).T
         sums[0] += self._open
         self._open = sums[-1]
-        return sums[:-1].tolist()
+        return sums[:-1]
 
 
 def word_scores(batch: Batch, scores: Scores, start: int, stop: int) -> Iterator[WordScore]:
@@ -145,43 +136,62 @@ def _figures(sums: list[float]) -> dict[str, float | None]:
     }
 
 
-def document_scores(
-    scorer: Scorer,
-    scored: Iterator[tuple[Batch, Scores]],
-    detail: str | None,
-    open_vocabulary: bool,
-) -> Iterator[DocumentScore]:
-    by_document, by_sentence = _Parts(open_vocabulary), _Parts(False)
-    open_topics = np.zeros(scorer.topics)
-    sentences: list[SentenceScore] = []
-    words: list[WordScore] = []
+class Stretch(NamedTuple):
+    """The next details of a document, and its score if it ends here."""
+
+    sentences: Iterable[SentenceScore]
+    words: Iterable[WordScore]
+    score: DocumentScore | None
+    label: Label
+
+
+def stretches(
+    scorer: Scorer, scored: Iterator[tuple[Batch, Scores]], detail: str | None
+) -> Iterator[Stretch]:
+    """Nothing here grows with a document."""
+    by_document, by_sentence, open_topics = _Parts(), _Parts(), np.zeros(scorer.topics)
+    sentences: Iterable[SentenceScore] = ()
     number = 0
     for batch, scores in scored:
-        documents = by_document.add(batch, scores, batch.ends)
+        documents = by_document.add(batch, scores, batch.ends, batch.sizes)
         scores.topic_totals[0] += open_topics
         open_topics, weights = scores.topic_totals[-1], scorer.topic_weights(scores.topic_totals)
         if detail:
             sentence_ends = np.flatnonzero(batch.numbers == END) + 1
-            sentence_sums = by_sentence.add(batch, scores, sentence_ends)
+            sentence_sums = by_sentence.add(batch, scores, sentence_ends, 0)
         bounds = [0, *batch.ends.tolist(), len(batch.numbers)]
-        for part in range(len(documents) + 1):
+        for part, span in enumerate(pairwise(bounds)):
             if detail:
-                first, last = sentence_ends.searchsorted(bounds[part : part + 2], side="right")
-                sentences += map(_sentence_score, sentence_sums[first:last])
-            if detail == "words":
-                words += word_scores(batch, scores, *bounds[part : part + 2])
+                first, last = sentence_ends.searchsorted(span, side="right")
+                sentences = map(_sentence_score, sentence_sums[first:last].tolist())
+            words = word_scores(batch, scores, *span) if detail == "words" else ()
             if part == len(documents):
+                yield Stretch(sentences, words, None, Label())
                 break
             number += 1
-            key, sums = batch.ids[part], documents[part]
-            yield DocumentScore(
-                id=number if key is None else key,
+            label, sums = batch.labels[part], documents[part].tolist()
+            score = DocumentScore(
+                id=number if label.id is None else label.id,
                 tokens=int(sums[0]),
                 oovs=int(sums[1]),
                 log10_probability=sums[-2],
                 topic_weights=weights[part].tolist(),
-                sentences=sentences if detail else None,
-                words=words if detail == "words" else None,
-                **_figures(sums),
+                error=label.error,
+                **_figures(sums),  # type: ignore[arg-type]
+            )
+            yield Stretch(sentences, words, score, label)
+
+
+def document_scores(found: Iterator[Stretch], detail: str | None) -> Iterator[DocumentScore]:
+    sentences: list[SentenceScore] = []
+    words: list[WordScore] = []
+    for stretch in found:
+        sentences += stretch.sentences
+        words += stretch.words
+        if stretch.score and detail:
+            yield replace(
+                stretch.score, sentences=sentences, words=words if detail == "words" else None
             )
             sentences, words = [], []
+        elif stretch.score:
+            yield stretch.score

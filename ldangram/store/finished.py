@@ -68,10 +68,14 @@ class Store(Root):
             return self.extents(order)[bound[0]] + int(bound[1:] or 0)
         return None if bound == "*" else int(bound)
 
+    def should_have(self, stage: type[Stage]) -> bool:
+        if stage.optional:
+            return stage.name in self.manifest.stages
+        return stage.since <= self.manifest.version
+
     def fields(self, stages: Sequence[type[Stage]]) -> Iterator[tuple[int, Field[Any]]]:
-        for stage in stages:
-            if stage.since <= self.manifest.version:
-                yield from stage.fields_up_to(self.order)
+        for stage in filter(self.should_have, stages):
+            yield from stage.fields_up_to(self.order)
 
     def check_layout(self, field: Field[Any], order: int) -> None:
         """Raise unless an array has its type and shape. Kernels rely on both."""

@@ -13,7 +13,15 @@ from .fields import INT, Npy, Stage, Zarr
 
 FORMAT_VERSION = 2
 # Settings that came after version 1, with the value that a store which lacks them was made with.
-LATER_SETTINGS: dict[str, object] = {"tuned_from": None}
+LATER_SETTINGS: dict[str, object] = {
+    "tuned_from": None,
+    "tokenizer": None,
+    "split": "unicode",
+    "document_start": None,
+    "encoding_errors": "strict",
+}
+# A vocabulary says by which rules its words were read. In 2, <UNK> is unknown and İ lowers to i.
+WORD_RULES = 2
 
 BUCKETS = 1024  # of the thesis's hash
 LEAN_SCALE = 65535  # π is stored as uint16, in units of one over this.
@@ -32,13 +40,20 @@ class Text(Stage):
 
 
 class Words(Stage):
-    name, keys = "vocabulary", ("size",)
+    name, keys = "vocabulary", ("size", "rules")
     text = Npy(np.uint8, "*")
     offsets = Npy(np.int64, "V+1", 0, "*", step=1)
     buckets = Npy(np.int64, f"{BUCKETS + 1}", 0, "V", step=0)
     ids = Npy(np.int32, "V", 0, "V-1")
     positions = Npy(np.int32, "V", 0, "V-1")
     counts = Npy(np.int64, "V", 0)
+
+
+class Subwords(Stage):
+    """The file of `--tokenizer`, in a store that was made with one."""
+
+    name, keys, optional = "tokenizer", (), True
+    file = Npy(np.uint8, "*")
 
 
 class Corpus(Stage):
@@ -122,7 +137,7 @@ class Gate(Stage):
 
 # The stages with files, for each kind of store. A model's method adds its own.
 KINDS: dict[str, tuple[type[Stage], ...]] = {
-    "vocabulary": (Words,),
-    "index": (Words, Corpus, Order),
-    "model": (Words, Ngrams, Baseline, Gate),
+    "vocabulary": (Words, Subwords),
+    "index": (Words, Subwords, Corpus, Order),
+    "model": (Words, Subwords, Ngrams, Baseline, Gate),
 }

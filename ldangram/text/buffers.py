@@ -3,15 +3,27 @@
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .records import DocumentId
 from .spaces import after_separator
 from .symbols import DOCUMENT_BREAK, SENTENCE_BREAK
 
 _MOST_PIECES_TO_A_BUFFER = 1 << 15
+
+
+DocumentId = str | int | None
+
+
+class Label(NamedTuple):
+    """What is known of a document besides its text."""
+
+    id: DocumentId = None
+    line: int = 0  # the last of the file that it takes up, or its row
+    error: str | None = None  # why it could not be read
+    fields: Any = None  # its whole record, if that was asked for
+    size: int = 0  # about how many bytes `fields` holds
 
 
 class Piece(NamedTuple):
@@ -20,14 +32,14 @@ class Piece(NamedTuple):
     data: bytes
     name: str
     line: int
-    ids: tuple[DocumentId, ...] = ()  # one for each document break
+    labels: tuple[Label, ...] = ()  # one for each document break
     true_lines: bool = False  # whether its sentence ends are the file's line ends
 
 
 @dataclass
 class Buffer:
     data: bytearray = field(default_factory=bytearray)
-    ids: list[DocumentId] = field(default_factory=list)
+    labels: list[Label] = field(default_factory=list)
     origins: list[tuple[int, str, int, bool]] = field(default_factory=list)
 
     @classmethod
@@ -45,22 +57,28 @@ def _line_ends(data: bytes | bytearray) -> int:
     return sum(map(data.count, (b"\n", SENTENCE_BREAK, DOCUMENT_BREAK)))
 
 
-def pack(pieces: Iterable[Piece], size: int) -> Iterator[Buffer]:
-    """Buffers of `size` bytes and about one word more."""
-    buffer = Buffer()
+def pack(
+    pieces: Iterable[Piece], size: int, whole_pieces: bool, ascii_only: bool
+) -> Iterator[Buffer]:
+    """Buffers of `size` bytes, and about one word more, or one piece."""
+    buffer, held = Buffer(), 0
     for piece in pieces:
-        buffer.ids += piece.ids
+        buffer.labels += piece.labels
+        held += piece.labels[0].size if piece.labels and piece.labels[0].fields else 0
         start, line = 0, piece.line
         while start < len(piece.data):
-            stop = start + size - len(buffer.data)
+            stop = len(piece.data) if whole_pieces else start + size - len(buffer.data)
             if stop < len(piece.data):
-                stop = after_separator(np.frombuffer(piece.data, np.uint8), stop)
+                stop = after_separator(np.frombuffer(piece.data, np.uint8), stop, ascii_only)
             part = piece.data[start:stop]
             buffer.origins.append((len(buffer.data), piece.name, line, piece.true_lines))
             buffer.data += part
-            if len(buffer.data) >= size or len(buffer.origins) >= _MOST_PIECES_TO_A_BUFFER:
+            if (
+                max(len(buffer.data), held) >= size
+                or len(buffer.origins) >= _MOST_PIECES_TO_A_BUFFER
+            ):
                 yield buffer
-                buffer = Buffer()
+                buffer, held = Buffer(), 0
                 line += piece.true_lines * _line_ends(part)
             start = stop
     yield buffer

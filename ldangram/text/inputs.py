@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -15,6 +16,7 @@ from .compression import decompressed
 
 STDIN = Path("-")
 BLOCK_CHARACTERS = 1 << 18
+_NOT_DATA = ("_common_metadata", "_metadata", "_SUCCESS")  # Spark and Dask leave them by Parquet.
 
 
 class BadLine(LdangramError):
@@ -39,7 +41,7 @@ def walk(paths: Sequence[Path]) -> Iterator[Path]:
             for name in sorted(os.listdir(path)):  # noqa: PTH208 (names take far less memory)
                 child = path / name
                 ours = is_store(child) or name.startswith("ldangram-scratch-")
-                if not name.startswith(".") and not ours:
+                if not name.startswith(".") and name not in _NOT_DATA and not ours:
                     yield from walk([child])
         else:
             yield path
@@ -53,18 +55,27 @@ def word_too_long(name: str, line: int) -> LdangramError:
 
 
 class TextFile:
-    """A decoded stream with universal newlines, which knows its line for the sake of errors."""
+    """A decoded stream, which knows its line for the sake of errors."""
 
     def __init__(self, name: str, raw: BinaryIO, stream: io.TextIOWrapper) -> None:
         self.name = name
         self.line = 1
+        self.bytes_read = 0
+        self.line_end: str | None = None
         self._raw = raw
         self._stream = stream
 
-    def bytes_read(self) -> int:
-        return self._raw.tell() if self._raw.seekable() else 0
+    def _read(self) -> str:
+        """A block whose lines end in LF. CR ends a line only where there is no LF at the start."""
+        block = self._decode(BLOCK_CHARACTERS)
+        for _ in range(2):  # CR LF and CR CR LF must not be cut.
+            block += self._decode(1) if block.endswith("\r") else ""
+        if self.line_end is None and ("\n" in block or "\r" in block):
+            self.line_end = "\n" if "\n" in block else "\r"
+        self.bytes_read = self._raw.tell() if self._raw.seekable() else 0
+        return with_newlines(block, self.line_end == "\r")
 
-    def _read(self, size: int) -> str:
+    def _decode(self, size: int) -> str:
         try:
             return self._stream.read(size)
         except UnicodeError:
@@ -80,12 +91,17 @@ class TextFile:
     def _wrong_encoding(self, place: str) -> BadLine:
         return BadLine(
             f"{self.name}, {place}: bytes that are not {self._stream.encoding}; "
-            "name the file's encoding with --encoding"
+            "name the file's encoding with --encoding, or pass --encoding-errors replace"
         )
 
     def check(self, text: str, line: int) -> None:
         """Raise if `text`, which starts on `line`, did not come from text in our encoding."""
         if (position := text.find("\0")) >= 0:
+            if line == 1 and (text.startswith("PK\3\4") or "ustar" in text[position:262]):
+                kind = "zip" if text.startswith("PK\3\4") else "tar"
+                raise LdangramError(
+                    f"{self.name} is a {kind} archive; unpack it, and name the folder"
+                )
             line += text.count("\n", 0, position)
             raise LdangramError(
                 f"{self.name}, line {line}: a NUL byte, so this is a binary file; "
@@ -97,13 +113,13 @@ class TextFile:
             line += text.count("\n", 0, error.start)
             raise self._wrong_encoding(f"line {line}") from None
 
-    def blocks(self) -> Iterator[tuple[int, str]]:
+    def blocks(self, ascii_spaces: bool) -> Iterator[tuple[int, str]]:
         """(first line, text) in blocks that never cut a word, however long the lines."""
-        carry = ""
-        while block := self._read(BLOCK_CHARACTERS):
+        carry, last_word = "", re.compile(r"\S*", re.ASCII if ascii_spaces else 0)
+        while block := self._read():
             text = carry + block
             self.check(text, self.line)
-            carry = "" if text[-1].isspace() else text[-MAX_WORD_BYTES - 1 :].rsplit(None, 1)[-1]
+            carry = last_word.match(text[: -MAX_WORD_BYTES - 2 : -1])[0][::-1]  # type: ignore[index]
             first_line, self.line = self.line, self.line + text.count("\n")
             if len(carry) > MAX_WORD_BYTES:
                 raise word_too_long(self.name, self.line)
@@ -113,7 +129,7 @@ class TextFile:
     def lines(self, checked: bool = True) -> Iterator[tuple[int, str]]:
         """(line number, text without its newline)."""
         parts: list[str] = []
-        while block := self._read(BLOCK_CHARACTERS):
+        while block := self._read():
             first, *rest = without_byte_order_marks(block).split("\n")
             parts.append(first)
             if sum(map(len, parts)) > MAX_LINE_CHARACTERS:
@@ -126,10 +142,20 @@ class TextFile:
             if rest:
                 lines, parts = ["".join(parts), *rest[:-1]], rest[-1:]
                 self.line += len(lines)
-                yield from enumerate(lines, self.line - len(lines))
+                lines.reverse()
+                for number in range(self.line - len(lines), self.line):
+                    yield number, lines.pop()  # A long line is then held only by the caller.
         if last := "".join(parts):
             self.line += 1
             yield self.line - 1, last
+
+
+def with_newlines(text: str, ends_lines: bool) -> str:
+    """CR before LF goes. Another is a newline if it `ends_lines`, and otherwise a space."""
+    if "\r" not in text:
+        return text
+    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n")
+    return text.replace("\r", "\n" if ends_lines else " ")
 
 
 def without_byte_order_marks(text: str) -> str:
@@ -138,12 +164,13 @@ def without_byte_order_marks(text: str) -> str:
 
 
 @contextmanager
-def open_text(path: Path, encoding: str) -> Iterator[TextFile]:
+def open_text(path: Path, encoding: str, errors: str = "strict") -> Iterator[TextFile]:
     name = "standard input" if path == STDIN else str(path)
     with ExitStack() as stack:
         raw = sys.stdin.buffer if path == STDIN else stack.enter_context(path.open("rb"))
         # Undecodable bytes come through as surrogates, so that `check` can name their line.
-        stream = io.TextIOWrapper(decompressed(raw, path.suffix), encoding, "surrogateescape")
+        errors = "surrogateescape" if errors == "strict" else errors
+        stream = io.TextIOWrapper(decompressed(raw, path.suffix), encoding, errors, newline="")
         try:
             yield TextFile(name, raw, stream)
         finally:

@@ -1,13 +1,16 @@
 """How to read text."""
 
 import io
-from dataclasses import dataclass, replace
-from typing import Any
+import os
+import re
+from dataclasses import dataclass
 
 from ..errors import LdangramError
 
-FORMATS = ("auto", "text", "jsonl", "parquet", "sgml")
+FORMATS = ("auto", "text", "jsonl", "parquet", "sgml", "csv", "tsv", "kaldi")
 DOCUMENT_MODES = ("blocks", "lines", "files")
+SPLITS = ("unicode", "ascii")
+ENCODING_ERRORS = ("strict", "replace")
 
 
 def check_encoding(encoding: str) -> None:
@@ -31,17 +34,25 @@ class TextOptions:
     skip_bad: bool = False
     tokenize: bool = False
     lowercase: bool = False
+    tokenizer: str | os.PathLike[str] | None = None
+    split: str = "unicode"
+    document_start: str | None = None
+    encoding_errors: str = "strict"
 
     def __post_init__(self) -> None:
-        for name, choices in (("format", FORMATS), ("documents", DOCUMENT_MODES)):
+        for name, choices in (
+            ("format", FORMATS),
+            ("documents", DOCUMENT_MODES),
+            ("split", SPLITS),
+            ("encoding_errors", ENCODING_ERRORS),
+        ):
             if getattr(self, name) not in choices:
                 raise LdangramError(f"{name} must be one of {', '.join(choices)}")
         check_encoding(self.encoding)
-
-    def remembering(self, settings: dict[str, Any]) -> "TextOptions":
-        """These options, with whatever was done to the words of a store that has `settings`."""
-        return replace(
-            self,
-            tokenize=self.tokenize or settings["tokenize"],
-            lowercase=self.lowercase or settings["lowercase"],
-        )
+        if self.document_start is not None:
+            if self.documents != "blocks":
+                raise LdangramError("give --document-start or --documents, and not both")
+            try:
+                re.compile(self.document_start)
+            except re.error as error:
+                raise LdangramError(f"--document-start is no regular expression: {error}") from None

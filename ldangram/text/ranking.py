@@ -11,7 +11,8 @@ from ..errors import Unworkable
 from ..numeric.jit import Array
 from ..store.arrays import DiskArray
 from ..store.manifest import Summary
-from ..store.schema import BUCKETS, Words
+from ..store.schema import BUCKETS, WORD_RULES, Words
+from .listed import LISTED, ListedWords
 from .merging import Runs, merge_runs
 from .spool import Spool
 from .symbols import RESERVED_WORDS, UNKNOWN
@@ -34,7 +35,7 @@ def _candidates(engine: Engine, merged: Runs, min_count: int) -> Iterator[tuple[
     for span in merged.words.cut(merged.spans[0], engine.budget.slot_bytes):
         words, counts = merged.words.read(*span), merged.values.read(*span)
         kept = np.flatnonzero((counts >= min_count) | (_reserved_ids(words) >= 0))
-        yield words.select(kept), counts[kept]
+        yield words.select(kept), counts[kept] % LISTED
 
 
 def _histogram(blocks: Iterator[tuple[WordList, Array]]) -> Counter[int]:
@@ -67,7 +68,13 @@ class _Ranker:
 
 
 def write_vocabulary(
-    engine: Engine, spool: Spool, tokens: int, min_count: int, max_size: int | None, folder: Path
+    engine: Engine,
+    spool: Spool,
+    tokens: int,
+    min_count: int,
+    max_size: int | None,
+    listed: ListedWords | None,
+    folder: Path,
 ) -> Summary:
     words = WordWriter(folder)
     ids = Words.ids.writer(folder)
@@ -77,8 +84,10 @@ def write_vocabulary(
     dropped = tokens
     with engine.scratch() as scratch:
         merged = merge_runs(engine, Runs(spool.words, spool.counts, spool.runs), True, scratch)
+        if listed:
+            merged, min_count = listed.merged_with(engine, merged, scratch / "listed"), LISTED
         histogram = _histogram(_candidates(engine, merged, min_count))
-        if not histogram and min_count > 1:
+        if not histogram and min_count > 1 and not listed:
             raise Unworkable(f"no word occurs {min_count} times; lower --min-count")
         rank = _Ranker(histogram)
         for block, block_counts in _candidates(engine, merged, min_count):
@@ -96,7 +105,7 @@ def write_vocabulary(
     positions = _invert(engine, ids.finish(), Words.positions.inside(folder))
     stored_counts, unknown = counts.finish(), positions[UNKNOWN]
     stored_counts.write(unknown, np.array([stored_counts[unknown] + dropped]))
-    return {"size": len(positions)}
+    return {"size": len(positions), "rules": WORD_RULES}
 
 
 def _invert(engine: Engine, permutation: DiskArray, path: Path) -> DiskArray:

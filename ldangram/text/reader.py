@@ -7,44 +7,56 @@ import os
 import re
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from ..errors import LdangramError
-from . import compression, prose, records
-from .buffers import Buffer, Piece, pack
+from . import compression, telltales
+from .buffers import Buffer, Label, Piece, pack
+from .formats import lines, markup, objects, parquet, tables
+from .formats.records import Parsing, Record
 from .inputs import (
     STDIN,
-    BadLine,
     TextFile,
     check_inputs,
     open_text,
     walk,
+    with_newlines,
     without_byte_order_marks,
 )
 from .options import TextOptions
-from .records import Record
 from .symbols import DOCUMENT_BREAK, SENTENCE_BREAK
+from .tokenizer import Tokenizer
 
 log = logging.getLogger("ldangram")
 
 TextInput = str | os.PathLike[str] | Iterable[Any]
 
 _FORMAT_OF_SUFFIX = {
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".json": "jsonl",
-    ".parquet": "parquet",
-    ".sgml": "sgml",
-    ".sgm": "sgml",
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
+    **dict.fromkeys((".parquet", ".pq"), "parquet"),
+    **dict.fromkeys((".sgml", ".sgm"), "sgml"),
+    ".csv": "csv",
+    ".tsv": "tsv",
 }
-_TELLTALES = {
-    "jsonl": re.compile(r'\s*\[?\s*\{\s*"[^"\s]+"\s*:\s*\S'),
-    "sgml": re.compile(r'\s*<DOC id="'),
+_PARSERS: dict[str, Any] = {
+    "jsonl": lines.json_lines,
+    "kaldi": lines.kaldi,
+    "sgml": markup.sgml,
+    "csv": partial(tables.table, format="csv"),
+    "tsv": partial(tables.table, format="tsv"),
 }
 _LONGEST_PATH = 1024
-_SENTENCES_TO_A_PIECE = 256
+_NO_LABEL = Label()
+
+
+def format_of(path: Path, format: str = "auto") -> str:
+    if format != "auto":
+        return format
+    plain = path.with_suffix("") if path.suffix.lower() in compression.SUFFIXES else path
+    return _FORMAT_OF_SUFFIX.get(plain.suffix.lower(), "text")
 
 
 def _names_files(items: list[Any] | tuple[Any, ...]) -> bool:
@@ -77,13 +89,26 @@ def _as_paths(text: TextInput) -> list[Path] | None:
 class Reader:
     """Reads paths, or an iterable of documents, once."""
 
-    def __init__(self, text: TextInput, options: TextOptions) -> None:
-        self.options = options
+    def __init__(
+        self,
+        text: TextInput,
+        options: TextOptions | None = None,
+        tokenizer: Tokenizer | None = None,
+        *,
+        labelled: bool = False,
+        keep_fields: bool = False,
+    ) -> None:
+        """`tokenizer` is a store's own. If `labelled`, plain text's documents get labels too."""
+        self.options = options or TextOptions()
+        self.tokenizer = (tokenizer or Tokenizer()).adding(self.options)
         self.paths = _as_paths(text)
         self.skipped = 0
         self.bytes_read = 0
+        self._parsing = Parsing(self.options, self.tokenizer, keep_fields)
+        self._labelled = labelled or keep_fields
         self._documents: Any = text
         self._crc = self._length = 0
+        self._has_warned = False
         check_inputs(self.paths or [])
         self._unread = self._digested_pieces()
 
@@ -105,7 +130,7 @@ class Reader:
             facts = path.stat()
             stamp.update(repr((path.resolve(), facts.st_size, facts.st_mtime_ns)).encode())
             stored += facts.st_size
-            compressed = path.suffix.lower() in (*compression.SUFFIXES, ".parquet")
+            compressed = path.suffix.lower() in compression.SUFFIXES or format_of(path) == "parquet"
             expanded += facts.st_size * (4 if compressed else 1)
         return stamp.hexdigest()[:32], stored, expanded
 
@@ -116,7 +141,16 @@ class Reader:
         return f"{self._crc:08x}-{self._length}"
 
     def buffers(self, size: int) -> Iterator[Buffer]:
-        return pack(self._unread, size)
+        """Each is ready for `tokenizer.split`, on any thread."""
+        tokenizer = self.tokenizer
+        buffers = pack(self._unread, size, tokenizer.takes_raw_text, tokenizer.ascii_spaces)
+        first = next(buffers)
+        if not tokenizer.subwords:
+            sample = first.data[: telltales.SAMPLE_CHARACTERS].decode(errors="replace")
+            telltales.warn_if_unsegmented(sample, self.name)
+        yield first
+        del first
+        yield from buffers
 
     def _digested_pieces(self) -> Iterator[Piece]:
         for piece in self._pieces():
@@ -127,110 +161,100 @@ class Reader:
             log.warning(f"skipped {self.skipped:,} bad lines or rows")
 
     def _pieces(self) -> Iterator[Piece]:
+        options = self.options
         if self.paths is None:
-            documents = records.python_documents(self._documents, self.options, self._on_bad_line)
+            documents = objects.python_documents(self._documents, self._parsing)
             yield from self._record_pieces("the documents", documents)
-            yield from self._end_of_file("the documents")
+            yield self._end_of_file("the documents")
             return
         for path in walk(self.paths):
-            finished = self.bytes_read
-            if self._format(path) == "parquet":
-                rows = records.parquet(path, self.options, self._on_bad_line)
-                yield from self._record_pieces(str(path), rows)
+            finished, format = self.bytes_read, format_of(path, options.format)
+            if options.document_start is not None and format != "text":
+                raise LdangramError(f"--document-start is for plain text, and {path} is {format}")
+            if format == "parquet":
+                yield from self._record_pieces(str(path), parquet.parquet(path, self._parsing))
                 self.bytes_read += path.stat().st_size
             else:
-                with open_text(path, self.options.encoding) as file:
-                    for piece in self._file_pieces(file, self._format(path)):
-                        self.bytes_read = finished + file.bytes_read()
+                with open_text(path, options.encoding, options.encoding_errors) as file:
+                    for piece in self._file_pieces(file, format):
+                        self.bytes_read = finished + file.bytes_read
                         yield piece
-            yield from self._end_of_file(str(path))
+            yield self._end_of_file(str(path))
 
-    def _end_of_file(self, name: str) -> Iterator[Piece]:
+    def _end_of_file(self, name: str) -> Piece:
         if self.options.documents == "files":
-            yield Piece(DOCUMENT_BREAK, name, 0, (name,))
-        else:
-            yield Piece(b"\n\n", name, 0)
-
-    def _format(self, path: Path) -> str:
-        if self.options.format != "auto":
-            return self.options.format
-        plain = path.with_suffix("") if path.suffix.lower() in compression.SUFFIXES else path
-        return _FORMAT_OF_SUFFIX.get(plain.suffix.lower(), "text")
-
-    def _on_bad_line(self, bad: BadLine) -> None:
-        if not self.options.skip_bad:
-            raise LdangramError(f"{bad}, or pass --skip-bad")
-        self.skipped += 1
+            return Piece(DOCUMENT_BREAK, name, 0, (Label(name),))
+        return Piece(b"\n\n", name, 0)
 
     def _file_pieces(self, file: TextFile, format: str) -> Iterator[Piece]:
-        if format == "jsonl":
-            lines = records.json_lines(file, self.options, self._on_bad_line)
-            return self._record_pieces(file.name, lines)
-        if format == "sgml":
-            return self._record_pieces(file.name, records.sgml(file))
-        if not self.options.tokenize:
-            return self._plain_pieces(file, self._really_plain(file, file.blocks()), True)
-        numbered = self._really_plain(file, file.lines())
-        if self.options.documents == "lines":
-            return self._record_pieces(file.name, (Record(text, line) for line, text in numbered))
-        blocks = _in_blocks(prose.sentences(text for _, text in numbered))
-        return self._plain_pieces(file, ((file.line - 1, block) for block in blocks), False)
+        if format != "text":
+            return self._record_pieces(file.name, _PARSERS[format](file, self._parsing))
+        by_line = self._labelled or self.options.document_start is not None
+        if by_line or self.tokenizer.takes_raw_text:
+            numbered = self._really_plain(file, file.lines())
+            return self._record_pieces(file.name, lines.plain_documents(numbered, self._parsing))
+        return self._plain_pieces(
+            file, self._really_plain(file, file.blocks(self.tokenizer.ascii_spaces))
+        )
 
-    def _really_plain(
-        self, file: TextFile, parts: Iterator[tuple[int, str]]
-    ) -> Iterator[tuple[int, str]]:
-        """Stop, unless told otherwise, at markup that a suffix did not announce."""
-        for line, text in parts:
-            for format, telltale in _TELLTALES.items():
-                if self.options.format == "auto" and telltale.match(text):
-                    raise LdangramError(
-                        f"{file.name}, line {line}: this looks like {format}; "
-                        f"pass --format {format}, or --format text to read it as it is"
-                    )
-            yield line, text
-            if text.strip():
+    def _really_plain(self, file: TextFile, parts: lines.Lines) -> lines.Lines:
+        """Unless told that it is plain text, see whether its start looks like something else."""
+        if self.options.format != "auto":
+            return parts
+        first, sample = [], ""
+        for part in parts:
+            first.append(part)
+            sample += part[1][: telltales.SAMPLE_CHARACTERS] + "\n"
+            if len(sample) >= telltales.SAMPLE_CHARACTERS:
                 break
-        yield from parts
+        line = 1 + sample[: len(sample) - len(sample.lstrip())].count("\n")
+        warning = telltales.check_plain(sample, file.name, line)
+        if warning and not self._has_warned:
+            self._has_warned = True
+            log.warning(warning)
+        return chain(first, parts)
 
-    def _encode(self, text: str) -> bytes:
-        return (text.lower() if self.options.lowercase else text).encode()
-
-    def _plain_pieces(
-        self, file: TextFile, blocks: Iterator[tuple[int, str]], true_lines: bool
-    ) -> Iterator[Piece]:
+    def _plain_pieces(self, file: TextFile, blocks: lines.Lines) -> Iterator[Piece]:
         mode = self.options.documents
         line_end = {"blocks": b"\n", "lines": DOCUMENT_BREAK, "files": SENTENCE_BREAK}[mode]
         line_is_open = False
         for line, text in blocks:
-            data = self._encode(text).replace(b"\n", line_end)
+            data = text.encode().replace(b"\n", line_end)
             line_is_open = not data.endswith(line_end) if data else line_is_open
-            ids = (None,) * data.count(DOCUMENT_BREAK) if mode == "lines" else ()
-            yield Piece(data, file.name, line, ids, true_lines)
+            labels = (_NO_LABEL,) * data.count(DOCUMENT_BREAK) if mode == "lines" else ()
+            yield Piece(data, file.name, line, labels, true_lines=True)
         if line_is_open and mode == "lines":
-            yield Piece(DOCUMENT_BREAK, file.name, file.line, (None,))
+            yield Piece(DOCUMENT_BREAK, file.name, file.line, (_NO_LABEL,))
 
-    def _record_pieces(self, name: str, documents: Iterator[Record]) -> Iterator[Piece]:
+    def _record_pieces(self, name: str, records: Iterator[Record]) -> Iterator[Piece]:
         mode = self.options.documents
+        # Prose takes one break for a wrapped line, and needs a blank line to end a sentence.
+        ending = SENTENCE_BREAK * (1 + self.tokenizer.prose)
         in_parts = False
-        for record in documents:
-            text = without_byte_order_marks(record.text).replace("\r\n", "\n").replace("\r", "\n")
-            by_line = mode == "lines" and (text or (record.complete and not in_parts))
-            in_parts = not record.complete
-            for part in _lines(text) if by_line and text else [text]:
-                blocks = (
-                    _in_blocks(prose.sentences(_lines(part))) if self.options.tokenize else [part]
-                )
-                for block in blocks:
-                    data = self._encode(block).replace(b"\n", SENTENCE_BREAK) + SENTENCE_BREAK
-                    yield Piece(data, name, record.line)
-                if by_line or (record.complete and mode == "blocks"):
-                    yield Piece(DOCUMENT_BREAK, name, record.line, (record.id,))
+        for text, label, complete in records:
+            if label.error:
+                if not self.options.skip_bad:
+                    raise LdangramError(f"{label.error}, or pass --skip-bad")
+                self.skipped += 1
+            text = with_newlines(without_byte_order_marks(text), "\n" not in text)
+            by_line = mode == "lines" and (text or (complete and not in_parts))
+            in_parts = not complete
+            for own in _lines(text) if by_line and text else [text]:
+                parts = self.tokenizer.cut(own)
+                last = next(parts)
+                for part in parts:
+                    yield Piece(_marked(last) + ending * self.tokenizer.prose, name, label.line)
+                    last = part
+                if by_line or (complete and mode == "blocks"):
+                    yield Piece(_marked(last) + ending + DOCUMENT_BREAK, name, label.line, (label,))
+                else:
+                    yield Piece(_marked(last) + ending, name, label.line)
+            text = own = ""  # They may be many megabytes, and so may the next.
+
+
+def _marked(text: str) -> bytes:
+    return text.encode().replace(b"\n", SENTENCE_BREAK)
 
 
 def _lines(text: str) -> Iterator[str]:
-    return (match[0] for match in re.finditer(r"[^\n]*\n|[^\n]+", text))
-
-
-def _in_blocks(sentences: Iterator[str]) -> Iterator[str]:
-    while block := list(islice(sentences, _SENTENCES_TO_A_PIECE)):
-        yield "\n".join(block) + "\n"
+    return (match[0] for match in re.finditer(r"[^\n]*+\n|[^\n]++", text))

@@ -1,4 +1,4 @@
-"""Split a buffer into words exactly as `str.split()` would, numbering the distinct ones."""
+"""Split a buffer into words at its spaces, numbering the distinct ones."""
 
 from typing import NamedTuple
 
@@ -9,14 +9,21 @@ from ..numeric.jit import Array, inline_kernel, kernel
 from .buffers import Buffer
 from .inputs import word_too_long
 from .spaces import LONGEST_SPACE, separator_bytes
-from .symbols import DOCUMENT_MARK, NEWLINE_MARK, RESERVED_WORDS, SENTENCE_MARK
+from .symbols import (
+    DOCUMENT_MARK,
+    NEWLINE_MARK,
+    RESERVED_WORDS,
+    SENTENCE_MARK,
+    UNKNOWN,
+    UPPER_UNKNOWN,
+)
 from .wordlist import WordList
 
 # Peak bytes for each byte of the worst buffer: short words that are all different.
 SPLIT_BYTES = 32
 
 # Read first, so that the reserved words have their own ids in every buffer.
-_PREFIX = " ".join(RESERVED_WORDS).encode() + b" "
+_PREFIX = " ".join((*RESERVED_WORDS, UPPER_UNKNOWN)).encode() + b" "
 _TABLE_FULL, _WORD_TOO_LONG = -1, -2
 _MULTIPLIER = 0x2545F4914F6CDD1D
 
@@ -26,7 +33,8 @@ class Split(NamedTuple):
     words: WordList  # the distinct words, as first seen
 
 
-def split(buffer: Buffer) -> Split:
+def split(buffer: Buffer, ascii_only: bool = False, upper_unknown: bool = False) -> Split:
+    """With `upper_unknown`, `<UNK>` is read as `<unk>`."""
     # The spaces at the end let the kernel look ahead.
     data = np.frombuffer(bytearray().join((_PREFIX, buffer.data, b" " * LONGEST_SPACE)), np.uint8)
     marks = np.empty(len(data), np.int32)
@@ -35,12 +43,15 @@ def split(buffer: Buffer) -> Split:
     while True:
         table = np.zeros((1 << table_bits, 2), np.int64)
         offsets = np.zeros(len(table) * 3 // 4, np.int64)
-        mark_count, word_count = _split(data, table, table_bits, marks, text, offsets)
+        mark_count, word_count = _split(data, ascii_only, table, table_bits, marks, text, offsets)
         if mark_count == _WORD_TOO_LONG:
             raise word_too_long(*buffer.place(word_count - len(_PREFIX)))
         if mark_count != _TABLE_FULL:
             words = WordList(text[: offsets[word_count]].copy(), offsets[: word_count + 1].copy())
-            return Split(marks[len(RESERVED_WORDS) : mark_count], words)
+            marks = marks[len(RESERVED_WORDS) + 1 : mark_count]
+            if upper_unknown:
+                marks[marks == len(RESERVED_WORDS)] = UNKNOWN
+            return Split(marks, words)
         del table, offsets
         table_bits += 1
 
@@ -59,7 +70,13 @@ def _is_word(data: Array, start: int, stop: int, text: Array, offsets: Array, wo
 
 @kernel
 def _split(
-    data: Array, table: Array, table_bits: int, marks: Array, text: Array, offsets: Array
+    data: Array,
+    ascii_only: bool,
+    table: Array,
+    table_bits: int,
+    marks: Array,
+    text: Array,
+    offsets: Array,
 ) -> tuple[int, int]:
     """Fill `marks`, `text` and `offsets`, and return how many marks and words there are.
 
@@ -69,7 +86,7 @@ def _split(
     mark_count = word_count = position = 0
     mask = len(table) - 1
     while position < len(data) - LONGEST_SPACE:
-        width = separator_bytes(data, position)
+        width = separator_bytes(data, position, ascii_only)
         if width:
             byte = data[position]
             if byte == 0x0A or byte >= 0xFE:
@@ -79,7 +96,7 @@ def _split(
             position += width
             continue
         start, key = position, 1
-        while not separator_bytes(data, position):
+        while not separator_bytes(data, position, ascii_only):
             key = key * 257 + data[position]
             position += 1
         is_long = position - start > 7

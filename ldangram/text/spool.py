@@ -7,6 +7,7 @@ Nothing is kept from one buffer to the next, however many words the corpus has.
 import logging
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,8 +22,9 @@ from ..store.manifest import Summary
 from .buffers import Buffer
 from .reader import Reader
 from .sentences import Punctuator
-from .splitter import SPLIT_BYTES, split
+from .splitter import SPLIT_BYTES
 from .symbols import END
+from .tokenizer import Tokenizer
 from .wordlist import WordList
 from .wordruns import StoredWords, WordWriter
 
@@ -52,8 +54,8 @@ class Spool:
         return cls(StoredWords.open(folder), counts, numbers, tokens, documents, runs, table[:, 2])
 
 
-def _split_and_sort(buffer: Buffer) -> tuple[Array, WordList, Array]:
-    marks, words = split(buffer)
+def _split_and_sort(tokenizer: Tokenizer, buffer: Buffer) -> tuple[Array, WordList, Array]:
+    marks, words = tokenizer.split(buffer)
     order = words.order(hashed=True)
     return marks, words.select(order), order
 
@@ -71,12 +73,15 @@ def write_spool(engine: Engine, reader: Reader, keep_tokens: bool, folder: Path)
     lengths: Counter[int] = Counter()
     token_total = sentence_total = last_end = bytes_shown = 0
     # This thread holds a buffer as well as those that split.
-    size = min(engine.budget.rows(1.5 * SPLIT_BYTES), _LARGEST_BUFFER)
+    size = min(
+        engine.budget.rows((1.5 + reader.tokenizer.takes_raw_text) * SPLIT_BYTES), _LARGEST_BUFFER
+    )
     threads = engine.tasks_at_once
+    split = partial(_split_and_sort, reader.tokenizer)
     survey = reader.survey()
     total, unit = (survey[1], "bytes") if survey else (None, "words")
     with engine.progress.meter("reading", total, unit) as advance:
-        for marks, run, order in ordered_map(_split_and_sort, reader.buffers(size), threads):
+        for marks, run, order in ordered_map(split, reader.buffers(size), threads):
             found, ends, _ = punctuate(marks)
             word_counts = np.zeros(run.size, np.int64)
             tally(found, word_counts)

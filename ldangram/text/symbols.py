@@ -2,6 +2,7 @@
 
 BEGIN, END, UNKNOWN = 0, 1, 2
 RESERVED_WORDS = ("<s>", "</s>", "<unk>")
+UPPER_UNKNOWN = "<UNK>"  # as Kaldi writes it
 
 # Neither byte occurs in UTF-8. A newline ends a sentence, and a blank line ends a document.
 SENTENCE_BREAK = b"\xfe"  # ends a sentence, and never a document

@@ -26,7 +26,7 @@ from ..store.schema import Gate
 from ..text.options import TextOptions
 from ..text.reader import Reader, TextInput
 from ..text.symbols import END
-from ..text.vocabulary import Vocabulary
+from ..text.tokenizer import Tokenizer
 from .fitting import Sample, fit
 
 log = logging.getLogger("ldangram")
@@ -86,7 +86,7 @@ def _fit_and_write(model: StoredModel, sample: Sample, folder: Path) -> Summary:
 
 
 def _read_sample(model: StoredModel, reader: Reader, engine: Engine) -> Sample:
-    encoder = Encoder(Vocabulary(model), tokenize=False, lowercase=False)
+    encoder = Encoder(model)
     batches = read_batches(reader, encoder, model.topics, 1, engine.progress)
     sample = Sample.read(batches, MOST_TOKENS)
     if len(sample.ids) < FEWEST_TOKENS:
@@ -115,7 +115,7 @@ def tune(
     """
     stored = StoredModel.open(Path(model))
     manifest = stored.manifest
-    reader = Reader(text, (options or TextOptions()).remembering(manifest.settings))
+    reader = Reader(text, options, Tokenizer.of(stored))
     engine = Engine.start(resources or Resources(), _TASK_BYTES)
 
     def build(workspace: Workspace) -> None:
@@ -125,7 +125,7 @@ def tune(
             return _fit_and_write(stored, sample, folder)
 
         workspace.stage(Gate.name, refit)
-        for stage in stored.stages:
+        for stage in filter(stored.should_have, stored.stages):
             workspace.stage(stage.name, partial(stored.copy_stage, stage, share=True))
         workspace.inherit(manifest, own=Gate.name)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import ldangram
+from ldangram.text.reader import Reader
 
 from .. import stores
 from . import record
@@ -28,6 +29,9 @@ def test_a_store_verifies_and_is_finished_for_the_command_that_made_it(release, 
     before = stores.contents(release / name)
     assert "is sound" in cli("verify", name).out
     assert json.loads(cli("info", name, "--json").out)["format_version"] == 1
+    if name == "tokenized":  # Version 1 knows a copy of raw prose only by the file's own stamp.
+        stamp = Reader(Path("prose.txt")).survey()[0]
+        stores.edit_manifest(release / name, lambda fields: fields["input"].update(stamp=stamp))
     assert "already finished" in cli(*record.STORES[name].split(), "-o", name).err
     assert stores.contents(release / name) == before
 

@@ -13,7 +13,7 @@ from xopen import xopen
 import ldangram
 from ldangram import LdangramError, TextOptions
 from ldangram.limits import MAX_LINE_CHARACTERS, MAX_WORD_BYTES
-from ldangram.text import prose
+from ldangram.text.prose import split_prose
 
 from .. import stores
 
@@ -193,7 +193,7 @@ def test_no_input_on_a_terminal_does_not_wait(monkeypatch, read):
     ],
 )
 def test_prose(text, sentences):
-    assert list(prose.sentences(text.splitlines())) == sentences
+    assert split_prose(text, upper_unknown=True).splitlines() == sentences
 
 
 def test_a_model_remembers_how_its_text_was_tokenised(tmp_path):

@@ -1,0 +1,1 @@
+"""Each format of text, as a stream of records."""

@@ -1,0 +1,68 @@
+"""Parquet, by pyarrow."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ...errors import LdangramError
+from ..inputs import STDIN
+from .records import Parsing, Record
+
+_MOST_BATCH_ROWS = 256
+_BATCH_BYTES = 1 << 20
+
+
+def arrow(path: Path) -> Any:
+    """The module `pyarrow`, for the sake of the file at `path`."""
+    try:
+        import pyarrow
+        import pyarrow.parquet
+    except ImportError:
+        raise LdangramError(
+            f"{path}: Parquet needs the extra 'parquet'; pip install pyarrow"
+        ) from None
+    return pyarrow
+
+
+@contextmanager
+def open_parquet(path: Path) -> Iterator[Any]:
+    pyarrow = arrow(path)
+    if path == STDIN:
+        raise LdangramError("Parquet cannot be read from a pipe; name the file")
+    try:
+        with pyarrow.parquet.ParquetFile(
+            path, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+        ) as file:
+            yield file
+    except (pyarrow.ArrowException, OSError, UnicodeError) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise
+        raise LdangramError(f"{path}: not a whole Parquet file ({error}); copy it again") from None
+
+
+def batches(file: Any, columns: list[str] | None = None) -> Iterator[Any]:
+    """Of about a megabyte each, or of one row."""
+    for number in range(file.num_row_groups):
+        group = file.metadata.row_group(number)
+        rows = _BATCH_BYTES * group.num_rows // max(1, group.total_byte_size)
+        size = max(1, min(rows, _MOST_BATCH_ROWS))
+        yield from file.iter_batches(size, [number], columns, use_threads=False)
+
+
+def parquet(path: Path, parsing: Parsing) -> Iterator[Record]:
+    options, row = parsing.options, 0
+    with open_parquet(path) as file:
+        names = file.schema_arrow.names
+        wanted = {options.field, options.field.split(".")[0]}
+        if not wanted & set(names):
+            raise LdangramError(
+                f'{path}: no column "{options.field}" (found: {", ".join(names)}); '
+                "name it with --field"
+            )
+        wanted |= {options.id_field, options.id_field.split(".")[0]}
+        for batch in batches(file, [n for n in names if parsing.keep_fields or n in wanted]):
+            size = batch.nbytes // max(1, len(batch))
+            for fields in batch.to_pylist():
+                row += 1
+                yield parsing.record(fields, f"{path}, row {row}", row, size)
