@@ -112,7 +112,8 @@ def _weigh(model: "Model", nbest: "NBest", given: Given) -> None:
         weights, stream = _tune(model, nbest, given)
     else:
         weights = load_weights(given["weights"], given["cache"])
-        stream = weighed_parts(model, nbest, weights, given["threads"])
+        only_features = given["features"] and not given["weights"]  # It prints no total.
+        stream = weighed_parts(model, nbest, weights, given["threads"], checked=not only_features)
     tally = Tally(weights, nbest.lowercase)
     for part in _printing(stream, weights, given):
         tally.add([part] if _wants_rates(given) else [])

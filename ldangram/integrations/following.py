@@ -1,5 +1,8 @@
 """What the decoders' adapters share."""
 
+import mmap
+
+from ..errors import LdangramError
 from ..scoring.encoder import Sentence
 from ..scoring.model import Model
 
@@ -10,11 +13,24 @@ class Following:
     def _follow(self, model: Model, cache: bool) -> None:
         self._document = model.document(cache=cache)
         self._start, self._view = self._document.state, self._document.decoding_view()
+        # A forked process shares the second, and so can tell that its document is out of date.
+        self._changes, self._latest = 0, memoryview(mmap.mmap(-1, 8)).cast("q")
+
+    def _note_change(self) -> None:
+        self._changes = self._latest[0] = self._changes + 1
+
+    def _check_current(self) -> None:
+        if self._changes < self._latest[0]:
+            raise LdangramError(
+                "the document has moved on since this process began; make a new Pool"
+            )
 
     def commit(self, words: Sentence) -> None:
         """Add an utterance's chosen words, for the next utterance to be decoded in their light."""
         self._view.commit(words)
+        self._note_change()
 
     def new_document(self) -> None:
         """Forget what was committed, as at the start of another recording."""
         self._document.state = self._start
+        self._note_change()

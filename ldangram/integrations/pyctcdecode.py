@@ -30,6 +30,7 @@ class LanguageModel(Following, language_model.LanguageModel):
         super().__init__(self._view, model.words if unigrams is None else unigrams, **options)
 
     def get_start_state(self) -> State:
+        self._check_current()
         view, state = self._view, State()
         (view.BeginSentenceWrite if self.score_boundary else view.NullContextWrite)(state)
         return state

@@ -31,7 +31,8 @@ def _mismatch(model: Model, utterances: list[Utterance], lowercase: bool) -> str
     if _helps(str.lower, words, known):
         return "the hypotheses have capitals where the model has none; pass --lowercase"
     if _helps(str.upper, words, known):
-        return "the model's words are in upper case, and the hypotheses' are not; match them"
+        remedy = "leave out --lowercase" if lowercase else "put the hypotheses in upper case"
+        return f"the model's words are in upper case; {remedy}"
     if len(words) >= _FEWEST_WORDS and all(map(str.isdigit, words)):
         unknown = sum(not known(word) for word in words)
         if unknown > _CLEAR_GAP * len(words):
@@ -40,7 +41,10 @@ def _mismatch(model: Model, utterances: list[Utterance], lowercase: bool) -> str
     heard, folded = set(words), set(map(str.lower, words))
     gained = sum((word.lower() in folded) - (word in heard) for word in references)
     if len(references) >= _FEWEST_WORDS and gained > _CLEAR_GAP * len(references):
-        return "the references and the hypotheses differ in case; pass --lowercase"
+        remedy = "pass --lowercase"
+        if _helps(str.upper, list(map(str.lower, words)), known):
+            remedy = "put the references in upper case, as the model's words are"
+        return f"the references and the hypotheses differ in case; {remedy}"
     return None
 
 

@@ -12,7 +12,7 @@ _PHRASE_MARK = re.compile(r"(?<!\S)\|\d+-\d+(?:,[^|]*)?\|(?!\S)")
 _FACTORS = re.compile(r"(?<=[^\s|])\|\S*")
 _ID_KEYS = ("id", "utterance", "utt_id", "audio_filepath")
 _LIST_KEYS = ("hypotheses", "nbest", "hyps")
-_TEXT_KEYS = ("text", "hypothesis", "pred_text")
+_TEXT_KEYS = ("pred_text", "hypothesis", "text")  # Beside NeMo's pred_text, text is the reference.
 _SCORE_KEYS = ("score", "logprob", "sum_logprob")
 
 
@@ -55,6 +55,8 @@ def _scored_texts(fields: Mapping[str, Any]) -> Iterator[tuple[Any, Any]]:
         yield from zip(listed, fields["scores"], strict=True)
         return
     for hypothesis in [fields] if listed is None else listed:
+        if isinstance(hypothesis, str):
+            raise ValueError
         if not isinstance(hypothesis, Mapping):
             yield hypothesis
         elif "cost" in hypothesis:
@@ -68,6 +70,8 @@ def from_mapping(fields: Mapping[str, Any]) -> list[Line]:
     if not isinstance(fields, Mapping) or (key := _first(fields, _ID_KEYS)) is None:
         raise ValueError
     document, reference = fields.get("document"), fields.get("reference")
+    if "pred_text" in fields and reference is None:
+        reference = fields.get("text")
     document = None if document is None else str(document)
     lines = [
         Line(str(key), text, -float(score), None, document, reference)

@@ -37,10 +37,11 @@ def _nbest(lists: Lists) -> NBest:
 
 
 def weighed_parts(
-    model: Model, nbest: NBest, weights: Weights, threads: int | None
+    model: Model, nbest: NBest, weights: Weights, threads: int | None, checked: bool = True
 ) -> Iterator[Part]:
     for part in parts(model, nbest, Reading(bool(weights.get("cache"))), threads_or_cores(threads)):
-        check_costs(weights, part.features)
+        if checked:
+            check_costs(weights, part.features)
         yield part
 
 

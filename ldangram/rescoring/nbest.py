@@ -1,5 +1,6 @@
 """An n-best list and the files beside it, as one stream of utterances."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -13,6 +14,8 @@ from ..text.inputs import check_inputs, open_text
 from ..text.options import check_encoding
 from .formats import BAD_LINE, FORMATS, Line, from_mapping, likely_format
 from .tables import Boundaries, Table, read_symbols
+
+log = logging.getLogger("ldangram")
 
 File = str | os.PathLike[str]
 
@@ -110,7 +113,9 @@ def utterances(nbest: NBest) -> Iterator[Utterance]:
     tables = [Table.open(Path(path), encoding) for path in paths]
     boundaries = Boundaries(Path(nbest.boundaries) if nbest.boundaries else None, encoding)
     symbols = read_symbols(Path(nbest.words), encoding) if nbest.words else None
-    by_line = False
+    by_line = is_scattered = False
+    ended: set[str] = set()
+    current = None
     for key, group in groupby(_lines(nbest), attrgetter("utterance")):
         _, texts, own_costs, sources, documents, given = zip(*group, strict=True)
         costs: list[Sequence[float]] = [list(map(t.take_number, sources)) for t in tables]
@@ -124,6 +129,10 @@ def utterances(nbest: NBest) -> Iterator[Utterance]:
         if symbols is not None:
             texts = tuple(_spell(text, symbols, nbest.words) for text in texts)
         document = boundaries.document_of(key) if nbest.boundaries else documents[0] or ""
+        if document != current and document in ended and not is_scattered:
+            is_scattered = True
+            log.warning(f"the utterances of {document} are not together; sort the list by document")
+        ended.add(current := document)
         reference = references.take(key)[2] if references else given[0]
         yield Utterance(key, document, texts, costs, first, sources, reference)
     for table in tables:

@@ -66,7 +66,9 @@ def _jsonl(
     own = {"text": utterance.texts, "cost": utterance.costs[0], **columns}
     own |= {"total": totals} if totals else {}
     hypotheses = [dict(zip(own, row, strict=True)) for row in zip(*own.values(), strict=True)]
-    yield json.dumps({"id": utterance.id, "hypotheses": hypotheses}, ensure_ascii=False)
+    given = {"document": utterance.document or None, "reference": utterance.reference}
+    fields = {"id": utterance.id} | {key: own for key, own in given.items() if own is not None}
+    yield json.dumps(fields | {"hypotheses": hypotheses}, ensure_ascii=False)
 
 
 def lines(

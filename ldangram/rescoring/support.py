@@ -12,10 +12,12 @@ import numpy as np
 
 from ..numeric.grouping import group
 from ..numeric.jit import Array, kernel
+from ..scoring.cache import UNCOUNTED
 from ..text.symbols import END, UNKNOWN
 from .rivals import Lists
 
 STRENGTH = 5000.0
+MOST_TOKENS = 1000  # of speech that supports itself
 FEATURES = ("known_support", "unknown_support", "bigram_support")
 _LEAST_LOG10 = -200.0
 
@@ -43,6 +45,16 @@ def _count_others(
             sums[items[t], 1] = 0
 
 
+def _stretches(starts: Array, tokens: Array) -> Array:
+    """A number for each utterance. A long document is cut evenly, to keep its counts in scale."""
+    documents = np.cumsum(np.r_[False, starts[1:]])
+    totals = np.bincount(documents, tokens)
+    pieces = np.ceil(totals / MOST_TOKENS)
+    before = np.cumsum(tokens) - tokens - (np.cumsum(totals) - totals)[documents]
+    within = (before * (pieces / totals)[documents]).clip(0, pieces[documents] - 1)
+    return (np.cumsum(pieces) - pieces)[documents].astype(np.int64) + within.astype(np.int64)
+
+
 class Support(NamedTuple):
     lists: Lists
     words: Array  # (tokens): a number for each spelling in each document
@@ -52,7 +64,7 @@ class Support(NamedTuple):
     @classmethod
     def of(cls, lists: Lists, spellings: Array, unigram_log10: Array) -> "Support":
         sizes = np.diff(lists.hypotheses[lists.utterances])
-        documents = np.repeat(np.cumsum(lists.starts), sizes)
+        documents = np.repeat(_stretches(lists.starts, sizes / np.diff(lists.utterances)), sizes)
         span = int(spellings.max()) + 1
         words = group(documents * span + spellings).local
         before = np.r_[END, spellings[:-1]]  # Every hypothesis ends with it, so it stands for <s>.
@@ -64,7 +76,9 @@ class Support(NamedTuple):
         words, bigrams = np.empty((2, len(self.words)))
         for items, others in ((self.words, words), (self.bigrams, bigrams)):
             _count_others(items, self.lists, posteriors, np.zeros((items.max() + 1, 2)), others)
-        words = np.log1p(np.maximum(words, 0) * self.rarity)
+        is_word = self.lists.tokens.keys != UNCOUNTED  # A decoder's own <unk> is no one word.
+        words = np.log1p(np.maximum(words, 0) * self.rarity) * is_word
+        bigrams *= is_word & np.r_[True, is_word[:-1]]
         unknown = self.lists.tokens.ids == UNKNOWN
         columns = words * ~unknown, words * unknown, np.log1p(np.maximum(bigrams, 0))
         sums = (np.add.reduceat(column, self.lists.hypotheses[:-1]) for column in columns)

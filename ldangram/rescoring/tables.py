@@ -11,6 +11,8 @@ from ..text.listed import is_word
 
 log = logging.getLogger("ldangram")
 
+_LINES_TO_JUDGE = 20
+
 Row = tuple[int, str, str]  # the line's number, its id, and the rest
 
 
@@ -42,8 +44,9 @@ class Table:
     def of_translations(cls, path: Path, encoding: str) -> "Table":
         """Moses's references have no ids: line 1 is for sentence 0. These may have them or not."""
         lines = _lines(path, encoding)
-        first = list(islice(lines, 2))
-        if [key for _, key, _ in _rows(iter(first))] == ["0", "1"][: len(first)]:
+        first = list(islice(lines, _LINES_TO_JUDGE))
+        keys = [key for _, key, _ in _rows(iter(first))]
+        if all(map(str.isdigit, keys)) and len(set(keys)) == len(keys):
             return cls(path, _rows(chain(first, lines)))
         return cls(path, ((n, str(n - 1), line) for n, line in chain(first, lines)))
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import LdangramError
+from ..text.inputs import check_inputs
 from .features import EXTRAS, PENALTIES
 
 Weights = Mapping[str, Any]
@@ -46,6 +47,7 @@ def load_weights(given: Weights | str | os.PathLike[str] | None, cache: bool) ->
     if isinstance(given, Mapping):
         weights = _check(given, "the weights")
     else:
+        check_inputs([Path(given)])
         try:
             weights = _check(json.loads(Path(given).read_bytes()), given)
         except ValueError as error:

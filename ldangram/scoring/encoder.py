@@ -11,7 +11,7 @@ from ..numeric.jit import Array
 from ..text.buffers import Buffer
 from ..text.inputs import with_newlines, without_byte_order_marks
 from ..text.splitter import Split
-from ..text.symbols import BEGIN, END, RESERVED_WORDS, SENTENCE_BREAK, UNKNOWN
+from ..text.symbols import BEGIN, END, RESERVED_WORDS, SENTENCE_BREAK, UNKNOWN, UPPER_UNKNOWN
 from ..text.tokenizer import Tokenizer
 from ..text.vocabulary import Vocabulary
 from ..text.wordlist import WordList
@@ -21,6 +21,7 @@ from .reading import Tokens
 Sentence = str | bytes | Sequence[str]
 
 _MARKERS = {RESERVED_WORDS[BEGIN].encode(), RESERVED_WORDS[END].encode()}
+_UNKNOWN_MARKERS = WordList.of(word.encode() for word in (RESERVED_WORDS[UNKNOWN], UPPER_UNKNOWN))
 
 
 def _text(sentence: Sentence) -> str:
@@ -52,7 +53,9 @@ class Encoder:
         unknown = np.flatnonzero(tokens.ids == UNKNOWN)
         if open_vocabulary and len(unknown):
             strangers = words.select(unknown)
-            tokens.keys[unknown] = UNCOUNTED - 1 - strangers.hashes()
+            hashes = strangers.hashes()
+            is_marker = np.isin(hashes, _UNKNOWN_MARKERS.hashes())  # It stands for no one word.
+            tokens.keys[unknown] = np.where(is_marker, UNCOUNTED, UNCOUNTED - 1 - hashes)
             tokens.spelling[unknown] = self.spelling.log10(strangers)
         return tokens
 

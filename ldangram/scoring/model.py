@@ -106,6 +106,8 @@ class Model:
 
     def BeginSentenceWrite(self, state: State) -> None:
         """Set `state` to the start of a document, after `<s>`."""
+        if not isinstance(state, State):
+            raise TypeError("expected an ldangram.State; for a decoder, see ldangram.integrations")
         state._memory, state._trail = self._begun
 
     def NullContextWrite(self, state: State) -> None:

@@ -134,6 +134,10 @@ def tune(
     wanted = Manifest("model", manifest.settings | {"tuned_from": manifest.identity})
     build_store(Path(output), wanted, source, engine, build, force=force)
     tuning = Tuning(**StoredModel.open(Path(output)).summary(Gate)["tuning"])
-    if tuning.cache_perplexity_after > tuning.cache_perplexity_before:
-        log.warning("tuning did not help on the held-out part; keep the old model, or add text")
+    for when, after, before in (
+        ("without", tuning.perplexity_after, tuning.perplexity_before),
+        ("with", tuning.cache_perplexity_after, tuning.cache_perplexity_before),
+    ):
+        if after > before:
+            log.warning(f"{when} the cache, the old model was better on the held-out part")
     return tuning

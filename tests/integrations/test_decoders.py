@@ -1,5 +1,6 @@
 """Against the real decoders, on made-up logits in which "山1" and "кот1" sound alike."""
 
+import multiprocessing
 import sys
 
 import numpy as np
@@ -120,3 +121,14 @@ def test_pyctcdecode_runs_with_ldangram_in_the_place_of_kenlm(models, monkeypatc
     words = ldangram.load(models["shrinkage"]).words
     decoder = library.build_ctcdecoder(LABELS, str(models["shrinkage"]), words)
     assert decoder.decode(logits_of("the sea0")) == "the sea0"
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_pool_that_was_forked_before_a_commit_is_refused(models):
+    lm, decode = Pyctcdecode().ours(ldangram.load(models["shrinkage"]))
+    lm.commit(CLEAR["山"])
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert decode.__self__.decode_batch(pool, [ambiguous()]) == ["山1"]
+        lm.commit(CLEAR["кот"])
+        with pytest.raises(ldangram.LdangramError, match="make a new Pool"):
+            decode.__self__.decode_batch(pool, [ambiguous()])

@@ -242,3 +242,42 @@ def test_bad_weights(path, save, refused, weights, message):
     systems = ("kneser_ney", "kneser_ney_with_support", "full")
     save("w", ["{" + ", ".join(f'"{s}": {weights}' for s in systems) + "}"])
     assert message in refused("rescore", path, *KALDI, "--weights", "w", "--best")
+
+
+def support_of(path, lists, name):
+    return [own.features[name][0] for own in ldangram.rescore(ldangram.load(path), lists)]
+
+
+def test_support_does_not_grow_with_an_endless_document(path):
+    def most(utterances):
+        lists = [{"id": n, "hypotheses": [["the sea0 of sea1", 0]]} for n in range(utterances)]
+        return max(support_of(path, lists, "known_support"))
+
+    assert most(2000) == pytest.approx(most(200))
+
+
+@pytest.mark.parametrize(
+    ("word", "is_supported"), [("Qwyx", True), ("<unk>", False), ("<UNK>", False)]
+)
+def test_a_decoders_own_unknown_word_is_no_name(path, word, is_supported):
+    lists = [{"id": n, "hypotheses": [[f"the {word}", 0]]} for n in range(2)]
+    assert all(support_of(path, lists, "unknown_support")) == is_supported
+    document = ldangram.load(path).document(cache=True, open_vocabulary=True)
+    first, second = document.score_word(word), document.score_word(word)
+    assert (second > first + 3) == is_supported
+
+
+def test_a_nemo_manifest_has_its_reference_in_text(path):
+    lists = [{"audio_filepath": "a.wav", "text": "the sea0", "pred_text": "the sea1", "score": -1}]
+    assert ldangram.error_rates(ldangram.load(path), lists).full == 50
+
+
+def test_scattered_documents_and_moses_references_in_any_order(path, save, cli):
+    save("moses", [f"{n} ||| the sea{n} ||| F= 1 ||| 0" for n in range(3)])
+    save("ref", ["1 the sea1", "2 the sea2", "0 the sea0"])
+    save("utt2doc", ["0 a", "1 b", "2 a"])
+    outcome = cli(
+        "rescore", path, "moses", "--references", "ref", "--boundaries", "utt2doc", "--json"
+    )
+    assert json.loads(outcome.out)["full"] == 0
+    assert "of a are not together" in outcome.err
