@@ -11,6 +11,10 @@ if TYPE_CHECKING:
     from .building import index, train
     from .engine.resources import Resources
     from .errors import LdangramError
+    from .filtering.corpus import filter_corpus
+    from .filtering.cutoffs import Cutoffs, calibrate
+    from .filtering.job import Filtered
+    from .filtering.judges import Verdict, judge
     from .model.topics import Topic
     from .rescoring.errors import ErrorRates
     from .rescoring.jobs import Rescored, error_rates, rescore, tune_weights
@@ -28,11 +32,13 @@ __version__ = "0.2.0"
 __all__ = [
     "ARPALoadComplain",
     "Config",
+    "Cutoffs",
     "DecodingView",
     "Document",
     "DocumentScore",
     "ErrorRates",
     "Evaluation",
+    "Filtered",
     "FullScoreReturn",
     "LanguageModel",
     "LdangramError",
@@ -46,9 +52,13 @@ __all__ = [
     "TextOptions",
     "Topic",
     "Tuning",
+    "Verdict",
     "WordScore",
+    "calibrate",
     "error_rates",
+    "filter_corpus",
     "index",
+    "judge",
     "load",
     "rescore",
     "train",
@@ -60,6 +70,10 @@ _HOMES = {
     "building": ("index", "train"),
     "engine.resources": ("Resources",),
     "errors": ("LdangramError",),
+    "filtering.corpus": ("filter_corpus",),
+    "filtering.cutoffs": ("Cutoffs", "calibrate"),
+    "filtering.job": ("Filtered",),
+    "filtering.judges": ("Verdict", "judge"),
     "model.topics": ("Topic",),
     "rescoring.errors": ("ErrorRates",),
     "rescoring.jobs": ("Rescored", "error_rates", "rescore", "tune_weights"),

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..errors import LdangramError
 from ..scoring.results import DETAILS, PROTOCOLS
 from . import options, printing
 from .options import Given, take_resources, take_text_options
@@ -25,6 +24,18 @@ def open_model(path: Path, quiet: bool) -> "Model":
 
     on_first_compile(lambda: Progress(not quiet).say(COMPILING))
     return load(path)
+
+
+def _buckets(context: object, parameter: object, text: str | None) -> object:
+    if text in (None, "thirds"):
+        return text
+    try:
+        low, high = map(float, str(text).split(","))
+    except ValueError:
+        low = high = 0
+    if not 0 < low <= high:
+        raise click.BadParameter("give thirds, or two rising perplexities as in 300,600.")
+    return low, high
 
 
 def _scoring_arguments(given: Given) -> Given:
@@ -73,20 +84,30 @@ def perplexity(model: Path, as_json: bool, **given: Any) -> None:
 @click.option(
     "--detail", type=click.Choice(DETAILS), help="Add each sentence's scores, or each word's too."
 )
+@click.option("--keep-fields", is_flag=True, help="Give each record back whole, with its scores.")
+@click.option(
+    "--buckets",
+    callback=_buckets,
+    metavar="thirds|LOW,HIGH",
+    help="Add CCNet's head, middle or tail: by these perplexities, or by a first pass over TEXT.",
+)
+@click.option(
+    "-o",
+    "--output",
+    type=options.PATH,
+    metavar="FILE",
+    help="Write JSON Lines here, or Parquet if that is its suffix.  [default: print]",
+)
+@click.option("--force", is_flag=True, help="Replace the output if it exists.")
 @options.reading
 @options.scoring
-def score(model: Path, **given: Any) -> None:
+def score(model: Path, output: Path | None, force: bool, **given: Any) -> None:
     """Print one JSON line of scores for each document of TEXT, in order.
 
     Scores are log10. To score each line on its own, pass --documents lines.
     """
-    from ..export.scores import write_json_lines
-    from ..scoring.summaries import stretches
+    from ..export.scoring import export_scores
 
     loaded, arguments = open_model(model, given["quiet"]), _scoring_arguments(given)
-    reader, detail = loaded._reader(given["text"], arguments["options"]), given["detail"]
-    kinds = given["cache"], given["open_vocabulary"]
-    progress = arguments["progress"] and not sys.stdout.isatty()  # A bar would hide the results.
-    scored = loaded._scored(reader, *kinds, arguments["threads"], progress)
-    if not write_json_lines(stretches(loaded._scorer, scored, detail), detail, *kinds, sys.stdout):
-        raise LdangramError(f"no documents in {reader.name}; check the input and --format")
+    arguments["progress"] &= bool(output) or not sys.stdout.isatty()  # A bar would hide results.
+    export_scores(loaded, output=output, force=force, **arguments)

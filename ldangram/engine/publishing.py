@@ -126,7 +126,7 @@ def _resumable(folder: Path, wanted: Manifest, source: Source, force: bool) -> M
 
 
 @contextmanager
-def _only_writer(folder: Path, output: Path) -> Iterator[None]:
+def only_writer(folder: Path, output: Path) -> Iterator[None]:
     ours = not folder.exists() or (folder / _LOCK).exists() or not any(folder.iterdir())
     if not ours:
         raise LdangramError(f"{folder} exists and is not an ldangram store; move it away")
@@ -174,7 +174,7 @@ def build_store(
         engine.progress.say(f"{output} is already finished, from this input and these settings")
         return
     folder = partial_path(output)
-    with _only_writer(folder, output):
+    with only_writer(folder, output):
         manifest = _resumable(folder, wanted, source, force)
         if manifest:
             engine.progress.say(f"resuming {folder} after {list(manifest.stages)[-1]}")

@@ -17,6 +17,7 @@ from ..model.columns import only
 from ..model.stored import StoredModel
 from ..ngrams.tables import Table, word_ids
 from ..scoring.batches import THREAD_BYTES
+from ..text.compression import open_compressed
 from ..text.options import TextOptions
 from ..text.reader import Reader
 from ..text.symbols import END
@@ -25,7 +26,7 @@ from .adaptation import adapted_weights
 from .backoff import Order, Pruning, to_backoff
 from .job import export_engine
 from .lines import NUMBER_BYTES, Speller, arpa_lines
-from .output import Output, open_compressed
+from .output import Output
 
 log = logging.getLogger("ldangram")
 

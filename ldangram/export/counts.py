@@ -18,12 +18,12 @@ from ..ngrams.layout import Layout
 from ..numeric.jit import Array
 from ..store.arrays import DiskArray
 from ..store.finished import open_store
-from ..text.compression import SUFFIXES
+from ..text.compression import SUFFIXES, open_compressed
 from ..text.symbols import BEGIN, END
 from ..training.kulhanek import discretise, inverse_shares
 from .job import export_engine
 from .lines import Speller, count_lines
-from .output import Output, open_compressed
+from .output import Output
 from .sorting import Sorted, sort_ngrams
 
 _DECIMALS = 6

@@ -4,20 +4,10 @@ import filecmp
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
-
-from xopen import xopen
 
 from ..engine.progress import Progress
 from ..store.files import check_writable, in_the_way, temporary_for, whole_file
 from ..store.manifest import MANIFEST
-
-# The slower levels cost many times the export itself, and xz's need much more memory.
-_LEVELS = {".gz": 1, ".bz2": 9, ".xz": 1, ".zst": 3}
-
-
-def open_compressed(path: Path) -> BinaryIO:
-    return xopen(path, "wb", compresslevel=_LEVELS.get(path.suffix), threads=0)
 
 
 class Output:

@@ -1,8 +1,6 @@
 """One web page about a model, with no scripts and nothing to fetch."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from html import escape
-from importlib.resources import files
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 
@@ -16,44 +14,24 @@ from ..store.manifest import Manifest
 from ..store.schema import Text
 from ..text.options import TextOptions
 from .output import Output
+from .page import bar_cell, cell, escape, page, table
 
 _MOST_TOKENS = 5000
 _FULL_SHADE = 1.0  # a difference in log10 probability
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
-
-
-def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Each of `rows` is cells of HTML."""
-    head = "".join(f"<th>{heading}</th>" for heading in headings)
-    return (
-        "<table>"
-        + "\n".join(f"<tr>{''.join(row)}</tr>" for row in ([head], *rows) if any(row))
-        + "</table>"
-    )
-
-
-def _cell(text: str, kind: str = "number") -> str:
-    return f'<td class="{kind}">{escape(text)}</td>'
-
-
-def _bar_cell(text: str, fraction: float) -> str:
-    return (
-        f'<td class="number bars">{text}<span class="bar" style="width:{fraction:.1%}"></span></td>'
-    )
 
 
 def _topics(model: Model) -> str:
     topics = sorted(model.list_topics(words=12, phrases=6), key=lambda topic: -topic.share)
     rows = (
         (
-            _cell(str(topic.topic)),
-            _bar_cell(f"{topic.share:.1%}", topic.share / topics[0].share),
+            cell(str(topic.topic)),
+            bar_cell(f"{topic.share:.1%}", topic.share / topics[0].share),
             f'<td><div class="words" dir="auto">{escape(" ".join(topic.words))}</div>'
             f'<div class="phrases" dir="auto">{escape(" · ".join(topic.phrases))}</div></td>',
         )
         for topic in topics
     )
-    return "<h2>Topics</h2>" + _table(
+    return "<h2>Topics</h2>" + table(
         ("Topic", "Share of the corpus", "Distinctive words and phrases"), rows
     )
 
@@ -101,13 +79,13 @@ def _stages(manifest: Manifest) -> str:
     longest, budget = max(seconds for _, seconds, _ in stages) or 1, manifest.run["budget"]
     rows = (
         (
-            _cell(name),
-            _bar_cell(f"{seconds:.1f} s", seconds / longest),
-            _bar_cell(format_size(rss), min(1, rss / budget)),
+            cell(name),
+            bar_cell(f"{seconds:.1f} s", seconds / longest),
+            bar_cell(format_size(rss), min(1, rss / budget)),
         )
         for name, seconds, rss in stages
     )
-    return "<h2>Time and memory</h2>" + _table(
+    return "<h2>Time and memory</h2>" + table(
         ("Stage", "Time", f"Peak RSS, of {format_size(budget)}"), rows
     )
 
@@ -157,23 +135,16 @@ def _text(model: Model, text: list[Path], options: TextOptions) -> str:
 
 
 def write_report(model: Model, output: Output, text: list[Path], options: TextOptions) -> None:
-    manifest, title = model._stored.manifest, escape(model.path.name)
+    manifest = model._stored.manifest
     facts = (
-        (f"<th>{name}</th>", _cell(value, "fact"))
+        (f"<th>{name}</th>", cell(value, "fact"))
         for name, value in readable(facts_of(model._stored))
     )
-    sections = [f"<h1>{title}</h1>", _table((), facts)]
+    sections = [table((), facts)]
     if model.topics > 1:
         sections += [_topics(model), _convergence(manifest)]
     sections.append(_stages(manifest))
     if text:
         sections.append(_text(model, text, options))
-    style = files(__package__).joinpath("report.css").read_text()
-    head = (
-        '<!doctype html>\n<html lang="en"><meta charset="utf-8">'
-        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<title>{title} · ldangram</title><style>{style}</style>"
-    )
     with output.writing() as temporary:
-        temporary.write_text("\n".join((head, *sections, "</html>\n")), "utf-8", errors="replace")
+        temporary.write_bytes(page(model.path.name, sections))

@@ -3,26 +3,85 @@
 import json
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from bisect import bisect_left
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
+
+from ..engine.selection import value_of_rank
+from ..errors import LdangramError
 from ..scoring.results import DETAILS, DocumentScore
 from ..scoring.summaries import Stretch
+from ..store.arrays import ArrayWriter
 
+BUCKETS = ("head", "middle", "tail")  # CCNet's
+
+_BLOCK_VALUES = 1 << 16
 _DETAIL_BYTES = 4 << 20  # of one document's, past which they wait on disk
 _ONLY_IF_KNOWN = ("error", *DETAILS)
 
 _encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 
-def fields_of(score: DocumentScore, cache: bool, open_vocabulary: bool) -> dict[str, Any]:
-    fields = {k: v for k, v in vars(score).items() if v is not None or k not in _ONLY_IF_KNOWN}
-    fields["topic_weights"] = [round(weight, 7) for weight in score.topic_weights]
-    for name, is_there in (("cache_gain", cache), ("bits_per_byte", open_vocabulary)):
-        if not is_there:
-            del fields[name]
-    return fields
+@dataclass(frozen=True)
+class Shape:
+    """Which fields each document gets."""
+
+    detail: str | None
+    cache: bool
+    open_vocabulary: bool
+    buckets: tuple[float, float] | None = None  # the highest perplexities of the head and middle
+
+    @property
+    def details(self) -> tuple[str, ...]:
+        return DETAILS[: DETAILS.index(self.detail) + 1 if self.detail else 0]
+
+    def fields(self, score: DocumentScore) -> dict[str, Any]:
+        fields = {k: v for k, v in vars(score).items() if v is not None or k not in _ONLY_IF_KNOWN}
+        fields["topic_weights"] = [round(weight, 7) for weight in score.topic_weights]
+        for name, is_there in (("cache_gain", self.cache), ("bits_per_byte", self.open_vocabulary)):
+            if not is_there:
+                del fields[name]
+        if self.buckets:
+            perplexity = score.perplexity
+            fields["bucket"] = perplexity and BUCKETS[bisect_left(self.buckets, perplexity)]
+        return fields
+
+
+def own_name(name: str, record: Container[str]) -> str:
+    """A record comes back whole, so where it has a field of one of our names, ours gives way."""
+    while name in record and name != "id":
+        name = f"ldangram_{name}"
+    return name
+
+
+def joined(record: Mapping[str, Any] | None, fields: dict[str, Any]) -> dict[str, Any]:
+    if not record:
+        return fields
+    ours = {own_name(name, record): value for name, value in fields.items()}
+    return {**record, **ours, **({"id": record["id"]} if "id" in record else {})}
+
+
+def thirds(scores: Iterable[DocumentScore]) -> tuple[float, float]:
+    """The perplexities that cut the documents into three equal buckets."""
+    perplexities = filter(None, (score.perplexity for score in scores))
+    with tempfile.TemporaryDirectory() as folder:
+        writer = ArrayWriter(Path(folder, "perplexities.npy"), np.float64)
+        while block := list(islice(perplexities, _BLOCK_VALUES)):
+            writer.append(np.array(block))
+        stored = writer.finish()
+        if not len(stored):
+            raise LdangramError("no document has any words; check the input and --format")
+        head, middle = (
+            value_of_rank(lambda: (own for _, own in stored.blocks(_BLOCK_VALUES)), rank)[0]
+            for rank in ((len(stored) - 1) // 3, (2 * len(stored) - 1) // 3)
+        )
+    return head, middle
 
 
 def _hold(details: Iterable[object], held: IO[str]) -> None:
@@ -32,9 +91,7 @@ def _hold(details: Iterable[object], held: IO[str]) -> None:
         separator = ", "
 
 
-def write_json_lines(
-    found: Iterator[Stretch], detail: str | None, cache: bool, open_vocabulary: bool, out: IO[str]
-) -> int:
+def write_json_lines(found: Iterator[Stretch], shape: Shape, out: IO[str]) -> int:
     """Returns the number of documents. Their totals come first, so their details must wait."""
     documents = 0
     with ExitStack() as stack:
@@ -42,16 +99,16 @@ def write_json_lines(
             name: stack.enter_context(
                 tempfile.SpooledTemporaryFile(_DETAIL_BYTES, "w+", encoding="utf-8")
             )
-            for name in DETAILS[: DETAILS.index(detail) + 1 if detail else 0]
+            for name in shape.details
         }
         for stretch in found:
             for name, file in held.items():
                 _hold(getattr(stretch, name), file)
             if stretch.score is None:
                 continue
-            out.write(_encode(fields_of(stretch.score, cache, open_vocabulary))[:-1])
+            out.write(_encode(joined(stretch.label.fields, shape.fields(stretch.score)))[:-1])
             for name, file in held.items():
-                out.write(f', "{name}": [')
+                out.write(f', "{own_name(name, stretch.label.fields or ())}": [')
                 file.seek(0)
                 shutil.copyfileobj(file, out)
                 out.write("]")

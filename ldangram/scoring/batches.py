@@ -95,6 +95,7 @@ def read_batches(
     threads: int,
     progress: Progress,
     open_vocabulary: bool = False,
+    warn: bool = True,
 ) -> Iterator[Batch]:
     punctuate = Punctuator()
     waiting: deque[Label] = deque()
@@ -136,7 +137,8 @@ def read_batches(
             advance(reader.bytes_read - bytes_shown if survey else len(numbers))
             bytes_shown = reader.bytes_read
     punctuate.warn_of_strays()
-    warn_of_unknown_words(unknown, words, reader.name)
+    if warn:
+        warn_of_unknown_words(unknown, words, reader.name)
     if (
         documents == 1
         and sentences > _LONG_DOCUMENT_SENTENCES

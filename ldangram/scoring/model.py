@@ -171,9 +171,12 @@ class Model:
         threads: int = 1,
         progress: bool = False,
         open_vocabulary: bool = False,
+        warn: bool = True,
     ) -> Iterator[Batch]:
         shown = Progress(progress)
-        return read_batches(reader, self._encoder, self.topics, threads, shown, open_vocabulary)
+        return read_batches(
+            reader, self._encoder, self.topics, threads, shown, open_vocabulary, warn
+        )
 
     def _scored(
         self,

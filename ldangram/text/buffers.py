@@ -24,6 +24,7 @@ class Label(NamedTuple):
     error: str | None = None  # why it could not be read
     fields: Any = None  # its whole record, if that was asked for
     size: int = 0  # about how many bytes `fields` holds
+    opening: str = ""  # its first characters, if labels were asked for
 
 
 class Piece(NamedTuple):

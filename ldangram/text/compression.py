@@ -5,6 +5,7 @@ import io
 import lzma
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 from xopen import xopen
@@ -15,6 +16,8 @@ _BZIP2 = re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)")  # "BZh" alone could star
 _XZ = b"\xfd7zXZ\0"
 _OTHERS = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd")
 _READ_BYTES = 1 << 16
+# The slower levels cost many times the job itself, and xz's need much more memory.
+_LEVELS = {".gz": 1, ".bz2": 9, ".xz": 1, ".zst": 3}
 
 
 class _Streams(io.RawIOBase):
@@ -57,3 +60,7 @@ def decompressed(file: BinaryIO, suffix: str) -> BinaryIO:
     if suffix in SUFFIXES or start.startswith(_OTHERS):
         return xopen(file, "rb", threads=0)
     return file
+
+
+def open_compressed(path: Path) -> BinaryIO:
+    return xopen(path, "wb", compresslevel=_LEVELS.get(path.suffix), threads=0)

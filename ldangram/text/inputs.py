@@ -16,6 +16,7 @@ from .compression import decompressed
 
 STDIN = Path("-")
 BLOCK_CHARACTERS = 1 << 18
+_BY_ANY_END = re.compile(r"[^\r\n]*+(?:\r\r\n|\r\n|\r|\n|$)")
 _NOT_DATA = ("_common_metadata", "_metadata", "_SUCCESS")  # Spark and Dask leave them by Parquet.
 
 
@@ -66,14 +67,18 @@ class TextFile:
         self._stream = stream
 
     def _read(self) -> str:
-        """A block whose lines end in LF. CR ends a line only where there is no LF at the start."""
+        """A block whose lines end in LF."""
+        return with_newlines(self._read_raw(), self.line_end == "\r")
+
+    def _read_raw(self) -> str:
+        """CR ends a line only in a file that has no LF at its start."""
         block = self._decode(BLOCK_CHARACTERS)
         for _ in range(2):  # CR LF and CR CR LF must not be cut.
             block += self._decode(1) if block.endswith("\r") else ""
         if self.line_end is None and ("\n" in block or "\r" in block):
             self.line_end = "\n" if "\n" in block else "\r"
         self.bytes_read = self._raw.tell() if self._raw.seekable() else 0
-        return with_newlines(block, self.line_end == "\r")
+        return block
 
     def _decode(self, size: int) -> str:
         try:
@@ -148,6 +153,21 @@ class TextFile:
         if last := "".join(parts):
             self.line += 1
             yield self.line - 1, last
+
+    def raw_lines(self) -> Iterator[str]:
+        """The lines that `lines` counts, with their ends, and with nothing changed."""
+        parts: list[str] = []
+        while block := self._read_raw():
+            if self.line_end == "\r":
+                *lines, last = _BY_ANY_END.findall(block)[:-1] + [""] * block.endswith(("\r", "\n"))
+            else:
+                *lines, last = block.split("\n")
+                lines = [line + "\n" for line in lines]
+            if lines:
+                lines[0], parts = "".join((*parts, lines[0])), []
+                yield from lines
+            parts.append(last)
+        yield from filter(None, ["".join(parts)])
 
 
 def with_newlines(text: str, ends_lines: bool) -> str:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import LdangramError
+from ..limits import MAX_LINE_CHARACTERS
 from . import compression, telltales
 from .buffers import Buffer, Label, Piece, pack
 from .formats import lines, markup, objects, parquet, tables
@@ -49,6 +50,7 @@ _PARSERS: dict[str, Any] = {
     "tsv": partial(tables.table, format="tsv"),
 }
 _LONGEST_PATH = 1024
+_OPENING_CHARACTERS = 400
 _NO_LABEL = Label()
 
 
@@ -226,11 +228,24 @@ class Reader:
         if line_is_open and mode == "lines":
             yield Piece(DOCUMENT_BREAK, file.name, file.line, (_NO_LABEL,))
 
+    def _gathered(self, before: str, text: str, name: str, label: Label) -> str:
+        """As much of a document as its label needs."""
+        if not self._parsing.keep_fields or label.fields is not None:
+            return (before + text[:_OPENING_CHARACTERS])[:_OPENING_CHARACTERS]
+        if len(before) + len(text) > MAX_LINE_CHARACTERS:
+            raise LdangramError(f"{name}, line {label.line}: a document too long for --keep-fields")
+        return f"{before}\n{text}" if before and text else before or text
+
+    def _described(self, label: Label, text: str) -> Label:
+        if self._parsing.keep_fields and label.fields is None and not label.error:
+            label = label._replace(fields={self.options.field: text.strip("\n")}, size=len(text))
+        return label._replace(opening=text[:_OPENING_CHARACTERS])
+
     def _record_pieces(self, name: str, records: Iterator[Record]) -> Iterator[Piece]:
         mode = self.options.documents
         # Prose takes one break for a wrapped line, and needs a blank line to end a sentence.
         ending = SENTENCE_BREAK * (1 + self.tokenizer.prose)
-        in_parts = False
+        in_parts, whole = False, ""
         for text, label, complete in records:
             if label.error:
                 if not self.options.skip_bad:
@@ -238,6 +253,9 @@ class Reader:
                 self.skipped += 1
             text = with_newlines(without_byte_order_marks(text), "\n" not in text)
             by_line = mode == "lines" and (text or (complete and not in_parts))
+            if self._labelled:
+                whole = self._gathered(whole if in_parts else "", text, name, label)
+                label = self._described(label, whole)
             in_parts = not complete
             for own in _lines(text) if by_line and text else [text]:
                 parts = self.tokenizer.cut(own)

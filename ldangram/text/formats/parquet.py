@@ -11,6 +11,7 @@ from .records import Parsing, Record
 
 _MOST_BATCH_ROWS = 256
 _BATCH_BYTES = 1 << 20
+_ROW_GROUP_BYTES, _BYTES_BESIDE_A_BATCH = 16 << 20, 1 << 12
 
 
 def arrow(path: Path) -> Any:
@@ -48,6 +49,38 @@ def batches(file: Any, columns: list[str] | None = None) -> Iterator[Any]:
         rows = _BATCH_BYTES * group.num_rows // max(1, group.total_byte_size)
         size = max(1, min(rows, _MOST_BATCH_ROWS))
         yield from file.iter_batches(size, [number], columns, use_threads=False)
+
+
+class Writer:
+    """Gathers small batches into row groups of a good size."""
+
+    def __init__(self, path: Path, schema: Any) -> None:
+        self.schema, self._arrow = schema, arrow(path)
+        self._file = self._arrow.parquet.ParquetWriter(
+            path, schema, compression="zstd", write_page_checksum=True
+        )
+        self._batches: list[Any] = []
+        self._bytes = 0
+
+    def __enter__(self) -> "Writer":
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        with self._file:
+            if kind is None:
+                self._flush()
+
+    def write(self, batch: Any) -> None:
+        if len(batch):
+            self._batches.append(batch)
+            self._bytes += batch.nbytes + _BYTES_BESIDE_A_BATCH
+        if self._bytes >= _ROW_GROUP_BYTES:
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._batches:
+            self._file.write_table(self._arrow.Table.from_batches(self._batches, self.schema))
+        self._batches, self._bytes = [], 0
 
 
 def parquet(path: Path, parsing: Parsing) -> Iterator[Record]:

@@ -11,7 +11,7 @@ from ..inputs import BadLine, TextFile
 from .records import Parsing, Record, bad_record
 
 _DELIMITERS = {"csv": ",;\t|", "tsv": "\t"}
-_MOST_TITLE_LINES = 20
+MOST_TITLE_LINES = 20
 
 
 class Header(NamedTuple):
@@ -32,7 +32,7 @@ def find_header(lines: list[str], format: str, field: str, name: str) -> Header:
         {"delimiter": delimiter, "quoting": quoting, "skipinitialspace": format == "csv"}
         for quoting, delimiter in product(quotings, _DELIMITERS[format])
     ]
-    for (number, line), dialect in product(enumerate(lines[:_MOST_TITLE_LINES], 1), dialects):
+    for (number, line), dialect in product(enumerate(lines[:MOST_TITLE_LINES], 1), dialects):
         columns = _cells(line, dialect)
         if columns.count(field) > 1:
             raise LdangramError(f'{name}, line {number}: two columns are "{field}"; rename one')
@@ -57,7 +57,7 @@ def _unquoted(cell: str) -> str:
 
 def table(file: TextFile, parsing: Parsing, format: str) -> Iterator[Record]:
     lines = (text for _, text in file.lines(checked=False))
-    first = list(islice(lines, _MOST_TITLE_LINES))
+    first = list(islice(lines, MOST_TITLE_LINES))
     if not any(map(str.strip, first)):
         return
     file.check("\n".join(first[:1]), 1)

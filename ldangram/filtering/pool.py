@@ -1,0 +1,78 @@
+"""A pool's files, and where each one's records go."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import LdangramError
+from ..store import files
+from ..text import compression
+from ..text.inputs import walk
+from ..text.options import TextOptions
+from ..text.reader import format_of
+
+
+@dataclass(frozen=True)
+class Pool:
+    paths: list[Path]
+    names: list[Path]  # within an output folder
+    formats: list[str]
+    gives_folder: bool
+
+    @classmethod
+    def of(cls, given: Sequence[Path], output: Path, options: TextOptions) -> "Pool":
+        """A folder gives a folder, and so do several files unless `output` has a suffix."""
+        found = [(path, own) for own in given for path in walk([own])]
+        paths = [path.absolute() for path, _ in found]
+        names = [path.relative_to(own) if own.is_dir() else Path(own.name) for path, own in found]
+        formats = [format_of(path, options.format) for path in paths]
+        has_folder = any(own.is_dir() for own in given)
+        pool = cls(paths, names, formats, has_folder or (len(paths) > 1 and not output.suffix))
+        pool._check(output, options)
+        return pool
+
+    def _check(self, output: Path, options: TextOptions) -> None:
+        if not self.paths:
+            raise LdangramError("the pool has no files; check that it is the right folder")
+        if "sgml" in self.formats:
+            raise LdangramError("filter cannot write SGML; convert the pool to JSON Lines")
+        if options.documents == "files" or (
+            options.documents == "lines" and {*self.formats} != {"text"}
+        ):
+            raise LdangramError(
+                f"filter keeps whole records; leave out --documents {options.documents}"
+            )
+        if self.gives_folder and len(set(self.names)) < len(self.names):
+            raise LdangramError("two files of the pool have one name; give their common folder")
+        if not self.gives_folder and len(set(self.formats)) > 1:
+            raise LdangramError("the pool's files differ in format; name a folder to write")
+        if not self.gives_folder and format_of(output) not in ("text", self.formats[0]):
+            raise LdangramError(
+                f"the kept records stay {self.formats[0]}; give {output} that suffix"
+            )
+
+    def dropped_name(self, number: int) -> Path:
+        """Plain text has no place for a reason, so what is dropped from it is JSON Lines."""
+        name = self.names[number]
+        if self.formats[number] not in ("text", "kaldi"):
+            return name
+        suffix = name.suffix if name.suffix in compression.SUFFIXES else ""
+        return name.with_name(f"{name.name.removesuffix(suffix)}.jsonl{suffix}")
+
+    def check_target(self, target: Path, others: Sequence[Path], force: bool) -> None:
+        """Raise unless `target` is free, or may be replaced."""
+        if not self.gives_folder:
+            files.check_writable(target, [*others, *self.paths])
+        else:
+            inside = (target.resolve(), *target.resolve().parents)
+            if any(o.resolve() in inside or inside[0] in o.resolve().parents for o in others):
+                raise LdangramError(f"{target} is also used by this command; choose another name")
+        if not os.path.lexists(target) or (target.is_dir() and not any(target.iterdir())):
+            return
+        if not force or (self.gives_folder and not target.is_dir()):
+            raise files.in_the_way(target)
+        ours = {*self.names, *map(self.dropped_name, range(len(self.names)))}
+        for path in files.files_under(target) if target.is_dir() else ():
+            if path.relative_to(target) not in ours:
+                raise LdangramError(f"replacing {target} would delete {path}; move that away")

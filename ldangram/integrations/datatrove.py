@@ -1,0 +1,49 @@
+"""A filter block for datatrove's pipelines."""
+
+import os
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from datatrove.pipeline.filters.base_filter import BaseFilter
+
+from ..filtering.cutoffs import Cutoffs
+from ..filtering.judges import judge
+from ..scoring.model import Model, load
+from ..text.options import TextOptions
+
+
+class LdangramFilter(BaseFilter):
+    """Drop what `ldangram filter --cutoffs` would, and put the signals in each document's metadata.
+
+    Each task opens the model for itself, and uses one thread.
+    """
+
+    name = "ldangram"
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        cutoffs: Cutoffs | str | os.PathLike[str],
+        options: TextOptions | None = None,
+        exclusion_writer: Any = None,
+        batch_size: int = 256,
+    ) -> None:
+        super().__init__(exclusion_writer, batch_size)
+        self.model_path, self.options = os.path.abspath(model), options or TextOptions()  # noqa: PTH100
+        self.cutoffs = cutoffs if isinstance(cutoffs, Cutoffs) else Cutoffs.load(cutoffs)
+
+    @cached_property
+    def _model(self) -> Model:
+        return load(self.model_path)
+
+    def filter(self, doc: Any) -> bool | tuple[bool, str]:
+        return self.filter_batch([doc])[0]
+
+    def filter_batch(self, batch: list[Any]) -> list[bool | tuple[bool, str]]:
+        records = ({self.options.field: document.text} for document in batch)
+        options = replace(self.options, skip_bad=True)
+        verdicts = list(judge(self._model, records, self.cutoffs, options=options, threads=1))
+        for document, verdict in zip(batch, verdicts, strict=True):
+            document.metadata.update(verdict.signals)
+        return [True if own.reason is None else (False, own.reason) for own in verdicts]
