@@ -44,3 +44,4 @@ def write(path, corpus):
 TRAINING = planted(160)
 HELD_OUT = planted(8, seed=1)
 HELD_OUT[0][0] += ["never-seen", "the"]
+GOOD = planted(300, seed=2, sentences=30)

@@ -1,0 +1,43 @@
+import json
+import random
+
+import pytest
+
+import ldangram
+
+from .. import corpora
+
+_generator = random.Random(0)
+GOOD = [corpora.as_text([own]).strip() for own in corpora.planted(6, seed=3, sentences=30)]
+JUNK = {
+    "high_perplexity": " ".join("".join(_generator.choices("qwxzjk", k=7)) for _ in range(80)),
+    "high_cache_gain": "sea90 sea91 sea92 sea93\n" * 40,
+    "empty": "",
+}
+POOL = [*GOOD[:3], *JUNK.values(), *GOOD[3:]]
+
+
+def as_jsonl(texts):
+    return "".join(json.dumps({"n": n, "text": text}) + "\n" for n, text in enumerate(texts))
+
+
+@pytest.fixture(scope="session")
+def wanted(models):
+    return ldangram.load(models["shrinkage"])
+
+
+@pytest.fixture(scope="session")
+def cutoffs(wanted):
+    return ldangram.calibrate(wanted, corpora.GOOD)
+
+
+@pytest.fixture(scope="session")
+def reasons(wanted, cutoffs):
+    """Why each of `POOL` is dropped."""
+    return [own.reason for own in ldangram.judge(wanted, [{"text": t} for t in POOL], cutoffs)]
+
+
+@pytest.fixture
+def run(wanted, cutoffs, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return lambda *files, **given: ldangram.filter_corpus(wanted, *files, cutoffs=cutoffs, **given)
