@@ -9,12 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .building import index, train
+    from .editing.mix import mix
+    from .editing.pack import pack
+    from .editing.prune import prune
     from .engine.resources import Resources
     from .errors import LdangramError
     from .filtering.corpus import filter_corpus
     from .filtering.cutoffs import Cutoffs, calibrate
     from .filtering.job import Filtered
     from .filtering.judges import Verdict, judge
+    from .importing.job import import_arpa
     from .model.topics import Topic
     from .rescoring.errors import ErrorRates
     from .rescoring.jobs import Rescored, error_rates, rescore, tune_weights
@@ -57,9 +61,13 @@ __all__ = [
     "calibrate",
     "error_rates",
     "filter_corpus",
+    "import_arpa",
     "index",
     "judge",
     "load",
+    "mix",
+    "pack",
+    "prune",
     "rescore",
     "train",
     "tune",
@@ -68,12 +76,16 @@ __all__ = [
 
 _HOMES = {
     "building": ("index", "train"),
+    "editing.mix": ("mix",),
+    "editing.pack": ("pack",),
+    "editing.prune": ("prune",),
     "engine.resources": ("Resources",),
     "errors": ("LdangramError",),
     "filtering.corpus": ("filter_corpus",),
     "filtering.cutoffs": ("Cutoffs", "calibrate"),
     "filtering.job": ("Filtered",),
     "filtering.judges": ("Verdict", "judge"),
+    "importing.job": ("import_arpa",),
     "model.topics": ("Topic",),
     "rescoring.errors": ("ErrorRates",),
     "rescoring.jobs": ("Rescored", "error_rates", "rescore", "tune_weights"),

@@ -10,28 +10,29 @@ from pathlib import Path
 
 import numpy as np
 
-from .engine.engine import Engine
-from .engine.publishing import Source, build_store
+from .editing.base import check_base, take_base
+from .engine.jobs import Job
+from .engine.publishing import Source
 from .engine.resources import Resources
-from .engine.warmup import compile_kernels
 from .engine.workspace import Workspace
 from .errors import LdangramError
+from .importing.job import opened_folder
 from .limits import MAX_ORDER
 from .model.adaptation import Adaptation
 from .model.method import Method
 from .model.methods import method_for
-from .model.stored import live_topics
+from .model.stored import StoredModel, live_topics
 from .ngrams import indexing
 from .ngrams.index import Index
 from .ngrams.indexing import VocabularyChoice
-from .store.files import check_writable, in_the_way
 from .store.finished import Store, open_store
 from .store.manifest import MANIFEST, Manifest, Summary, is_store, partial_path
-from .store.schema import Gate, Subwords, Text, Topics, Words
+from .store.schema import Baseline, Gate, Ngrams, Subwords, Text, Topics, Words
 from .text.listed import ListedWords
 from .text.options import TextOptions
 from .text.reader import Reader, TextInput
 from .text.tokenizer import Tokenizer
+from .training.baseline import write_baseline, write_ngrams
 from .training.settings import Settings
 
 log = logging.getLogger("ldangram")
@@ -98,8 +99,17 @@ def _model_disk_per_token(settings: Settings, order: int) -> float:
     return _method(settings).disk_per_token(settings.topics, max(0.3, order - 1.7))
 
 
-def _build_model(workspace: Workspace, index: Index, settings: Settings) -> None:
-    method = _method(settings)
+def _build_model(
+    workspace: Workspace, index: Index, settings: Settings, base: StoredModel | None = None
+) -> None:
+    method, engine = _method(settings), workspace.engine
+    if base:
+        take_base(workspace, index, base)
+    else:
+        workspace.stage(
+            Ngrams.name, lambda folder: write_ngrams(engine, index.tables, index.all_counts, folder)
+        )
+        workspace.stage(Baseline.name, partial(write_baseline, engine, index))
     method.train(workspace, index, settings)
     workspace.stage(Gate.name, Adaptation.default(method.name, settings.topics).write)
     if settings.topics > 1:
@@ -112,38 +122,16 @@ def _build_model(workspace: Workspace, index: Index, settings: Settings) -> None
             )
 
 
-def _run(
-    output: StorePath,
-    wanted: Manifest,
+def _training(
+    wanted: Summary,
     source: Source,
-    build: Callable[[Workspace], object],
+    build: Callable[[Workspace], None],
+    settings: Settings,
     disk: tuple[int | None, float],
-    resources: Resources | None,
-    force: bool,
-    settings: Settings | None = None,
-) -> Path:
-    """`disk` is the number of tokens expected, and the bytes that each may need."""
-    resources = resources or Resources()
-    job, task_needs = "vocabulary" if wanted.kind == "vocabulary" else Method.name, 0
-    if settings:
-        job, task_needs = _method(settings).name, _method(settings).task_memory(settings.topics)
-    engine = Engine.start(resources, task_needs)
-    profile = Path(resources.profile) if resources.profile else None
-
-    def stages(workspace: Workspace) -> None:
-        if profile:
-            check_writable(profile, [Path(output), *source.paths])
-            if profile.exists() and not force:
-                raise in_the_way(profile)
-        workspace.announce_disk(*disk)
-        compile_kernels(job, engine.progress)
-        build(workspace)
-
-    scratch = Path(resources.scratch) if resources.scratch else None
-    build_store(
-        Path(output), wanted, source, engine, stages, force=force, scratch=scratch, profile=profile
-    )
-    return Path(output)
+) -> Job:
+    method = _method(settings)
+    manifest = Manifest("model", {"made_by": "train", "base": None} | wanted | asdict(settings))
+    return Job(manifest, source, build, method.name, method.task_memory(settings.topics), disk=disk)
 
 
 def build_vocabulary(
@@ -159,7 +147,10 @@ def build_vocabulary(
     job = _Text(text, options, min_count, max_size, None)
     build = partial(indexing.build_vocabulary, reader=job.reader, choice=job.choice)
     wanted = Manifest("vocabulary", job.settings)
-    return _run(output, wanted, job.source, build, (job.expected_tokens, 4), resources, force)
+    disk = job.expected_tokens, 4
+    return Job(wanted, job.source, build, "vocabulary", disk=disk).run(
+        Path(output), resources, force
+    )
 
 
 def index(
@@ -187,7 +178,9 @@ def index(
         indexing.build_index, reader=job.reader, choice=job.choice, order=order, keep=True
     )
     disk = job.expected_tokens, indexing.disk_per_token(order)
-    return _run(output, wanted, job.source, build, disk, resources, force)
+    return Job(wanted, job.source, build, Method.name, disk=disk).run(
+        Path(output), resources, force
+    )
 
 
 def _index_path(source: TextInput) -> Path | None:
@@ -199,14 +192,7 @@ def _index_path(source: TextInput) -> Path | None:
     return Path(path) if unfinished or is_store(Path(path)) else None
 
 
-def _train_from_index(
-    found: Store,
-    output: StorePath,
-    order: int | None,
-    settings: Settings,
-    resources: Resources | None,
-    force: bool,
-) -> Path:
+def _from_index(found: Store, output: StorePath, order: int | None, settings: Settings) -> Job:
     path = found.path
     if Path(output).resolve() == path:
         raise LdangramError(f"{output} is the index itself; choose another name for the model")
@@ -226,18 +212,22 @@ def _train_from_index(
         _build_model(workspace, Index(found, order), settings)
 
     fingerprint = found.manifest.fingerprint()
-    wanted = Manifest("model", found.manifest.settings | {"order": order} | asdict(settings))
+    wanted = found.manifest.settings | {"order": order}
     disk = text["tokens"], _model_disk_per_token(settings, order)
-    return _run(
-        output,
-        wanted,
-        Source(fingerprint, lambda: fingerprint, [path]),
-        build,
-        disk,
-        resources,
-        force,
-        settings,
+    return _training(
+        wanted, Source(fingerprint, lambda: fingerprint, [path]), build, settings, disk
     )
+
+
+def _from_text(text: _Text, order: int, settings: Settings, base: StoredModel | None = None) -> Job:
+    def build(workspace: Workspace) -> None:
+        given = tuple(base.tables) if base else ()
+        built = indexing.build_index(workspace, text.reader, text.choice, order, False, given)
+        _build_model(workspace, built, settings, base)
+
+    wanted = text.settings | {"order": order, "base": base and base.manifest.identity}
+    per_token = indexing.disk_per_token(order) + _model_disk_per_token(settings, order)
+    return _training(wanted, text.source, build, settings, (text.expected_tokens, per_token))
 
 
 def train(
@@ -251,6 +241,7 @@ def train(
     min_count: int | None = None,
     max_size: int | None = None,
     vocab: StorePath | Iterable[str] | None = None,
+    base: StorePath | None = None,
     alpha: float | None = None,
     start: str = "lower",
     passes: int | None = None,
@@ -265,6 +256,8 @@ def train(
 
     `source` is the path of an index, or text as `index` takes it. The other arguments are the
     options of `ldangram train`. A call that was stopped resumes when it is repeated.
+
+    With `base`, a model or an ARPA file, only the topics are learnt, on top of that model.
     """
     settings = Settings.choose(
         method_for(method, topics).stopping,
@@ -279,6 +272,19 @@ def train(
         inner_tolerance=inner_tolerance,
     )
     _method(settings).check_settings(settings)
+    if base is not None:
+        fixed_by_base = {
+            "min_count": min_count,
+            "max_size": max_size,
+            "vocab": vocab,
+            "order": order,
+        }
+        check_base(settings, _index_path(source), fixed_by_base)
+        with opened_folder(Path(base), resources, Path(output)) as model:
+            on_top = _Text(source, options, None, None, model.path)
+            return _from_text(on_top, model.order, settings, model).run(
+                Path(output), resources, force
+            )
     if path := _index_path(source):
         found = open_store(path, "index")
         fixed = found.manifest.settings
@@ -296,18 +302,8 @@ def train(
                 raise LdangramError(
                     f"{path} is an index, whose words are fixed; give {option} when indexing"
                 )
-        return _train_from_index(found, output, order, settings, resources, force)
+        return _from_index(found, output, order, settings).run(Path(output), resources, force)
 
     job = _Text(source, options, min_count, max_size, vocab)
     order = _check_order(_DEFAULT_ORDER if order is None else order)
-
-    def build(workspace: Workspace) -> None:
-        built = indexing.build_index(workspace, job.reader, job.choice, order, keep=False)
-        _build_model(workspace, built, settings)
-
-    wanted = Manifest("model", job.settings | {"order": order} | asdict(settings))
-    disk = (
-        job.expected_tokens,
-        indexing.disk_per_token(order) + _model_disk_per_token(settings, order),
-    )
-    return _run(output, wanted, job.source, build, disk, resources, force, settings)
+    return _from_text(job, order, settings).run(Path(output), resources, force)

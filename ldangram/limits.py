@@ -8,3 +8,4 @@ MAX_LINE_CHARACTERS = 1 << 24
 # Variational inference treats a longer document as several.
 MAX_INFERENCE_TOKENS = 20_000
 MAX_TOKENIZER_BYTES = 1 << 28
+MAX_MIXED_MODELS = 64

@@ -6,6 +6,12 @@ import tempfile
 from pathlib import Path
 
 from .building import build_vocabulary, train
+from .editing.mix import mix
+from .editing.pack import pack
+from .editing.prune import prune
+from .export.arpa import export_arpa
+from .importing.job import import_arpa
+from .model.methods import METHODS
 from .text.prose import split_prose
 from .text.reader import Reader
 
@@ -19,8 +25,28 @@ def rehearse(job: str, output: Path) -> None:
         build_vocabulary(documents, output)
     elif job == "baseline":
         train(documents, output, topics=1)
-    else:
+    elif job in METHODS:
         train(documents, output, topics=2, method=job, passes=2)
+    else:
+        model = train(
+            documents,
+            output.with_name("model"),
+            topics=1 if job in ("import", "mix") else 2,
+            passes=2,
+        )
+        _edit(job, model, documents, output)
+
+
+def _edit(job: str, model: Path, documents: list[list[list[str]]], output: Path) -> None:
+    if job == "import":
+        export_arpa(model, arpa := output.with_name("model.arpa"))
+        import_arpa(arpa, output)
+    elif job == "mix":
+        mix([model, model], output, tune_on=documents)
+    elif job == "prune":
+        prune(model, output, threshold=1e-4)
+    else:
+        pack(model, output)
 
 
 if __name__ == "__main__":

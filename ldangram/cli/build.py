@@ -77,6 +77,12 @@ def index(scheduler: str | None, **given: Any) -> None:
 @click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Fixes the model.")
 @options.vocabulary_limits
 @options.given_vocabulary
+@click.option(
+    "--base",
+    type=options.PATH,
+    metavar="MODEL|FILE.arpa",
+    help="Learn only the topics, on top of this model's n-grams.",
+)
 @click.option("--alpha", type=float, help="Hold the Dirichlet parameter here.  [default: fit it]")
 @click.option(
     "--start",

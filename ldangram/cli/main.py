@@ -12,13 +12,14 @@ import click
 
 from .. import __version__
 from ..errors import LdangramError
-from . import build, export, filter, inspect, rescore, score, streams
+from . import build, edit, export, filter, inspect, rescore, score, streams
 
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100, "show_default": True}
 
 
 _JOBS: dict[str, tuple[click.Command, ...]] = {
     "Make a model": (build.demo, build.train, build.tune, build.vocab, build.index),
+    "Bring your own model, and shrink one": (edit.import_arpa, edit.mix, edit.prune, edit.pack),
     "Score and filter text": (score.perplexity, score.score, filter.filter_pool),
     "Speech and translation": (rescore.rescore,),
     "Look into a model": (inspect.topics, inspect.report, inspect.info, inspect.verify),
@@ -99,7 +100,8 @@ def run(command: click.Command) -> NoReturn:
         _fail("out of memory; pass a --memory that this machine can give")
     except _Stopped as stopped:
         _fail(
-            "stopped; vocab, index, train and filter resume when run again", 128 + stopped.args[0]
+            "stopped; a command that writes a folder resumes when it is run again",
+            128 + stopped.args[0],
         )
     finally:
         streams.release()

@@ -53,6 +53,16 @@ quiet = click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
 threads = click.option(
     "--threads", type=POSITIVE, metavar="N", help="Threads to use.  [default: every core]"
 )
+tokenizing = _together(
+    click.option("--tokenize", is_flag=True, help="Split raw prose into sentences and words."),
+    click.option("--lowercase", is_flag=True, help="Put the text in lower case."),
+    click.option(
+        "--tokenizer",
+        type=PATH,
+        metavar="FILE",
+        help="Split into subwords by this SentencePiece model or tokenizer.json.",
+    ),
+)
 reading = _together(
     click.option(
         "--format", type=click.Choice(FORMATS), default="auto", help="auto goes by the suffix."
@@ -80,14 +90,7 @@ reading = _together(
         help="replace reads a byte that is not in the encoding as U+FFFD.",
     ),
     click.option("--skip-bad", is_flag=True, help="Count records that cannot be read, and go on."),
-    click.option("--tokenize", is_flag=True, help="Split raw prose into sentences and words."),
-    click.option("--lowercase", is_flag=True, help="Put the text in lower case."),
-    click.option(
-        "--tokenizer",
-        type=PATH,
-        metavar="FILE",
-        help="Split into subwords by this SentencePiece model or tokenizer.json.",
-    ),
+    tokenizing,
     click.option(
         "--split",
         type=click.Choice(SPLITS),

@@ -12,10 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import NamedTuple
 
 from .budget import Budget, available_cores
 from .executors import Executor, Item, Result, ThreadExecutor
@@ -32,28 +29,6 @@ class Span(NamedTuple):
     @property
     def size(self) -> int:
         return self.stop - self.start
-
-
-class Rows(Protocol):
-    """Anything read a range at a time: an array on disk, or values worked out from some."""
-
-    def __len__(self) -> int: ...
-
-    def read(self, start: int, stop: int) -> NDArray[Any]: ...
-
-
-@dataclass(frozen=True)
-class Shifted:
-    """Row numbers from another table's point of view."""
-
-    rows: Rows
-    shift: int
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def read(self, start: int, stop: int) -> NDArray[Any]:
-        return self.rows.read(start, stop) + np.int64(self.shift)
 
 
 def cut(total: int, size: int) -> list[Span]:

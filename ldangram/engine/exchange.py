@@ -21,7 +21,8 @@ from ..numeric.grouping import GROUP_BYTES, add_rows, group
 from ..numeric.jit import Array
 from ..store.arrays import DiskArray, integer_type
 from ..store.chunked import ChunkedArray
-from .engine import Engine, Rows, Span
+from .engine import Engine, Span
+from .rows import Rows
 
 
 class Plan(NamedTuple):
@@ -114,33 +115,57 @@ def _deal_range(exchange: Exchange, table: DiskArray, slices: DiskArray, span: S
     exchange.deal(span.start, table.read(*span), slices)
 
 
-def take(engine: Engine, label: str, table: DiskArray, rows: Rows, out: DiskArray) -> None:
-    """`out[:] = table[rows]`, however large the three are."""
+def take(
+    engine: Engine, label: str, table: DiskArray, rows: Rows, out: DiskArray, missing: float = 0
+) -> DiskArray:
+    """`out[:] = table[rows]`, however large the three are. The row -1 gives `missing`."""
     if len(table) <= engine.budget.rows(2 * table.row_bytes):
         spans = engine.spans(len(rows), 2 * (table.row_bytes + 24))
-        engine.map(label, partial(_take_directly, table, rows, out), spans)
-        return
+        engine.map(label, partial(_take_directly, table, rows, missing, out), spans)
+        return out
     with engine.scratch() as folder:
         spans = engine.spans(len(rows), max(GROUP_BYTES + 8, 2 * table.row_bytes + 16))
         exchange = Exchange.plan(engine, label, rows, spans, folder)
         slices = exchange.deal_table(engine, label, table, folder / "slices.npy")
-        take_from_slices(engine, label, exchange, slices, out)
+        take_from_slices(engine, label, exchange, slices, out, missing)
+    return out
 
 
 def take_from_slices(
-    engine: Engine, label: str, exchange: Exchange, slices: DiskArray, out: DiskArray
+    engine: Engine,
+    label: str,
+    exchange: Exchange,
+    slices: DiskArray,
+    out: DiskArray,
+    missing: float = 0,
+    shift: int = 0,
 ) -> None:
-    """Give every key of every shard its row of that shard's slice."""
-    engine.map(label, partial(_take_from_slice, slices, out), exchange.shards)
+    """Give every key of every shard its row of that shard's slice, plus `shift`."""
+    engine.map(label, partial(_take_from_slice, slices, missing, shift, out), exchange.shards)
 
 
-def _take_directly(table: DiskArray, rows: Rows, out: DiskArray, span: Span) -> None:
-    out.write(span.start, table.read().take(rows.read(*span), axis=0))
+def _pick(table: Array, rows: Array, missing: float) -> Array:
+    if not len(table):
+        return np.full((len(rows), *table.shape[1:]), missing, table.dtype)
+    values = table.take(rows, axis=0)
+    values[rows < 0] = missing
+    return values
 
 
-def _take_from_slice(slices: DiskArray, out: DiskArray, shard: Shard) -> None:
-    values = slices.read(*shard.slice)
-    out.write(shard.plan.span.start, values.take(shard.plan.local.read(), axis=0))
+def _take_directly(
+    table: DiskArray, rows: Rows, missing: float, out: DiskArray, span: Span
+) -> None:
+    wanted = rows.read(*span)
+    low, high = max(int(wanted.min()), 0), int(wanted.max()) + 1
+    out.write(span.start, _pick(table.read(low, high), wanted - low, missing))
+
+
+def _take_from_slice(
+    slices: DiskArray, missing: float, shift: int, out: DiskArray, shard: Shard
+) -> None:
+    values = _pick(slices.read(*shard.slice), shard.plan.local.read(), missing)
+    values += shift
+    out.write(shard.plan.span.start, values)
 
 
 def copy_rows(

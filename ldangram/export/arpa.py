@@ -44,7 +44,12 @@ def _prunings(model: StoredModel, thresholds: Sequence[int]) -> list[Pruning]:
     if sorted(thresholds) != list(thresholds):
         raise LdangramError("--prune counts must not fall, or n-grams would lose their histories")
     padded = [*thresholds, *[thresholds[-1]] * order]
-    return [Pruning(model.counts(n), padded[n - 1]) for n in model.layout.orders]
+    if any(thresholds):
+        model.check_own_counts("--prune; use ldangram prune")
+    return [
+        Pruning(model.counts(n) if padded[n - 1] else None, padded[n - 1])
+        for n in model.layout.orders
+    ]
 
 
 def _lines(
@@ -98,7 +103,7 @@ def export_arpa(
     resources: Resources | None = None,
     force: bool = False,
 ) -> None:
-    stored = StoredModel.open(model)
+    stored = StoredModel.open_folder(model)
     prunings = _prunings(stored, prune)
     if topic is not None:
         stored.check_topic(topic)

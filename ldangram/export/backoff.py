@@ -23,10 +23,11 @@ import numpy as np
 
 from ..engine.engine import Engine, Span
 from ..engine.exchange import take
+from ..engine.rows import Constant
 from ..model.method import Interpolated
 from ..model.stored import StoredModel
 from ..ngrams.layout import Layout
-from ..ngrams.suffixes import join_suffixes
+from ..ngrams.locating import all_suffixes
 from ..ngrams.tables import Family, Table
 from ..numeric.jit import Array
 from ..store.arrays import DiskArray
@@ -37,13 +38,13 @@ _ROW_BYTES = 224
 
 @dataclass(frozen=True)
 class Pruning:
-    counts: ChunkedArray
+    counts: ChunkedArray | None
     threshold: int
 
     def keeps(self, rows: Span) -> Array:
-        return (
-            self.counts.read(*rows) > self.threshold if self.threshold else np.ones(rows.size, bool)
-        )
+        if self.counts is None:
+            return np.ones(rows.size, bool)
+        return self.counts.read(*rows) > self.threshold
 
 
 class Order(NamedTuple):
@@ -96,17 +97,13 @@ def _convert_family(step: _Step, family: Family) -> int:
     seen, seen_lower, lost_here, lost_lower = sums
     lower_norm = step.lower_norms.read(*histories)
     rest = np.maximum(lower_norm - seen_lower, 0)  # R · Z(h′)
-    norm = bo * rest + seen
+    norm = bo * rest + seen if step.model.tilts else lower_norm  # An import keeps its own sums.
     share = np.divide(bo * rest + lost_here, rest + lost_lower, out=bo, where=lost_lower > 0)
-    log10 = np.log10(share * lower_norm / norm)
+    log10 = np.log10(np.maximum(share * lower_norm / norm, 1e-99))
     log10[(log10 == 0) & (seen > 0)] = -1e-12  # Only a history with no successors prints short.
     step.out.norms.write(histories.start, norm)
     step.out.backoffs.write(histories.start, log10)
     return kept
-
-
-def _fill(array: DiskArray, value: float, span: Span) -> None:
-    array.write(span.start, np.full(span.size, value))
 
 
 def _new_order(folder: Path, table: Table, histories: int) -> Order:
@@ -127,22 +124,19 @@ def to_backoff(
     orders = [_new_order(folder / "1", words, 1)]
     convert = partial(_convert_words, layout, model, orders[0].values)
     empty_norm = sum(engine.map("order 1: converting", convert, engine.spans(words.size, 64)))
-    orders[0].norms.write(0, np.array([empty_norm]))
-    suffixes = None
+    orders[0].norms.write(0, np.array([empty_norm if model.tilts else 1.0]))
+    suffixes = all_suffixes(engine, tables, folder)
     for lower, table in pairwise(tables):
-        label, own = f"order {table.order}: converting", folder / str(table.order)
-        out = _new_order(own, table, lower.size)
+        label = f"order {table.order}: converting"
+        out = _new_order(folder / str(table.order), table, lower.size)
         with engine.scratch() as scratch:
             lower_norms = DiskArray.create(scratch / "norms.npy", np.float64, lower.size)
-            if suffixes is None:
-                engine.map(
-                    label, partial(_fill, lower_norms, empty_norm), engine.spans(lower.size, 16)
-                )
-            else:
-                take(engine, label, orders[-1].norms, suffixes, lower_norms)
-            suffixes = join_suffixes(engine, table, lower, suffixes, words.size, own)
+            shorter = (
+                suffixes[lower.order - 2] if lower.order > 1 else Constant(np.int32(0), lower.size)
+            )
+            take(engine, label, orders[-1].norms, shorter, lower_norms)
             lower_values = DiskArray.create(scratch / "values.npy", np.float64, table.size, 2)
-            take(engine, label, orders[-1].values, suffixes, lower_values)
+            take(engine, label, orders[-1].values, suffixes[table.order - 2], lower_values)
             step = _Step(
                 layout, model, table, prunings[table.order - 1], lower_values, lower_norms, out
             )

@@ -6,11 +6,12 @@ from typing import BinaryIO
 
 import numpy as np
 
-from ..engine.engine import Engine, Rows, Span
+from ..engine.engine import Engine, Span
 from ..engine.exchange import copy_rows, take
 from ..engine.executors import ordered_map
 from ..engine.progress import Progress
 from ..engine.resources import Resources
+from ..engine.rows import Rows
 from ..errors import LdangramError
 from ..model.stored import StoredModel
 from ..ngrams.index import Index
@@ -88,6 +89,8 @@ def export_counts(
         raise LdangramError(
             f"{store} is an index and has no topics; --topic and --fractional need a model"
         )
+    if model:
+        model.check_own_counts("export counts; index a text")
     if fractional and mitlm:
         raise LdangramError("MITLM truncates fractions; leave out --fractional or --dialect mitlm")
     outputs = {topic or 0: output}
@@ -102,7 +105,7 @@ def export_counts(
     index = Index(source, len(orders))
     tables = (model or index).tables
     corpus_counts: list[Rows] = [model.counts(n) if model else index.counts(n) for n in orders]
-    layout = Layout.of([table.size for table in tables])
+    layout = Layout.of_tables(tables)
     with (
         export_engine(source, output, resources) as engine,
         engine.scratch() as folder,

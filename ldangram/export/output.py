@@ -21,8 +21,9 @@ class Output:
         self._force = force
         self._progress = progress
         self._only_compare = path.exists() and not force
-        if self._only_compare:
-            if path.stat().st_mtime < (store / MANIFEST).stat().st_mtime:
+        if self._only_compare and store.exists():
+            made = (store / MANIFEST if store.is_dir() else store).stat().st_mtime
+            if path.stat().st_mtime < made:
                 raise in_the_way(path)
             progress.say(f"{path} exists and will not be replaced; checking if it is this export")
 

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..engine.engine import Engine, Rows, cut
+from ..engine.engine import Engine, cut
 from ..engine.executors import ordered_map
+from ..engine.rows import Rows
 from ..ngrams.layout import Layout
 from ..ngrams.tables import Table, word_ids
 from ..numeric.jit import Array
@@ -58,7 +59,7 @@ def sort_ngrams(
     skip_begin: bool,
     folder: Path,
 ) -> Sorted:
-    layout, threads = Layout.of([table.size for table in tables]), engine.tasks_at_once
+    layout, threads = Layout.of_tables(tables), engine.tasks_at_once
     with engine.scratch() as scratch:
         text, rows, runs = WordWriter(scratch), ArrayWriter(scratch / "rows.npy", np.int64), []
         with engine.progress.meter("sorting", layout.rows, "n-grams") as advance:

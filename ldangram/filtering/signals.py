@@ -101,7 +101,7 @@ def measure(
     model: Model, reader: Reader, threads: int | None, progress: bool, with_starts: bool = False
 ) -> Iterator[tuple[Batch, Measures]]:
     """For each batch, the documents that end in it."""
-    unigrams, seen = model._scorer.weights.trie.masses, np.zeros((_PLACES, 3), np.int64)
+    unigrams, seen = model._scorer.weights.trie.unigrams, np.zeros((_PLACES, 3), np.int64)
     carried, number = np.zeros((1 + with_starts * len(LENGTHS), 6)), 1
     for batch, scores in model._scored(reader, True, True, threads, progress):
         sums = np.zeros((len(batch.ends) + 1, *carried.shape))

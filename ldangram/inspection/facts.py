@@ -28,12 +28,13 @@ def facts_of(store: Store) -> Summary:
         "vocabulary": store.sizes[0],
         "bytes": sum(record["bytes"] for record in manifest.files.values()),
         "seconds": round(sum(record["seconds"] for record in manifest.run["stages"]), 3),
-        "peak_rss": max(record["peak_rss"] for record in manifest.run["stages"]),
+        "peak_rss": max((record["peak_rss"] for record in manifest.run["stages"]), default=0),
     }
     if manifest.kind != "vocabulary":
         facts["ngrams"] = store.sizes
     if manifest.kind == "model":
         facts["discounts"] = [columns[0] for columns in store.summary(Baseline)["discounts"]]
+        facts["sum_error"] = StoredModel.of(store).sum_error
         facts["passes"] = em_passes(manifest)
         facts["live_topics"] = live_topics(StoredModel.of(store).topic_tokens)
     if rows := store.summary(LeanRows):
@@ -48,6 +49,8 @@ def _by_order(counts: list[int]) -> str:
 def readable(facts: Summary) -> list[tuple[str, str]]:
     settings, text = facts["settings"], facts["text"]
     rows = [("kind", f"{facts['kind']}, format version {facts['format_version']}")]
+    if settings["made_by"] != "train" or settings["base"]:
+        rows.append(("made by", settings["made_by"].replace("train", "train --base")))
     names = (
         "method",
         "topics",
@@ -64,8 +67,9 @@ def readable(facts: Summary) -> list[tuple[str, str]]:
         for name in names
         if settings.get(name) is not None and settings[name] is not False
     ]
-    rows += [(name, f"{text[name]:,}") for name in ("documents", "sentences", "words")]
-    rows.append(("median document", f"{text['median_document_tokens']:,} tokens"))
+    if text:
+        rows += [(name, f"{text[name]:,}") for name in ("documents", "sentences", "words")]
+        rows.append(("median document", f"{text['median_document_tokens']:,} tokens"))
     rows.append(("vocabulary", f"{facts['vocabulary']:,}"))
     if "ngrams" in facts:
         rows.append(("n-grams", _by_order(facts["ngrams"])))
@@ -74,8 +78,11 @@ def readable(facts: Summary) -> list[tuple[str, str]]:
     if passes := facts.get("passes"):
         rows.append(("live topics", f"{facts['live_topics']} of {settings['topics']}"))
         rows.append(("EM", f"{len(passes)} passes, ending with alpha {passes[-1]['alpha']:.4g}"))
+    if facts.get("sum_error", 0) > 1e-5:
+        rows.append(("sums to one within", f"{facts['sum_error']:.2g}"))
     rows.append(("size", format_size(facts["bytes"])))
-    rows.append(
-        ("built in", f"{facts['seconds']:.1f} s, peak RSS {format_size(facts['peak_rss'])}")
-    )
+    if facts["peak_rss"]:
+        rows.append(
+            ("built in", f"{facts['seconds']:.1f} s, peak RSS {format_size(facts['peak_rss'])}")
+        )
     return rows

@@ -68,15 +68,18 @@ def _check_rules(rules: Rules, store: Store) -> None:
         for table in (model or Index(store, store.order)).tables[1:]:
             check_successors(rules, table)
     if model:
-        for order in model.layout.orders[1:]:
+        for order in model.layout.orders[1:] if model.has_own_counts else ():
             rules.within(model.counts(order), 1, np.inf)
-        check_kneser_ney(rules, model, model.layout, Baseline)
+        check_kneser_ney(rules, model, model.layout, Baseline, model.sum_error)
         model.method.check_rules(rules, model)
 
 
 def find_faults(path: Path, resources: Resources) -> list[str]:
     """Every damaged file, or else the first broken rule."""
     store, engine = open_store(path, check_sizes=False), Engine.start(resources)
+    if store.sections is not None:
+        StoredModel.of(store)  # Opening a packed file checks all of it.
+        return []
     files = store.manifest.files
     checked = engine.map(
         "checksums", lambda name: file_fault(path / name, files[name]), list(files)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..engine.engine import Engine, Rows
+from ..engine.engine import Engine
 from ..engine.exchange import copy_rows
 from ..numeric.jit import Array
 from ..store.arrays import DiskArray
@@ -21,18 +21,6 @@ class _Weighted:
 
     def read(self, start: int, stop: int) -> Array:
         return np.einsum("nz,z->n", self.table.read(start, stop), self.weights)
-
-
-@dataclass(frozen=True)
-class Product:
-    left: Rows
-    right: Rows
-
-    def __len__(self) -> int:
-        return len(self.left)
-
-    def read(self, start: int, stop: int) -> Array:
-        return self.left.read(start, stop) * self.right.read(start, stop)
 
 
 def only(topic: int, topics: int) -> Array:

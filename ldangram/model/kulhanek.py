@@ -73,7 +73,6 @@ class Kulhanek(Method):
     def train(self, workspace: Workspace, index: Index, settings: Settings) -> None:
         from ..training.kulhanek import train_kulhanek  # Scoring has no need of it.
 
-        super().train(workspace, index, settings)
         train_kulhanek(workspace, index, settings)
 
     def check_rules(self, rules: Rules, model: StoredModel) -> None:
@@ -101,6 +100,11 @@ class Kulhanek(Method):
     def check_mixable(self) -> None:
         raise LdangramError(
             "a kulhanek mixture has no exact ARPA form; export a --topic, or train with shrinkage"
+        )
+
+    def check_on_baseline(self, command: str) -> None:
+        raise LdangramError(
+            f"{command} needs the method shrinkage; kulhanek has a whole model for each topic"
         )
 
     def weighted(

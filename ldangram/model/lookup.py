@@ -1,12 +1,12 @@
 """Find tokens' n-grams, and their Kneser-Ney probabilities. There is no other search of a model."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..numeric.intrinsics import prefetch
+from ..numeric.compact import ask, at, at_order, find
 from ..numeric.jit import Array, inline_kernel
-from ..numeric.vectors import LANES, find_among
+from ..numeric.vectors import LANES
 from ..text.symbols import BEGIN, END
 
 # Binary searches that advance in step, so that their cache misses overlap.
@@ -14,10 +14,14 @@ SEARCHES = 32
 
 
 class Trie(NamedTuple):
-    words: Array
-    offsets: Array
-    masses: Array
-    backoffs: Array
+    """The first four are plain arrays from a folder, and compact ones from a packed file."""
+
+    words: Any
+    offsets: Any
+    masses: Any
+    backoffs: Any
+    unigrams: Array
+    histories: int
 
 
 class Found(NamedTuple):
@@ -37,16 +41,16 @@ class Found(NamedTuple):
 
 
 @inline_kernel
-def _prefetch_probes(words: Array, start: int, size: int) -> None:
+def _prefetch_probes(words: Any, start: int, size: int) -> None:
     """Ask for what the next two steps of a search may read, or for all that its last will."""
     quarter = size >> 2 if size > LANES else 0
-    prefetch(words, start + (size >> 1))
-    prefetch(words, start + quarter)
-    prefetch(words, start + size - 1 - quarter)
+    ask(words, start + (size >> 1))
+    ask(words, start + quarter)
+    ask(words, start + size - 1 - quarter)
 
 
 @inline_kernel
-def search(words: Array, offsets: Array, tokens: Array, rows: Array, sizes: Array) -> None:
+def search(words: Any, offsets: Any, tokens: Array, rows: Array, sizes: Array) -> None:
     """Turn `rows` from each token's history into its place among that history's successors.
 
     `words` and `offsets` are a table, or a part of one. The others have a value for each token.
@@ -55,19 +59,20 @@ def search(words: Array, offsets: Array, tokens: Array, rows: Array, sizes: Arra
     for t in range(len(tokens)):
         history = rows[t]
         # Successors are distinct and ascend, so a common word is among the first few.
-        size = min(offsets[history + 1] - offsets[history], tokens[t] + 1) if history >= 0 else 0
-        rows[t], sizes[t] = offsets[history] if size else 0, size
+        first = at(offsets, history) if history >= 0 else 0
+        size = min(at(offsets, history + 1) - first, tokens[t] + 1) if history >= 0 else 0
+        rows[t], sizes[t] = first if size else 0, size
         _prefetch_probes(words, rows[t], sizes[t])
         largest = max(largest, sizes[t])
     while largest > LANES:
         for t in range(len(tokens)):
             half = sizes[t] >> 1 if sizes[t] > LANES else 0
-            rows[t] += half * (words[rows[t] + half] <= tokens[t])
+            rows[t] += half * (at(words, rows[t] + half) <= tokens[t])
             sizes[t] -= half
             _prefetch_probes(words, rows[t], sizes[t])
         largest -= largest >> 1
     for t in range(len(tokens)):
-        rows[t] = find_among(words, rows[t], sizes[t], tokens[t])
+        rows[t] = find(words, rows[t], sizes[t], tokens[t])
 
 
 @inline_kernel
@@ -94,14 +99,14 @@ def _interpolate(trie: Trie, found: Found, count: int) -> None:
     """P_kn for the first `count` tokens, and the length of the longest n-gram found."""
     rows, histories = found.rows, found.histories
     for t in range(count):
-        probability = np.float64(trie.masses[rows[0, t]])
+        probability = np.float64(trie.unigrams[rows[0, t]])
         length = 1
         for n in range(1, len(rows)):
             if histories[n, t] < 0:
                 break
-            probability *= trie.backoffs[histories[n, t]]
+            probability *= at_order(trie.backoffs, n - 1, histories[n, t])
             if rows[n, t] >= 0:
-                probability += trie.masses[rows[n, t]]
+                probability += at_order(trie.masses, n, rows[n, t])
                 length = n + 1
         found.baseline[t], found.lengths[t] = probability, length
 
@@ -114,7 +119,7 @@ def find_ngrams(trie: Trie, tokens: Array, running: bool, context: Array, found:
     """
     for history in context[2:]:  # So that the first token's searches overlap.
         if history >= 0:
-            prefetch(trie.words, trie.offsets[history])
+            ask(trie.words, at(trie.offsets, history))
     for start in range(0, len(tokens), SEARCHES):
         stop = min(start + SEARCHES, len(tokens))
         part = tokens[start:stop]
@@ -130,8 +135,8 @@ def find_ngrams(trie: Trie, tokens: Array, running: bool, context: Array, found:
                 rows[t] = histories[t] if shorter[t] >= 0 else -1  # No suffix, so no n-gram.
             search(trie.words, trie.offsets, part, rows, found.sizes)
             for row in rows:
-                prefetch(trie.masses, row)
-                if row < len(trie.backoffs):
-                    prefetch(trie.offsets, row)
-                    prefetch(trie.backoffs, row)
+                ask(trie.masses, row)
+                if 0 <= row < trie.histories:
+                    ask(trie.offsets, row)
+                    ask(trie.backoffs, row)
     _interpolate(trie, found, len(tokens))

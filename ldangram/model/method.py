@@ -1,7 +1,6 @@
 """What training, scoring, `verify` and the exports ask of a method."""
 
 from collections.abc import Iterator, Mapping
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -18,8 +17,7 @@ from ..numeric.jit import CALLEE_OPTIONS, Array, inline_kernel
 from ..numeric.vectors import aligned_zeros, padded
 from ..store.arrays import DiskArray
 from ..store.fields import Stage
-from ..store.schema import Baseline, Ngrams
-from ..training.baseline import write_baseline, write_ngrams
+from ..store.schema import MOST_UNSTORED_SUCCESSORS, Baseline
 from ..training.settings import Settings
 from .lookup import Found, Trie
 
@@ -33,11 +31,13 @@ class Terms(NamedTuple):
     factor: Array  # (tokens), float64
     joint: Array  # (tokens, K), float32
     norm: Array  # (tokens, K), float32
+    notes: Array  # int64: room for a method to list the tokens, and some successors of each history
 
     @classmethod
-    def allocate(cls, tokens: int, topics: int) -> "Terms":
+    def allocate(cls, tokens: int, topics: int, order: int = 1) -> "Terms":
         joint, norm = aligned_zeros(2 * tokens * padded(topics)).reshape(2, tokens, padded(topics))
-        return cls(np.zeros(tokens), joint, norm)
+        notes = np.zeros((7, tokens * (1 + (order - 1) * MOST_UNSTORED_SUCCESSORS)), np.int64)
+        return cls(np.zeros(tokens), joint, norm, notes)
 
 
 def fill_terms(tables: Any, trie: Trie, found: Found, count: int, terms: Terms) -> None:
@@ -109,8 +109,7 @@ class Method:
         return 16 * ngrams
 
     def train(self, workspace: Workspace, index: Index, settings: Settings) -> None:
-        workspace.stage(Ngrams.name, partial(write_ngrams, workspace.engine, index))
-        workspace.stage(Baseline.name, partial(write_baseline, workspace.engine, index))
+        """Add its own stages to a model that has its n-grams and its baseline."""
 
     def check_rules(self, rules: Rules, model: "StoredModel") -> None:
         """Those that go beyond each array's shape and range."""
@@ -143,6 +142,9 @@ class Method:
 
     def check_mixable(self) -> None:
         """Raise unless a fixed mixture of the topics is a backoff model."""
+
+    def check_on_baseline(self, command: str) -> None:
+        """Raise unless its topics sit on top of the baseline, so that the baseline may change."""
 
     def weighted(
         self, engine: Engine, model: "StoredModel", weights: Array | None, folder: Path

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..engine.engine import Engine, Span
 from ..engine.exchange import copy_rows, take
+from ..engine.rows import Computed
 from ..engine.rules import Rules
 from ..engine.workspace import Workspace
 from ..ngrams.index import Index
@@ -16,9 +17,10 @@ from ..store.arrays import DiskArray
 from ..store.schema import LEAN_SCALE, LeanRows, Leans
 from ..text.segments import OVERRUN_TOKENS, SEGMENT_TOKENS
 from ..training.settings import Settings
-from .columns import Product, only, weigh
+from .columns import only, weigh
 from .leans import LeanTables
 from .method import Expected, Interpolated, Method
+from .packed import packed_leans
 from .stored import StoredModel
 
 
@@ -50,7 +52,6 @@ class Shrinkage(Method):
     def train(self, workspace: Workspace, index: Index, settings: Settings) -> None:
         from ..training.shrinkage.stages import train_shrinkage  # Scoring has no need of it.
 
-        super().train(workspace, index, settings)
         train_shrinkage(workspace, index, settings)
 
     def check_rules(self, rules: Rules, model: StoredModel) -> None:
@@ -62,6 +63,8 @@ class Shrinkage(Method):
         )
 
     def topic_tables(self, model: StoredModel) -> LeanTables:
+        if model.sections is not None:
+            return packed_leans(model)
         fields = (LeanRows.lean_rows, Leans.leans, LeanRows.correction_rows, Leans.corrections)
         *arrays, base = model.mapped(*fields, Leans.base)
         return LeanTables._make([*arrays, base.astype(np.float32)])
@@ -94,7 +97,7 @@ class Shrinkage(Method):
         with engine.scratch() as scratch:
             shares = _weighted_leans(engine, model, only(topic, model.topics), scratch)
             for order in layout.orders:
-                expected = Product(model.counts(order), layout.part(shares, order))
+                expected = Computed(np.multiply, model.counts(order), layout.part(shares, order))
                 copy_rows(engine, "weighing topics", expected, layout.part(out, order), 16)
 
     def weighted(

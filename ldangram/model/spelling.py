@@ -50,7 +50,7 @@ def _estimate(symbols: Array) -> Trie:
     arrays += [np.concatenate(parts, dtype="f4") for parts in (masses, backoffs)]
     for array in arrays:  # As a mapped model's are, so that one compiled search serves both.
         array.setflags(write=False)
-    return Trie._make(arrays)
+    return Trie._make([*arrays, arrays[2][:_SYMBOLS], len(arrays[3])])
 
 
 class Spelling:

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..errors import LdangramError
 from ..ngrams.layout import Layout
+from ..ngrams.masses import Stored
 from ..ngrams.tables import Table
 from ..numeric.jit import Array
 from ..store.chunked import ChunkedArray
@@ -20,6 +21,7 @@ from ..store.schema import KINDS, Baseline, Ngrams, Text, Topics
 from .lookup import Trie
 from .method import Method
 from .methods import method_for
+from .packed import check_packed, packed_trie
 
 _BLOCK_CELLS = 1 << 22
 _LEAST_LIVE_SHARE = 0.02  # of an even share of the tokens
@@ -40,11 +42,23 @@ class StoredModel(Store):
             method = method_for(settings["method"], settings["topics"])
         except LdangramError as error:
             raise LdangramError(f"{store.path}: {error}; upgrade ldangram") from None
-        return cls(store.path, store.stamps, manifest=store.manifest, method=method)
+        model = cls(
+            store.path, store.stamps, store.sections, manifest=store.manifest, method=method
+        )
+        if model.sections is not None:
+            check_packed(model)
+        return model
 
     @classmethod
     def open(cls, path: Path) -> Self:
         return cls.of(open_store(path, "model"))
+
+    @classmethod
+    def open_folder(cls, path: Path) -> Self:
+        """For a job that needs more than a packed file holds."""
+        store = open_store(path, "model")
+        store.check_is_folder()
+        return cls.of(store)
 
     @property
     def stages(self) -> tuple[type[Stage], ...]:
@@ -65,29 +79,51 @@ class StoredModel(Store):
     @property
     def topic_tokens(self) -> Array:
         """How many of the training tokens each topic accounts for."""
-        every_token = [self.summary(Text)["tokens"]]
+        every_token = [self.summary(Text).get("tokens", 1)]
         return np.array(self.summary(Topics).get("topic_tokens", every_token), float)
 
     @property
     def alpha(self) -> float:
         return float(self.summary(Topics).get("alpha", 1.0))
 
-    def mapped(self, *fields: Npy) -> list[Array]:
-        for field in fields:
-            self.check_layout(field, 1)
-        return [field.open(self).map() for field in fields]
+    @property
+    def sum_error(self) -> float:
+        return self.summary(Baseline).get("sum_error", 0.0)
+
+    @property
+    def baseline(self) -> Stored:
+        return Stored.open(self.layout, self)
+
+    @property
+    def has_counts(self) -> bool:
+        return self.has(Ngrams.counts.at(1))
+
+    @property
+    def has_own_counts(self) -> bool:
+        """Whether they are of the baseline's text. On top of a base, they are the documents'."""
+        return self.has_counts and self.manifest.settings["base"] is None
+
+    def check_own_counts(self, need: str) -> None:
+        self.check_is_folder()
+        if not self.has_own_counts:
+            raise LdangramError(f"{self.path} lacks its text's counts, so there can be no {need}")
 
     def read_ahead(self) -> None:
         """Ask the system to start reading the arrays that scoring maps."""
         for name in self.manifest.files if hasattr(os, "posix_fadvise") else ():
-            if name.endswith(Npy.suffix):
+            if name.endswith(Npy.suffix) and self.path.is_dir():
                 with (self.path / name).open("rb") as file:
                     os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
 
     def trie(self) -> Trie:
-        return Trie(*self.mapped(Ngrams.words, Ngrams.offsets, Baseline.masses, Baseline.backoffs))
+        if self.sections is not None:
+            return packed_trie(self)
+        fields = Ngrams.words, Ngrams.offsets, Baseline.masses, Baseline.backoffs
+        words, offsets, masses, backoffs = self.mapped(*fields)
+        return Trie(words, offsets, masses, backoffs, masses[: self.layout.size(1)], len(backoffs))
 
     def counts(self, order: int) -> ChunkedArray:
+        self.check_is_folder()
         return Ngrams.counts.at(order).open(self)
 
     def in_blocks(self, rows: Array) -> Iterator[Array]:

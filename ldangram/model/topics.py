@@ -135,13 +135,16 @@ def list_topics(model: StoredModel, words: int, phrases: int) -> list[Topic]:
     shares = (model.topic_tokens / model.topic_tokens.sum()).tolist()
     if model.topics == 1:
         return [Topic(0, 1.0, [], [])]
+    model.check_is_folder()
     phrase_orders = range(2, min(model.order, _LONGEST_PHRASE) + 1)
     found = shares, _choose(model, range(1, 2), words), _choose(model, phrase_orders, phrases)
     return [Topic(z, *row) for z, row in enumerate(zip(*found, strict=True))]
 
 
-def topic_word_matrix(model: StoredModel) -> Array:
-    """Each topic's expected counts of the words, over their sum."""
+def topic_word_matrix(model: StoredModel, unigrams: Array) -> Array:
+    """Each topic's expected counts of the words, over their sum. With no counts, `unigrams`."""
+    if model.topics == 1 and not model.has_own_counts:
+        return unigrams[None].copy()
     matrix = np.zeros((model.topics, model.layout.size(1)), np.float32)
     for span in cut(matrix.shape[1], CHUNK_VALUES):
         for rows, scales, table in model.method.expected_counts(model, 1, span, 1):

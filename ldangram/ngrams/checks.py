@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from ..engine.engine import Rows
+from ..engine.rows import Rows
 from ..engine.rules import Rules
 from ..store.fields import Root
 from ..store.schema import Baseline, TopicModels
@@ -32,22 +32,25 @@ def check_successors(rules: Rules, table: Table) -> None:
     rules.each(table.stored_words, rule, partial(_successors_ascend, table), families)
 
 
-def _sums_to_one(table: Table, masses: Rows, backoffs: Rows | None, family: Family) -> bool:
+def _sums_to_one(
+    table: Table, masses: Rows, backoffs: Rows | None, slack: float, family: Family
+) -> bool:
     sums = backoffs.read(*family.histories).astype(np.float64) if backoffs else None
     for block in family.blocks:
         values = masses.read(*block.rows).astype(np.float64)
         sums = np.zeros((1, *values.shape[1:])) if sums is None else sums
         np.add.at(sums, table.owners(block), values)
-    return sums is not None and bool((np.abs(sums - 1) < 1e-5).all())
+    return sums is not None and bool((np.abs(sums - 1) < 1e-5 + slack).all())
 
 
 def check_kneser_ney(
-    rules: Rules, model: Root, layout: Layout, stage: type[Baseline | TopicModels]
+    rules: Rules, model: Root, layout: Layout, stage: type[Baseline | TopicModels], slack: float = 0
 ) -> None:
+    """`slack` is how far from 1 the sums were known to be when they were written."""
     masses, backoffs = stage.masses.open(model), stage.backoffs.open(model)
     for table in layout.tables(model):
         order = table.order
         histories = layout.part(backoffs, order - 1) if order > 1 else None
-        holds = partial(_sums_to_one, table, layout.part(masses, order), histories)
+        holds = partial(_sums_to_one, table, layout.part(masses, order), histories, slack)
         families = table.families(rules.engine, 6 * masses.row_bytes + 48)
         rules.each(masses, "each history's masses and backoff sum to 1", holds, families)

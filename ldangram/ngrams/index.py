@@ -1,6 +1,9 @@
 """The index: a corpus and its n-gram tables. data_specs/index.md describes the files."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from pathlib import Path
 
 import numpy as np
 
@@ -18,6 +21,7 @@ class Index:
 
     root: Root
     order: int
+    given: tuple[Table, ...] = ()  # tables that it does not hold itself, from order 1 up
 
     @property
     def table_stages(self) -> list[str]:
@@ -36,6 +40,23 @@ class Index:
     def segments(self) -> DiskArray:
         return Corpus.segments.open(self.root)
 
+    @classmethod
+    def of_words(cls, folder: Path, order: int, vocabulary_size: int) -> "Index":
+        """Tables that come from other models, and have no corpus."""
+        return cls(Root(folder), order, (Table(1, vocabulary_size),))
+
+    def folder(self, order: int) -> Path:
+        return self.root.path / Order.name.format(order=order)
+
+    def rows_of_keys(self, order: int, lengths: Iterable[int]) -> list[DiskArray]:
+        """For each of the arrays of keys that a table was sorted from."""
+        rows = self.array(order, Order.token_rows)
+        return [rows.view(*span) for span in pairwise(accumulate(lengths, initial=0))]
+
+    def delete_rows_of_keys(self) -> None:
+        for order in range(2, self.order + 1):
+            self.array(order, Order.token_rows).delete()
+
     def array(self, order: int, field: Npy) -> DiskArray:
         return field.at(order).open(self.root)
 
@@ -44,38 +65,56 @@ class Index:
             return Corpus.counts.open(self.root)
         return self.array(order, Order.counts)
 
+    @property
+    def all_counts(self) -> list[DiskArray]:
+        return [self.counts(order) for order in range(1, self.order + 1)]
+
     def table(self, order: int) -> Table:
-        size = len(self.counts(order))
+        if order <= len(self.given):
+            return self.given[order - 1]
         if order == 1:
-            return Table(1, size)
-        return Table(order, size, self.array(order, Order.words), self.array(order, Order.offsets))
+            return Table(1, len(self.counts(1)))
+        words = self.array(order, Order.words)
+        return Table(order, len(words), words, self.array(order, Order.offsets))
 
     @property
     def tables(self) -> list[Table]:
         return [self.table(order) for order in range(1, self.order + 1)]
+
+    @property
+    def suffixes(self) -> list[DiskArray]:
+        """From order 2 up."""
+        return [self.array(order, Order.suffixes) for order in range(2, self.order + 1)]
 
 
 @dataclass(frozen=True)
 class Events:
     """For each token, the longest n-gram that ends there, as its order's base plus its row.
 
-    That n-gram has the highest order, or else it starts with `<s>`.
+    In the corpus's own tables, that n-gram has the highest order, or else it starts with `<s>`.
+    In another model's, it may be the word alone.
     """
 
+    tokens: ChunkedArray
     token_rows: tuple[DiskArray, ...]  # from order 2 up
     bases: tuple[int, ...]
 
     @classmethod
     def of(cls, index: Index, bases: list[int]) -> "Events":
         orders = range(2, len(bases) + 2)
-        return cls(tuple(index.array(order, Order.token_rows) for order in orders), tuple(bases))
+        token_rows = tuple(index.array(order, Order.token_rows) for order in orders)
+        return cls(index.tokens, token_rows, tuple(bases))
 
     def __len__(self) -> int:
         return len(self.token_rows[0])
 
     def read(self, start: int, stop: int) -> Array:
-        events = np.empty(stop - start, np.int64)
+        events = np.full(stop - start, -1, np.int64)
         for token_rows, base in zip(self.token_rows, self.bases, strict=True):
             rows = token_rows.read(start, stop)
             np.add(rows, np.int64(base), out=events, where=rows >= 0)
-        return events
+        return (
+            events
+            if events.min() >= 0
+            else np.where(events < 0, self.tokens.read(start, stop), events)
+        )

@@ -4,20 +4,25 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from ..engine.engine import Engine
 from ..engine.workspace import Workspace
+from ..store.arrays import integer_type
 from ..store.finished import Store
 from ..store.manifest import Summary
 from ..store.schema import Corpus, Order, Subwords, Text, Words
 from ..text.corpus import write_corpus
 from ..text.listed import ListedWords
+from ..text.merging import Runs
 from ..text.ranking import write_vocabulary
 from ..text.reader import Reader
 from ..text.spool import Spool, write_spool
 from ..text.vocabulary import warn_of_unknown_words
-from .counting import Counting, check_keys_fit, count_ngrams
+from .counting import Occurrences, check_keys_fit
 from .index import Index
-from .suffixes import join_suffixes
+from .locating import join_suffixes, locate
+from .sorting import sort_keys
 from .tables import Table
 
 
@@ -43,8 +48,9 @@ def build_vocabulary(
         if choice.store:
             return choice.store.copy_stage(Words, folder)
         spool = Spool.open(workspace.path(Text.name, keep=False))
+        runs = Runs(spool.words, spool.counts, spool.runs)
         return write_vocabulary(
-            engine, spool, text["tokens"], choice.min_count, choice.max_size, choice.listed, folder
+            engine, runs, text["tokens"], folder, choice.min_count, choice.max_size, choice.listed
         )
 
     text = workspace.stage(Text.name, read, keep=False)
@@ -58,18 +64,30 @@ def build_vocabulary(
     )
 
 
+def _count_order(engine: Engine, index: Index, order: int, folder: Path) -> Table:
+    keys = Occurrences.of(engine, index, order)
+    columns = {
+        Order.counts.inside(folder): integer_type(len(keys.tokens)),
+        Order.segments.inside(folder): np.dtype(np.uint8),
+    }
+    return sort_keys(engine, keys, index.table(order - 1), keys.vocabulary_size, columns, folder)
+
+
+def _find_order(engine: Engine, index: Index, order: int, folder: Path) -> Table:
+    """Count only those n-grams that a given table has."""
+    keys, table = Occurrences.of(engine, index, order), index.table(order)
+    tokens, label = len(keys.tokens), f"order {order}: counting"
+    totals = [f.create(folder, table.size, largest=tokens) for f in (Order.counts, Order.segments)]
+    token_rows = Order.token_rows.create(folder, tokens, largest=table.size)
+    locate(engine, label, keys, table, keys.vocabulary_size, token_rows, totals)
+    return table
+
+
 def _build_order(engine: Engine, index: Index, order: int, folder: Path) -> Summary:
-    lower, vocabulary_size = index.table(order - 1), index.table(1).size
-    shorter_rows, lower_suffixes = (
-        index.array(order - 1, field) if order > 2 else None
-        for field in (Order.token_rows, Order.suffixes)
-    )
-    job = Counting(index.tokens, index.segments, shorter_rows, lower.size, vocabulary_size)
-    summary = count_ngrams(engine, job, f"order {order}", folder)
-    words, offsets = Order.words.written(folder), Order.offsets.written(folder)
-    table = Table(order, len(words), words, offsets)
-    join_suffixes(engine, table, lower, lower_suffixes, vocabulary_size, folder)
-    return summary
+    table = (_find_order if index.given else _count_order)(engine, index, order, folder)
+    lower_suffixes = index.array(order - 1, Order.suffixes) if order > 2 else None
+    join_suffixes(engine, [*map(index.table, range(1, order)), table], lower_suffixes, folder)
+    return {"rows": table.size}
 
 
 def disk_per_token(order: int) -> float:
@@ -78,9 +96,17 @@ def disk_per_token(order: int) -> float:
 
 
 def build_index(
-    workspace: Workspace, reader: Reader, choice: VocabularyChoice, order: int, keep: bool
+    workspace: Workspace,
+    reader: Reader,
+    choice: VocabularyChoice,
+    order: int,
+    keep: bool,
+    given: tuple[Table, ...] = (),
 ) -> Index:
-    """The index is the store itself if `keep`, and otherwise a checkpoint on the way to a model."""
+    """The index is the store itself if `keep`, and otherwise a checkpoint on the way to a model.
+
+    With the `given` tables of a model, it counts their n-grams and no others.
+    """
     engine = workspace.engine
     build_vocabulary(workspace, reader, choice, keep_tokens=True)
     check_keys_fit(workspace.summary(Text)["tokens"], workspace.summary(Words)["size"], order)
@@ -91,7 +117,7 @@ def build_index(
 
     workspace.stage(Corpus.name, corpus, keep)
     workspace.discard(Text.name)
-    index = Index(workspace.root(keep), order)
+    index = Index(workspace.root(keep), order, given)
     if choice.store or choice.listed:
         words = workspace.summary(Text)["words"]
         warn_of_unknown_words(workspace.summary(Corpus)["unknown"], words, reader.name)

@@ -12,7 +12,8 @@ from functools import partial
 
 import numpy as np
 
-from ..engine.engine import Engine, Rows, Span
+from ..engine.engine import Engine, Span
+from ..engine.rows import Rows
 from ..numeric.jit import Array, kernel
 from ..store.arrays import DiskArray
 from ..text.symbols import BEGIN

@@ -18,6 +18,10 @@ class Layout:
     def of(cls, sizes: Sequence[int]) -> "Layout":
         return cls(tuple(accumulate(sizes, initial=0)))
 
+    @classmethod
+    def of_tables(cls, tables: Sequence[Table]) -> "Layout":
+        return cls.of([table.size for table in tables])
+
     @property
     def order(self) -> int:
         return len(self.starts) - 1

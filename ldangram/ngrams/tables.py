@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..engine.engine import Engine, Span
+from ..engine.rows import Numbers, Rows
 from ..numeric.jit import Array
 from ..store.arrays import DiskArray
 
@@ -46,10 +47,12 @@ class Table:
     offsets: DiskArray | None = None  # None at order 1, which has only the empty history
     offset_bias: int = 0  # what the stored offsets call this table's first row
 
+    @property
+    def all_words(self) -> Rows:
+        return Numbers(self.size) if self.stored_words is None else self.stored_words
+
     def words(self, rows: Span) -> Array:
-        if self.stored_words is None:
-            return np.arange(*rows, dtype=np.int32)
-        return self.stored_words.read(*rows)
+        return self.all_words.read(*rows)
 
     def first_row(self, history: int) -> int:
         if self.offsets is None:

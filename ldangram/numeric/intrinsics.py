@@ -76,3 +76,14 @@ def copy_bytes(typing_context: Any, target: Any, source: Any, count: Any) -> Any
         return context.get_dummy_value()
 
     return types.void(target, source, types.int64), generate
+
+
+@intrinsic
+def load_eight_bytes(typing_context: Any, array: Any, flat_index: Any) -> Any:
+    """The int64 that starts at an element of a contiguous array, however it is aligned."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = element_pointer(context, builder, signature.args[0], *arguments)
+        return builder.load(builder.bitcast(pointer, ir.IntType(64).as_pointer()), align=1)
+
+    return types.int64(array, types.int64), generate

@@ -98,7 +98,7 @@ def load(typing_context: Any, array: Any, position: Any) -> Any:
 
 @intrinsic
 def load_some(typing_context: Any, array: Any, position: Any, count: Any) -> Any:
-    """Read no more than `count` values, float32 or unsigned. The other lanes are 0."""
+    """Read no more than `count` values, float32 or integers. The other lanes are 0."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         dtype = signature.args[0].dtype
@@ -107,7 +107,9 @@ def load_some(typing_context: Any, array: Any, position: Any, count: Any) -> Any
         where = pointer, _INDEX(dtype.bitwidth // 8), _first_lanes(builder, arguments[2])
         name = f"llvm.masked.load.v16{'f' if stored == _FLOATS else 'i'}{dtype.bitwidth}.p0"
         values = _call(builder, name, stored, *where, stored(None))
-        return values if stored == _FLOATS else builder.uitofp(values, _FLOATS)
+        if stored == _FLOATS:
+            return values
+        return (builder.sitofp if dtype.signed else builder.uitofp)(values, _FLOATS)
 
     return _VECTOR(array, types.int64, types.int64), generate
 

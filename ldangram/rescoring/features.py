@@ -136,7 +136,9 @@ def _describe(model: Model, lowercase: bool, reading: Reading, work: _Work) -> P
         work.after.set_exception(error)
         raise
     ids, _, spelling = lists.tokens
-    unigram = np.log10(np.maximum(model._scorer.weights.trie.masses.take(ids), 1e-30), dtype=float)
+    unigram = np.log10(
+        np.maximum(model._scorer.weights.trie.unigrams.take(ids), 1e-30), dtype=float
+    )
 
     def cost(log10: Array) -> Array:
         return np.add.reduceat(log10, lists.hypotheses[:-1]) * -math.log(10)

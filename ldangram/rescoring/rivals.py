@@ -76,7 +76,7 @@ def score_lists(
     table = Table.allocate(1)
     if cached:
         table = Table.allocate(min(len(keys) + count, MOST_TOKENS) + longest, longest)
-        table.add(scorer.weights.trie.masses, keys)
+        table.add(scorer.weights.trie.unigrams, keys)
     memory, record = memory.copy(), Record.allocate(count, cached)
     _read_lists(scorer.desk, Pinned(table), cached, lists, weight, fresh, memory, record)
     return record.log10, Carry(memory, table.tokens[: table.sizes[TOKENS]].copy())

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..model.adaptation import Adaptation
 from ..model.lookup import Found, Trie
+from ..numeric.compact import at, at_order
 from ..numeric.jit import Array, inline_kernel
 from ..numeric.vectors import (
     LANES,
@@ -64,10 +65,13 @@ def describe_histories(trie: Trie, found: Found, count: int, features: Array) ->
         for n in range(1, min(3, len(found.histories))):
             history = found.histories[n, t]
             if history >= 0:
-                features[t, 3 * n - 2], features[t, 3 * n - 1] = math.e, trie.backoffs[history]
-                features[t, 3 * n] = 1 + trie.offsets[history + 1] - trie.offsets[history]
+                features[t, 3 * n - 2], features[t, 3 * n - 1] = (
+                    math.e,
+                    at_order(trie.backoffs, n - 1, history),
+                )
+                features[t, 3 * n] = 1 + at(trie.offsets, history + 1) - at(trie.offsets, history)
                 if n == 1:
-                    features[t, 7] = trie.masses[history]
+                    features[t, 7] = trie.unigrams[history]
     for t in range(count):
         plain = clip(load(features, t * CACHE_FEATURES), _SMALLEST_FEATURE, np.inf)
         store(features, t * CACHE_FEATURES, log(plain))

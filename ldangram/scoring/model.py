@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from ..engine.budget import threads_or_cores
 from ..engine.progress import Progress
 from ..errors import LdangramError, LoadError
-from ..model.stored import StoredModel
+from ..importing.job import opened_model
 from ..model.topics import Topic, list_topics, topic_word_matrix
 from ..text.options import TextOptions
 from ..text.reader import Reader, TextInput
@@ -33,7 +34,7 @@ ModelPath = str | bytes | os.PathLike[str]
 
 
 class Model:
-    """A model mapped read-only from its folder. Threads can share one, and it pickles by path.
+    """A model mapped read-only from its files. Threads can share one, and it pickles by path.
 
     A pickle names the model's contents too, and refuses to open another that is at that path.
 
@@ -43,8 +44,10 @@ class Model:
 
     def __init__(self, path: ModelPath, config: Config | None = None) -> None:
         try:
-            self._stored = StoredModel.open(Path(os.fsdecode(path)))
-            self._encoder, self._scorer = Encoder(self._stored), Scorer(self._stored)
+            path = Path(os.fsdecode(path))
+            with opened_model(path) as stored:  # What is mapped outlives an import's files.
+                self._encoder, self._scorer = Encoder(stored), Scorer(stored)
+            self._stored = replace(stored, path=path.resolve())
         except LdangramError as error:
             raise LoadError(*error.args) from None
         self._vocabulary = self._encoder.vocabulary
@@ -145,7 +148,7 @@ class Model:
 
     def topic_word_matrix(self) -> NDArray[np.float32]:
         """P(word | topic), with a row for each topic and a column for each of `words`."""
-        return topic_word_matrix(self._stored)
+        return topic_word_matrix(self._stored, self._scorer.weights.trie.unigrams)
 
     def list_topics(
         self,
@@ -257,5 +260,9 @@ def _load_again(path: str, identity: str) -> Model:
 
 
 def load(path: ModelPath) -> Model:
-    """Open a model. It maps the arrays and reads none, so its size hardly matters."""
+    """Open a model's folder, a packed file or an ARPA file.
+
+    A folder is only mapped, so its size hardly matters. A packed file is read once, to check it.
+    An ARPA file is imported each time, so do that once with `import_arpa` if it is large.
+    """
     return Model(path)

@@ -86,7 +86,7 @@ class Desk(NamedTuple):
             Memory.allocate(order, len(weights.rates.priors), topics),
             aligned_zeros(padded(topics)),
             Found.allocate(order, BLOCK),
-            Terms.allocate(BLOCK, topics),
+            Terms.allocate(BLOCK, topics, order),
             aligned_zeros(BLOCK * CACHE_FEATURES).reshape(BLOCK, -1),
             experts,
             Opinions(*opinions),
@@ -185,7 +185,7 @@ def read(
                 spelled[t] = baseline[t] * (10.0 ** spelling[t] if spelling[t] else 1.0)
             place, order = memory.place, len(memory.histories)
             consult(
-                unpin(table), place, trie.masses, keys, spelled, mode, order, features, opinions
+                unpin(table), place, trie.unigrams, keys, spelled, mode, order, features, opinions
             )
             for row in range(2):
                 log10, model = record.log10[2 + row][first:last], baseline if row else mixed

@@ -118,7 +118,7 @@ class Scorer:
         if trail is None:
             yield no_table()
             return
-        shared = trail.take(self.weights.trie.masses, more)
+        shared = trail.take(self.weights.trie.unigrams, more)
         try:
             assert shared.pinned is not None
             yield shared.pinned
@@ -160,7 +160,7 @@ class Scorer:
         """P_z(w | h) for each token and topic, and P_kn. It moves `histories` (order or 1) on."""
         found, terms = (
             Found.allocate(len(histories), len(ids)),
-            Terms.allocate(len(ids), self.topics),
+            Terms.allocate(len(ids), self.topics, self.order),
         )
         find_ngrams(self.weights.trie, ids, True, histories, found)
         fill_terms(self.weights.tables, self.weights.trie, found, len(ids), terms)

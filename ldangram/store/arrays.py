@@ -64,6 +64,7 @@ class DiskArray:
     row_shape: tuple[int, ...] = ()
     first_row: int = 0  # where a view starts in the file
     stamp: Stamp | None = None  # that the file must still have, whenever it is read
+    origin: int = HEADER_BYTES  # the byte at which the file's first row starts
 
     @classmethod
     def create(cls, path: Path, dtype: DTypeLike, length: int, *row_shape: int) -> Self:
@@ -110,7 +111,7 @@ class DiskArray:
         return self.dtype.itemsize * math.prod(self.row_shape)
 
     def _position(self, row: int) -> int:
-        return HEADER_BYTES + (self.first_row + int(row)) * self.row_bytes
+        return self.origin + (self.first_row + int(row)) * self.row_bytes
 
     def view(self, start: int, stop: int) -> Self:
         return replace(self, first_row=self.first_row + start, length=stop - start)

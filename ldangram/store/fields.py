@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ..errors import LdangramError
 from .arrays import ArrayWriter, DiskArray, integer_type
 from .chunked import ChunkedArray
 from .files import Stamp
@@ -20,10 +21,11 @@ Bound = float | str
 
 @dataclass(frozen=True)
 class Root:
-    """A folder of stages. An array that has a stamp is refused once its file is another."""
+    """A folder of stages, or a packed file. An array with a stamp is refused once it is another."""
 
     path: Path
     stamps: Mapping[str, Stamp] = field(default_factory=dict)
+    sections: Mapping[str, DiskArray] | None = None  # of a packed file
 
 
 @dataclass
@@ -34,6 +36,7 @@ class Field(Generic[Stored]):
     high: Bound = np.inf
     step: int | None = None  # For offsets, which run from `low` to `high` and rise at least so.
     by_order: bool = False
+    optional: bool = False
     name: str = ""  # its path in a store
 
     suffix: ClassVar[str]
@@ -58,7 +61,16 @@ class Field(Generic[Stored]):
     def written(self, folder: Path) -> Stored:
         return self._stored.open(self.inside(folder))
 
+    @property
+    def section(self) -> str:
+        """Its name in a packed file."""
+        return self.name.removesuffix(self.suffix)
+
     def open(self, root: Root) -> Stored:
+        if root.sections is not None:
+            if self.section not in root.sections:
+                raise LdangramError(f"{root.path} lacks {self.section}; pack the model again")
+            return root.sections[self.section]  # type: ignore[return-value]
         return self._stored.open(root.path / self.name, root.stamps.get(self.name + self._stamped))
 
 

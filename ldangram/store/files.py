@@ -82,9 +82,10 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def checksum(path: Path) -> str:
+def checksum(path: Path, start: int = 0) -> str:
     crc = 0
     with path.open("rb", buffering=0) as file:
+        file.seek(start)
         while block := file.read(1 << 20):
             crc = zlib_ng.crc32(block, crc)
     return f"{crc:08x}"

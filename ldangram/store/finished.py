@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..errors import LdangramError
 from . import files
-from .fields import Bound, Field, Root, Stage
+from .fields import Bound, Field, Npy, Root, Stage
 from .manifest import MANIFEST, Manifest, Summary, partial_path
+from .packed import is_packed, read_packed
 from .schema import Corpus, Gate, LeanRows, Ngrams, Order, Text, Words
 
 _NAMES = {"vocabulary": "a vocabulary", "index": "an index", "model": "a model"}
@@ -47,12 +49,13 @@ class Store(Root):
         sizes, rows = self.sizes, self.summary(LeanRows)
         return {
             "V": sizes[0],
-            "T": self.summary(Text)["tokens"],
-            "D": self.summary(Text)["documents"],
+            "T": self.summary(Text).get("tokens", 0),
+            "D": self.summary(Text).get("documents", 0),
             "S": self.summary(Corpus).get("segments", 0),
             "N": sizes[order - 1],  # n-grams of `order`
             "M": sizes[order - 2],  # and of the one below
             "R": sum(sizes),
+            "O": len(sizes),
             "H": sum(sizes[:-1]),
             "K": self.manifest.settings.get("topics", 1),
             "L": sum(rows.get("sizes", ())),
@@ -75,7 +78,12 @@ class Store(Root):
 
     def fields(self, stages: Sequence[type[Stage]]) -> Iterator[tuple[int, Field[Any]]]:
         for stage in filter(self.should_have, stages):
-            yield from stage.fields_up_to(self.order)
+            for order, field in stage.fields_up_to(self.order):
+                if not field.optional or self.has(field):
+                    yield order, field
+
+    def has(self, field: Field[Any]) -> bool:
+        return any(name.startswith(field.name) for name in self.manifest.files)
 
     def check_layout(self, field: Field[Any], order: int) -> None:
         """Raise unless an array has its type and shape. Kernels rely on both."""
@@ -90,6 +98,17 @@ class Store(Root):
                 f"{array.path} has the wrong type or shape; restore or rebuild the store"
             )
 
+    def mapped(self, *fields: Npy) -> list[NDArray[Any]]:
+        for field in fields:
+            self.check_layout(field, 1)
+        return [field.open(self).map() for field in fields]
+
+    def check_is_folder(self) -> None:
+        if self.sections is not None:
+            raise LdangramError(
+                f"{self.path} is packed, and can only score; use the folder that it was made from"
+            )
+
     def bytes_in(self, stage: type[Stage]) -> int:
         return sum(self.manifest.files[name]["bytes"] for name in self.manifest.files_of(stage))
 
@@ -98,6 +117,7 @@ class Store(Root):
 
         With `share` they are hard links, where the file system allows. No file is ever changed.
         """
+        self.check_is_folder()
         for name in self.manifest.files_of(stage):
             target = folder / name.partition("/")[2]
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -122,7 +142,7 @@ def _read_manifest(path: Path, kinds: Sequence[str]) -> Manifest:
         raise LdangramError(f"{path} does not exist; expected {wanted}")
     if not (path / MANIFEST).is_file():
         hint = (
-            "ARPA files cannot be read"
+            "make one from an ARPA file with ldangram import"
             if ".arpa" in path.suffixes
             else "check the arguments' order"
         )
@@ -140,6 +160,11 @@ def _read_manifest(path: Path, kinds: Sequence[str]) -> Manifest:
 
 def open_store(path: Path, *kinds: str, check_sizes: bool = True) -> Store:
     """The finished store at `path`, which must be one of `kinds`, or of any if none is given."""
+    if is_packed(path):
+        if kinds and "model" not in kinds:
+            raise LdangramError(f"{path} is a packed model; expected {_NAMES[kinds[0]]}")
+        manifest, sections = read_packed(path)
+        return Store(path.resolve(), sections=sections, manifest=manifest)
     manifest = _read_manifest(path, kinds or tuple(_NAMES))
     stamps = {name: stamp for name in manifest.files if (stamp := files.stamp(path / name))}
     if Manifest.read(path) != manifest:

@@ -22,6 +22,14 @@ def partial_path(path: Path) -> Path:
     return path.with_name(path.name + ".partial")
 
 
+def check_version(version: object, store: Path) -> None:
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise LdangramError(
+            f"{store} has format version {version}, and this release reads up to "
+            f"{FORMAT_VERSION}; upgrade ldangram"
+        )
+
+
 def _crc(fields: Summary) -> str:
     return f"{zlib.crc32(json.dumps(fields, sort_keys=True).encode()):08x}"
 
@@ -37,26 +45,28 @@ class Manifest:
     run: Summary = field(default_factory=dict)  # times and memory: all that differs between runs
     version: int = FORMAT_VERSION
 
-    def save(self, folder: Path) -> None:
+    def dumps(self) -> bytes:
         fields = {"format": "ldangram", "version": self.version, **asdict(self)}
+        return json.dumps({**fields, "crc32": _crc(fields)}, indent=1).encode() + b"\n"
+
+    def save(self, folder: Path) -> None:
         with whole_file(folder / MANIFEST) as temporary:
-            temporary.write_text(json.dumps({**fields, "crc32": _crc(fields)}, indent=1) + "\n")
+            temporary.write_bytes(self.dumps())
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        damaged = LdangramError(f"{folder / MANIFEST} is damaged; restore or rebuild the store")
+        return cls.loads((folder / MANIFEST).read_bytes(), folder / MANIFEST, folder)
+
+    @classmethod
+    def loads(cls, data: bytes, file: Path, store: Path) -> Self:
+        damaged = LdangramError(f"{file} is damaged; restore or rebuild the store")
         try:
-            fields = json.loads((folder / MANIFEST).read_bytes())
+            fields = json.loads(data)
         except ValueError:
             raise damaged from None
         if not isinstance(fields, dict) or fields.get("format") != "ldangram":
-            raise LdangramError(f"{folder / MANIFEST} is not the manifest of an ldangram store")
-        version = fields.get("version")
-        if isinstance(version, int) and version > FORMAT_VERSION:
-            raise LdangramError(
-                f"{folder} has format version {version}, and this release reads up to "
-                f"{FORMAT_VERSION}; upgrade ldangram"
-            )
+            raise LdangramError(f"{file} is not the manifest of an ldangram store")
+        check_version(fields.get("version"), store)
         names = cls.__dataclass_fields__.keys()
         if fields.pop("crc32", None) != _crc(fields) or not names <= fields.keys():
             raise damaged

@@ -19,6 +19,8 @@ LATER_SETTINGS: dict[str, object] = {
     "split": "unicode",
     "document_start": None,
     "encoding_errors": "strict",
+    "made_by": "train",
+    "base": None,
 }
 # A vocabulary says by which rules its words were read. In 2, <UNK> is unknown and İ lowers to i.
 WORD_RULES = 2
@@ -26,11 +28,15 @@ WORD_RULES = 2
 BUCKETS = 1024  # of the thesis's hash
 LEAN_SCALE = 65535  # π is stored as uint16, in units of one over this.
 MOST_SEGMENTS = 255  # An n-gram's count of segments saturates here.
+# Scoring works out a history's correction itself if it has at most this many successors, and
+# none with a lean of its own. Storing them all would be the largest array in the model.
+MOST_UNSTORED_SUCCESSORS = 8
+CODES = 256  # in a packed file's book of values
 MODEL_FEATURES, CACHE_FEATURES, CACHE_EXPERTS, MOST_RATES = 8, 40, 12, 15
 
 
 class Text(Stage):
-    """Only its summary is kept."""
+    """Only its summary is kept, and only by a store that has read a text."""
 
     name = "text"
     keys = (
@@ -81,13 +87,15 @@ class Ngrams(Stage):
     name, keys = "ngrams", ("sizes",)
     words = Npy(np.int32, "R", 0, "V-1")
     offsets = Npy(INT, "H+1", "V", "R", step=0)
-    counts = Zarr(INT, "N", 0, "T", by_order=True)
+    counts = Zarr(INT, "N", 0, "T", by_order=True, optional=True)
 
 
 class Baseline(Stage):
+    """Unless it is our own Kneser-Ney, it has no discounts, and its summary has `sum_error`."""
+
     name, keys = "baseline", ("discounts", "fallback_orders")
-    masses = Npy(np.float32, "R", 0, 1)
-    backoffs = Npy(np.float32, "H", 0, 1)
+    masses = Npy(np.float32, "R", high=1)
+    backoffs = Npy(np.float32, "H", 0)
 
 
 class Pass(Stage):
@@ -133,6 +141,32 @@ class Gate(Stage):
     rates = Npy(np.float32, "E 2", 0)
     topics = Npy(np.float32, f"{MODEL_FEATURES} E+1")
     cache = Npy(np.float32, f"2 {CACHE_FEATURES} {CACHE_EXPERTS + 1}")
+
+
+class Packed(Stage):
+    """What a packed file has in place of the n-grams, the baseline and the leans."""
+
+    name, keys, since = "packed", (), 2
+    sizes = Npy(np.int64, "O")
+    words = Npy(np.uint8, "*")
+    offset_heads = Npy(np.uint32, "* 2")
+    offsets = Npy(np.uint8, "*")
+    unigrams = Npy(np.float32, "V")
+    masses = Npy(np.uint8, "R")
+    mass_book = Npy(np.float32, f"O {CODES}")
+    backoffs = Npy(np.uint8, "H")
+    backoff_book = Npy(np.float32, f"O {CODES}")
+
+
+class PackedLeans(Stage):
+    """With these, a packed file keeps the `shares` and `base` of `Leans`."""
+
+    name, keys, since = "packed-topics", (), 2
+    has_lean = Npy(np.uint32, "* 3")
+    leans = Npy(np.uint8, "L K")
+    has_correction = Npy(np.uint32, "* 3")
+    corrections = Npy(np.int16, "C K")
+    correction_unit = Npy(np.float32, "1")
 
 
 # The stages with files, for each kind of store. A model's method adds its own.

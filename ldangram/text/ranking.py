@@ -1,4 +1,4 @@
-"""Build a vocabulary from the spool's runs: merge, drop rare words, and rank the rest."""
+"""Build a vocabulary from sorted runs of words: merge, drop rare words, and rank the rest."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -6,20 +6,20 @@ from pathlib import Path
 
 import numpy as np
 
-from ..engine.engine import Engine, cut
+from ..engine.engine import Engine, Span, cut
 from ..errors import Unworkable
 from ..numeric.jit import Array
-from ..store.arrays import DiskArray
+from ..store.arrays import ArrayWriter, DiskArray
 from ..store.manifest import Summary
 from ..store.schema import BUCKETS, WORD_RULES, Words
 from .listed import LISTED, ListedWords
 from .merging import Runs, merge_runs
-from .spool import Spool
 from .symbols import RESERVED_WORDS, UNKNOWN
 from .wordlist import WordList
 from .wordruns import WordWriter
 
 _MAX_WORDS = 2**31 - 1
+_STEPS_OF_PROBABILITY = 1 << 24  # Few distinct values keep the histogram small.
 
 
 def _reserved_ids(words: WordList) -> Array:
@@ -69,21 +69,22 @@ class _Ranker:
 
 def write_vocabulary(
     engine: Engine,
-    spool: Spool,
-    tokens: int,
-    min_count: int,
-    max_size: int | None,
-    listed: ListedWords | None,
+    runs: Runs,
+    tokens: int | None,
     folder: Path,
+    min_count: int = 1,
+    max_size: int | None = None,
+    listed: ListedWords | None = None,
 ) -> Summary:
+    """With no `tokens`, the runs' numbers only rank the words, and every count is stored as 0."""
     words = WordWriter(folder)
     ids = Words.ids.writer(folder)
     counts = Words.counts.writer(folder)
     buckets = np.zeros(BUCKETS + 1, np.int64)
     id_limit = min(len(RESERVED_WORDS) + (max_size or _MAX_WORDS), _MAX_WORDS)
-    dropped = tokens
+    dropped = tokens or 0
     with engine.scratch() as scratch:
-        merged = merge_runs(engine, Runs(spool.words, spool.counts, spool.runs), True, scratch)
+        merged = merge_runs(engine, runs, True, scratch)
         if listed:
             merged, min_count = listed.merged_with(engine, merged, scratch / "listed"), LISTED
         histogram = _histogram(_candidates(engine, merged, min_count))
@@ -95,11 +96,12 @@ def write_vocabulary(
             block_ids[block_ids < 0] = rank(block_counts[block_ids < 0])
             kept = np.flatnonzero(block_ids < id_limit)
             block = block.select(kept)
+            block_counts = block_counts[kept] * bool(tokens)
             words.append(block)
             ids.append(block_ids[kept])
-            counts.append(block_counts[kept])
+            counts.append(block_counts)
             buckets += block.buckets()
-            dropped -= int(block_counts[kept].sum())
+            dropped -= int(block_counts.sum())
     words.finish()
     DiskArray.save(Words.buckets.inside(folder), buckets)
     positions = _invert(engine, ids.finish(), Words.positions.inside(folder))
@@ -117,3 +119,21 @@ def _invert(engine: Engine, permutation: DiskArray, path: Path) -> DiskArray:
             part[values[inside] - start] = inside + first
         inverse.write(start, part)
     return inverse
+
+
+class Likelihoods:
+    """Words that come with probabilities and not counts, on their way to a vocabulary."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._words, self._values = WordWriter(scratch), ArrayWriter(scratch / "values.npy", "i8")
+        self._spans: list[Span] = []
+        self.add(WordList.of(word.encode() for word in RESERVED_WORDS), np.zeros(UNKNOWN + 1))
+
+    def add(self, words: WordList, probabilities: Array) -> None:
+        order = words.order(hashed=True)
+        self._spans.append(self._words.append(words.select(order)))
+        self._values.append(np.ceil(probabilities[order] * _STEPS_OF_PROBABILITY))
+
+    def write_vocabulary(self, engine: Engine, folder: Path) -> Summary:
+        runs = Runs(self._words.finish(), self._values.finish(), self._spans)
+        return write_vocabulary(engine, runs, None, folder, min_count=0)

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..engine.engine import Rows, Span, cut
+from ..engine.engine import Span, cut
+from ..engine.rows import Rows
 from ..numeric.jit import Array, kernel
 from ..store.arrays import ArrayWriter, DiskArray
 from .symbols import END

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..engine.engine import Engine, Rows, Span
+from ..engine.engine import Engine, Span
 from ..engine.exchange import Exchange, Plan, save_plan
+from ..engine.rows import Rows
 from ..numeric.grouping import GROUP_BYTES, group
 from ..numeric.jit import Array, kernel
 from ..store.arrays import DiskArray

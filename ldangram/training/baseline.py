@@ -2,37 +2,36 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from ..engine.engine import Engine, Rows, Shifted, Span
+from ..engine.engine import Engine
 from ..engine.exchange import copy_rows
+from ..engine.rows import Rows, Shifted
 from ..ngrams.index import Index
 from ..ngrams.kneser_ney import FALLBACK_DISCOUNTS, AdjustedCounts, smooth
 from ..ngrams.layout import Layout
 from ..ngrams.tables import Table, opening_rows
-from ..numeric.jit import Array
+from ..store.arrays import DiskArray
 from ..store.manifest import Summary
 from ..store.schema import Baseline, Ngrams, Order, TopicModels
 
 log = logging.getLogger("ldangram")
 
 
-@dataclass(frozen=True)
-class _Words:
-    table: Table
-
-    def __len__(self) -> int:
-        return self.table.size
-
-    def read(self, start: int, stop: int) -> Array:
-        return self.table.words(Span(start, stop))
+def write_counts(engine: Engine, counts: Sequence[DiskArray], folder: Path) -> None:
+    for order, own in enumerate(counts, 1):
+        stored = Ngrams.counts.at(order).create(
+            folder, len(own), largest=np.iinfo(own.dtype).max - 1
+        )
+        copy_rows(engine, f"order {order}: copying", own, stored)
 
 
-def write_ngrams(engine: Engine, index: Index, folder: Path) -> Summary:
-    tables = index.tables
+def write_ngrams(
+    engine: Engine, tables: Sequence[Table], counts: Sequence[DiskArray], folder: Path
+) -> Summary:
+    """`counts` has an array for each order, or none at all."""
     sizes = [table.size for table in tables]
     layout = Layout.of(sizes)
     words = Ngrams.words.create(folder, layout.rows)
@@ -40,13 +39,14 @@ def write_ngrams(engine: Engine, index: Index, folder: Path) -> Summary:
     offsets.write(layout.histories, np.array([layout.rows]))
     for table in tables:
         order, label = table.order, f"order {table.order}: copying"
-        copy_rows(engine, label, _Words(table), layout.part(words, order))
+        copy_rows(engine, label, table.all_words, layout.part(words, order))
         if table.offsets is not None:
-            starts = Shifted(table.offsets.view(0, sizes[order - 2]), layout.starts[order - 1])
+            starts = Shifted(
+                table.offsets.view(0, sizes[order - 2]),
+                layout.starts[order - 1] - table.offset_bias,
+            )
             copy_rows(engine, label, starts, layout.part(offsets, order - 1))
-        counts = index.counts(order)
-        packed = Ngrams.counts.at(order).create(folder, len(counts), largest=len(index.tokens))
-        copy_rows(engine, label, counts, packed)
+    write_counts(engine, counts, folder)
     return {"sizes": sizes}
 
 
@@ -60,7 +60,7 @@ def write_kneser_ney(
 ) -> Summary:
     """Smooth `raw_counts`, which are read only at the top order and for n-grams after `<s>`."""
     tables = index.tables
-    layout = Layout.of([table.size for table in tables])
+    layout = Layout.of_tables(tables)
     masses = stage.masses.create(folder, layout.rows, *row_shape)
     backoffs = stage.backoffs.create(folder, layout.histories, *row_shape)
     columns = row_shape[0] if row_shape else 1
@@ -88,5 +88,4 @@ def write_kneser_ney(
 
 
 def write_baseline(engine: Engine, index: Index, folder: Path) -> Summary:
-    counts = [index.counts(order) for order in range(1, index.order + 1)]
-    return write_kneser_ney(engine, index, counts, Baseline, (), folder)
+    return write_kneser_ney(engine, index, index.all_counts, Baseline, (), folder)

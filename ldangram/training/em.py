@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..engine.engine import Engine, Rows, Span
+from ..engine.engine import Engine, Span
+from ..engine.rows import Rows
 from ..engine.workspace import Workspace
 from ..ngrams.index import Events, Index
 from ..ngrams.tables import opening_rows

@@ -4,8 +4,9 @@ from functools import partial
 
 import numpy as np
 
-from ..engine.engine import Engine, Rows, Span
+from ..engine.engine import Engine, Span
 from ..engine.exchange import Exchange, Shard
+from ..engine.rows import Rows
 from ..numeric.grouping import GROUP_BYTES, add_rows
 from ..store.arrays import DiskArray
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..engine.engine import Shifted
 from ..engine.exchange import copy_rows, take
+from ..engine.rows import Shifted
 from ..engine.workspace import Workspace
 from ..limits import MAX_INFERENCE_TOKENS
 from ..ngrams.index import Index

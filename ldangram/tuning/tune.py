@@ -113,7 +113,7 @@ def tune(
 
     `text` must be held out from training. The large files are hard links where they can be.
     """
-    stored = StoredModel.open(Path(model))
+    stored = StoredModel.open_folder(Path(model))
     manifest = stored.manifest
     reader = Reader(text, options, Tokenizer.of(stored))
     engine = Engine.start(resources or Resources(), _TASK_BYTES)

@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...engine.engine import Engine, Rows, Shifted
+from ...engine.engine import Engine
 from ...engine.exchange import Exchange, Plan, take
+from ...engine.rows import Rows, Shifted
 from ...ngrams.index import Events, Index
 from ...ngrams.layout import Layout
 from ...numeric.grouping import group, stable_order
@@ -186,7 +187,7 @@ class _SpilledCounts:
 def write_token_lean_rows(engine: Engine, index: Index, model: Root, folder: Path) -> None:
     """For each token, the longest n-gram that ends there and has a lean."""
     lean_rows = LeanRows.lean_rows.open(model)
-    events = Events.of(index, list(Layout.of([table.size for table in index.tables]).starts[1:-1]))
+    events = Events.of(index, list(Layout.of_tables(index.tables).starts[1:-1]))
     token_lean_rows = DiskArray.create(folder / "token_lean_rows.npy", lean_rows.dtype, len(events))
     take(engine, "finding leans", lean_rows, events, token_lean_rows)
 

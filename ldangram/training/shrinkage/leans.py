@@ -19,12 +19,14 @@ import numpy as np
 from ...engine.engine import Engine, Span
 from ...engine.exchange import Exchange, Plan, Shard, save_plan
 from ...ngrams.layout import Layout
+from ...ngrams.masses import Stored
 from ...ngrams.tables import Block, Family, Table
 from ...numeric.grouping import group
 from ...numeric.jit import Array, inline_kernel, kernel
 from ...store.arrays import DiskArray
 from ...store.fields import Root
-from ...store.schema import LEAN_SCALE, Baseline, LeanRows, Leans
+from ...store.manifest import Summary
+from ...store.schema import LEAN_SCALE, LeanRows, Leans
 
 STRENGTH = 5.0  # a
 _SUM_SCALE = 2.0**44  # Z(∅) is summed in fixed point, so that no cut of the vocabulary changes it.
@@ -34,10 +36,16 @@ _SUM_SCALE = 2.0**44  # Z(∅) is summed in fixed point, so that no cut of the v
 class _ByLean:
     """Arrays with a row for each lean."""
 
-    counts: DiskArray
+    counts: DiskArray | None  # None if the leans are there already
     parents: DiskArray
     leans: DiskArray
     probabilities: DiskArray  # P_kn of the lean's own n-gram
+
+    def read(self, span: Span) -> tuple[Array, Array]:
+        """Counts and room for their leans, or else no counts and the leans."""
+        if self.counts is None:
+            return np.empty((0, *self.leans.row_shape), np.float32), self.leans.read(*span)
+        return self.counts.read(*span), np.empty((span.size, *self.leans.row_shape), np.uint16)
 
 
 @dataclass(frozen=True)
@@ -83,15 +91,16 @@ def _shrink(counts: Array, parent: Array, lean: Array) -> None:
 @kernel
 def _shrink_words(counts: Array, shares: Array, masses: Array, leans: Array, base: Array) -> None:
     """`counts` and `leans` are (words, K). `base` (K) gains their part of Z(∅)."""
-    for word in range(len(counts)):
-        _shrink(counts[word], shares, leans[word])
+    for word in range(len(leans)):
+        if len(counts):
+            _shrink(counts[word], shares, leans[word])
         for z in range(len(base)):
             base[z] += np.int64(np.float64(masses[word]) * leans[word, z] * _SUM_SCALE)
 
 
 def _lean_words(job: _ByLean, masses: DiskArray, shares: Array, span: Span) -> Array:
-    counts, probabilities = job.counts.read(*span), masses.read(*span)
-    leans, base = np.empty(counts.shape, np.uint16), np.zeros(len(shares), np.int64)
+    (counts, leans), probabilities = job.read(span), masses.read(*span)
+    base = np.zeros(len(shares), np.int64)
     _shrink_words(counts, shares * LEAN_SCALE, probabilities, leans, base)
     job.leans.write(span.start, leans)
     job.probabilities.write(span.start, probabilities)
@@ -136,7 +145,8 @@ def _shrink_block(
         mass = np.float64(masses[row])
         if own.marked[row]:
             lean = own.leans[done]
-            _shrink(own.counts[done], parent, lean)
+            if len(own.counts):
+                _shrink(own.counts[done], parent, lean)
             backed_off = (
                 np.float64(backoffs[owners[row]]) * parents.probabilities[parents.local[row]]
             )
@@ -165,10 +175,7 @@ def _lean_family(
     for block, shard in zip(family.blocks, shards, strict=True):
         parents = _Parents(shard.plan.local.read(), *(part.read(*shard.slice) for part in slices))
         marked, span = _own_rows(order, order.lean_rows.read(*block.rows))
-        counts = job.counts.read(*span)
-        own = _Own(
-            marked, counts, np.empty(counts.shape, np.uint16), np.empty(span.size, np.float32)
-        )
+        own = _Own(marked, *job.read(span), np.empty(span.size, np.float32))
         owners, masses = order.table.owners(block), order.masses.read(*block.rows)
         _shrink_block(owners, masses, backoffs, places, parents, own, sums)
         job.leans.write(span.start, own.leans)
@@ -197,28 +204,32 @@ def _lean_order(engine: Engine, job: _ByLean, order: _Order) -> None:
 def write_leans(
     engine: Engine,
     model: Root,
-    ngrams: Layout,
-    lean_layout: Layout,
-    corrections: int,
-    counts: DiskArray,
+    baseline: Stored,
+    rows: Summary,
+    counts: DiskArray | None,
     topic_tokens: list[float],
     folder: Path,
 ) -> None:
-    """`model` is a store that already has its n-grams, baseline and lean rows."""
+    """`model` has its n-grams and lean rows, and `rows` is the summary of those.
+
+    Without `counts`, the leans are in `folder` already, and it works out only what follows.
+    """
+    (ngrams, masses, backoffs), lean_layout = baseline, Layout.of(rows["sizes"])
     lean_rows, parents, correction_rows = (
         field.open(model)
         for field in (LeanRows.lean_rows, LeanRows.parents, LeanRows.correction_rows)
     )
-    masses, backoffs = Baseline.masses.open(model), Baseline.backoffs.open(model)
     topics = len(topic_tokens)
     shares = np.maximum(np.array(topic_tokens) / sum(topic_tokens), 1 / LEAN_SCALE)
     DiskArray.save(Leans.shares.inside(folder), shares)
-    stored = Leans.corrections.create(folder, corrections, topics)
+    stored = Leans.corrections.create(folder, rows["corrections"], topics)
     with engine.scratch() as scratch:
         job = _ByLean(
             counts,
             parents,
-            Leans.leans.create(folder, lean_layout.rows, topics),
+            Leans.leans.written(folder)
+            if counts is None
+            else Leans.leans.create(folder, len(counts), topics),
             DiskArray.create(scratch / "probabilities.npy", np.float32, lean_layout.rows),
         )
         spans = engine.spans(ngrams.size(1), 6 * topics + 8)

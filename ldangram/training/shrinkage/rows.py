@@ -14,12 +14,9 @@ from ...ngrams.tables import Family, Table
 from ...numeric.jit import Array
 from ...store.arrays import DiskArray
 from ...store.manifest import Summary
-from ...store.schema import LeanRows, Order
+from ...store.schema import MOST_UNSTORED_SUCCESSORS, LeanRows, Order
 
 FEWEST_SEGMENTS = 5
-# Scoring works out a history's correction itself if it has at most this many successors, and
-# none with a lean of its own. Storing them all would be the largest array in the model.
-MOST_UNSTORED_SUCCESSORS = 8
 
 
 @dataclass(frozen=True)
@@ -69,7 +66,7 @@ def _number_words(lean_rows: DiskArray, parents: DiskArray, span: Span) -> None:
 
 def write_lean_rows(engine: Engine, index: Index, folder: Path) -> Summary:
     tables = index.tables
-    layout = Layout.of([table.size for table in tables])
+    layout = Layout.of_tables(tables)
     words = tables[0].size
     next_lean, next_correction, lean_sizes = words, 0, [words]
     plans = []

@@ -7,6 +7,7 @@ from pathlib import Path
 from ...engine.workspace import Workspace
 from ...ngrams.index import Index
 from ...ngrams.layout import Layout
+from ...ngrams.masses import Stored
 from ...store.arrays import DiskArray
 from ...store.manifest import Summary
 from ...store.schema import Corpus, LeanRows, Leans, Ngrams, Text
@@ -73,16 +74,8 @@ def train_shrinkage(workspace: Workspace, index: Index, settings: Settings) -> N
         counts = DiskArray.open(workspace.path("lean-counts", keep=False) / "counts.npy")
         last = em.passes[-1]
         totals = last["topic_tokens"]
-        write_leans(
-            engine,
-            workspace.root(),
-            ngrams,
-            lean_layout,
-            rows["corrections"],
-            counts,
-            totals,
-            folder,
-        )
+        model = workspace.root()
+        write_leans(engine, model, Stored.open(ngrams, model), rows, counts, totals, folder)
         return {"alpha": last["alpha"], "topic_tokens": totals}
 
     workspace.stage(Leans.name, shrink)

@@ -1,0 +1,1 @@
+"""A model from others: a base for topics, mixing, pruning and packing."""

@@ -1,0 +1,180 @@
+"""Between a backoff model's probabilities and the stored form, one order after another.
+
+    mass(h w) = P(w | h) − backoff(h) · P(w | h′)
+
+A mass is negative where an n-gram is less likely than backing off would make it. P(w | h′) is
+always worked out from the numbers as they are stored, so rounding does not add up over the orders.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ..engine.engine import Engine, Span
+from ..engine.exchange import take
+from ..engine.rows import Constant, Rows
+from ..numeric.jit import Array
+from ..store.arrays import DiskArray
+from ..store.fields import Root
+from ..store.manifest import Summary
+from ..store.schema import Baseline
+from .layout import Layout
+from .tables import Family, Table
+
+ROW_BYTES = 128
+# A history that has nearly every word would divide one rounding error by another.
+_LEAST_REST, _LEAST_BACKOFF, _MOST_BACKOFF = 1e-6, 1e-10, 100.0
+
+
+class Level(NamedTuple):
+    """One order, with two numbers for each of its rows."""
+
+    table: Table
+    shorter: Rows  # P(w | h′), which is 0 for a unigram
+    probabilities: DiskArray  # P(w | h)
+
+
+class Stored(NamedTuple):
+    """A model's masses and backoffs, with all orders end to end."""
+
+    layout: Layout
+    masses: DiskArray
+    backoffs: DiskArray
+
+    @classmethod
+    def create(cls, layout: Layout, folder: Path) -> "Stored":
+        masses = Baseline.masses.create(folder, layout.rows)
+        return cls(layout, masses, Baseline.backoffs.create(folder, layout.histories))
+
+    @classmethod
+    def open(cls, layout: Layout, model: Root) -> "Stored":
+        return cls(layout, Baseline.masses.open(model), Baseline.backoffs.open(model))
+
+    def masses_of(self, order: int) -> DiskArray:
+        return self.layout.part(self.masses, order)
+
+    def read_backoffs(self, order: int, histories: Span) -> Array:
+        """Of the histories of that order's n-grams."""
+        if order == 1:
+            return np.zeros(1)
+        return self.layout.part(self.backoffs, order - 1).read(*histories).astype(np.float64)
+
+    def write_backoffs(self, order: int, histories: Span, values: Array) -> None:
+        if order > 1:
+            self.layout.part(self.backoffs, order - 1).write(histories.start, values)
+
+
+def sweep(
+    engine: Engine,
+    tables: Sequence[Table],
+    suffixes: Sequence[DiskArray],
+    task: Callable[[Level, Family], float],
+    folder: Path,
+) -> tuple[list[Level], float]:
+    """Have `task` fill each level's probabilities. Give them, and the most that it returns."""
+    levels: list[Level] = []
+    most = 0.0
+    for table in tables:
+        order, label = table.order, f"order {table.order}: probabilities"
+        shorter: Rows = Constant(np.float64(0), table.size)
+        if levels:
+            out = DiskArray.create(folder / f"shorter-{order}.npy", np.float64, table.size)
+            shorter = take(engine, label, levels[-1].probabilities, suffixes[order - 2], out)
+        own = DiskArray.create(folder / f"probabilities-{order}.npy", np.float64, table.size)
+        levels.append(Level(table, shorter, own))
+        families = table.families(engine, ROW_BYTES)
+        most = max([most, *engine.map(label, partial(task, levels[-1]), families)])
+    return levels, most
+
+
+def _interpolate(stored: Stored, level: Level, family: Family) -> float:
+    table = level.table
+    backoffs = stored.read_backoffs(table.order, family.histories)
+    for block in family.blocks:
+        backed_off = backoffs[table.owners(block)] * level.shorter.read(*block.rows)
+        masses = stored.masses_of(table.order).read(*block.rows)
+        level.probabilities.write(block.rows.start, masses + backed_off)
+    return 0.0
+
+
+def levels_of(
+    engine: Engine,
+    tables: Sequence[Table],
+    suffixes: Sequence[DiskArray],
+    stored: Stored,
+    folder: Path,
+) -> list[Level]:
+    """Every n-gram's probability under a stored model."""
+    return sweep(engine, tables, suffixes, partial(_interpolate, stored), folder)[0]
+
+
+@dataclass(frozen=True)
+class _Given:
+    probabilities: Sequence[Rows]
+    backoffs: Sequence[Rows] | None
+    out: Stored
+
+
+def sum_successors(level: Level, probabilities: Rows, family: Family) -> tuple[Array, Array]:
+    """For each history, Σ P(w | h) and Σ P(w | h′) over its n-grams that are not NaN."""
+    sums = np.zeros((2, family.histories.size))
+    for block in family.blocks:
+        owners, own = level.table.owners(block), probabilities.read(*block.rows)
+        for total, values in zip(sums, (own, level.shorter.read(*block.rows)), strict=True):
+            total += np.bincount(owners, np.where(np.isnan(own), 0, values), len(total))
+    return sums[0], sums[1]
+
+
+def _normalise(level: Level, probabilities: Rows, family: Family) -> tuple[Array, Array]:
+    """Each history's backoff, and a scale for its n-grams, which is 1 if the backoff is enough."""
+    seen, seen_shorter = sum_successors(level, probabilities, family)
+    rest = np.maximum(1 - seen_shorter, 0) * (level.table.order > 1)
+    backoffs = ((1 - seen) / np.maximum(rest, _LEAST_REST)).clip(_LEAST_BACKOFF, _MOST_BACKOFF)
+    backoffs = backoffs.astype(np.float32)
+    return backoffs, np.divide(1 - backoffs * rest, seen, out=np.ones(len(seen)), where=seen > 0)
+
+
+def _write_family(given: _Given, level: Level, family: Family) -> float:
+    """Returns how far from 1 a history's sum can be, if its suffix's is 1."""
+    table, order = level.table, level.table.order
+    probabilities = given.probabilities[order - 1]
+    if given.backoffs is None:
+        backoffs, scales = _normalise(level, probabilities, family)
+    else:
+        backoffs = given.backoffs[order - 2].read(*family.histories) if order > 1 else np.zeros(1)
+        backoffs, scales = backoffs.astype(np.float32), np.ones(len(backoffs))
+    given.out.write_backoffs(order, family.histories, backoffs)
+    sums = backoffs.astype(np.float64) * (order > 1)
+    for block in family.blocks:
+        owners = table.owners(block)
+        backed_off = backoffs[owners] * level.shorter.read(*block.rows)
+        masses = (probabilities.read(*block.rows) * scales[owners] - backed_off).astype(np.float32)
+        masses[np.isnan(masses)] = 0
+        lost = np.flatnonzero((masses < 0) & (masses + backed_off <= 0))  # to rounding
+        masses[lost] = np.nextafter(masses[lost], np.float32(0))
+        given.out.masses_of(order).write(block.rows.start, masses)
+        level.probabilities.write(block.rows.start, masses + backed_off)
+        sums += np.bincount(owners, masses, len(sums))
+    return float(np.abs(sums - 1).max())
+
+
+def write_masses(
+    engine: Engine,
+    tables: Sequence[Table],
+    suffixes: Sequence[DiskArray],
+    probabilities: Sequence[Rows],
+    backoffs: Sequence[Rows] | None,
+    folder: Path,
+) -> Summary:
+    """Write a model's baseline. A probability is NaN for an n-gram that only backs off.
+
+    Without `backoffs`, they are worked out so that every history sums to one.
+    """
+    given = _Given(probabilities, backoffs, Stored.create(Layout.of_tables(tables), folder))
+    with engine.scratch() as scratch:
+        _, error = sweep(engine, tables, suffixes, partial(_write_family, given), scratch)
+    return {"discounts": [], "fallback_orders": [], "sum_error": error}

@@ -1,0 +1,57 @@
+import math
+
+import numpy as np
+import pytest
+
+import ldangram
+
+from .. import backoff, corpora, stores
+
+
+def relative_entropy(model, ngram):
+    """Of the whole distribution after the n-gram's history, with it and without it."""
+    history, words = ngram[:-1], [word for word in backoff.vocabulary(model) if word != "<s>"]
+    before = np.array([backoff.probability(model, history, word) for word in words])
+    shorter = np.array([backoff.probability(model, history[1:], word) for word in words])
+    kept = np.array([(*history, word) in model and word != ngram[-1] for word in words])
+    after = np.where(kept, before, shorter * before[~kept].sum() / shorter[~kept].sum())
+    first = backoff.probability(model, (), "</s>" if history[0] == "<s>" else history[0])
+    rest = (backoff.probability(model, history[:t], history[t]) for t in range(1, len(history)))
+    return first * math.prod(rest) * np.sum(before * np.log(before / after))
+
+
+@pytest.mark.parametrize("threshold", [3e-4, 3e-3, 0.9])
+def test_what_stays_is_worth_the_threshold_or_is_needed(cli, tmp_path, tiny_tasks, threshold):
+    model = backoff.random_model(4)
+    worthy = [g for g in model if len(g) == 1 or relative_entropy(model, g) > math.log1p(threshold)]
+    needed = {g[i:j] for g in worthy for j in range(len(g) + 1) for i in range(j)}
+    tiny_tasks(8000)
+    ldangram.prune(backoff.write(tmp_path / "model.arpa", model), "pruned", threshold=threshold)
+    cli("verify", "pruned")
+    cli("export", "arpa", "pruned", "-o", "pruned.arpa")
+    found = stores.arpa(tmp_path / "pruned.arpa")
+    assert found.keys() == needed != model.keys()
+    assert [found[g][0] for g in found] == pytest.approx([model[g][0] for g in found], abs=1e-5)
+    sums = backoff.sums(ldangram.load("pruned"), backoff.sentences(20))
+    assert np.allclose(sums, 1, rtol=0, atol=1e-6)
+
+
+def test_a_model_keeps_its_topics_and_sums_to_one(cli, models, held_out, tmp_path):
+    whole = stores.leans(models["shrinkage"])
+    wanted = len(whole) // 4
+    cli("prune", models["shrinkage"], "--ngrams", wanted, "-o", "pruned")
+    cli("verify", "pruned")
+    leans = stores.leans(tmp_path / "pruned")
+    assert 0.98 * wanted < len(leans) <= wanted
+    assert all(np.array_equal(lean, whole[ngram]) for ngram, lean in leans.items())
+    model = ldangram.load("pruned")
+    assert np.allclose(backoff.sums(model, corpora.HELD_OUT[0][:4]), 1, rtol=0, atol=1e-5)
+    result = model.evaluate(held_out)
+    assert result.perplexity < 0.9 * result.baseline_perplexity
+    assert model.list_topics()[0].words == ldangram.load(models["shrinkage"]).list_topics()[0].words
+
+
+def test_bad_requests_are_refused(refused, models):
+    assert "either --threshold or --ngrams" in refused("prune", models["baseline"], "-o", "x")
+    assert "which all stay" in refused("prune", models["baseline"], "-o", "x", "--ngrams", 9)
+    assert "shrinkage" in refused("prune", models["kulhanek"], "-o", "x", "--threshold", 1e-5)
