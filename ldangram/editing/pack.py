@@ -97,11 +97,17 @@ def _write(engine: Engine, model: StoredModel, folder: Path, path: Path) -> None
         for stage in _SUMMARIES
         if stage.name in model.manifest.stages
     }
-    (folder / Gate.name).mkdir()
+    for stage in (Words, Gate):
+        (folder / stage.name).mkdir()
+    offsets = Words.offsets.open(model)
+    narrow = Words.offsets.create(
+        folder / Words.name, len(offsets), largest=offsets[len(offsets) - 1]
+    )
+    copy_rows(engine, "packing", offsets, narrow)
     stages[Gate.name] = Adaptation.of(model).write(folder / Gate.name)
-    kept = [field for field in Words.fields() if field is not Words.counts]
-    kept += Subwords.fields() if model.should_have(Subwords) else []
-    made = [*Packed.fields(), *Gate.fields()]
+    kept = [Words.text, Words.buckets, Words.ids]
+    kept += [Subwords.file] * model.should_have(Subwords)
+    made = [Words.offsets, *Packed.fields(), *Gate.fields()]
     if model.topics > 1:
         _pack_leans(engine, model, baseline, folder / PackedLeans.name, folder / Leans.name)
         made += [*PackedLeans.fields(), Leans.shares, Leans.base]

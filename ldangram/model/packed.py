@@ -53,9 +53,8 @@ def _ascends(values: Array, first: int, last: int, least_step: int) -> bool:
 
 def _vocabulary_holds(model: Store) -> bool:
     size = model.sizes[0]
-    text, offsets, buckets = model.mapped(Words.text, Words.offsets, Words.buckets)
-    numbers = model.mapped(Words.ids, Words.positions)
-    in_range = size > UNKNOWN and all(0 <= ids.min() <= ids.max() < size for ids in numbers)
+    text, offsets, buckets, ids = model.mapped(Words.text, Words.offsets, Words.buckets, Words.ids)
+    in_range = size > UNKNOWN and 0 <= ids.min() <= ids.max() < size
     return in_range and _ascends(offsets, 0, len(text), 1) and _ascends(buckets, 0, size, 0)
 
 

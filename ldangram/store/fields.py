@@ -78,8 +78,8 @@ class Npy(Field[DiskArray]):
     suffix, _stamped, _stored = ".npy", "", DiskArray
 
     def writer(self, folder: Path) -> ArrayWriter:
-        """For an array of a fixed type, whose length is not yet known."""
-        return ArrayWriter(self.inside(folder), np.dtype(self.dtype))
+        """For an array whose length is not yet known."""
+        return ArrayWriter(self.inside(folder), self.dtype or np.int64)
 
 
 class Zarr(Field[ChunkedArray]):

@@ -48,7 +48,7 @@ class Text(Stage):
 class Words(Stage):
     name, keys = "vocabulary", ("size", "rules")
     text = Npy(np.uint8, "*")
-    offsets = Npy(np.int64, "V+1", 0, "*", step=1)
+    offsets = Npy(INT, "V+1", 0, "*", step=1)
     buckets = Npy(np.int64, f"{BUCKETS + 1}", 0, "V", step=0)
     ids = Npy(np.int32, "V", 0, "V-1")
     positions = Npy(np.int32, "V", 0, "V-1")

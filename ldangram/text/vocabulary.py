@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import NamedTuple, overload
 
 import numpy as np
@@ -39,12 +40,19 @@ class Vocabulary(Sequence[str]):
     """The words in order of their ids: `<s>`, `</s>`, `<unk>`, then by falling frequency."""
 
     def __init__(self, root: Root) -> None:
-        fields = (Words.text, Words.offsets, Words.buckets, Words.ids, Words.positions)
-        text, offsets, self._buckets, self._ids, self._positions = (
-            field.open(root).map() for field in fields
-        )
+        fields = (Words.text, Words.offsets, Words.buckets, Words.ids)
+        text, offsets, self._buckets, self._ids = (field.open(root).map() for field in fields)
+        if root.sections is None:
+            self._positions = Words.positions.open(root).map()
         self._words = WordList(text, offsets)
         self.lexicon = Lexicon(self._words, self._buckets, self._ids)
+
+    @cached_property
+    def _positions(self) -> Array:
+        """A packed file leaves them out, since scoring seldom spells a word."""
+        positions = np.zeros(len(self), np.int32)
+        positions[self._ids] = np.arange(len(self), dtype=np.int32)
+        return positions
 
     def __len__(self) -> int:
         return len(self._ids)
