@@ -1,0 +1,66 @@
+// Print each sentence's log10 probability, as a decoder would score it.
+//
+//   g++ -std=c++17 -O2 score.cpp -o score
+//   ./score model.ldangram < text
+//
+// The text has a tokenised sentence on each line, and a blank line between documents.
+
+#include <cstdio>
+#include <iostream>
+#include <string>
+#include <vector>
+
+#include "ldangram.hpp"
+
+namespace {
+
+bool is_space(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
+
+// Returns whether the line has anything on it. <s> and </s> are passed over.
+bool look_up(const ldangram::Model& model, const std::string& line,
+             std::vector<ldangram::Word>& words) {
+  words.clear();
+  bool is_blank = true;
+  for (auto start = line.begin();
+       (start = std::find_if_not(start, line.end(), is_space)) != line.end();) {
+    const auto stop = std::find_if(start, line.end(), is_space);
+    const ldangram::Word word = model.index(&*start, static_cast<std::size_t>(stop - start));
+    if (word != ldangram::kBegin && word != ldangram::kEnd) words.push_back(word);
+    start = stop, is_blank = false;
+  }
+  return !is_blank;
+}
+
+void score_input(const ldangram::Model& model) {
+  ldangram::Document document(model);
+  std::vector<ldangram::Word> words;
+  for (std::string line; std::getline(std::cin, line);) {
+    if (!look_up(model, line, words)) {
+      document = ldangram::Document(model);
+      continue;
+    }
+    ldangram::State state = model.begin_sentence();
+    double log10 = 0;
+    for (const ldangram::Word word : words) log10 += document.score(state, word, state);
+    log10 += document.score(state, ldangram::kEnd, state);
+    std::printf("%.6f\n", log10);
+    document.commit(words);
+  }
+}
+
+}  // namespace
+
+int main(int count, char** arguments) {
+  if (count != 2) {
+    std::fprintf(stderr, "usage: score PACKED_MODEL < TEXT\n");
+    return 2;
+  }
+  std::ios::sync_with_stdio(false);
+  try {
+    score_input(ldangram::Model(arguments[1]));
+  } catch (const ldangram::Error& error) {
+    std::fprintf(stderr, "error: %s\n", error.what());
+    return 1;
+  }
+  return std::fflush(stdout) != 0 || std::ferror(stdout);
+}
