@@ -30,9 +30,9 @@ class Signal(NamedTuple):
 
 SIGNALS = (
     Signal("perplexity", "high_perplexity", 1, 0.28),
-    Signal("topic_gain", "low_topic_gain", -1, 0.1),
+    Signal("topic_gain", "low_topic_gain", -1, 0.14),
     Signal("cache_gain", "high_cache_gain", 1, 0.17),
-    Signal("recurrence", "low_recurrence", -1, 0.45),
+    Signal("recurrence", "low_recurrence", -1, 0.41),
 )
 LENGTHS = 2 ** np.arange(3, 15)  # in tokens, at which a document's start can be measured too
 GAP_TOKENS = 120  # A word recurs if it was first seen this far back, or in the text's first half.
