@@ -23,7 +23,12 @@ from .score import open_model
     metavar="GOOD",
     help="Good text that the model has not seen.",
 )
-@click.option("--keep-good", default=0.9, metavar="SHARE", help="How much such text is to pass.")
+@click.option(
+    "--keep-good",
+    type=float,
+    metavar="SHARE",
+    help="How much such text is to pass.  [default: 0.9]",
+)
 @click.option("--save-cutoffs", type=PATH, metavar="FILE", help="Keep what --like finds.")
 @click.option("--cutoffs", type=PATH, metavar="FILE", help="Use those, in place of --like.")
 @click.option(

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from ..errors import LdangramError
+from ..export.scores import own_name
 from ..store.files import replaced
 from ..text.compression import open_compressed
 from ..text.formats import parquet
@@ -17,6 +18,7 @@ from ..text.inputs import open_text, without_byte_order_marks
 from ..text.options import TextOptions
 from .cutoffs import REASONS
 from .ledger import Ledger
+from .pool import PLAIN_FORMATS
 
 REASON_FIELD = "drop_reason"
 
@@ -37,7 +39,8 @@ def _with_reason(record: str, reason: str, format: str, delimiter: str) -> str:
     body = without_byte_order_marks(body).strip()
     if reason == "unreadable":
         return json.dumps({"line": body, REASON_FIELD: reason}) + "\n"
-    return f'{body[:-1]}, "{REASON_FIELD}": "{reason}"}}\n'
+    name = own_name(REASON_FIELD, json.loads(body, strict=False) if REASON_FIELD in body else ())
+    return f'{body[:-1]}, "{name}": "{reason}"}}\n'
 
 
 class _LineCopier:
@@ -59,9 +62,8 @@ class _LineCopier:
             self._columns, self._delimiter = columns, dialect["delimiter"]
             self._kept.writelines(first[:line])
             if self._dropped:
-                self._dropped.write(
-                    _with_reason(first[line - 1], REASON_FIELD, "csv", self._delimiter)
-                )
+                heading = own_name(REASON_FIELD, columns)
+                self._dropped.write(_with_reason(first[line - 1], heading, "csv", self._delimiter))
         if (columns, dialect["delimiter"]) != (self._columns, self._delimiter):
             raise LdangramError(f"{name} has other columns than the files before; write a folder")
         return chain(first[line:], lines), line
@@ -70,7 +72,7 @@ class _LineCopier:
         if self._dropped is None:
             for _ in lines:
                 pass
-        elif self._format in ("text", "kaldi"):  # They have no place for a reason.
+        elif self._format in PLAIN_FORMATS:
             self._dropped.write(f'{{"{REASON_FIELD}": "{reason}", "text": "')
             self._dropped.writelines(json.dumps(line)[1:-1] for line in lines)
             self._dropped.write('"}\n')
@@ -109,7 +111,9 @@ def _copy_parquet(sources: Sequence[Source], kept: Path, dropped: Path | None) -
             verdicts = (reason for _, reason in _verdicts(ledger))
             with parquet.open_parquet(path) as file:
                 schema = file.schema_arrow
-                reason_column = pyarrow.field(REASON_FIELD, pyarrow.string())
+                reason_column = pyarrow.field(
+                    own_name(REASON_FIELD, schema.names), pyarrow.string()
+                )
                 writers = writers or [
                     stack.enter_context(parquet.Writer(target, own))
                     for target, own in ((kept, schema), (dropped, schema.append(reason_column)))

@@ -29,9 +29,11 @@ REASONS = (None, *(signal.reason for signal in SIGNALS), "out_of_domain", "empty
 KEPT, OUT_OF_DOMAIN, EMPTY, UNREADABLE = 0, *range(len(SIGNALS) + 1, len(REASONS))
 BINS = np.linspace(-6, 10, 65)  # of distances, for the report
 FEWEST_DOCUMENTS, ENOUGH_DOCUMENTS, MOST_DOCUMENTS = 50, 200, 20_000
+KEEP_GOOD = 0.9
 
 _FORMAT, _VERSION = "ldangram cutoffs", 1
 _FEWEST_AT_A_LENGTH = 25
+_SHORT_TOKENS = 50
 _LEAST_SPREAD = np.array([0.02, 0.003, 0.003, 0.03])  # Very short texts all score alike.
 _SIDES = np.array([signal.side for signal in SIGNALS])
 
@@ -121,7 +123,15 @@ def _read_sample(model: Model, reader: Reader, threads: int | None, progress: bo
         log.warning(
             f"{documents} good documents give rough cutoffs; {ENOUGH_DOCUMENTS} would do better"
         )
-    return Measures._make(np.concatenate(own)[:MOST_DOCUMENTS] for own in zip(*parts, strict=True))
+    sample = Measures._make(
+        np.concatenate(own)[:MOST_DOCUMENTS] for own in zip(*parts, strict=True)
+    )
+    if (median := np.median(sample.tokens[:, 0])) < _SHORT_TOKENS:
+        log.warning(
+            f"the median document of {reader.name} has {median:.0f} tokens, too few for the topics "
+            "and the cache to tell much; check --documents, which applies to --like too"
+        )
+    return sample
 
 
 def _curves(sample: Measures) -> tuple[list[int], Array, Array]:
@@ -152,7 +162,7 @@ def _limits(distances: Array, keep_good: float) -> Array:
 def calibrate(
     model: Model,
     good: TextInput,
-    keep_good: float = 0.9,
+    keep_good: float = KEEP_GOOD,
     *,
     options: TextOptions | None = None,
     threads: int | None = None,

@@ -12,6 +12,8 @@ from ..text.inputs import walk
 from ..text.options import TextOptions
 from ..text.reader import format_of
 
+PLAIN_FORMATS = ("text", "kaldi")  # They have no place for a reason.
+
 
 @dataclass(frozen=True)
 class Pool:
@@ -29,10 +31,10 @@ class Pool:
         formats = [format_of(path, options.format) for path in paths]
         has_folder = any(own.is_dir() for own in given)
         pool = cls(paths, names, formats, has_folder or (len(paths) > 1 and not output.suffix))
-        pool._check(output, options)
+        pool._check(options)
         return pool
 
-    def _check(self, output: Path, options: TextOptions) -> None:
+    def _check(self, options: TextOptions) -> None:
         if not self.paths:
             raise LdangramError("the pool has no files; check that it is the right folder")
         if "sgml" in self.formats:
@@ -47,15 +49,21 @@ class Pool:
             raise LdangramError("two files of the pool have one name; give their common folder")
         if not self.gives_folder and len(set(self.formats)) > 1:
             raise LdangramError("the pool's files differ in format; name a folder to write")
-        if not self.gives_folder and format_of(output) not in ("text", self.formats[0]):
-            raise LdangramError(
-                f"the kept records stay {self.formats[0]}; give {output} that suffix"
-            )
+
+    def check_suffix(self, target: Path, is_dropped: bool) -> None:
+        """Raise if a file's name would promise what it does not hold."""
+        if self.gives_folder:
+            return
+        format = "jsonl" if is_dropped and self.formats[0] in PLAIN_FORMATS else self.formats[0]
+        if format_of(target) not in ("text", format):
+            raise LdangramError(f"{target} would hold {format}; give it that suffix")
+        if format == "parquet" and target.suffix.lower() in compression.SUFFIXES:
+            raise LdangramError(f"Parquet compresses itself; take the last suffix off {target}")
 
     def dropped_name(self, number: int) -> Path:
-        """Plain text has no place for a reason, so what is dropped from it is JSON Lines."""
+        """What is dropped from plain text is JSON Lines."""
         name = self.names[number]
-        if self.formats[number] not in ("text", "kaldi"):
+        if self.formats[number] not in PLAIN_FORMATS:
             return name
         suffix = name.suffix if name.suffix in compression.SUFFIXES else ""
         return name.with_name(f"{name.name.removesuffix(suffix)}.jsonl{suffix}")

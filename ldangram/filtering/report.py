@@ -9,11 +9,12 @@ import numpy as np
 from ..export.page import bar_cell, cell, escape, page, table
 from ..numeric.jit import Array
 from ..store.files import whole_file
-from .cutoffs import BINS, EMPTY, REASONS
+from .cutoffs import BINS, EMPTY, KEPT, OUT_OF_DOMAIN
 from .judges import ByCutoffs, Judge
 from .ledger import Entries, Ledger
 
 _EXAMPLES = 3  # on each side of a cutoff
+_SHOWN_CHARACTERS = 300
 _WIDTH, _HEIGHT, _MARGIN = 900, 150, 10
 _NOTES = {
     "perplexity": "Kneser-Ney's. It is high for gibberish, shuffled words and other languages.",
@@ -40,15 +41,15 @@ def _scored(ledgers: Sequence[Ledger]) -> Iterator[tuple[int, Entries, Array]]:
 
 
 def _survey(
-    ledgers: Sequence[Ledger], signal: int, limit: float, bins: Array
-) -> tuple[Array, list[_Example]]:
-    """The histogram, and the nearest documents within the cutoff and then beyond it."""
+    ledgers: Sequence[Ledger], signal: int, reason: int, limit: float, bins: Array
+) -> tuple[Array, list[_Example], list[_Example]]:
+    """The histogram, and the documents nearest the cutoff: kept, then dropped for `reason`."""
     counts = np.zeros(len(bins) - 1, np.int64)
     sides: tuple[list[_Example], ...] = [], []
     for place, entries, rows in _scored(ledgers):
         distances = entries.distances[rows, signal]
         counts += np.histogram(distances.clip(bins[0], bins[-1]), bins)[0]
-        halves = rows[distances <= limit], rows[distances > limit]
+        halves = (np.flatnonzero(entries.reasons == own) for own in (KEPT, reason))
         for nearest, own in zip(sides, halves, strict=True):
             gaps = np.abs(entries.distances[own, signal] - limit)
             for near in gaps.argsort()[:_EXAMPLES]:
@@ -56,7 +57,7 @@ def _survey(
                 found = entries.first + row, entries.reasons[row], entries.values[row, signal]
                 nearest.append(_Example(gap, place, *found))
             nearest[:] = sorted(nearest)[:_EXAMPLES]
-    return counts, [*sides[0][::-1], *sides[1]]
+    return counts, sides[0][::-1], sides[1]
 
 
 def _chart(pool: Array, sample: Array | None, bins: Array, limit: float, axis: str) -> str:
@@ -81,38 +82,41 @@ def _chart(pool: Array, sample: Array | None, bins: Array, limit: float, axis: s
     key = "The pool is filled" + (", the good sample outlined," if sample is not None else "")
     return (
         '<figure class="wide">'
-        f'<svg viewBox="0 0 {_WIDTH} {base + 22}" role="img" aria-label="{axis}">'
+        f'<svg viewBox="0 0 {_WIDTH} {base + 28}" role="img" aria-label="{axis}">'
         f'{outlines}<path class="cutoff" d="M{x(limit):.1f} 0V{base}"/>{"".join(ticks)}</svg>'
         f"<figcaption>{axis} {key} and the orange line is the cutoff.</figcaption></figure>"
+    )
+
+
+def _row(example: _Example, ledgers: Sequence[Ledger]) -> tuple[str, ...]:
+    value, opening = example.value, ledgers[example.ledger].opening(example.number)
+    if len(opening) > _SHOWN_CHARACTERS:
+        opening = opening[:_SHOWN_CHARACTERS] + "…"
+    return (
+        cell("kept") if example.reason == KEPT else cell("dropped", "number dropped"),
+        cell(f"{value:,.0f}" if 100 <= value < 1e9 else f"{value:#.3g}"),
+        f'<td class="opening" dir="auto">{escape(opening)}</td>',
     )
 
 
 def _section(judge: Judge, ledgers: Sequence[Ledger], signal: int) -> str:
     name, sample = judge.names[signal], None
     if isinstance(judge, ByCutoffs):
-        limit, bins, sample = (
-            judge.cutoffs.limits[signal],
-            BINS,
-            np.array(judge.cutoffs.sample[signal]),
-        )
-        axis = "Spreads from good text of the same length, with junk to the right."
+        limit, bins, reason = judge.cutoffs.limits[signal], BINS, 1 + signal
+        sample = np.array(judge.cutoffs.sample[signal])
+        axis = "Standard deviations from good text of the same length, with junk to the right."
     else:
-        limit, axis = max(ledgers[0].limit, -10), "The domain is to the left."
-        bins = np.linspace(limit - 1, limit + 1, len(BINS))
-    counts, examples = _survey(ledgers, signal, limit, bins)
-    rows = (
-        (
-            cell((REASONS[own.reason] or "kept").replace("_", " ")),
-            cell(f"{own.value:.4g}"),
-            f'<td class="opening" dir="auto">{escape(opening)}</td>',
-        )
-        for own in examples
-        for opening in [ledgers[own.ledger].opening(own.number)]
+        limit, reason = max(ledgers[0].limit, -10), OUT_OF_DOMAIN
+        bins = np.linspace(-1, 1, len(BINS)) + round(limit * 4) / 4
+        axis = "The domain is to the left."
+    counts, kept, dropped = _survey(ledgers, signal, reason, limit, bins)
+    title, chart = name.replace("_", " ").capitalize(), _chart(counts, sample, bins, limit, axis)
+    heads = "Verdict", "Value", "The documents nearest the cutoff"
+    examples = table(heads, (_row(own, ledgers) for own in (*kept, *dropped)))
+    return (
+        f'<h2>{title}</h2><p class="note">{_NOTES[name]}</p>{chart}'
+        f'<div class="examples">{examples}</div>'
     )
-    title = name.replace("_", " ").capitalize()
-    heads = "Verdict", title, "The documents nearest the cutoff, from within it to beyond"
-    chart = _chart(counts, sample, bins, limit, axis)
-    return f'<h2>{title}</h2><p class="note">{_NOTES[name]}</p>{chart}{table(heads, rows)}'
 
 
 def write_report(

@@ -89,3 +89,10 @@ def test_cutoffs_are_saved_for_their_own_model(cutoffs, models, tmp_path):
 def test_a_useless_sample_is_refused(wanted, sample, message):
     with pytest.raises(LdangramError, match=message):
         ldangram.calibrate(wanted, sample)
+
+
+def test_a_sample_of_single_sentences_gets_a_warning(wanted, caplog):
+    ldangram.calibrate(wanted, corpora.GOOD)
+    assert not caplog.text
+    ldangram.calibrate(wanted, [own[:1] for own in corpora.GOOD])
+    assert "check --documents" in caplog.text

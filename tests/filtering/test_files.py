@@ -156,3 +156,45 @@ def test_text_stays_text_in_the_report(run):
     assert "&lt;img src=x&gt;" in page
     assert not any(raw in page for raw in ("<img", "<script>", "\u202e"))
     assert page.count('class="cutoff"') == 4
+
+
+def test_the_report_shows_what_each_cutoff_decided(run):
+    Path("pool.jsonl").write_text(as_jsonl(POOL))
+    run("pool.jsonl", "kept.jsonl", report="report.html")
+    _, perplexity, _, cache_gain, _ = Path("report.html").read_text().split("<h2>")
+    gibberish, spam = JUNK["high_perplexity"][:30], JUNK["high_cache_gain"][:30]
+    assert [own in perplexity for own in (gibberish, spam)] == [True, False]
+    assert [own in cache_gain for own in (gibberish, spam)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("pool", "given", "message"),
+    [
+        ("pool.jsonl", {"output": "kept.csv"}, "would hold jsonl"),
+        ("pool.parquet", {"dropped": "dropped.jsonl"}, "would hold parquet"),
+        ("pool.txt", {"dropped": "dropped.csv"}, "would hold jsonl"),
+        ("pool.parquet", {"output": "kept.parquet.gz"}, "compresses itself"),
+        ("pool.txt", {"output": "-"}, "standard output"),
+        ("pool.txt", {"keep_good": 0.5}, "--keep-good needs --like"),
+        ("pool.txt", {"keep": 0.5}, "takes --keep-good"),
+    ],
+)
+def test_what_would_not_be_honoured_is_refused(run, pool, given, message):
+    Path(pool).touch()
+    with pytest.raises(LdangramError, match=message):
+        run(pool, **{"output": "kept"} | given)
+    assert list(Path().iterdir()) == [Path(pool)]
+
+
+def test_the_dropped_can_be_filtered_again(run):
+    record = {"text": JUNK["high_perplexity"], "drop_reason": "old"}
+    Path("a.jsonl").write_text(json.dumps(record))
+    Path("a.csv").write_text("text,drop_reason\n" + ",".join(record.values()))
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist([record]), "a.parquet")
+    for suffix in ("jsonl", "csv", "parquet"):
+        run(f"a.{suffix}", f"kept.{suffix}", dropped=f"b.{suffix}")
+    assert [
+        json.loads(Path("b.jsonl").read_text()),
+        *csv.DictReader(Path("b.csv").read_text().splitlines()),
+        *pyarrow.parquet.read_table("b.parquet").to_pylist(),
+    ] == [record | {"ldangram_drop_reason": "high_perplexity"}] * 3
