@@ -1,4 +1,5 @@
 import ast
+import json
 import os
 import re
 import subprocess
@@ -24,7 +25,10 @@ def test_the_examples_run(models, page, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     corpora.write(tmp_path / "corpus.txt", corpora.TRAINING)
     corpora.write(tmp_path / "held-out.txt", corpora.HELD_OUT)
-    (tmp_path / "crawl.jsonl").write_text('{"text": "The sea0."}\n{"text": ""}\n{"text": "x y"}\n')
+    corpora.write(tmp_path / "good.txt", corpora.GOOD)
+    corpora.write(tmp_path / "sample.txt", corpora.TRAINING[::4])
+    crawl = ["The sea0.", "", "x y", *(corpora.as_text([own]) for own in corpora.HELD_OUT)]
+    (tmp_path / "crawl.jsonl").write_text("".join(json.dumps({"text": t}) + "\n" for t in crawl))
     blocks, names = re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.DOTALL), {}
     assert blocks
     for language, code in blocks:
