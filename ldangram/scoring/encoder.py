@@ -14,12 +14,14 @@ from ..text.splitter import Split
 from ..text.symbols import BEGIN, END, RESERVED_WORDS, SENTENCE_BREAK, UNKNOWN, UPPER_UNKNOWN
 from ..text.tokenizer import Tokenizer
 from ..text.vocabulary import Vocabulary
+from ..text.wordindex import WordIndex
 from ..text.wordlist import WordList
 from .cache import UNCOUNTED
 from .reading import Tokens
 
 Sentence = str | bytes | Sequence[str]
 
+_WORDS_FOR_AN_INDEX = 1 << 12  # A call with fewer would not repay building it.
 _MARKERS = {RESERVED_WORDS[BEGIN].encode(), RESERVED_WORDS[END].encode()}
 _UNKNOWN_MARKERS = WordList.of(word.encode() for word in (RESERVED_WORDS[UNKNOWN], UPPER_UNKNOWN))
 
@@ -48,8 +50,13 @@ class Encoder:
     def spelling(self) -> Spelling:
         return Spelling(self.vocabulary)
 
+    @cached_property
+    def _index(self) -> WordIndex:
+        return WordIndex(self.vocabulary.lexicon)
+
     def tokens(self, words: WordList, open_vocabulary: bool) -> Tokens:
-        tokens = closed(self.vocabulary.ids(words))
+        finder = self._index if words.size >= _WORDS_FOR_AN_INDEX else self.vocabulary
+        tokens = closed(finder.ids(words))
         unknown = np.flatnonzero(tokens.ids == UNKNOWN)
         if open_vocabulary and len(unknown):
             strangers = words.select(unknown)

@@ -1,6 +1,7 @@
 """What the rules for prose need to know of each character, looked up when it is first met."""
 
 from string import ascii_lowercase
+from typing import NamedTuple
 
 import numpy as np
 import regex
@@ -39,19 +40,44 @@ def _classify(character: str) -> int:
     return flags | (ord("a") - 1 + (folded.lastindex or 0) if folded else 0) << FOLD_SHIFT
 
 
+class Characters(NamedTuple):
+    """UTF-8, with a place in each array for each character."""
+
+    codes: Array  # uint8: its first byte, which tells it if it is ASCII
+    classes: Array  # int32
+    starts: Array  # int32: where its bytes start, and then where the last one's end
+
+
 @kernel
-def _look_up(codes: Array, table: Array, classes: Array) -> int:
-    """Set `classes` beside `codes`, and return how many of them `table` lacks."""
-    strangers = 0
-    for i in range(len(codes)):
-        classes[i] = table[codes[i]]
-        strangers += classes[i] == 0
-    return strangers
+def _decode(data: Array, table: Array, out: Characters) -> tuple[int, int]:
+    """Fill `out` (bytes + 1) from the UTF-8 in `data` (bytes). Count them, and those not known.
+
+    The class of a character that `table` lacks is the complement of its code point.
+    """
+    at = count = strangers = 0
+    while at < len(data):
+        code = np.int64(data[at])
+        out.codes[count], out.starts[count] = code, at
+        at += 1
+        if code >= 0x80:
+            more = 1 + (code >= 0xE0) + (code >= 0xF0)
+            code &= 0x3F >> more
+            for _ in range(min(more, len(data) - at)):
+                code, at = code << 6 | data[at] & 0x3F, at + 1
+            code = min(code, len(table) - 1)
+        known = table[code]
+        out.classes[count] = known or ~code
+        count, strangers = count + 1, strangers + (known == 0)
+    out.starts[count] = at
+    return count, strangers
 
 
-def classes_of(codes: Array) -> Array:
-    classes = np.empty(len(codes), np.int32)
-    while _look_up(codes, _TABLE, classes):
-        for code in np.unique(codes[classes == 0]).tolist():
+def characters_of(data: Array) -> Characters:
+    out = Characters(*(np.empty(len(data) + 1, kind) for kind in (np.uint8, np.int32, np.int32)))
+    while True:
+        count, strangers = _decode(data, _TABLE, out)
+        classes = out.classes[:count]
+        if not strangers:
+            return Characters(out.codes[:count], classes, out.starts[: count + 1])
+        for code in np.unique(~classes[classes < 0]).tolist():
             _TABLE[code] = _classify(chr(code))
-    return classes

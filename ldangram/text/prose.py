@@ -8,10 +8,10 @@ regular expression. Here no character is looked at more than a few times.
 import re
 import unicodedata
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
+from ..numeric.intrinsics import copy_bytes
 from ..numeric.jit import Array, inline_kernel, kernel
 from .characters import (
     BLANK,
@@ -29,8 +29,10 @@ from .characters import (
     SPACE,
     STOP,
     WORDLIKE,
-    classes_of,
+    Characters,
+    characters_of,
 )
+from .foreign import change_foreign_words
 
 # Where a text can be cut in two with no effect: at a blank line, or between two sentences that
 # are plainly such, unless that would leave a line short enough to be taken for a wrapped one.
@@ -43,6 +45,7 @@ _PLAIN_FORMS = (("’", "'"), ("\xad", ""), ("\u200b", " "))
 _SHORTEST_WRAPPED_LINE, _LONGEST_WRAPPED_LINE = 40, 200
 _LONGEST_SENTENCE = 10_000
 _LONGEST_ABBREVIATION = 6
+_SHORT_WORD = 16  # bytes, which one instruction copies
 _NUL, _NEWLINE, _SPACE, _DOT, _LESS, _QUOTE, _APOSTROPHE = b"\0\n .<\"'"
 _HYPHEN, _AT, _COMMA, _COLON = b"-@,:"
 
@@ -60,19 +63,14 @@ _BEGIN, _END, _UNKNOWN, _UPPER_UNKNOWN, _HTTP, _HTTPS, _WWW, _AL, _ET = _packed(
 ).tolist()
 
 
-class _Text(NamedTuple):
-    codes: Array  # (characters)
-    classes: Array  # (characters)
-
-
 @inline_kernel
-def _has(text: _Text, at: int, stop: int, flag: int) -> bool:
+def _has(text: Characters, at: int, stop: int, flag: int) -> bool:
     """Whether the line goes on to `at`, and has a character of that class there."""
     return at < stop and text.classes[at] & flag != 0
 
 
 @inline_kernel
-def _reads(text: _Text, at: int, stop: int, packed: int, size: int) -> bool:
+def _reads(text: Characters, at: int, stop: int, packed: int, size: int) -> bool:
     """Whether the `size` ASCII characters of `packed` stand at `at`."""
     if at + size > stop:
         return False
@@ -83,7 +81,7 @@ def _reads(text: _Text, at: int, stop: int, packed: int, size: int) -> bool:
 
 
 @kernel
-def _address_end(text: _Text, at: int, stop: int) -> int:
+def _address_end(text: Characters, at: int, stop: int) -> int:
     """Where a web address that starts at `at` ends, or 0."""
     end = 0
     for packed, size in ((_HTTP, 7), (_HTTPS, 8), (_WWW, 4)):
@@ -96,7 +94,7 @@ def _address_end(text: _Text, at: int, stop: int) -> int:
 
 
 @kernel
-def _is_abbreviation(text: _Text, start: int, at: int, dot: int, stop: int) -> bool:
+def _is_abbreviation(text: Characters, start: int, at: int, dot: int, stop: int) -> bool:
     """Whether the letters from `at` keep the full stop at `dot`, in a line from `start`."""
     folded = 0
     for position in range(at, dot):
@@ -118,7 +116,7 @@ def _is_abbreviation(text: _Text, start: int, at: int, dot: int, stop: int) -> b
 
 
 @inline_kernel
-def _letters_end(text: _Text, at: int, stop: int) -> int:
+def _letters_end(text: Characters, at: int, stop: int) -> int:
     """Where a run of letters, marks and digits ends."""
     while _has(text, at, stop, WORDLIKE):
         at += 1
@@ -126,7 +124,7 @@ def _letters_end(text: _Text, at: int, stop: int) -> int:
 
 
 @inline_kernel
-def _joined_end(text: _Text, end: int, stop: int) -> int:
+def _joined_end(text: Characters, end: int, stop: int) -> int:
     """Go on from a run of letters through what joins it to more: don't, x-ray, 3.14."""
     while _has(text, end + 1, stop, WORDLIKE):
         code = text.codes[end]
@@ -139,7 +137,7 @@ def _joined_end(text: _Text, end: int, stop: int) -> int:
 
 
 @inline_kernel
-def _symbol_end(text: _Text, at: int, stop: int, upper_unknown: bool) -> int:
+def _symbol_end(text: Characters, at: int, stop: int, upper_unknown: bool) -> int:
     """Where a word ends that starts with no letter."""
     end = at + 1
     if text.codes[at] == _LESS:
@@ -155,7 +153,7 @@ def _symbol_end(text: _Text, at: int, stop: int, upper_unknown: bool) -> int:
 
 
 @inline_kernel
-def _word_end(text: _Text, start: int, at: int, stop: int, no_acronym: int) -> tuple[int, int]:
+def _word_end(text: Characters, start: int, at: int, stop: int, no_acronym: int) -> tuple[int, int]:
     """Where the word at `at` ends, and before where no acronym can start, as `no_acronym` was."""
     end = _letters_end(text, at, stop)
     if end < stop and (text.codes[end] == _DOT or text.codes[end] == _COLON):
@@ -175,9 +173,10 @@ def _word_end(text: _Text, start: int, at: int, stop: int, no_acronym: int) -> t
 
 
 @kernel
-def _split(text: _Text, upper_unknown: bool, out: Array) -> int:
-    """Write `text`, which ends with a line's end, to `out` (2 · characters), and return how much.
+def _split(data: Array, text: Characters, upper_unknown: bool, out: Array) -> int:
+    """Write `text`, which ends with a line's end, to `out`, and return how many bytes that took.
 
+    `data` is its bytes, padded for a short word's copy, and `out` is (those + characters).
     Each word gets a space after it, or a newline if it ends a sentence. A NUL stays.
     """
     codes, classes = text.codes, text.classes
@@ -222,9 +221,11 @@ def _split(text: _Text, upper_unknown: bool, out: Array) -> int:
                 quotes = apostrophes = 0
             words, quotes, apostrophes = words + 1, quotes + is_quote, apostrophes + is_apostrophe
             after_initial = alone & INITIAL != 0
-            for position in range(at, end):
-                out[size + position - at] = codes[position]
-            size, at = size + end - at + 1, end
+            first, length = text.starts[at], text.starts[end] - text.starts[at]
+            copy_bytes(out[size:], data[first:], _SHORT_WORD)
+            if length > _SHORT_WORD:
+                copy_bytes(out[size:], data[first:], length)
+            size, at = size + length + 1, end
             out[size - 1] = _SPACE
         previous_length = stop - start
         if words and (ends_document or next_line == len(codes)):
@@ -235,16 +236,30 @@ def _split(text: _Text, upper_unknown: bool, out: Array) -> int:
     return size
 
 
+def _plain(text: str) -> str:
+    if not text.isascii():  # Line by line, since one accent would send it all the slow way.
+        text = "\n".join(map(partial(unicodedata.normalize, "NFC"), text.split("\n")))
+        for form, plain in _PLAIN_FORMS:
+            text = text.replace(form, plain)
+    return text
+
+
+def _split_plain(data: bytes | bytearray, upper_unknown: bool) -> bytearray:
+    padded = np.frombuffer(b"".join((data, b"\n" * _SHORT_WORD)), np.uint8)
+    text = characters_of(padded[: len(data) + 1])
+    out = np.empty(len(padded) + len(text.codes), np.uint8)
+    return bytearray(out[: _split(padded, text, upper_unknown, out)].data)
+
+
 def split_prose(text: str, upper_unknown: bool) -> str:
     """A sentence on each line, with a space between words. A NUL ends a document, and stays.
 
     With `upper_unknown`, `<UNK>` is one word.
     """
-    if not text.isascii():  # Line by line, since one accent would send it all the slow way.
-        text = "\n".join(map(partial(unicodedata.normalize, "NFC"), text.split("\n")))
-        for form, plain in _PLAIN_FORMS:
-            text = text.replace(form, plain)
-    codes = np.frombuffer(f"{text}\n".encode("utf-32-le", "surrogatepass"), "<u4")
-    out = np.empty(2 * len(codes), "<u4")
-    size = _split(_Text(codes, classes_of(codes)), upper_unknown, out)
-    return str(out[:size].data, "utf-32-le", "surrogatepass")
+    data = _plain(text).encode(errors="surrogatepass")
+    return _split_plain(data, upper_unknown).decode(errors="surrogatepass")
+
+
+def split_encoded_prose(data: bytearray, upper_unknown: bool) -> bytearray:
+    """`split_prose` for a long text in UTF-8, most of which is never made a string."""
+    return _split_plain(change_foreign_words(data, _plain), upper_unknown)

@@ -13,8 +13,9 @@ from ..store.arrays import DiskArray
 from ..store.finished import Store
 from ..store.manifest import Summary
 from .buffers import Buffer
+from .foreign import change_foreign_words
 from .options import TextOptions
-from .prose import SAFE_CUT, split_prose
+from .prose import SAFE_CUT, split_encoded_prose, split_prose
 from .splitter import Split, split
 from .subwords import Subwords
 from .symbols import DOCUMENT_BREAK, SENTENCE_BREAK
@@ -108,12 +109,15 @@ class Tokenizer:
 
     def split(self, buffer: Buffer) -> Split:
         data = buffer.data
-        if self.takes_raw_text:
+        if self.subwords:
             text = self.lines(data.translate(_TO_TEXT).decode(errors="surrogatepass"))
             data = bytearray(text.encode(errors="surrogatepass").translate(_TO_MARKS))
-        elif self.lowercase:
-            text = self.lower(data.decode(errors="surrogateescape"))
-            data = bytearray(text.encode(errors="surrogateescape"))
+        else:
+            if self.prose:
+                words = split_encoded_prose(data.translate(_TO_TEXT), self.rules > 1)
+                data = words.translate(_TO_MARKS)
+            if self.lowercase:
+                data = change_foreign_words(data, self.lower).lower()
         return self.split_words(replace(buffer, data=data))
 
     def split_words(self, buffer: Buffer) -> Split:

@@ -14,6 +14,7 @@ from .records import Parsing, Record, bad_record
 Lines = Iterator[tuple[int, str]]
 
 _KEYED = re.compile(r"\s*+(\S++)\s*+", re.ASCII)
+_decode = json.JSONDecoder(strict=False).decode
 
 
 def plain_documents(lines: Lines, parsing: Parsing) -> Iterator[Record]:
@@ -50,7 +51,7 @@ def plain_documents(lines: Lines, parsing: Parsing) -> Iterator[Record]:
 
 def _parse(text: str, place: str) -> Any:
     try:
-        return json.loads(text, strict=False)
+        return _decode(text)
     except (ValueError, RecursionError) as error:
         cause = f"{error.msg}: column {error.colno}" if hasattr(error, "colno") else error  # type: ignore[union-attr]
         raise BadLine(f"{place}: not one JSON object ({cause}); repair it") from None

@@ -1,0 +1,72 @@
+"""The quick ways through a long text, each against the plain way."""
+
+import random
+import unicodedata
+
+import numpy as np
+import pytest
+
+import ldangram
+from ldangram.text import characters, foreign, wordindex
+from ldangram.text.buffers import Buffer
+from ldangram.text.symbols import DOCUMENT_BREAK, SENTENCE_BREAK
+from ldangram.text.tokenizer import Tokenizer
+from ldangram.text.wordlist import WordList
+
+from .test_prose import PIECES
+
+# Case or composition depends on what stands beside each of these.
+FOREIGN = [*"ΣσΑİ’\xad\u200b\u0301\u0307\u0338=K😀", "\u1100", "\u1161", "ΟΔΟΣ"]
+
+
+def mixed_text(generator):
+    pieces = [*PIECES, *FOREIGN, "A Long Run Of Plain Words " * 4, "Unbroken" * 12]
+    return "".join(generator.choices(pieces, k=generator.choice([0, 3, 40, 400])))
+
+
+def test_characters_are_those_of_the_string():
+    codes = [1, 0x41, 0x7F, 0x80, 0x7FF, 0x800, 0xD800, 0xFFFF, 0x10000, 0x10FFFF]
+    text = "".join(map(chr, codes + random.Random(0).sample(range(0x110000), 200)))
+    encoded = [character.encode(errors="surrogatepass") for character in text]
+    found = characters.characters_of(np.frombuffer(b"".join(encoded), np.uint8))
+    assert found.codes.tolist() == [data[0] for data in encoded]
+    assert found.classes.tolist() == list(map(characters._classify, text))
+    assert np.diff(found.starts).tolist() == list(map(len, encoded))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_changing_foreign_words_is_changing_the_whole(seed):
+    def compose(text):
+        return unicodedata.normalize("NFC", text)
+
+    generator = random.Random(seed)
+    for text in (*(mixed_text(generator) for _ in range(200)), "e\u0301 " * 20_000):
+        changed = foreign.change_foreign_words(bytearray(text.encode()), compose)
+        assert changed.decode() == compose(text)
+
+
+@pytest.mark.parametrize("rules", [1, 2])
+@pytest.mark.parametrize(("prose", "lowercase"), [(True, True), (True, False), (False, True)])
+def test_a_buffer_is_tokenised_as_its_string_is(prose, lowercase, rules):
+    def marked(text):
+        return text.encode().replace(b"\n", SENTENCE_BREAK).replace(b"\0", DOCUMENT_BREAK)
+
+    def spelled(split):
+        return [split.words.word(mark) if mark >= 0 else mark for mark in split.marks]
+
+    generator, tokenizer = random.Random(0), Tokenizer(prose, lowercase, rules=rules)
+    for _ in range(100):
+        text = "\0".join(mixed_text(generator) for _ in range(3))
+        expected = tokenizer.split_words(Buffer.of(marked(tokenizer.lines(text))))
+        assert spelled(tokenizer.split(Buffer.of(marked(text)))) == spelled(expected)
+
+
+@pytest.mark.parametrize("most", [1, 10, wordindex.MOST_WORDS])
+def test_the_index_finds_what_bisection_does(models, monkeypatch, most):
+    monkeypatch.setattr(wordindex, "MOST_WORDS", most)
+    vocabulary = ldangram.load(models["baseline"]).words
+    known = [word.encode() for word in vocabulary]
+    near = [other for word in known for other in (word + b"x", word[:-1] or b"?", word[::-1])]
+    index = wordindex.WordIndex(vocabulary.lexicon)
+    for words in map(WordList.of, ([*known, *near], known[-1:], [])):
+        assert index.ids(words).tolist() == vocabulary.ids(words).tolist()
