@@ -39,7 +39,10 @@ def closed(ids: Array) -> Tokens:
 
 
 def select(tokens: Tokens, which: Array | slice) -> Tokens:
-    return Tokens._make(column[which] for column in tokens)
+    if isinstance(which, slice):
+        return Tokens._make(column[which] for column in tokens)
+    places = which.astype(np.intp, copy=False)
+    return Tokens._make(column.take(places) for column in tokens)
 
 
 class Encoder:

@@ -1,7 +1,7 @@
 """What the rules for prose need to know of each character, looked up when it is first met."""
 
 from string import ascii_lowercase
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import regex
@@ -56,7 +56,7 @@ def _decode(data: Array, table: Array, out: Characters) -> tuple[int, int]:
     """
     at = count = strangers = 0
     while at < len(data):
-        code = np.int64(data[at])
+        code: Any = np.int64(data[at])
         out.codes[count], out.starts[count] = code, at
         at += 1
         if code >= 0x80:

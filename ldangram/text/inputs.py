@@ -101,6 +101,8 @@ class TextFile:
 
     def check(self, text: str, line: int) -> None:
         """Raise if `text`, which starts on `line`, did not come from text in our encoding."""
+        if is_clean(text):
+            return
         if (position := text.find("\0")) >= 0:
             if line == 1 and (text.startswith("PK\3\4") or "ustar" in text[position:262]):
                 kind = "zip" if text.startswith("PK\3\4") else "tar"
@@ -113,7 +115,7 @@ class TextFile:
                 "leave it out, or pass --encoding utf-16 if it is that"
             )
         try:
-            text.isascii() or text.encode()
+            text.encode()
         except UnicodeEncodeError as error:
             line += text.count("\n", 0, error.start)
             raise self._wrong_encoding(f"line {line}") from None
@@ -170,6 +172,14 @@ class TextFile:
         yield from filter(None, ["".join(parts)])
 
 
+def is_clean(text: str) -> bool:
+    """Whether it has neither a NUL nor a surrogate."""
+    try:
+        return "\0" not in text if text.isascii() else 0 not in text.encode()
+    except UnicodeEncodeError:
+        return False
+
+
 def with_newlines(text: str, ends_lines: bool) -> str:
     """CR before LF goes. Another is a newline if it `ends_lines`, and otherwise a space."""
     if "\r" not in text:
@@ -180,7 +190,7 @@ def with_newlines(text: str, ends_lines: bool) -> str:
 
 def without_byte_order_marks(text: str) -> str:
     """Files joined by `cat` have one at the start of each part, so all of them go."""
-    return text.replace("\ufeff", "")
+    return text.replace("\ufeff", "") if "\ufeff" in text else text  # The search is far quicker.
 
 
 @contextmanager

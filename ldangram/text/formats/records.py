@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ...limits import MAX_WORD_BYTES
 from ..buffers import DocumentId, Label
-from ..inputs import BadLine
+from ..inputs import BadLine, is_clean
 from ..options import TextOptions
 from ..tokenizer import Tokenizer
 
@@ -56,12 +56,10 @@ class Parsing:
         return False
 
     def check(self, text: str, place: str) -> None:
-        if "\0" in text:
-            raise BadLine(f"{place}: a NUL character in the text; remove it")
-        try:
-            text.isascii() or text.encode()
-        except UnicodeEncodeError:
-            raise BadLine(f"{place}: half of a surrogate pair in the text; repair it") from None
+        if not is_clean(text):
+            if "\0" in text:
+                raise BadLine(f"{place}: a NUL character in the text; remove it")
+            raise BadLine(f"{place}: half of a surrogate pair in the text; repair it")
         if len(text) > _SURELY_SHORT and self._has_long_word(text):
             raise BadLine(f"{place}: a word is longer than {MAX_WORD_BYTES:,} bytes; remove it")
 
