@@ -75,15 +75,23 @@ def speed(model: Path, binary: Path, sample: Path, words: float, repeats: int) -
         rounds: list[tuple[Run, ...]] = [
             (
                 ldangram("score", model, raw, *prose),
+                ldangram("score", model, raw, *prose, "--threads", 1),
                 ldangram("score", model, tokenised),
                 measure(sys.executable, __file__, "kenlm-loop", binary, raw),
             )
             for _ in range(repeats)
         ]
-    ours, plain, peer = ([run.cpu_seconds for run in runs] for runs in zip(*rounds, strict=True))
+    ours, alone, plain, peer = zip(*rounds, strict=True)
     click.echo("| work | ratio | range | ours | the other |\n" + "|---" * 5 + "|")
-    click.echo(ratio_row("`score --tokenize` ÷ KenLM's loop, CPU time", ours, peer))
-    click.echo(ratio_row("the same ÷ ours on tokenised text, CPU time", ours, plain))
+    for work, own, other, clock in (
+        ("`score --tokenize` ÷ KenLM's loop, CPU time", ours, peer, "cpu_seconds"),
+        ("the same with `--threads 1`", alone, peer, "cpu_seconds"),
+        ("`score --tokenize` ÷ KenLM's loop, wall time", ours, peer, "seconds"),
+        ("`score --tokenize` ÷ ours on tokenised text, CPU time", ours, plain, "cpu_seconds"),
+    ):
+        click.echo(
+            ratio_row(work, *([getattr(run, clock) for run in runs] for runs in (own, other)))
+        )
 
 
 @main.command()

@@ -156,6 +156,8 @@ def _symbol_end(text: Characters, at: int, stop: int, upper_unknown: bool) -> in
 def _word_end(text: Characters, start: int, at: int, stop: int, no_acronym: int) -> tuple[int, int]:
     """Where the word at `at` ends, and before where no acronym can start, as `no_acronym` was."""
     end = _letters_end(text, at, stop)
+    if text.codes[end] == _SPACE:
+        return end, no_acronym
     if end < stop and (text.codes[end] == _DOT or text.codes[end] == _COLON):
         address = _address_end(text, at, stop) if 3 <= end - at <= 5 else 0
         if address:
@@ -225,7 +227,7 @@ def _split(data: Array, text: Characters, upper_unknown: bool, out: Array) -> in
             copy_bytes(out[size:], data[first:], _SHORT_WORD)
             if length > _SHORT_WORD:
                 copy_bytes(out[size:], data[first:], length)
-            size, at = size + length + 1, end
+            size, at = size + length + 1, end + (codes[end] == _SPACE)
             out[size - 1] = _SPACE
         previous_length = stop - start
         if words and (ends_document or next_line == len(codes)):

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ..limits import MAX_WORD_BYTES
+from ..numeric.intrinsics import copy_bytes, count_bits
 from ..numeric.jit import Array, inline_kernel, kernel
 from .buffers import Buffer
 from .inputs import word_too_long
-from .spaces import LONGEST_SPACE, separator_bytes
+from .spaces import separator_bytes
 from .symbols import (
     DOCUMENT_MARK,
     NEWLINE_MARK,
@@ -26,6 +27,8 @@ SPLIT_BYTES = 32
 _PREFIX = " ".join((*RESERVED_WORDS, UPPER_UNKNOWN)).encode() + b" "
 _TABLE_FULL, _WORD_TOO_LONG = -1, -2
 _MULTIPLIER = 0x2545F4914F6CDD1D
+_CHUNK = 8  # bytes, which are read as one integer
+_ONES = 0x0101010101010101
 
 
 class Split(NamedTuple):
@@ -36,7 +39,7 @@ class Split(NamedTuple):
 def split(buffer: Buffer, ascii_only: bool = False, upper_unknown: bool = False) -> Split:
     """With `upper_unknown`, `<UNK>` is read as `<unk>`."""
     # The spaces at the end let the kernel look ahead.
-    data = np.frombuffer(bytearray().join((_PREFIX, buffer.data, b" " * LONGEST_SPACE)), np.uint8)
+    data = np.frombuffer(bytearray().join((_PREFIX, buffer.data, b" " * _CHUNK)), np.uint8)
     marks = np.empty(len(data), np.int32)
     text = np.empty(len(data), np.uint8)
     table_bits = max(4, len(data).bit_length() - 5)
@@ -57,15 +60,51 @@ def split(buffer: Buffer, ascii_only: bool = False, upper_unknown: bool = False)
 
 
 @inline_kernel
+def _chunk(data: Array, start: int) -> int:
+    """Eight bytes, of which the first is the lowest."""
+    part, value = data[start:], 0
+    for step in range(_CHUNK):
+        value |= np.int64(part[step]) << 8 * step  # type: ignore[assignment]
+    return value
+
+
+@inline_kernel
+def _word_end(data: Array, position: int, ascii_only: bool) -> int:
+    """Printable ASCII is passed over a chunk at a time, with no branch for each byte."""
+    plain = _CHUNK
+    while plain == _CHUNK:
+        chunk = _chunk(data, position)
+        others = ((chunk - 0x21 * _ONES) | chunk) >> 7 & _ONES
+        plain = count_bits((others - 1) & ~others) >> 3
+        position += plain
+    while not separator_bytes(data, position, ascii_only):
+        position += 1
+    return position
+
+
+@inline_kernel
+def _key(data: Array, start: int, stop: int) -> int:
+    """A word shorter than a chunk is its own key, under a 1. A longer one has a negative hash."""
+    if stop - start < _CHUNK:
+        top = 1 << 8 * (stop - start)
+        return top | _chunk(data, start) & (top - 1)
+    key = _chunk(data, stop - _CHUNK) + stop - start
+    for position in range(start, stop - _CHUNK, _CHUNK):
+        key *= _MULTIPLIER
+        key ^= key >> 32 & 0xFFFFFFFF ^ _chunk(data, position)
+    return key | -(1 << 63)
+
+
+@inline_kernel
 def _is_word(data: Array, start: int, stop: int, text: Array, offsets: Array, word: int) -> bool:
-    """Whether `data[start:stop]` is word number `word` of `text` and `offsets`."""
+    """Whether `data[start:stop]`, a chunk or more, is word number `word` of `text`."""
     if offsets[word + 1] - offsets[word] != stop - start:
         return False
     shift = offsets[word] - start
-    position = start
-    while position < stop and data[position] == text[position + shift]:
-        position += 1
-    return position == stop
+    difference = _chunk(data, stop - _CHUNK) ^ _chunk(text, stop - _CHUNK + shift)
+    for position in range(start, stop - _CHUNK, _CHUNK):
+        difference |= _chunk(data, position) ^ _chunk(text, position + shift)
+    return difference == 0
 
 
 @kernel
@@ -80,12 +119,11 @@ def _split(
 ) -> tuple[int, int]:
     """Fill `marks`, `text` and `offsets`, and return how many marks and words there are.
 
-    `table` is an open-addressed map from a key to a word's number. A word of up to seven bytes
-    is its own key, in base 257. A longer one has a negative hash, checked against `text`.
+    `table` is an open-addressed map from a `_key` to a word's number.
     """
     mark_count = word_count = position = 0
     mask = len(table) - 1
-    while position < len(data) - LONGEST_SPACE:
+    while position < len(data) - _CHUNK:
         width = separator_bytes(data, position, ascii_only)
         if width:
             byte = data[position]
@@ -95,29 +133,24 @@ def _split(
                 mark_count += 1
             position += width
             continue
-        start, key = position, 1
-        while not separator_bytes(data, position, ascii_only):
-            key = key * 257 + data[position]
-            position += 1
-        is_long = position - start > 7
-        if is_long:
-            if position - start > MAX_WORD_BYTES:
-                return _WORD_TOO_LONG, start
-            key |= -(1 << 63)
+        start, position = position, _word_end(data, position, ascii_only)
+        if position - start > MAX_WORD_BYTES:
+            return _WORD_TOO_LONG, start
+        key = _key(data, start, position)
         place = (key * _MULTIPLIER) >> (64 - table_bits) & mask
         while table[place, 0] != 0 and not (
             table[place, 0] == key
-            and (not is_long or _is_word(data, start, position, text, offsets, table[place, 1]))
+            and (key > 0 or _is_word(data, start, position, text, offsets, table[place, 1]))
         ):
             place = (place + 1) & mask
         if table[place, 0] == 0:
             if word_count + 1 == len(offsets):
                 return _TABLE_FULL, 0
             table[place, 0], table[place, 1] = key, word_count
-            for step in range(position - start):
-                text[offsets[word_count] + step] = data[start + step]
+            copy_bytes(text[offsets[word_count] :], data[start:], position - start)
             offsets[word_count + 1] = offsets[word_count] + position - start
             word_count += 1
         marks[mark_count] = table[place, 1]
         mark_count += 1
+        position += data[position] == 0x20
     return mark_count, word_count

@@ -6,6 +6,7 @@ import pytest
 
 from ldangram import TextOptions
 from ldangram.text import inputs
+from ldangram.text.buffers import Buffer
 from ldangram.text.reader import Reader
 from ldangram.text.segments import OVERRUN_TOKENS, segment_ends
 from ldangram.text.splitter import split
@@ -34,6 +35,19 @@ def test_it_splits_as_str_split_does_wherever_a_boundary_falls(tmp_path, monkeyp
     for size in range(1, 60):
         monkeypatch.setattr(inputs, "BLOCK_CHARACTERS", generator.randint(1, 40))
         assert split_words(tmp_path / "text", size) == text.split()
+
+
+@pytest.mark.parametrize("ascii_only", [False, True])
+def test_words_of_every_length_around_a_chunk(ascii_only):
+    generator, letters = random.Random(0), [*"a" * 30, *"b!\x7f\x01\x1cé\xa0"]
+    text = "".join(
+        "".join(generator.choices(letters, k=generator.randint(0, 26))) + generator.choice("  \t")
+        for _ in range(5000)
+    )
+    expected = text.encode().split() if ascii_only else [word.encode() for word in text.split()]
+    marks, words = split(Buffer.of(text.strip(" \t").encode()), ascii_only)
+    assert list(map(words.word, marks)) == expected
+    assert len(set(marks.tolist())) == len(set(expected))
 
 
 def test_many_long_words_that_differ_in_one_byte(tmp_path):
