@@ -88,9 +88,9 @@ class TextFile:
         except Exception as error:  # Each decompressor has exceptions of its own.
             if (isinstance(error, OSError) and error.errno) or isinstance(error, MemoryError):
                 raise
+            place = f"{self.name}, after line {self.line - 1}" if self.line > 1 else self.name
             raise LdangramError(
-                f"{self.name}, after line {self.line - 1}: the archive is truncated or damaged "
-                f"({error}); copy or download it again"
+                f"{place}: the archive is truncated or damaged ({error}); copy or download it again"
             ) from None
 
     def _wrong_encoding(self, place: str) -> BadLine:
@@ -119,6 +119,14 @@ class TextFile:
         except UnicodeEncodeError as error:
             line += text.count("\n", 0, error.start)
             raise self._wrong_encoding(f"line {line}") from None
+
+    def check_record(self, text: str, line: int) -> None:
+        """After a first line that is text, a NUL spoils only its record."""
+        if is_clean(text):
+            return
+        if line > 1 and "\0" in text:
+            raise BadLine(f"{self.name}, line {line}: a NUL character; remove it")
+        self.check(text, line)
 
     def blocks(self, ascii_spaces: bool) -> Iterator[tuple[int, str]]:
         """(first line, text) in blocks that never cut a word, however long the lines."""

@@ -32,6 +32,7 @@ TABLES = {
     "plain.csv": 'id,text\nk1,"tea, ""hot"""\nk2,salt\n',
     "excel.csv": '\ufeffsep=;\r\nid;text;\r\nk1;"tea, ""hot""";\r\n;;\r\nk2;salt;\r\n',
     "titled.csv": 'Drinks, 2024\n\n"id", "text"\n"k1", "tea, ""hot"""\n\n"k2", "salt"',
+    "joined.csv": 'id,text\nk1,"tea, ""hot"""\n\ufeffid,text\nk2,salt\n',
     "voice.tsv": 'id\ttext\tvotes\nk1\ttea, "hot"\t"2\nk2\tsalt\t3\n',
     "pandas.tsv": 'id\ttext\nk1\t"tea, ""hot"""\nk2\tsalt\n',
     "quoted.tsv": '"id"\t"text"\n"k1"\t"tea, ""hot"""\n"k2"\t"salt"\n',
@@ -65,6 +66,9 @@ def test_tables_as_people_save_them(documents, tmp_path, name):
             {"format": "kaldi"},
             [("talk_001", "tea cools|"), ("talk_002", ""), ("talk_003", "salt|")],
         ),
+        ('id\ttext\n1\t"a\tb\nc"\n', {"format": "csv"}, [("1", "a b| c|")]),
+        ("text\na\0\nb\n", {"format": "csv", "skip_bad": True}, [(1, ""), (2, "b|")]),
+        ('{"text": "a"}\n\0\0\n', {"format": "jsonl", "skip_bad": True}, [(1, "a|"), (2, "")]),
         (WIKI, {"format": "sgml"}, [("3", "Tea| tea & milk| cools|"), ("4", "Salt|")]),
         (WMT, {"format": "sgml"}, [("n1", "tea cools| it does|"), ("n2", "salt|")]),
         ("\n# A\n\na\n## B\n# C\n", {"document_start": "^# "}, [(1, "# A| a| ## B|"), (2, "# C|")]),
@@ -104,11 +108,13 @@ def tar_of(text):
         ("a.tsv", "path\tsentence\nx\ty\n", r"found: path, sentence\); name it with --field"),
         ("a.csv", "id,text\n1,a,b\n", "line 2: 3 cells, where the header has 2"),
         ("a.csv", 'id,text\n1,"a\n2,b\n', "line 2: a quote is out of place"),
+        ("a.tsv", 'id\ttext\n1\t"a\nb"\n', "line 3: 1 cell, .*--format csv if quotes"),
+        ("a.tsv", "id;text\n1;a\n", "not separated by tabs; pass --format csv"),
         ("a.txt", b"a\ncaf\xe9", "line 2.*--encoding-errors replace"),
         ("a.lm", "made by x\n\n\\data\\\nngram 1=3\n", "is an ARPA language model"),
         ("a.tgz", tar_of(b"the sea"), "is a tar archive"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_message_says_what_a_file_is(documents, tmp_path, name, data, message):
     with pytest.raises(LdangramError, match=message):

@@ -65,7 +65,7 @@ def json_lines(file: TextFile, parsing: Parsing) -> Iterator[Record]:
         if line == 1 and text.startswith("["):
             raise LdangramError(f"{place}: one JSON array; convert it to JSON Lines by jq -c '.[]'")
         try:
-            file.check(text, line)
+            file.check_record(text, line)
             record = parsing.record(_parse(text, place), place, line, len(text))
         except BadLine as fault:
             record = bad_record(fault, line)

@@ -39,6 +39,8 @@ def find_header(lines: list[str], format: str, field: str, name: str) -> Header:
         if field in columns:
             return Header(number, columns, dialect)
     first = next(filter(str.strip, lines), "")
+    if format == "tsv" and any(field in _cells(first, {"delimiter": mark}) for mark in ",;|"):
+        raise LdangramError(f"{name}: its columns are not separated by tabs; pass --format csv")
     cells: list[str] = max((_cells(first, dialect) for dialect in dialects), key=len)
     raise LdangramError(
         f'{name}: no column "{field}" (found: {", ".join(cells)[:300]}); '
@@ -55,6 +57,14 @@ def _unquoted(cell: str) -> str:
     return inner.replace('""', '"') if is_quoted else cell
 
 
+def _ragged(place: str, cells: int, columns: int, may_be_quoted: bool) -> BadLine:
+    remedy = (
+        "pass --format csv if quotes hold tabs or line breaks" if may_be_quoted else "repair it"
+    )
+    count = f"{cells} cell{'s' * (cells > 1)}"
+    return BadLine(f"{place}: {count}, where the header has {columns}; {remedy}")
+
+
 def table(file: TextFile, parsing: Parsing, format: str) -> Iterator[Record]:
     lines = (text for _, text in file.lines(checked=False))
     first = list(islice(lines, MOST_TITLE_LINES))
@@ -63,6 +73,7 @@ def table(file: TextFile, parsing: Parsing, format: str) -> Iterator[Record]:
     file.check("\n".join(first[:1]), 1)
     above, columns, dialect = find_header(first, format, parsing.options.field, file.name)
     rows = csv.reader((f"{text}\n" for text in chain(first[above:], lines)), strict=True, **dialect)
+    is_bare = dialect["quoting"] == csv.QUOTE_NONE
     while True:
         start = above + rows.line_num + 1
         place = f"{file.name}, line {start}"
@@ -74,16 +85,13 @@ def table(file: TextFile, parsing: Parsing, format: str) -> Iterator[Record]:
         if row is None:
             return
         line, whole = above + rows.line_num, "".join(row)
-        if not whole.strip():
+        if not whole.strip() or (len(row) > 1 and row == columns):  # `cat` repeats the header.
             continue
-        if dialect["quoting"] == csv.QUOTE_NONE:
-            row = list(map(_unquoted, row))
+        row = list(map(_unquoted, row)) if is_bare else row
         try:
-            file.check(whole, start)
+            file.check_record(whole, start)
             if len(row) < len(columns) or any(map(str.strip, row[len(columns) :])):
-                raise BadLine(
-                    f"{place}: {len(row)} cells, where the header has {len(columns)}; repair it"
-                )
+                raise _ragged(place, len(row), len(columns), is_bare and '"' in whole)
             yield parsing.record(dict(zip(columns, row, strict=False)), place, line, len(whole))
         except BadLine as fault:
             yield bad_record(fault, line)
