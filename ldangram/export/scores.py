@@ -23,6 +23,7 @@ BUCKETS = ("head", "middle", "tail")  # CCNet's
 
 _BLOCK_VALUES = 1 << 16
 _DETAIL_BYTES = 4 << 20  # of one document's, past which they wait on disk
+_DETAILS_TO_A_CALL = 256  # The encoder takes longer to start than to encode one.
 _ONLY_IF_KNOWN = ("error", *DETAILS)
 
 _encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
@@ -85,10 +86,9 @@ def thirds(scores: Iterable[DocumentScore]) -> tuple[float, float]:
 
 
 def _hold(details: Iterable[object], held: IO[str]) -> None:
-    separator = ", " if held.tell() else ""
-    for detail in details:
-        held.write(separator + _encode(vars(detail)))
-        separator = ", "
+    fields = map(vars, details)
+    while block := list(islice(fields, _DETAILS_TO_A_CALL)):
+        held.write(", " * (held.tell() > 0) + _encode(block)[1:-1])
 
 
 def write_json_lines(found: Iterator[Stretch], shape: Shape, out: IO[str]) -> int:

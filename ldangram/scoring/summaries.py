@@ -100,12 +100,15 @@ class _Parts:
 
 
 def word_scores(batch: Batch, scores: Scores, start: int, stop: int) -> Iterator[WordScore]:
-    columns = (batch.numbers, batch.tokens.ids, scores.lengths, *scores.final)
-    for number, token, length, log10, baseline in zip(
-        *(column[start:stop].tolist() for column in columns), strict=True
+    words = batch.spellings.select(batch.numbers[start:stop])
+    text, columns = words.text.tobytes(), (batch.tokens.ids, scores.lengths, *scores.final)
+    for (first, last), token, length, log10, baseline in zip(
+        pairwise(words.offsets.tolist()),
+        *(column[start:stop].tolist() for column in columns),
+        strict=True,
     ):
         yield WordScore(
-            word=batch.spellings.word(number).decode(),
+            word=text[first:last].decode(),
             oov=token == UNKNOWN,
             ngram_length=length,
             log10_probability=log10,
