@@ -88,9 +88,9 @@ class TextFile:
         except Exception as error:  # Each decompressor has exceptions of its own.
             if (isinstance(error, OSError) and error.errno) or isinstance(error, MemoryError):
                 raise
+            place = f"{self.name}, after line {self.line - 1}" if self.line > 1 else self.name
             raise LdangramError(
-                f"{self.name}, after line {self.line - 1}: the archive is truncated or damaged "
-                f"({error}); copy or download it again"
+                f"{place}: the archive is truncated or damaged ({error}); copy or download it again"
             ) from None
 
     def _wrong_encoding(self, place: str) -> BadLine:
@@ -101,6 +101,8 @@ class TextFile:
 
     def check(self, text: str, line: int) -> None:
         """Raise if `text`, which starts on `line`, did not come from text in our encoding."""
+        if is_clean(text):
+            return
         if (position := text.find("\0")) >= 0:
             if line == 1 and (text.startswith("PK\3\4") or "ustar" in text[position:262]):
                 kind = "zip" if text.startswith("PK\3\4") else "tar"
@@ -113,10 +115,18 @@ class TextFile:
                 "leave it out, or pass --encoding utf-16 if it is that"
             )
         try:
-            text.isascii() or text.encode()
+            text.encode()
         except UnicodeEncodeError as error:
             line += text.count("\n", 0, error.start)
             raise self._wrong_encoding(f"line {line}") from None
+
+    def check_record(self, text: str, line: int) -> None:
+        """After a first line that is text, a NUL spoils only its record."""
+        if is_clean(text):
+            return
+        if line > 1 and "\0" in text:
+            raise BadLine(f"{self.name}, line {line}: a NUL character; remove it")
+        self.check(text, line)
 
     def blocks(self, ascii_spaces: bool) -> Iterator[tuple[int, str]]:
         """(first line, text) in blocks that never cut a word, however long the lines."""
@@ -170,6 +180,14 @@ class TextFile:
         yield from filter(None, ["".join(parts)])
 
 
+def is_clean(text: str) -> bool:
+    """Whether it has neither a NUL nor a surrogate."""
+    try:
+        return "\0" not in text if text.isascii() else 0 not in text.encode()
+    except UnicodeEncodeError:
+        return False
+
+
 def with_newlines(text: str, ends_lines: bool) -> str:
     """CR before LF goes. Another is a newline if it `ends_lines`, and otherwise a space."""
     if "\r" not in text:
@@ -180,7 +198,7 @@ def with_newlines(text: str, ends_lines: bool) -> str:
 
 def without_byte_order_marks(text: str) -> str:
     """Files joined by `cat` have one at the start of each part, so all of them go."""
-    return text.replace("\ufeff", "")
+    return text.replace("\ufeff", "") if "\ufeff" in text else text  # The search is far quicker.
 
 
 @contextmanager
