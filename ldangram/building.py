@@ -207,6 +207,7 @@ def _from_index(found: Store, output: StorePath, order: int | None, settings: Se
         workspace.engine.executor.check_shared(path / MANIFEST)
         workspace.manifest.input["digest"] = fingerprint
         workspace.manifest.stages[Text.name] = text
+        workspace.engine.plan_for(text["tokens"], settings.topics)
         for stage in filter(found.should_have, (Words, Subwords)):
             workspace.stage(stage.name, partial(found.copy_stage, stage))
         _build_model(workspace, Index(found, order), settings)
@@ -222,7 +223,9 @@ def _from_index(found: Store, output: StorePath, order: int | None, settings: Se
 def _from_text(text: _Text, order: int, settings: Settings, base: StoredModel | None = None) -> Job:
     def build(workspace: Workspace) -> None:
         given = tuple(base.tables) if base else ()
-        built = indexing.build_index(workspace, text.reader, text.choice, order, False, given)
+        built = indexing.build_index(
+            workspace, text.reader, text.choice, order, False, settings.topics, given
+        )
         _build_model(workspace, built, settings, base)
 
     wanted = text.settings | {"order": order, "base": base and base.manifest.identity}

@@ -143,6 +143,7 @@ def mix(texts: tuple[Path, Path], tune_on: Path, test: Path) -> None:
         ours = library.load(mixed).evaluate(test).perplexity
         click.echo(f"weights {np.round(weights, 3)}, and perplexities alone {alone.round(1)}")
         click.echo(f"exact {exact:.2f}, mixed {ours:.2f} ({ours / exact - 1:+.2%})")
+        click.echo(f"its sums are off by at most {sum_errors(mixed, test).max():.1e}")
 
 
 def size_and_perplexity(model: Path, test: Path) -> tuple[int, float]:

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,7 +20,12 @@ RESERVED_BYTES = 232 * MIB
 _SMALLEST_SLOT = 32 * MIB
 _COMFORTABLE_SLOT = 128 * MIB
 _LARGEST_SLOT = 2048 * MIB
+_FEWEST_SLOTS = 8  # Larger tasks are no quicker, so a few threads leave some of the budget unused.
 _DEFAULT_BYTES = 2048 * MIB
+# A shard has its plan and its tasks' arguments. A file has its record in the manifest.
+BYTES_FOR_A_SHARD, BYTES_FOR_A_FILE = 5000, 2500
+_TOKENS_TO_A_FILE = 1 << 18  # the chunks of the corpus and of the counts, together
+_RESERVED_FOR_RECORDS = 16 * MIB  # of `RESERVED_BYTES`
 _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 
@@ -74,16 +80,30 @@ def _machine_limit() -> int:
     return min([psutil.virtual_memory().total, *(limit for (limit,) in limits)])
 
 
+def bookkeeping_bytes(tokens: int, topics: int, slot_bytes: int) -> int:
+    """What the command's own process holds about a corpus, outside any task."""
+    shards = tokens * max(64, 3 * topics) // slot_bytes
+    return shards * BYTES_FOR_A_SHARD + tokens // _TOKENS_TO_A_FILE * BYTES_FOR_A_FILE
+
+
+def _least_slot(tokens: int, topics: int) -> int:
+    """One that is as large as the records which it leads to."""
+    sizes = range(1, 1 << 50)
+    return sizes[bisect_left(sizes, 0, key=lambda s: s - bookkeeping_bytes(tokens, topics, s))]
+
+
 @dataclass(frozen=True)
 class Budget:
-    """At most `slots` tasks run at once, each within `slot_bytes`. Threads play no part in it."""
+    """At most `slots` tasks run at once, each within `slot_bytes`. No result depends on either."""
 
     total_bytes: int
     slot_bytes: int
     slots: int
 
     @classmethod
-    def divide(cls, memory: str | int | None, task_needs: int = 0, reserve: int = 0) -> Self:
+    def divide(
+        cls, memory: str | int | None, task_needs: int = 0, reserve: int = 0, threads: int = 1
+    ) -> Self:
         """Divide `memory`, given the most that one indivisible task needs.
 
         `reserve` is held for the whole run outside any task.
@@ -100,9 +120,26 @@ class Budget:
                 f"a memory budget of {format_size(total)} is too small for this job; "
                 f"use --memory {enough}M or more"
             )
-        # Eight slots or more if they can be comfortable, and otherwise two, to keep cores busy.
-        slot = max(min(usable // 8, _LARGEST_SLOT), min(usable // 2, _COMFORTABLE_SLOT), smallest)
+        # A slot for each thread if they can be comfortable, and otherwise two, to keep cores busy.
+        even_share = usable // max(threads, _FEWEST_SLOTS)
+        slot = max(min(even_share, _LARGEST_SLOT), min(usable // 2, _COMFORTABLE_SLOT), smallest)
         return cls(total, slot, usable // slot)
+
+    def for_corpus(self, tokens: int, topics: int = 1) -> Self:
+        """Hold back room for the records of a corpus's shards and files, which grow with it.
+
+        Smaller slots mean more shards, so it keeps the slots' size and gives some of them up.
+        """
+        room = self.slots * self.slot_bytes
+        for slot in (self.slot_bytes, room // 4, room // 2):
+            spare = room - max(0, bookkeeping_bytes(tokens, topics, slot) - _RESERVED_FOR_RECORDS)
+            if self.slot_bytes <= slot <= spare:
+                return type(self)(self.total_bytes, slot, spare // slot)
+        enough = self.total_bytes - room + 2 * max(self.slot_bytes, _least_slot(tokens, topics))
+        raise LdangramError(
+            f"a memory budget of {format_size(self.total_bytes)} is too small for {tokens:,} "
+            f"tokens; run the same command with --memory {math.ceil(enough / MIB) + 32}M or more"
+        )
 
     def rows(self, bytes_per_row: float) -> int:
         """How many rows of that cost one task may hold."""

@@ -75,7 +75,7 @@ class ClusterExecutor:
 
     def __init__(self, client: Any, slots: int) -> None:
         self._client = client
-        self._slots = slots
+        self.slots = slots
         self._warnings: set[str] = set()
 
     @contextmanager
@@ -98,7 +98,7 @@ class ClusterExecutor:
         # Few, because Dask spends about 10 ms on each. Workers come and go, so ask every time.
         with self._connected():
             threads = self._client.nthreads().values()
-        return 2 * max(1, sum(min(count, self._slots) for count in threads))
+        return 2 * max(1, sum(min(count, self.slots) for count in threads))
 
     def check_shared(self, file: Path) -> None:
         # A nested function travels by value, so even a worker without this package can run it.
@@ -156,7 +156,7 @@ class ClusterExecutor:
                 _run_on_worker,
                 [pickle.dumps(item) for item in items],
                 task=pickle.dumps(task),
-                slots=self._slots,
+                slots=self.slots,
                 pure=False,
             )
         try:

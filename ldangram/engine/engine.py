@@ -47,14 +47,19 @@ class Engine:
     @classmethod
     def start(cls, resources: Resources, task_needs: int = 0, reserve: int = 0) -> "Engine":
         """The caller then sets `scratch_root`."""
-        budget = Budget.divide(resources.memory, task_needs, reserve)
         threads = resources.threads or available_cores()
+        budget = Budget.divide(resources.memory, task_needs, reserve, threads)
         executor: Executor = ThreadExecutor(threads, budget.slots)
         if resources.client is not None:
             from .cluster import ClusterExecutor
 
             executor = ClusterExecutor(resources.client, budget.slots)
         return cls(budget, threads, executor, Progress(resources.progress))
+
+    def plan_for(self, tokens: int, topics: int) -> None:
+        """Call it once, when the corpus's size is known."""
+        self.budget = self.budget.for_corpus(tokens, topics)
+        self.executor.slots = self.budget.slots
 
     @property
     def tasks_at_once(self) -> int:

@@ -22,7 +22,7 @@ from ..numeric.jit import Array
 from ..store.arrays import DiskArray, integer_type
 from ..store.chunked import ChunkedArray
 from .engine import Engine, Span
-from .rows import Rows
+from .rows import Joined, Rows
 
 
 class Plan(NamedTuple):
@@ -44,7 +44,12 @@ class Piece(NamedTuple):
     shard: int
     first: int  # the first key's place in the shard's list
     slice: Span
-    keys: Array
+    stored_keys: DiskArray
+
+    @property
+    def keys(self) -> Array:
+        """Read anew each time."""
+        return self.stored_keys.read().astype(np.int64, copy=False)
 
 
 def save_plan(folder: Path, span: Span, distinct: Array, local: Array) -> Plan:
@@ -90,7 +95,7 @@ class Exchange:
         for number, (plan, (start, _)) in enumerate(self.shards):
             first, last = plan.distinct.search(low), plan.distinct.search(high)
             if first < last:
-                keys = plan.distinct.read(first, last).astype(np.int64, copy=False)
+                keys = plan.distinct.view(first, last)
                 yield Piece(number, first, Span(start + first, start + last), keys)
 
     def deal(self, first_row: int, values: Array, slices: DiskArray) -> None:
@@ -183,3 +188,11 @@ def copy_rows(
 
 def _copy_span(source: Rows, target: DiskArray | ChunkedArray, span: Span) -> None:
     target.write(span.start, source.read(*span))
+
+
+def concatenate(engine: Engine, label: str, parts: Sequence[Rows], path: Path) -> DiskArray:
+    """Write `parts` end to end, in the type of the last."""
+    none = parts[-1].read(0, 0)
+    out = DiskArray.create(path, none.dtype, sum(map(len, parts)), *none.shape[1:])
+    copy_rows(engine, label, Joined(parts), out)
+    return out

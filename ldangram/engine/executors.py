@@ -19,6 +19,7 @@ _LIBC = ctypes.CDLL(None)
 
 class Executor(Protocol):
     threads_to_a_task: int  # how many threads a task may use through `on_threads`
+    slots: int
 
     def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Results in the order of `items`."""
@@ -65,8 +66,11 @@ def ordered_map(
 
 class ThreadExecutor:
     def __init__(self, threads: int, slots: int) -> None:
-        self.threads_to_a_task = threads
-        self._tasks_at_once = min(threads, slots)
+        self.threads_to_a_task, self.slots = threads, slots
+
+    @property
+    def _tasks_at_once(self) -> int:
+        return min(self.threads_to_a_task, self.slots)
 
     def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         return ordered_map(lambda item: run_task(task, item), items, self._tasks_at_once, ahead=64)

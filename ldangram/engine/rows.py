@@ -1,13 +1,15 @@
 """Arrays that are read a range at a time, and views that are worked out from them as they are."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..store.arrays import integer_type
+from ..store.arrays import DiskArray, integer_type
 
 
 class Rows(Protocol):
@@ -68,19 +70,27 @@ class Computed:
         return self._function(*(rows.read(start, stop) for rows in self._arguments))
 
 
-@dataclass(frozen=True)
 class Joined:
     """Several arrays end to end."""
 
-    parts: Sequence[Rows]
+    def __init__(self, parts: Sequence[Rows]) -> None:
+        self._parts, self._starts = parts, list(accumulate(map(len, parts), initial=0))
 
     def __len__(self) -> int:
-        return sum(map(len, self.parts))
+        return self._starts[-1]
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
-        found = [] if start < stop else [self.parts[0].read(0, 0)]
-        for part in self.parts:
-            if max(start, 0) < min(stop, len(part)):
-                found.append(part.read(max(start, 0), min(stop, len(part))))
-            start, stop = start - len(part), stop - len(part)
+        found = [] if start < stop else [self._parts[0].read(0, 0)]
+        while start < stop:
+            part = bisect_right(self._starts, start) - 1
+            first, last = self._starts[part], min(self._starts[part + 1], stop)
+            found.append(self._parts[part].read(start - first, last - first))
+            start = last
         return found[0] if len(found) == 1 else np.concatenate(found)
+
+
+def joined_offsets(parts: Sequence[DiskArray]) -> list[Rows]:
+    """Arrays of offsets, each from 0, as the parts of one for all that they point into."""
+    shifts = accumulate((part[len(part) - 1] for part in parts), initial=0)
+    moved = [Shifted(p.view(1, len(p)), shift) for p, shift in zip(parts, shifts, strict=False)]
+    return [Constant(np.int64(0), 1), *moved]

@@ -7,6 +7,7 @@ manifest. That is the checkpoint: a stage that the manifest lists is never run a
 import shutil
 import uuid
 from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
 
 from ..errors import LdangramError
@@ -17,6 +18,14 @@ from .budget import format_size
 from .engine import Engine
 from .executors import UNSEALED, ordered_map
 from .profile import Profiler
+
+_BYTES_TO_A_TASK = 32 << 20  # Less is sealed at once.
+
+
+def _seal_files(paths: list[Path]) -> list[tuple[Path, Summary]]:
+    for path in paths:
+        files.sync(path)
+    return [(path, {"bytes": path.stat().st_size, "crc32": files.checksum(path)}) for path in paths]
 
 
 class Workspace:
@@ -73,20 +82,16 @@ class Workspace:
         return summary
 
     def _seal(self, folder: Path) -> dict[str, Summary]:
-        def seal(path: Path) -> Summary:
-            files.sync(path)
-            return {"bytes": path.stat().st_size, "crc32": files.checksum(path)}
-
         for abandoned in folder.rglob("*.partial"):  # zarr's, from a worker killed as it wrote
             abandoned.unlink()
         paths = files.files_under(folder)
-        sealed = list(ordered_map(seal, paths, self.engine.threads, ahead=64))
+        tasks = min(self.engine.executor.fewest_tasks(), files.disk_use(folder) // _BYTES_TO_A_TASK)
+        batches = [paths[first::tasks] for first in range(tasks)]
+        found = self.engine.map("sealing", _seal_files, batches) if tasks else [_seal_files(paths)]
+        sealed = dict(chain(*found))
         for parent in {folder, *(path.parent for path in paths)}:
             files.sync(parent)
-        return {
-            path.relative_to(folder).as_posix(): facts
-            for path, facts in zip(paths, sealed, strict=True)
-        }
+        return {path.relative_to(folder).as_posix(): sealed[path] for path in paths}
 
     def inherit(self, other: Manifest, own: str) -> None:
         """Take on the summaries and times of the store that all stages but `own` came from."""

@@ -17,7 +17,8 @@ from ..text.listed import ListedWords
 from ..text.merging import Runs
 from ..text.ranking import write_vocabulary
 from ..text.reader import Reader
-from ..text.spool import Spool, write_spool
+from ..text.spool import Spool
+from ..text.spooling import write_spool
 from ..text.vocabulary import warn_of_unknown_words
 from .counting import Occurrences, check_keys_fit
 from .index import Index
@@ -101,6 +102,7 @@ def build_index(
     choice: VocabularyChoice,
     order: int,
     keep: bool,
+    topics: int = 1,
     given: tuple[Table, ...] = (),
 ) -> Index:
     """The index is the store itself if `keep`, and otherwise a checkpoint on the way to a model.
@@ -109,7 +111,9 @@ def build_index(
     """
     engine = workspace.engine
     build_vocabulary(workspace, reader, choice, keep_tokens=True)
-    check_keys_fit(workspace.summary(Text)["tokens"], workspace.summary(Words)["size"], order)
+    tokens = workspace.summary(Text)["tokens"]
+    check_keys_fit(tokens, workspace.summary(Words)["size"], order)
+    engine.plan_for(tokens, topics)
 
     def corpus(folder: Path) -> Summary:
         spool = Spool.open(workspace.path(Text.name, keep=False))

@@ -108,7 +108,10 @@ def _write_run(keys: Keys, sample_step: int, folder: Path, span: Span) -> _Run:
         DiskArray.save(folder / f"column-{number}-{span.start}.npy", sums)
         for number, sums in enumerate(keys.tally(span, local, len(distinct)))
     ]
-    samples = distinct[::sample_step] if sample_step else distinct[:0]
+    # Shards are much alike, so each starts its samples somewhere else.
+    samples = (
+        distinct[hash((span.start,)) % sample_step :: sample_step] if sample_step else distinct[:0]
+    )
     return _Run(save_plan(folder, span, distinct, local), columns, samples.copy())
 
 
@@ -120,12 +123,6 @@ class Runs(NamedTuple):
         """Add to `totals`, at `places`, the values of a shard's keys from its `first` on."""
         for column, sums in zip(self.columns[shard], totals, strict=True):
             add_at(sums, places, column.read(first, first + len(places)))
-
-    def delete(self) -> None:
-        """All but each key's place in its run."""
-        for shard, columns in zip(self.exchange.shards, self.columns, strict=True):
-            for array in (shard.plan.distinct, *columns):
-                array.delete()
 
 
 def write_runs(

@@ -47,7 +47,7 @@ def _answer_block(join: _Join, block: Block) -> int:
     keys, found = join.table.keys(block, join.vocabulary_size), 0
     totals = [np.zeros(block.size, column.dtype) for column in join.totals]
     for piece in join.runs.exchange.pieces(int(keys[0]), int(keys[-1]) + 1):
-        places = np.empty(len(piece.keys), np.int32)
+        places = np.empty(piece.slice.size, np.int32)
         _locate(keys, piece.keys, places)
         join.runs.add(piece.shard, piece.first, places, totals)
         is_found = places >= 0

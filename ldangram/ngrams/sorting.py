@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from .keys import Keys, Runs, write_runs
 from .tables import Table
 
 _MERGE_BYTES_PER_ENTRY = GROUP_BYTES + 32
+MOST_SAMPLES = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -28,34 +29,38 @@ class _Merge:
     columns: Mapping[Path, DTypeLike]
     places: DiskArray
     vocabulary_size: int
+    most_entries: int
 
 
 class _Merged(NamedTuple):
-    folder: Path
+    low: int  # the least key that it may hold
     rows: int
     first_history: int
-    entries: Array  # how many of each run's entries fell in this range
 
 
-def _merge_range(job: _Merge, bounds: tuple[int, int]) -> _Merged:
-    """Merge the runs' keys within `bounds`, and tell each entry its place in the result."""
+def _folder(scratch: Path, low: int) -> Path:
+    return scratch / f"range-{low}"
+
+
+def _merge_range(job: _Merge, bounds: tuple[int, int]) -> list[_Merged]:
+    """Merge the runs' keys within `bounds`, and tell each entry its place in the result.
+
+    The bounds come from samples. Where they prove too far apart, it makes several ranges.
+    """
     pieces = list(job.runs.exchange.pieces(*bounds))
-    keys = np.concatenate([np.empty(0, np.int64), *(piece.keys for piece in pieces)])
-    located = [(piece.shard, piece.first, piece.slice) for piece in pieces]
-    del pieces
-    distinct, local = group(keys)
-    del keys
-    totals = [np.zeros(len(distinct), dtype) for dtype in job.columns.values()]
-    entries = np.zeros(len(job.runs.exchange.shards), np.int64)
-    done = 0
-    for shard, first, part in located:
-        rows = local[done : done + part.size]
+    if sum(piece.slice.size for piece in pieces) > max(job.most_entries, len(pieces)):
+        longest = max((piece.stored_keys for piece in pieces), key=len)
+        middle = longest[len(longest) // 2]
+        del pieces
+        return _merge_range(job, (bounds[0], middle)) + _merge_range(job, (middle, bounds[1]))
+    distinct, local = group(np.concatenate([np.empty(0, np.int64), *(p.keys for p in pieces)]))
+    totals, done = [np.zeros(len(distinct), dtype) for dtype in job.columns.values()], 0
+    for shard, first, part, _ in pieces:
+        rows, done = local[done : done + part.size], done + part.size
         job.runs.add(shard, first, rows, totals)
         job.places.write(part.start, rows)
-        entries[shard] = part.size
-        done += part.size
 
-    folder = job.places.path.with_name(f"range-{bounds[0]}")
+    folder = _folder(job.places.path.parent, bounds[0])
     folder.mkdir(exist_ok=True)
     size = job.vocabulary_size
     first_history, last_history = (-(-bound // size) for bound in bounds)
@@ -66,24 +71,32 @@ def _merge_range(job: _Merge, bounds: tuple[int, int]) -> _Merged:
     DiskArray.save(Order.words.inside(folder), (distinct % size).astype(np.int32))
     for path, values in zip(job.columns, totals, strict=True):
         DiskArray.save(folder / path.name, values)
-    return _Merged(folder, len(distinct), first_history, entries)
+    return [_Merged(bounds[0], len(distinct), first_history)]
 
 
-def _place_range(columns: list[DiskArray], offsets: DiskArray, placed: tuple[int, _Merged]) -> None:
-    first_row, merged = placed
-    for column in columns:
-        column.write(first_row, DiskArray.open(merged.folder / column.path.name).read())
-    for start, block in Order.offsets.written(merged.folder).blocks(1 << 18):
-        offsets.write(merged.first_history + start, block + np.int64(first_row))
-
-
-def _resolve_shard(
-    places: DiskArray, first_rows: Array, key_rows: DiskArray, work: tuple[Shard, Array]
+def _link_shard(
+    places: DiskArray, lows: Array, first_rows: Array, key_rows: DiskArray, shard: Shard
 ) -> None:
-    shard, entries = work
+    """`lows` and `first_rows` have a value for each range."""
+    entries = np.diff(shard.plan.distinct.read().searchsorted(lows), append=shard.slice.size)
     rows = np.repeat(first_rows.astype(key_rows.dtype), entries) + places.read(*shard.slice)
     rows = np.append(rows, rows.dtype.type(-1))
     key_rows.write(shard.plan.span.start, rows.take(shard.plan.local.read()))
+
+
+def _place_range(
+    scratch: Path, columns: list[DiskArray], offsets: DiskArray, placed: tuple[int, _Merged]
+) -> None:
+    (first_row, merged), folder = placed, _folder(scratch, placed[1].low)
+    for column in columns:
+        column.write(first_row, DiskArray.open(folder / column.path.name).read())
+    for start, block in Order.offsets.written(folder).blocks(1 << 18):
+        offsets.write(merged.first_history + start, block + np.int64(first_row))
+
+
+def sample_step(keys: int, shards: int, range_entries: int) -> int:
+    """Each run adds up to a step that the samples miss, so steps are small while they can be."""
+    return max(1, range_entries // (8 * shards), -(-keys // MOST_SAMPLES))
 
 
 def sort_keys(
@@ -97,31 +110,33 @@ def sort_keys(
     """Write the table above `lower`, the sums of its `columns`, and each key's row in it."""
     label, shards = f"order {lower.order + 1}", max(len(keys.spans), 1)
     count = keys.spans[-1].stop if keys.spans else 0
-    # Each run adds at most one step that the samples do not account for.
     range_entries = engine.task_rows(count, _MERGE_BYTES_PER_ENTRY)
-    step, samples_to_a_range = max(1, range_entries // (8 * shards)), 7 * shards
+    step = sample_step(count, shards, range_entries)
+    samples_to_a_range = max(1, range_entries * 7 // (8 * step))
 
     with engine.scratch() as scratch:
-        runs, samples = write_runs(engine, f"{label}: sorting", keys, scratch, step)
-        edges = samples[samples_to_a_range::samples_to_a_range].tolist()
-        bounds = sorted({0, *edges, lower.size * vocabulary_size})
-        places = runs.exchange.slices(scratch / "places.npy", np.int32)
-        merge = partial(_merge_range, _Merge(runs, columns, places, vocabulary_size))
-        ranges = engine.map(f"{label}: merging", merge, list(pairwise(bounds)))
-        runs.delete()
+        with engine.scratch() as unmerged:
+            runs, samples = write_runs(engine, f"{label}: sorting", keys, unmerged, step)
+            edges = samples[samples_to_a_range::samples_to_a_range].tolist()
+            bounds = sorted({0, *edges, lower.size * vocabulary_size})
+            places = runs.exchange.slices(scratch / "places.npy", np.int32)
+            most = engine.budget.rows(_MERGE_BYTES_PER_ENTRY)
+            merge = partial(_merge_range, _Merge(runs, columns, places, vocabulary_size, most))
+            ranges = list(chain(*engine.map(f"{label}: merging", merge, list(pairwise(bounds)))))
+            for column in chain(*runs.columns):
+                column.delete()
 
-        *first_rows, rows = accumulate((merged.rows for merged in ranges), initial=0)
+            *first_rows, rows = accumulate((merged.rows for merged in ranges), initial=0)
+            key_rows = Order.token_rows.create(folder, count, largest=rows)
+            lows = np.array([merged.low for merged in ranges], np.int64)
+            link = partial(_link_shard, places, lows, np.array(first_rows, np.int64), key_rows)
+            engine.map(f"{label}: linking", link, runs.exchange.shards)
+            places.delete()
+
         words = Order.words.create(folder, rows)
         table = [words, *(DiskArray.create(path, dtype, rows) for path, dtype in columns.items())]
         offsets = Order.offsets.create(folder, lower.size + 1, largest=rows)
         offsets.write(lower.size, np.array([rows]))
         placed = list(zip(first_rows, ranges, strict=True))
-        engine.map(f"{label}: writing", partial(_place_range, table, offsets), placed)
-
-        key_rows = Order.token_rows.create(folder, count, largest=rows)
-        resolve = partial(_resolve_shard, places, np.array(first_rows, np.int64), key_rows)
-        entries = np.array([merged.entries for merged in ranges], np.int64).T
-        engine.map(
-            f"{label}: linking", resolve, list(zip(runs.exchange.shards, entries, strict=False))
-        )
+        engine.map(f"{label}: writing", partial(_place_range, scratch, table, offsets), placed)
     return Table(lower.order + 1, rows, words, offsets)

@@ -16,7 +16,7 @@ from ..engine.resources import Resources
 from ..numeric.jit import Array
 from ..text.buffers import Buffer, Label
 from ..text.reader import Reader
-from ..text.sentences import Punctuator
+from ..text.sentences import Punctuator, warn_of_strays
 from ..text.spaces import document_bytes
 from ..text.symbols import END, UNKNOWN
 from ..text.tokenizer import Tokenizer
@@ -136,7 +136,7 @@ def read_batches(
             documents += len(ends)
             advance(reader.bytes_read - bytes_shown if survey else len(numbers))
             bytes_shown = reader.bytes_read
-    punctuate.warn_of_strays()
+    warn_of_strays(punctuate.strays)
     if warn:
         warn_of_unknown_words(unknown, words, reader.name)
     if (

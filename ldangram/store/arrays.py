@@ -54,7 +54,7 @@ def _write_at(path: Path, position: int, data: memoryview, flags: int = 0) -> No
             data, position = data[written:], position + written
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class DiskArray:
     """Rows of an array on disk. It holds no data, so tasks can pass it around."""
 

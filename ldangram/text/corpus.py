@@ -1,6 +1,7 @@
 """The corpus: the spool's tokens as vocabulary ids, in zarr."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,20 +19,29 @@ from .symbols import UNKNOWN
 from .wordruns import StoredWords
 
 
-def _look_up(engine: Engine, spool: Spool, vocabulary: Root, path: Path) -> DiskArray:
-    """The id of every word in the spool's runs, by one sweep over the sorted vocabulary."""
+def _look_up_runs(
+    words: StoredWords, vocabulary: Root, memory: int, ids: DiskArray, runs: list[Span]
+) -> None:
+    """By one sweep over the sorted vocabulary."""
     known, known_ids = StoredWords.of_vocabulary(vocabulary), Words.ids.open(vocabulary)
-    ids = DiskArray.create(path, np.int32, len(spool.words))
-    rest = list(spool.runs)
-    for span in known.cut(Span(0, len(known)), engine.budget.slot_bytes):
+    rest = list(runs)
+    for span in known.cut(Span(0, len(known)), memory):
         block = known.read(*span)
         buckets = block.buckets()
         block_ids = np.append(known_ids.read(*span), UNKNOWN)  # -1, for a stranger, picks this
         for number, run in enumerate(rest):
             is_last = span.stop == len(known)
-            stop = run.stop if is_last else spool.words.search(run, known.word(span.stop), True)
-            ids.write(run.start, block_ids[block.find(buckets, spool.words.read(run.start, stop))])
+            stop = run.stop if is_last else words.search(run, known.word(span.stop), True)
+            ids.write(run.start, block_ids[block.find(buckets, words.read(run.start, stop))])
             rest[number] = Span(stop, run.stop)
+
+
+def _look_up(engine: Engine, spool: Spool, vocabulary: Root, path: Path) -> DiskArray:
+    """The id of every word in the spool's runs."""
+    ids, count = DiskArray.create(path, np.int32, len(spool.words)), len(spool.runs)
+    groups = [spool.runs[a:b] for a, b in cut(count, -(-count // engine.executor.fewest_tasks()))]
+    task = partial(_look_up_runs, spool.words, vocabulary, engine.budget.slot_bytes, ids)
+    engine.map("looking words up", task, groups)
     return ids
 
 
@@ -54,14 +64,14 @@ class _TokenIds:
         return tokens
 
 
-def _count_words(engine: Engine, spool: Spool, ids: DiskArray, counts: DiskArray) -> None:
-    for start, stop in cut(len(counts), engine.budget.rows(24)):
-        totals = np.zeros(stop - start, np.int64)
-        for first, block in ids.blocks(engine.budget.rows(64)):
-            inside = (block >= start) & (block < stop)
-            block_counts = spool.counts.read(first, first + len(block))
-            np.add.at(totals, block[inside] - start, block_counts[inside].astype(np.int64))
-        counts.write(start, totals)
+def _count_words(own: DiskArray, ids: DiskArray, rows: int, counts: DiskArray, span: Span) -> None:
+    """`own` has the count in its buffer of each word of `ids`."""
+    totals = np.zeros(span.size, np.int64)
+    for first, block in ids.blocks(rows):
+        inside = (block >= span.start) & (block < span.stop)
+        block_counts = own.read(first, first + len(block))
+        np.add.at(totals, block[inside] - span.start, block_counts[inside].astype(np.int64))
+    counts.write(span.start, totals)
 
 
 def write_corpus(engine: Engine, spool: Spool, vocabulary: Root, folder: Path) -> Summary:
@@ -71,11 +81,12 @@ def write_corpus(engine: Engine, spool: Spool, vocabulary: Root, folder: Path) -
         copy_rows(engine, "writing the corpus", _TokenIds(spool, ids), tokens)
         size = len(Words.ids.open(vocabulary))
         counts = Corpus.counts.create(folder, size, largest=len(tokens))
-        _count_words(engine, spool, ids, counts)
+        count = partial(_count_words, spool.counts, ids, engine.budget.rows(64), counts)
+        engine.map("counting words", count, cut(size, engine.budget.rows(24)))
     documents = Corpus.documents.create(folder, len(spool.documents))
     copy_rows(engine, "writing the corpus", spool.documents, documents)
     segments = write_segments(
-        spool.tokens, spool.documents, SEGMENT_TOKENS, Corpus.segments.inside(folder)
+        engine, spool.tokens, spool.documents, SEGMENT_TOKENS, Corpus.segments.inside(folder)
     )
     return {
         "segments": len(segments) - 1,

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from ..errors import LdangramError
 from ..limits import MAX_LINE_CHARACTERS, MAX_WORD_BYTES
@@ -53,6 +53,43 @@ def word_too_long(name: str, line: int) -> LdangramError:
         f"{name}, line {line}: a word is longer than {MAX_WORD_BYTES:,} bytes; "
         "put spaces between words, or remove it"
     )
+
+
+class Stretch(NamedTuple):
+    """A file, or whole documents of one that is not compressed."""
+
+    path: Path
+    start: int = 0
+    stop: int | None = None  # None for the file's end
+    line: int = 2  # where it starts, if not at 0. Only an error makes that worth counting.
+
+    def with_its_line(self) -> "Stretch":
+        with _Bytes(self.path, 0, self.start) as before:
+            blocks = iter(lambda: before.read(1 << 20), b"")
+            return self._replace(line=1 + sum(block.count(b"\n") for block in blocks))
+
+
+class _Bytes(io.RawIOBase):
+    """A file from `start` up to `stop`."""
+
+    def __init__(self, path: Path, start: int, stop: int | None) -> None:
+        self._file, self._left = (
+            path.open("rb", buffering=0),
+            sys.maxsize if stop is None else stop - start,
+        )
+        self._file.seek(start)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        size = self._file.readinto(memoryview(buffer)[: self._left])
+        self._left -= size
+        return size
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
 
 
 class TextFile:
@@ -202,14 +239,24 @@ def without_byte_order_marks(text: str) -> str:
 
 
 @contextmanager
-def open_text(path: Path, encoding: str, errors: str = "strict") -> Iterator[TextFile]:
+def open_text(source: Path | Stretch, encoding: str, errors: str = "strict") -> Iterator[TextFile]:
+    path, start, stop, line = source if isinstance(source, Stretch) else Stretch(source)
     name = "standard input" if path == STDIN else str(path)
+    raw: BinaryIO
+    plain: BinaryIO
     with ExitStack() as stack:
-        raw = sys.stdin.buffer if path == STDIN else stack.enter_context(path.open("rb"))
+        if start or stop is not None:
+            raw = plain = stack.enter_context(io.BufferedReader(_Bytes(path, start, stop)))
+        else:
+            raw = sys.stdin.buffer if path == STDIN else stack.enter_context(path.open("rb"))
+            plain = decompressed(raw, path.suffix)
         # Undecodable bytes come through as surrogates, so that `check` can name their line.
         errors = "surrogateescape" if errors == "strict" else errors
-        stream = io.TextIOWrapper(decompressed(raw, path.suffix), encoding, errors, newline="")
+        stream = io.TextIOWrapper(plain, encoding, errors, newline="")
+        file = TextFile(name, raw, stream)
+        if start:
+            file.line, file.line_end = line, "\n"
         try:
-            yield TextFile(name, raw, stream)
+            yield file
         finally:
             stream.detach()

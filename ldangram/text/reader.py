@@ -5,12 +5,14 @@ import io
 import logging
 import os
 import re
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
+
+from zlib_ng import zlib_ng
 
 from ..errors import LdangramError
 from ..limits import MAX_LINE_CHARACTERS
@@ -20,6 +22,7 @@ from .formats import lines, markup, objects, parquet, tables
 from .formats.records import Parsing, Record
 from .inputs import (
     STDIN,
+    Stretch,
     TextFile,
     check_inputs,
     open_text,
@@ -109,10 +112,38 @@ class Reader:
         self._parsing = Parsing(self.options, self.tokenizer, keep_fields)
         self._labelled = labelled or keep_fields
         self._documents: Any = text
-        self._crc = self._length = 0
+        self._stretches: Iterable[Stretch] = map(Stretch, walk(self.paths or []))
+        self.crc = self.length = 0  # of the pieces so far
+        self._part_warnings: list[str] | None = None
         self._has_warned = False
         check_inputs(self.paths or [])
         self._unread = self._digested_pieces()
+
+    @classmethod
+    def of_part(
+        cls,
+        stretches: list[Stretch],
+        options: TextOptions,
+        tokenizer: Tokenizer,
+        warnings: list[str],
+    ) -> "Reader":
+        """For a task, which reads nothing else and keeps its `warnings` for the command to give."""
+        reader = cls([stretches[0].path], replace(options, tokenizer=None), tokenizer)
+        reader._stretches, reader._part_warnings = stretches, warnings
+        return reader
+
+    def count_as_read(self, crc: int, length: int, skipped: int) -> None:
+        """Take in what a task found in the next part. This one then reads nothing itself."""
+        self._unread = iter(())
+        self.crc = zlib_ng.crc32_combine(self.crc, crc, length)
+        self.length, self.skipped = self.length + length, self.skipped + skipped
+
+    def _warn(self, warning: str) -> None:
+        (log.warning if self._part_warnings is None else self._part_warnings.append)(warning)
+
+    def warn_of_skipped(self) -> None:
+        if self.skipped and self._part_warnings is None:
+            log.warning(f"skipped {self.skipped:,} bad lines or rows")
 
     @property
     def name(self) -> str:
@@ -140,7 +171,7 @@ class Reader:
         """A fingerprint of the content. It reads whatever has not been read."""
         for _ in self._unread:
             pass
-        return f"{self._crc:08x}-{self._length}"
+        return f"{self.crc:08x}-{self.length}"
 
     def buffers(self, size: int) -> Iterator[Buffer]:
         """Each is ready for `tokenizer.split`, on any thread."""
@@ -149,18 +180,18 @@ class Reader:
         first = next(buffers)
         if not tokenizer.subwords:
             sample = first.data[: telltales.SAMPLE_CHARACTERS].decode(errors="replace")
-            telltales.warn_if_unsegmented(sample, self.name)
+            if warning := telltales.check_segmented(sample, self.name):
+                self._warn(warning)
         yield first
         del first
         yield from buffers
 
     def _digested_pieces(self) -> Iterator[Piece]:
         for piece in self._pieces():
-            self._crc = zlib.crc32(piece.data, self._crc)
-            self._length += len(piece.data)
+            self.crc = zlib_ng.crc32(piece.data, self.crc)
+            self.length += len(piece.data)
             yield piece
-        if self.skipped:
-            log.warning(f"skipped {self.skipped:,} bad lines or rows")
+        self.warn_of_skipped()
 
     def _pieces(self) -> Iterator[Piece]:
         options = self.options
@@ -169,19 +200,21 @@ class Reader:
             yield from self._record_pieces("the documents", documents)
             yield self._end_of_file("the documents")
             return
-        for path in walk(self.paths):
-            finished, format = self.bytes_read, format_of(path, options.format)
+        for stretch in self._stretches:
+            path, finished = stretch.path, self.bytes_read
+            format = format_of(path, options.format)
             if options.document_start is not None and format != "text":
                 raise LdangramError(f"--document-start is for plain text, and {path} is {format}")
             if format == "parquet":
                 yield from self._record_pieces(str(path), parquet.parquet(path, self._parsing))
                 self.bytes_read += path.stat().st_size
             else:
-                with open_text(path, options.encoding, options.encoding_errors) as file:
+                with open_text(stretch, options.encoding, options.encoding_errors) as file:
                     for piece in self._file_pieces(file, format):
                         self.bytes_read = finished + file.bytes_read
                         yield piece
-            yield self._end_of_file(str(path))
+            if stretch.stop is None:
+                yield self._end_of_file(str(path))
 
     def _end_of_file(self, name: str) -> Piece:
         if self.options.documents == "files":
@@ -201,7 +234,7 @@ class Reader:
 
     def _really_plain(self, file: TextFile, parts: lines.Lines) -> lines.Lines:
         """Unless told that it is plain text, see whether its start looks like something else."""
-        if self.options.format != "auto":
+        if self.options.format != "auto" or file.line > 1:
             return parts
         first, sample = [], ""
         for part in parts:
@@ -213,7 +246,7 @@ class Reader:
         warning = telltales.check_plain(sample, file.name, line)
         if warning and not self._has_warned:
             self._has_warned = True
-            log.warning(warning)
+            self._warn(warning)
         return chain(first, parts)
 
     def _plain_pieces(self, file: TextFile, blocks: lines.Lines) -> Iterator[Piece]:

@@ -1,11 +1,13 @@
 """Cut documents into segments, the units that topics are inferred for."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from ..engine.engine import Span, cut
-from ..engine.rows import Rows
+from ..engine.engine import Engine, Span, cut
+from ..engine.exchange import concatenate
+from ..engine.rows import Constant, Rows
 from ..numeric.jit import Array, kernel
 from ..store.arrays import ArrayWriter, DiskArray
 from .symbols import END
@@ -16,20 +18,32 @@ OVERRUN_TOKENS = 300
 _BLOCK = 1 << 19
 
 
-def write_segments(tokens: Rows, documents: Rows, length: int, path: Path) -> DiskArray:
-    """The offsets of the segments, from 0 to the number of tokens."""
-    offsets = ArrayWriter(path, np.int64)
-    offsets.append(np.zeros(1))
-    last_cut = 0
-    for first, last in cut(len(documents) - 1, _BLOCK):
-        bounds = documents.read(first, last + 1)
-        for start in range(bounds[0], bounds[-1], _BLOCK):
-            block = tokens.read(start, min(start + _BLOCK, bounds[-1]))
-            ends = bounds[np.searchsorted(bounds, start, side="right") :]
-            cuts = segment_ends(block, ends - start, last_cut - start, length) + start
-            offsets.append(cuts)
-            last_cut = int(cuts[-1]) if len(cuts) else last_cut
+def _cut_documents(
+    tokens: Rows, documents: Rows, length: int, folder: Path, span: Span
+) -> DiskArray:
+    """Where the segments of the documents in `span` end."""
+    offsets = ArrayWriter(folder / f"{span.start}.npy", np.int64)
+    bounds = documents.read(span.start, span.stop + 1)
+    last_cut = int(bounds[0])
+    for start in range(bounds[0], bounds[-1], _BLOCK):
+        block = tokens.read(start, min(start + _BLOCK, bounds[-1]))
+        ends = bounds[np.searchsorted(bounds, start, side="right") :]
+        cuts = segment_ends(block, ends - start, last_cut - start, length) + start
+        offsets.append(cuts)
+        last_cut = int(cuts[-1]) if len(cuts) else last_cut
     return offsets.finish()
+
+
+def write_segments(
+    engine: Engine, tokens: Rows, documents: Rows, length: int, path: Path
+) -> DiskArray:
+    """The offsets of the segments, from 0 to the number of tokens."""
+    count, label = len(documents) - 1, "cutting segments"
+    tasks = min(engine.executor.fewest_tasks(), len(tokens) // _BLOCK + 1)
+    with engine.scratch() as scratch:
+        task = partial(_cut_documents, tokens, documents, length, scratch)
+        ends = engine.map(label, task, cut(count, min(-(-count // tasks), _BLOCK)))
+        return concatenate(engine, label, [Constant(np.int64(0), 1), *ends], path)
 
 
 def segment_ends(tokens: Array, document_ends: Array, last_cut: int, length: int) -> Array:

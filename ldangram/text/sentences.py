@@ -32,10 +32,14 @@ class Punctuator:
         token_count, end_count = _punctuate(marks, self._state, ends, explicit)
         return Tokens(marks[:token_count], ends[:end_count], explicit[:end_count])
 
-    def warn_of_strays(self) -> int:
-        if strays := int(self._state[_STRAYS]):
-            log.warning(f"skipped {strays:,} stray <s> or </s> inside lines")
-        return strays
+    @property
+    def strays(self) -> int:
+        return int(self._state[_STRAYS])
+
+
+def warn_of_strays(strays: int) -> None:
+    if strays:
+        log.warning(f"skipped {strays:,} stray <s> or </s> inside lines")
 
 
 @kernel

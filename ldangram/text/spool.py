@@ -4,33 +4,28 @@ Each buffer leaves its tokens, numbered its own way, and a sorted run of its dis
 Nothing is kept from one buffer to the next, however many words the corpus has.
 """
 
-import logging
-from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from ..engine.engine import Engine, Span
+from ..engine.exchange import concatenate
 from ..engine.executors import ordered_map, release_memory
-from ..errors import LdangramError
+from ..engine.progress import Advance
+from ..engine.rows import joined_offsets
 from ..numeric.grouping import tally
 from ..numeric.jit import Array
 from ..store.arrays import ArrayWriter, DiskArray
-from ..store.manifest import Summary
 from .buffers import Buffer
 from .reader import Reader
 from .sentences import Punctuator
-from .splitter import SPLIT_BYTES
 from .symbols import END
 from .tokenizer import Tokenizer
 from .wordlist import WordList
-from .wordruns import StoredWords, WordWriter
-
-log = logging.getLogger("ldangram")
-
-_LARGEST_BUFFER = 16 << 20
+from .wordruns import StoredWords, WordWriter, join_words
 
 
 @dataclass(frozen=True)
@@ -60,7 +55,17 @@ def _split_and_sort(tokenizer: Tokenizer, buffer: Buffer) -> tuple[Array, WordLi
     return marks, words.select(order), order
 
 
-def write_spool(engine: Engine, reader: Reader, keep_tokens: bool, folder: Path) -> Summary:
+class Totals(NamedTuple):
+    """What is known of some text once it is spooled."""
+
+    sentences: int
+    strays: int
+
+
+def fill_spool(
+    reader: Reader, buffer_bytes: int, threads: int, keep_tokens: bool, folder: Path, shown: Advance
+) -> Totals:
+    """`shown` is given each buffer's tokens."""
     words = WordWriter(folder)
     counts = ArrayWriter(folder / "counts.npy", np.int32)
     numbers = ArrayWriter(folder / "numbers.npy", np.int32)
@@ -70,54 +75,39 @@ def write_spool(engine: Engine, reader: Reader, keep_tokens: bool, folder: Path)
     documents.append(np.zeros(1))
 
     punctuate = Punctuator()
-    lengths: Counter[int] = Counter()
-    token_total = sentence_total = last_end = bytes_shown = 0
-    # This thread holds a buffer as well as those that split.
-    size = min(
-        engine.budget.rows((1.5 + reader.tokenizer.takes_raw_text) * SPLIT_BYTES), _LARGEST_BUFFER
-    )
-    threads = engine.tasks_at_once
+    token_total = sentence_total = last_end = 0
     split = partial(_split_and_sort, reader.tokenizer)
-    survey = reader.survey()
-    total, unit = (survey[1], "bytes") if survey else (None, "words")
-    with engine.progress.meter("reading", total, unit) as advance:
-        for marks, run, order in ordered_map(split, reader.buffers(size), threads):
-            found, ends, _ = punctuate(marks)
-            word_counts = np.zeros(run.size, np.int64)
-            tally(found, word_counts)
-            buffers.append(np.array([[*words.append(run), token_total]]))
-            counts.append(word_counts[order])
-            numbers.append(order)
-            if keep_tokens:
-                tokens.append(found)
+    for marks, run, order in ordered_map(split, reader.buffers(buffer_bytes), threads):
+        found, ends, _ = punctuate(marks)
+        word_counts = np.zeros(run.size, np.int64)
+        tally(found, word_counts)
+        buffers.append(np.array([[*words.append(run), token_total]]))
+        counts.append(word_counts[order])
+        numbers.append(order)
+        if keep_tokens:
+            tokens.append(found)
 
-            sizes = np.diff(ends + token_total, prepend=last_end)
-            documents.append(ends[sizes > 0] + token_total)
-            lengths.update(sizes[sizes > 0].tolist())
-            last_end += int(sizes.sum())
-            token_total += len(found)
-            sentence_total += int(word_counts[END])
-            advance(reader.bytes_read - bytes_shown if survey else len(found))
-            bytes_shown = reader.bytes_read
-            release_memory()
+        sizes = np.diff(ends + token_total, prepend=last_end)
+        documents.append(ends[sizes > 0] + token_total)
+        last_end += int(sizes.sum())
+        token_total += len(found)
+        sentence_total += int(word_counts[END])
+        shown(len(found))
+        release_memory()
     for writer in (words, counts, numbers, tokens, documents, buffers):
         writer.finish()
-    if token_total == 0:
-        raise LdangramError(f"no words in {reader.name}; check that it is the right input")
-    if token_total == 2 * sentence_total > 200:
-        log.warning("every sentence is one word long; a line should hold a whole sentence")
-    return {
-        "documents": lengths.total(),
-        "sentences": sentence_total,
-        "words": token_total - sentence_total,
-        "tokens": token_total,
-        "median_document_tokens": _median(lengths),
-        "stray_markers": punctuate.warn_of_strays(),
-        "skipped_lines": reader.skipped,
-    }
+    return Totals(sentence_total, punctuate.strays)
 
 
-def _median(histogram: Counter[int]) -> int:
-    values = sorted(histogram)
-    seen = np.cumsum([histogram[value] for value in values])
-    return values[int(np.searchsorted(seen, seen[-1] / 2))]
+def join_spools(engine: Engine, folders: list[Path], folder: Path) -> None:
+    spools, label = list(map(Spool.open, folders)), "joining the parts"
+    join_words(engine, label, [spool.words for spool in spools], folder)
+    for name in ("counts", "numbers", "tokens"):
+        concatenate(engine, label, [getattr(s, name) for s in spools], folder / f"{name}.npy")
+    documents = joined_offsets([spool.documents for spool in spools])
+    concatenate(engine, label, documents, folder / "documents.npy")
+    buffers, words, tokens = ArrayWriter(folder / "buffers.npy", np.int64, 3), 0, 0
+    for spool in spools:
+        buffers.append(np.column_stack((np.add(spool.runs, words), spool.token_starts + tokens)))
+        words, tokens = words + len(spool.words), tokens + spool.documents[len(spool.documents) - 1]
+    buffers.finish()

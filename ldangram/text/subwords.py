@@ -78,6 +78,9 @@ class Subwords:
                 f"{name} is neither a SentencePiece model nor a tokenizer.json ({error})"
             ) from None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.data, "the tokenizer")
+
     @classmethod
     def read(cls, path: Path) -> "Subwords":
         if not path.is_file() or path.stat().st_size > MAX_TOKENIZER_BYTES:

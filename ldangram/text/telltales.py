@@ -1,13 +1,10 @@
 """Notice from its start that a text is not what it is being read as."""
 
-import logging
 import re
 
 import regex
 
 from ..errors import LdangramError
-
-log = logging.getLogger("ldangram")
 
 SAMPLE_CHARACTERS = 1 << 14
 
@@ -51,9 +48,11 @@ def check_plain(sample: str, name: str, line: int) -> str | None:
     return None
 
 
-def warn_if_unsegmented(sample: str, name: str) -> None:
-    if sum(map(len, _UNSEGMENTED.findall(sample))) > _UNSEGMENTED_SHARE * len(sample):
-        log.warning(
-            f"{name} seems to have no spaces between its words, so whole phrases are read as "
-            "words; pass --tokenizer with a SentencePiece model, or segment it first"
-        )
+def check_segmented(sample: str, name: str) -> str | None:
+    """A warning, if its words seem to run together."""
+    if sum(map(len, _UNSEGMENTED.findall(sample))) <= _UNSEGMENTED_SHARE * len(sample):
+        return None
+    return (
+        f"{name} seems to have no spaces between its words, so whole phrases are read as "
+        "words; pass --tokenizer with a SentencePiece model, or segment it first"
+    )

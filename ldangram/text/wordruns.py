@@ -7,7 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ..engine.engine import Span
+from ..engine.engine import Engine, Span
+from ..engine.exchange import concatenate
+from ..engine.rows import joined_offsets
 from ..store.arrays import DiskArray
 from ..store.fields import Root
 from ..store.schema import Words
@@ -96,3 +98,13 @@ class WordWriter:
 
     def finish(self) -> StoredWords:
         return StoredWords(self._text.finish(), self._offsets.finish())
+
+
+def join_words(
+    engine: Engine, label: str, parts: Sequence[StoredWords], folder: Path
+) -> StoredWords:
+    text, offsets = [part.text for part in parts], joined_offsets([part.offsets for part in parts])
+    return StoredWords(
+        concatenate(engine, label, text, Words.text.inside(folder)),
+        concatenate(engine, label, offsets, Words.offsets.inside(folder)),
+    )

@@ -123,7 +123,13 @@ def _write_topic_models(em: EM, folder: Path) -> Summary:
 
 def train_kulhanek(workspace: Workspace, index: Index, settings: Settings) -> None:
     def cut_documents(folder: Path) -> None:
-        write_segments(index.tokens, index.documents, MAX_INFERENCE_TOKENS, folder / "segments.npy")
+        write_segments(
+            workspace.engine,
+            index.tokens,
+            index.documents,
+            MAX_INFERENCE_TOKENS,
+            folder / "segments.npy",
+        )
 
     def segments() -> DiskArray:
         return DiskArray.open(workspace.path("documents", keep=False) / "segments.npy")

@@ -178,7 +178,7 @@ class _SpilledCounts:
         low = self.first_row + start
         for piece in self.exchange.pieces(low, self.first_row + stop):
             stored = self.exchange.shards[piece.shard].plan.local
-            offsets = stored.read(piece.first, piece.first + len(piece.keys) + 1).astype(np.int64)
+            offsets = stored.read(piece.first, piece.first + piece.slice.size + 1).astype(np.int64)
             entries = self.entries[piece.shard].read(offsets[0], offsets[-1])
             _add_entries(sums, piece.keys - low, offsets, entries)
         return np.multiply(sums, np.float32(1 / PHI_SCALE), dtype=np.float32)

@@ -1,0 +1,101 @@
+import re
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ldangram
+from ldangram import LdangramError
+from ldangram.engine import budget
+from ldangram.engine.budget import RESERVED_BYTES, Budget, bookkeeping_bytes
+from ldangram.engine.engine import Span
+from ldangram.engine.exchange import Exchange, Plan
+from ldangram.ngrams import keys, sorting
+from ldangram.store.arrays import DiskArray
+from ldangram.store.manifest import Manifest
+
+from .. import stores
+
+SCRATCH = Path("/a/shared/file/system/project/model.partial/scratch/tasks/0123456789ab")
+
+
+def peak_bytes(work):
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_shards_records_take_no_more_than_is_planned():
+    def array(name, start):
+        return DiskArray(SCRATCH / f"{name}-{start}.npy", np.dtype("i4"), 3_000_000)
+
+    def sort():
+        spans = [Span(start, start + 3_000_000) for start in range(0, 3_000_000 * 2000, 3_000_000)]
+        runs = [
+            keys._Run(
+                Plan(span, array("distinct", span.start), array("local", span.start)),
+                [array(f"column-{number}", span.start) for number in range(2)],
+                np.empty(0),
+            )
+            for span in spans
+        ]
+        names = [
+            str(a.path) for run in runs for a in (*run.plan[1:], *run.columns)
+        ]  # as when opened
+        ranges = [sorting._Merged(span.start, span.size, span.stop) for span in spans]
+        return names, ranges, Exchange.of([run.plan for run in runs])
+
+    assert peak_bytes(sort) <= 2000 * budget.BYTES_FOR_A_SHARD
+
+
+def test_a_files_record_takes_no_more_than_is_planned():
+    def save():
+        names = [f"ngrams/counts-3.zarr/c/{number}" for number in range(2000)]
+        files = {name: {"bytes": 100_000 + len(name), "crc32": f"{id(name):08x}"} for name in names}
+        return Manifest("model", {}, files=files).dumps()
+
+    assert peak_bytes(save) <= 2000 * budget.BYTES_FOR_A_FILE
+
+
+@pytest.mark.parametrize("topics", [1, 20, 400])
+@pytest.mark.parametrize(
+    ("tokens", "memory"), [(5e9, "512M"), (1e10, "2G"), (1e11, "2G"), (1e11, "16G")]
+)
+def test_the_plan_for_a_large_corpus_keeps_to_the_budget(tokens, memory, topics):
+    tokens = int(tokens)
+    try:
+        plan = Budget.divide(memory, threads=64).for_corpus(tokens, topics)
+    except LdangramError as refusal:
+        assert topics == 400
+        plan = Budget.divide(re.search(r"--memory (\w+)", str(refusal))[1]).for_corpus(
+            tokens, topics
+        )
+    records = bookkeeping_bytes(tokens, topics, plan.slot_bytes) - budget._RESERVED_FOR_RECORDS
+    assert (
+        plan.slots and RESERVED_BYTES + records + plan.slots * plan.slot_bytes <= plan.total_bytes
+    )
+    shards = tokens // plan.rows(44)
+    assert tokens / sorting.sample_step(tokens, shards, plan.rows(64)) <= sorting.MOST_SAMPLES
+
+
+def test_there_is_a_slot_for_each_thread_that_the_memory_allows():
+    assert Budget.divide("16G", threads=64).slots == 64
+    assert Budget.divide("2G", threads=64).slots == 14
+    assert Budget.divide("2G").for_corpus(44_000_000, 20) == Budget.divide("2G")
+
+
+def test_a_range_that_the_samples_misjudge_is_cut_again(
+    index, training_text, tmp_path, tiny_tasks, monkeypatch
+):
+    tiny_tasks()
+    monkeypatch.setattr(sorting, "MOST_SAMPLES", 2)
+    merged, group = [], sorting.group
+    monkeypatch.setattr(sorting, "group", lambda keys: merged.append(len(keys)) or group(keys))
+    assert stores.contents(ldangram.index(training_text, tmp_path / "index")) == stores.contents(
+        index
+    )
+    assert max(merged) <= 30_000 // 64
