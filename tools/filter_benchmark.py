@@ -150,8 +150,9 @@ def speed(model: Path, binary: Path, sample: Path, like: Path, words: float, rep
         command("filter", model, sample, *options)  # Kernels compile.
         loop = (sys.executable, text_benchmark.__file__, "kenlm-loop", binary, raw)
         pairs = [(command("filter", model, raw, *options), measure(*loop)) for _ in range(repeats)]
-    ours, peer = ([run.seconds for run in runs] for runs in zip(*pairs, strict=True))
-    click.echo(text_benchmark.ratio_row("`filter` ÷ KenLM's loop, wall time", ours, peer))
+    for name, clock in (("wall time", "seconds"), ("CPU time", "cpu_seconds")):
+        ours, peer = ([getattr(run, clock) for run in runs] for runs in zip(*pairs, strict=True))
+        click.echo(text_benchmark.ratio_row(f"`filter` ÷ KenLM's loop, {name}", ours, peer))
 
 
 if __name__ == "__main__":
