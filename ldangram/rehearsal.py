@@ -12,15 +12,16 @@ from .editing.prune import prune
 from .export.arpa import export_arpa
 from .importing.job import import_arpa
 from .model.methods import METHODS
-from .text.prose import split_prose
+from .text.buffers import Buffer
 from .text.reader import Reader
+from .text.tokenizer import Tokenizer
 
 
 def rehearse(job: str, output: Path) -> None:
     choose = random.Random(0).choices
     documents = [[choose("abcdefghijkl", k=8) for _ in range(10)] for _ in range(20)]
     list(Reader(documents).buffers(8))  # Only a larger text would fill a buffer.
-    split_prose("Dr. Lee.", upper_unknown=True)
+    Tokenizer(prose=True, lowercase=True).split(Buffer.of("Dr. Ésa.".encode()))
     if job == "vocabulary":
         build_vocabulary(documents, output)
     elif job == "baseline":

@@ -11,7 +11,7 @@ import shutil
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..errors import LdangramError, Unworkable
@@ -105,8 +105,9 @@ def _resumable(folder: Path, wanted: Manifest, source: Source, force: bool) -> M
     if not is_store(folder):
         return None
     found = Manifest.read(folder)
-    # Comparing a pipe uses it up, and a forced run may need it to start over.
-    if found.stages and not (force and source.stamp is None):
+    if force:  # Comparing the content uses the input up, and this run may need it to start over.
+        source = replace(source, digest=lambda: "")
+    if found.stages:
         difference: str | None = "was begun by another release"
         if found.version == wanted.version:
             difference = _difference(found, wanted, source)

@@ -259,4 +259,5 @@ def open_text(source: Path | Stretch, encoding: str, errors: str = "strict") -> 
         try:
             yield file
         finally:
-            stream.detach()
+            if not stream.closed:  # The collector may have been here before its generator.
+                stream.detach()

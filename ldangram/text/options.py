@@ -3,7 +3,8 @@
 import io
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from ..errors import LdangramError
 
@@ -56,3 +57,11 @@ class TextOptions:
                 re.compile(self.document_start)
             except re.error as error:
                 raise LdangramError(f"--document-start is no regular expression: {error}") from None
+
+    def remembering(self, settings: dict[str, Any]) -> "TextOptions":
+        """These options, with whatever was done to the words of a store that has `settings`."""
+        return replace(
+            self,
+            tokenize=self.tokenize or settings["tokenize"],
+            lowercase=self.lowercase or settings["lowercase"],
+        )

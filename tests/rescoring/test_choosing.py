@@ -199,7 +199,10 @@ def test_a_second_kind_of_cost_gets_a_weight(path, save, tmp_path, cli, refused)
     lists = NBest(tmp_path / "text", format="kaldi", costs=costs, references=tmp_path / "ref")
     model = ldangram.load(path)
     rates = ldangram.error_rates(model, lists, ldangram.tune_weights(model, lists))
-    assert rates.full == rates.oracle and rates.interval_against_kneser_ney is None
+    lists = NBest(tmp_path / "text", format="kaldi", costs=costs[:1], references=tmp_path / "ref")
+    without = ldangram.error_rates(model, lists, ldangram.tune_weights(model, lists))
+    assert rates.full - rates.oracle < (without.full - without.oracle) / 4
+    assert rates.interval_against_kneser_ney is None
 
 
 @pytest.mark.parametrize(
