@@ -1,6 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 
+# Only the modules in use get compiled, and each once, though the tests start hundreds of processes.
+INSTALL = $(VENV)/bin/pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
+
 NEWEST_PYTHON ?= python3.14
 QUICK_TESTS = tests/numeric tests/store tests/text tests/ngrams tests/release tests/export tests/scoring
 
@@ -36,10 +40,10 @@ clean:
 
 $(VENV)/.package: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/pip install --quiet --editable .
+	$(INSTALL) --editable .
 	touch $@
 
 $(VENV)/.development: $(VENV)/.package
-	$(VENV)/bin/pip install --quiet --editable '.[test,lint]'
-	$(VENV)/bin/pip install --quiet --no-deps pyctcdecode==0.5.0  # It pins numpy below 2 needlessly.
+	$(INSTALL) --editable '.[test,lint]'
+	$(INSTALL) --no-deps pyctcdecode==0.5.0  # It pins numpy below 2 needlessly.
 	touch $@

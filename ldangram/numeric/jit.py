@@ -8,10 +8,12 @@ import hashlib
 import os
 import sys
 import tempfile
+import threading
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property, update_wrapper
 from pathlib import Path
-from typing import Any, TypeVar
+from types import FunctionType
+from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
@@ -21,6 +23,7 @@ Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 CALLEE_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+_SETTING = threading.Lock()
 
 
 @cache
@@ -43,39 +46,65 @@ def cache_folder() -> Path | None:
     return folder
 
 
-def _compile(function: Function, **options: Any) -> Function:
-    folder = cache_folder()
-    # numba reads this setting as it decorates, so other users of numba never see ours.
-    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder or "")
-    try:
-        return numba.njit(
-            function,
-            cache=folder is not None,
-            **CALLEE_OPTIONS,
-            **({"nogil": True} | options),
-        )
-    finally:
-        numba.config.CACHE_DIR = previous
+class Kernel:
+    """A function that is compiled when it is first called, from Python or from another kernel.
+
+    Kernels get a form with no wrapper for Python, which for a small helper is most of the work.
+    """
+
+    def __init__(self, function: Any, **options: Any) -> None:
+        update_wrapper(self, function)
+        self._function, self._options = function, CALLEE_OPTIONS | {"nogil": True} | options
+
+    def _dispatcher(self, suffix: str, **options: Any) -> Any:
+        own = self._function
+        function = FunctionType(own.__code__, own.__globals__, None, own.__defaults__)
+        function.__qualname__ = own.__qualname__ + suffix  # It names the files in the cache.
+        folder = cache_folder()
+        with _SETTING:  # numba reads it as it decorates, so other users of numba never see ours.
+            previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder or "")
+            try:
+                return numba.njit(function, cache=folder is not None, **self._options, **options)
+            finally:
+                numba.config.CACHE_DIR = previous
+
+    @cached_property
+    def for_python(self) -> Any:
+        return self._dispatcher("")
+
+    @cached_property
+    def for_kernels(self) -> Any:
+        return self._dispatcher("_inner", no_cpython_wrapper=True)
+
+    @property
+    def _numba_type_(self) -> Any:
+        return numba.types.Dispatcher(self.for_kernels)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.for_python(*arguments)
+
+    def __reduce__(self) -> str:
+        return self._function.__qualname__
 
 
 def kernel(function: Function) -> Function:
     """Compile with strict floating-point arithmetic."""
-    return _compile(function, fastmath=False)
+    return cast(Function, Kernel(function, fastmath=False))
 
 
 def vector_kernel(function: Function) -> Function:
     """Compile with leave to reorder sums, which LLVM needs to vectorise them."""
-    return _compile(function, fastmath={"reassoc", "contract", "nsz"})
+    return cast(Function, Kernel(function, fastmath={"reassoc", "contract", "nsz"}))
 
 
 def brief_kernel(function: Function) -> Function:
     """Compile a call so short that releasing the GIL would be a good part of it."""
-    return _compile(function, fastmath=False, nogil=False)
+    return cast(Function, Kernel(function, fastmath=False, nogil=False))
 
 
 def inline_kernel(function: Function) -> Function:
     """Compile a small helper that must melt into its callers' loops."""
-    return _compile(function, fastmath=False, forceinline=True)
+    return cast(Function, Kernel(function, fastmath=False, forceinline=True))
 
 
 def on_first_compile(announce: Callable[[], None]) -> None:

@@ -107,4 +107,36 @@ def _type_of(pinned: Pinned[Any], context: Any) -> Any:
 
 def entry_point(compiled: Any, *examples: Any) -> Callable[..., Any]:
     """A kernel for arguments of just the types of `examples`, which it does not check."""
-    return compiled.compile(tuple(map(numba.typeof, examples)))
+    return compiled.for_python.compile(tuple(map(numba.typeof, examples)))
+
+
+class FarCall:
+    """Calls a large kernel by its address. Otherwise numba would compile it again in each caller.
+
+    The kernel returns nothing. It takes some `Pinned`, and then arguments of the `examples`' types.
+    """
+
+    def __init__(self, compiled: Any, *examples: Any) -> None:
+        self._compiled, self._last = compiled, tuple(map(numba.typeof, examples))
+
+        @intrinsic
+        def call(typing_context: Any, address: Any, arguments: Any) -> Any:
+            kinds = (*arguments.types[: -len(examples)], *self._last)
+
+            def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+                convention = context.call_conv
+                pointer = convention.get_function_type(types.void, kinds).as_pointer()
+                values = cgutils.unpack_tuple(builder, given[1])
+                function = builder.inttoptr(given[0], pointer)
+                convention.call_function(builder, function, types.void, kinds, values)
+                return context.get_dummy_value()
+
+            return types.void(types.int64, types.Tuple(kinds)), generate
+
+        self.call = call
+
+    def address(self, *pinned: Pinned[Any]) -> int:
+        dispatcher, kinds = self._compiled.for_kernels, (*map(numba.typeof, pinned), *self._last)
+        dispatcher.compile(kinds)
+        result = dispatcher.overloads[kinds]
+        return result.library.get_pointer_to_function(result.fndesc.llvm_func_name)

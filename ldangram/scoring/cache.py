@@ -6,11 +6,13 @@ A quad is the three counts and the time that they were last brought up to, so a 
 """
 
 import math
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from ..numeric.jit import Array, inline_kernel, kernel
+from ..numeric.pinning import Pinned
 from ..numeric.vectors import (
     LANES,
     Vector,
@@ -87,6 +89,11 @@ class Table(NamedTuple):
             np.zeros((undoable, 2 * ORDERS + 1), np.int32),
             np.zeros((undoable, 2, LANES), np.float32),
         )
+
+
+@cache
+def no_table() -> Pinned[Table]:
+    return Pinned(Table.allocate(1))
 
 
 class Place(NamedTuple):

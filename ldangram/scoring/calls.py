@@ -13,11 +13,11 @@ from ..text.spaces import separator_bytes
 from ..text.symbols import BEGIN, END, UNKNOWN
 from ..text.vocabulary import Lexicon
 from ..text.wordlist import find_word, hash_bytes
-from .cache import UNCOUNTED, Table
+from .cache import UNCOUNTED, Table, no_table
 from .encoder import Encoder
 from .modes import DECODING, LEARNING
 from .reading import CACHED_TOPICS, TOPICS, Desk, Record, Tokens, read
-from .scorer import Scorer, no_table
+from .scorer import Scorer
 
 MOST_BYTES = 1 << 13  # of a sentence. A longer one goes the way of a batch.
 _MOST_TOKENS = MOST_BYTES + 1
@@ -96,7 +96,7 @@ def _read_pad(pinned: Pinned[Pad], table: Pinned[Table], memory: bytes, position
         return math.nan
     copy_bytes(whole, position, len(position))
     cached, mode = whole[0] & 1 == 1, DECODING if len(position) else LEARNING
-    read(pad.desk, table, cached, mode, pad.tokens, count - count, count, pad.record)
+    read(pad.desk, table, cached, mode, pad.tokens, 0, count, pad.record)
     total = 0.0
     for t in range(count):
         total += pad.record.log10[CACHED_TOPICS if cached else TOPICS, t]

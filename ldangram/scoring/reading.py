@@ -9,10 +9,10 @@ from ..model.lookup import Found, Trie, find_ngrams
 from ..model.method import Terms, fill_terms
 from ..numeric.intrinsics import copy_bytes
 from ..numeric.jit import Array, inline_kernel, kernel
-from ..numeric.pinning import Pinned, unpin
+from ..numeric.pinning import FarCall, Pinned, unpin
 from ..numeric.vectors import LANES, aligned_zeros, lane_of, lane_sum, load, padded
 from ..store.schema import CACHE_FEATURES, MODEL_FEATURES
-from .cache import ORDERS, Opinions, Place, Table, clear, consult
+from .cache import ORDERS, Opinions, Place, Table, clear, consult, no_table
 from .gate import MODEL_LANE, Gates, describe_histories, open_gate
 from .mixture import Rates, mix
 from .modes import RIVALS, TRYING
@@ -66,9 +66,10 @@ class Memory(NamedTuple):
 
 
 class Desk(NamedTuple):
-    """One thread's buffers. All but the first three have a row for each token of a block."""
+    """One thread's buffers. All but the first four have a row for each token of a block."""
 
     weights: Weights
+    entry: Array  # (1): the address of `_read`, as compiled for these weights
     memory: Memory
     totals: Array  # (K), padded: the first rate's Σ q
     found: Found
@@ -79,10 +80,11 @@ class Desk(NamedTuple):
     probabilities: Array  # (2, tokens): under the topics' gate, and Kneser-Ney with spelling
 
     @classmethod
-    def allocate(cls, weights: Weights, order: int, topics: int) -> "Desk":
+    def pinned(cls, weights: Weights, order: int, topics: int) -> "Pinned[Desk]":
         experts, *opinions = aligned_zeros(3 * BLOCK * LANES).reshape(3, BLOCK, LANES)
-        return cls(
+        desk = cls(
             weights,
+            np.zeros(1, np.int64),
             Memory.allocate(order, len(weights.rates.priors), topics),
             aligned_zeros(padded(topics)),
             Found.allocate(order, BLOCK),
@@ -92,6 +94,9 @@ class Desk(NamedTuple):
             Opinions(*opinions),
             np.zeros((2, BLOCK)),
         )
+        pinned = Pinned(desk)
+        desk.entry[0] = _FAR_READ.address(pinned, no_table())
+        return pinned
 
 
 class Tokens(NamedTuple):
@@ -147,7 +152,7 @@ def _keep_what_was_seen(features: Array, experts: Array, opinions: Opinions, see
 
 
 @kernel
-def read(
+def _read(
     pinned: Pinned[Desk],
     table: Pinned[Table],
     cached: bool,
@@ -192,6 +197,17 @@ def read(
                 _gate_cache(gates.cache[row], features, opinions, model, spelling, log10)
         if len(record.seen):
             _keep_what_was_seen(features, desk.experts, desk.opinions, record.seen[first:last])
+
+
+_NO_TOKENS = Tokens(np.empty(0, np.int32), np.empty(0, np.int64), np.empty(0))
+_FAR_READ = FarCall(_read, True, 0, _NO_TOKENS, 0, 0, Record.allocate(0, True))
+_call_read = _FAR_READ.call
+
+
+@inline_kernel
+def read(pinned: Pinned[Desk], *arguments: Any) -> None:
+    """`_read`, with its arguments."""
+    _call_read(unpin(pinned).entry[0], (pinned, *arguments))
 
 
 @kernel

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from ..model.stored import StoredModel
 from ..numeric.jit import Array
 from ..numeric.pinning import Pinned
 from ..text.symbols import BEGIN
-from .cache import ROOT, Table
+from .cache import ROOT, Table, no_table
 from .gate import Gates
 from .mixture import Rates
 from .modes import LEARNING
@@ -45,11 +44,6 @@ class Scores(NamedTuple):
     def final(self) -> Array:
         """The model's scores and the baseline's, both with the cache if it is on."""
         return self.log10[-2:]
-
-
-@cache
-def no_table() -> Pinned[Table]:
-    return Pinned(Table.allocate(1))
 
 
 def foreign_state() -> LdangramError:
@@ -87,7 +81,7 @@ class Scorer:
     @property
     def desk(self) -> Pinned[Desk]:
         if not hasattr(self._local, "desk"):
-            self._local.desk = Pinned(Desk.allocate(self.weights, self.order, self.topics))
+            self._local.desk = Desk.pinned(self.weights, self.order, self.topics)
         return self._local.desk
 
     def start(self, cached: bool = False, bos: bool = True) -> Context:
