@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..numeric.intrinsics import scramble
 from ..numeric.jit import Array, kernel
 from ..scoring.batches import Batch
 from ..scoring.model import Model
@@ -39,7 +40,6 @@ GAP_TOKENS = 120  # A word recurs if it was first seen this far back, or in the 
 COMMON_WORD, MOST_RARITY = 3e-4, 6.0  # A word's weight is ln(COMMON_WORD / P), up to that.
 
 _PLACES = 1 << 16
-_MULTIPLIER = 0x2545F4914F6CDD1D
 _TOKENS, _BASELINE, _TOPICS, _CACHED, _RARE, _RECURRING = range(6)
 
 
@@ -65,7 +65,7 @@ def _add_up(
             rarity = COMMON_WORD / unigrams[key] if key >= 0 else math.inf
             if rarity > 1:
                 weight = min(math.log(rarity), MOST_RARITY)
-                entry = seen[((key * _MULTIPLIER) >> 40) & (_PLACES - 1)]
+                entry = seen[(scramble(key) >> 40) & (_PLACES - 1)]
                 if entry[0] != key or entry[1] != first + document:
                     entry[0], entry[1], entry[2] = key, first + document, position
                 own[_RARE] += weight

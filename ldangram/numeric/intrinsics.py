@@ -87,3 +87,22 @@ def load_eight_bytes(typing_context: Any, array: Any, flat_index: Any) -> Any:
         return builder.load(builder.bitcast(pointer, ir.IntType(64).as_pointer()), align=1)
 
     return types.int64(array, types.int64), generate
+
+
+# numba lets LLVM assume that signed arithmetic never overflows, so a hash must use these two.
+@intrinsic
+def scramble(typing_context: Any, value: Any) -> Any:
+    """`value` times a large odd number, modulo 2⁶⁴. The high bits are the best mixed."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.mul(arguments[0], arguments[0].type(0x2545F4914F6CDD1D))
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
+def wrapped_sum(typing_context: Any, left: Any, right: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.add(*arguments)
+
+    return types.int64(types.int64, types.int64), generate

@@ -98,18 +98,27 @@ def load(typing_context: Any, array: Any, position: Any) -> Any:
 
 @intrinsic
 def load_some(typing_context: Any, array: Any, position: Any, count: Any) -> Any:
-    """Read no more than `count` values, float32 or integers. The other lanes are 0."""
+    """`count` values, float32 or integers, and 0 in the other lanes. It keeps within the array."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        dtype = signature.args[0].dtype
+        dtype, wanted = signature.args[0].dtype, _first_lanes(builder, arguments[2])
         stored = ir.VectorType(context.get_data_type(dtype), LANES)
         pointer = _pointer(context, builder, signature, arguments, stored)
-        where = pointer, _INDEX(dtype.bitwidth // 8), _first_lanes(builder, arguments[2])
+        alignment, values = dtype.bitwidth // 8, cgutils.alloca_once(builder, stored)
         name = f"llvm.masked.load.v16{'f' if stored == _FLOATS else 'i'}{dtype.bitwidth}.p0"
-        values = _call(builder, name, stored, *where, stored(None))
-        if stored == _FLOATS:
-            return values
-        return (builder.sitofp if dtype.signed else builder.uitofp)(values, _FLOATS)
+        # Before AVX-512, a masked load of short integers is 16 branches. Only the end needs one.
+        size = context.make_array(signature.args[0])(context, builder, arguments[0]).nitems
+        fits = builder.icmp_signed("<=", builder.add(arguments[1], size.type(LANES)), size)
+        with builder.if_else(fits, likely=True) as (within, at_end):
+            with within:
+                builder.store(builder.load(pointer, align=alignment), values)
+            with at_end:
+                where = pointer, _INDEX(alignment), wanted, stored(None)
+                builder.store(_call(builder, name, stored, *where), values)
+        floats = builder.load(values)
+        if stored != _FLOATS:
+            floats = (builder.sitofp if dtype.signed else builder.uitofp)(floats, _FLOATS)
+        return builder.select(wanted, floats, _FLOATS(None))
 
     return _VECTOR(array, types.int64, types.int64), generate
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..numeric.intrinsics import scramble, wrapped_sum
 from ..numeric.jit import Array, inline_kernel, kernel
 from ..numeric.pinning import Pinned
 from ..numeric.vectors import (
@@ -49,7 +50,6 @@ NONE, ROOT = 0, 1  # entries: one that stays 0, and the empty history
 TOKENS, ENTRIES, UNDOABLE, RESTARTS = range(4)
 _PARENT, _NEXT, _SUCCESSORS = range(3)
 _TINY = 1e-30
-_MULTIPLIER = 0x2545F4914F6CDD1D
 _LOG2_DECAYS = np.tile(np.log2([*DECAYS, 1]), ORDERS).astype(np.float32)
 _INVERSE_HALVES = np.repeat(1 / np.array(HALF_WEIGHTS), 4).astype(np.float32)
 # The first row is for words. The second is for </s>, which counts only after a history.
@@ -108,7 +108,7 @@ class Place(NamedTuple):
 @inline_kernel
 def _head(table: Table, parent: int, key: int) -> int:
     """A place in `table.heads`."""
-    return (((key * 1_000_003 + parent) * _MULTIPLIER) >> 40) & (len(table.heads) - 1)
+    return (scramble(key ^ (parent << 24)) >> 40) & (len(table.heads) - 1)
 
 
 @inline_kernel
@@ -263,9 +263,8 @@ def consult(
             won = shares / (shares + (RECORD_ODDS * baseline[t] + _TINY))
             moved = record + on * (1 - RECORD_DECAY) * (won - record)
             store(place.record, 0, clip(moved, _TINY, broadcast(1)))
-            place.digest[0] = (
-                (place.digest[0] ^ (place.digest[0] >> 29)) * _MULTIPLIER + keys[t] + 2
-            )
+            digest = place.digest[0]
+            place.digest[0] = wrapped_sum(scramble(digest ^ (digest >> 29)), keys[t] + 2)
             if mode == LEARNING and table.sizes[TOKENS] == MOST_TOKENS:
                 clear(table)
                 replay(table, place, unigrams, table.tokens[MOST_TOKENS * 3 // 4 :])

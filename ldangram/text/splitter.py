@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..limits import MAX_WORD_BYTES
-from ..numeric.intrinsics import copy_bytes, count_bits
+from ..numeric.intrinsics import copy_bytes, count_bits, scramble, wrapped_sum
 from ..numeric.jit import Array, inline_kernel, kernel
 from .buffers import Buffer
 from .inputs import word_too_long
@@ -26,7 +26,6 @@ SPLIT_BYTES = 32
 # Read first, so that the reserved words have their own ids in every buffer.
 _PREFIX = " ".join((*RESERVED_WORDS, UPPER_UNKNOWN)).encode() + b" "
 _TABLE_FULL, _WORD_TOO_LONG = -1, -2
-_MULTIPLIER = 0x2545F4914F6CDD1D
 _CHUNK = 8  # bytes, which are read as one integer
 _ONES = 0x0101010101010101
 
@@ -74,7 +73,7 @@ def _word_end(data: Array, position: int, ascii_only: bool) -> int:
     plain = _CHUNK
     while plain == _CHUNK:
         chunk = _chunk(data, position)
-        others = ((chunk - 0x21 * _ONES) | chunk) >> 7 & _ONES
+        others = (wrapped_sum(chunk, -0x21 * _ONES) | chunk) >> 7 & _ONES
         plain = count_bits((others - 1) & ~others) >> 3
         position += plain
     while not separator_bytes(data, position, ascii_only):
@@ -88,9 +87,9 @@ def _key(data: Array, start: int, stop: int) -> int:
     if stop - start < _CHUNK:
         top = 1 << 8 * (stop - start)
         return top | _chunk(data, start) & (top - 1)
-    key = _chunk(data, stop - _CHUNK) + stop - start
+    key = wrapped_sum(_chunk(data, stop - _CHUNK), stop - start)
     for position in range(start, stop - _CHUNK, _CHUNK):
-        key *= _MULTIPLIER
+        key = scramble(key)
         key ^= key >> 32 & 0xFFFFFFFF ^ _chunk(data, position)
     return key | -(1 << 63)
 
@@ -137,7 +136,7 @@ def _split(
         if position - start > MAX_WORD_BYTES:
             return _WORD_TOO_LONG, start
         key = _key(data, start, position)
-        place = (key * _MULTIPLIER) >> (64 - table_bits) & mask
+        place = scramble(key) >> (64 - table_bits) & mask
         while table[place, 0] != 0 and not (
             table[place, 0] == key
             and (key > 0 or _is_word(data, start, position, text, offsets, table[place, 1]))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..numeric.intrinsics import scramble
 from ..numeric.jit import Array, inline_kernel, kernel
 from ..store.schema import BUCKETS
 
@@ -155,7 +156,7 @@ def hash_bytes(text: Array, start: int, stop: int) -> int:
     """62 bits from `text[start:stop]`, mixed in a byte at a time."""
     value = stop - start
     for position in range(start, stop):
-        value = (value ^ (value >> 31) ^ text[position]) * 0x2545F4914F6CDD1D
+        value = scramble(value ^ (value >> 31) ^ text[position])
     return (value >> 2) & ((1 << 62) - 1)
 
 

@@ -46,6 +46,13 @@ def test_compact_arrays_give_back_what_was_written(tmp_path, monkeypatch, size):
     )
 
 
+def test_a_text_of_many_distinct_words_finds_them_in_a_packed_vocabulary(packed):
+    model = ldangram.load(packed)
+    strangers = [f"stranger{number}" for number in range(5000)]
+    result = model.evaluate([[list(model.words)[3:], strangers]])
+    assert (result.oovs, result.sentences) == (len(strangers), 2)
+
+
 def test_a_book_holds_values_of_both_signs_closely():
     generator = np.random.default_rng(0)
     values = 10 ** generator.uniform(-4, 0, 5000) * generator.choice([-1, 1], 5000, p=[0.1, 0.9])

@@ -70,3 +70,16 @@ def test_the_index_finds_what_bisection_does(models, monkeypatch, most):
     index = wordindex.WordIndex(vocabulary.lexicon)
     for words in map(WordList.of, ([*known, *near], known[-1:], [])):
         assert index.ids(words).tolist() == vocabulary.ids(words).tolist()
+
+
+@pytest.mark.parametrize("dtype", ["i4", "i8"])
+def test_a_hash_wraps_around_whatever_the_type_of_the_offsets(dtype):
+    def naive(word):
+        value = len(word)
+        for byte in word:
+            value = ((value ^ (value >> 31) ^ byte) * 0x2545F4914F6CDD1D + 2**63) % 2**64 - 2**63
+        return (value >> 2) % 2**62
+
+    words = [random.Random(seed).randbytes(1 + seed % 30) for seed in range(300)]
+    text, offsets = WordList.of(words)
+    assert WordList(text, offsets.astype(dtype)).hashes().tolist() == list(map(naive, words))
