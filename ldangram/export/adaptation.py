@@ -38,7 +38,8 @@ def _search_by_blocks(engine: Engine, table: Table, tokens: Array, histories: Ar
         if len(wanted):
             offsets = table.bounds(block.histories).clip(*block.rows) - block.rows.start
             rows = histories[wanted] - block.histories.start
-            search(table.words(block.rows), offsets, tokens[wanted], rows, np.empty_like(rows))
+            spare = np.empty((2, len(rows)), np.int64)
+            search(table.words(block.rows), offsets, tokens[wanted], rows, spare)
             found[wanted[rows >= 0]] = rows[rows >= 0] + block.rows.start
     return found
 
@@ -85,7 +86,7 @@ def adapted_weights(engine: Engine, model: StoredModel, reader: Reader) -> Array
     rates, total = Rates.of(scale, rate), np.zeros(model.topics)
     g, part = np.zeros((1, len(rates.scale)), np.float32), np.zeros_like(rates.scale)
     terms, unused = (
-        Terms.allocate(_TOKENS_TO_A_SUM, model.topics),
+        Terms.allocate(_TOKENS_TO_A_SUM, model.topics, 1),
         np.empty((_TOKENS_TO_A_SUM, 2), "f4"),
     )
     for joint, ends in _joints(engine, model, reader):

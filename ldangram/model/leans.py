@@ -2,9 +2,14 @@
 
 Each of a token's loads depends on the one before, and most miss the processor's cache. So a
 block of tokens takes each step together, asking ahead for what the next step reads.
+
+Z(h) = backoff(h) · Z(h′) + correction(h) unrolls into a weighted sum of rows. Those are listed
+first, so that the loops which add them have no branch to mispredict.
 """
 
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..numeric.compact import ask, ask_row, at, at_order, lanes
 from ..numeric.jit import Array, inline_kernel, kernel
@@ -13,117 +18,123 @@ from ..store.schema import LEAN_SCALE, MOST_UNSTORED_SUCCESSORS
 from .lookup import Found, Trie, search
 from .method import Terms
 
-# The rows of `Terms.notes`. All but the first are for the successors that need a search.
-_LEANS, _PLACES, _TOKENS, _LENGTHS, _WORDS, _ROWS, _SIZES = range(7)
+# The rows of `Terms.notes`. A place tells a token t and the length n of a history, as 16 · t + n.
+_OWN_LEANS = 0
+_CORRECTIONS, _CORRECTION_PLACES = 1, 2
+_BARE, _BARE_PLACES = 3, 4  # histories with no stored correction
+_SUCCESSORS, _PLACES, _LEANS = 5, 6, 7  # and their successors
+_SOUGHT, _WORDS, _ROWS, _SPARE = 8, 9, 10, 11  # those whose lean needs a search
 
 
 @inline_kernel
-def _unstored_successors(trie: Trie, history: int) -> tuple[int, int]:
-    """Their rows. The cap keeps a damaged model within `Terms.notes`."""
-    first = at(trie.offsets, history)
-    return first, min(at(trie.offsets, history + 1), first + MOST_UNSTORED_SUCCESSORS)
+def _list_histories(
+    tables: "LeanTables", found: Found, count: int, notes: Array
+) -> tuple[int, int]:
+    """Returns how many of the histories of `count` tokens have a correction, and how many not."""
+    for n in range(1, len(found.rows)):
+        for t in range(count):
+            ask(tables.correction_rows, max(found.histories[n, t], 0))
+    for t in range(count):
+        ask(tables.lean_rows, found.rows[found.lengths[t] - 1, t])
+    corrected = bare = 0
+    for n in range(1, len(found.rows)):
+        for t in range(count):
+            history = found.histories[n, t]
+            stored = at(tables.correction_rows, max(history, 0))
+            notes[_CORRECTIONS, corrected], notes[_BARE, bare] = stored, history
+            notes[_CORRECTION_PLACES, corrected] = notes[_BARE_PLACES, bare] = t << 4 | n
+            corrected += (history >= 0) & (stored >= 0)
+            bare += (history >= 0) & (stored < 0)
+    for i in range(corrected):
+        ask_row(tables.corrections, notes[_CORRECTIONS, i])
+    return corrected, bare
 
 
 @inline_kernel
-def _find_leans(tables: "LeanTables", trie: Trie, found: Found, count: int, leans: Array) -> None:
-    """Set `leans` for the first `count` tokens, and ask for what their histories will read."""
-    rows, histories, order = found.rows, found.histories, len(found.rows)
-    for t in range(count):
-        ask(tables.lean_rows, rows[found.lengths[t] - 1, t])
-        for n in range(1, order):
-            ask(tables.correction_rows, rows[n - 1, t])  # a history of the next token
-    for t in range(count):
-        lean = -1
-        for n in range(found.lengths[t] - 1, -1, -1):  # Only a packed file needs a second turn.
-            lean = at(tables.lean_rows, rows[n, t])
-            if lean >= 0:
-                break
-        leans[t] = lean
-        ask_row(tables.leans, lean)
-        for n in range(1, order):
-            history = histories[n, t]
-            if history < 0:
-                break
-            stored = at(tables.correction_rows, history)
-            if stored >= 0:
-                ask_row(tables.corrections, stored)
-            else:
-                ask(tables.lean_rows, at(trie.offsets, history))
-                ask(trie.masses, at(trie.offsets, history))
+def _list_successors(tables: "LeanTables", trie: Trie, bare: int, notes: Array) -> int:
+    """Of the `bare` histories. Returns how many. The cap keeps a damaged model within `notes`."""
+    listed = 0
+    for i in range(bare):
+        first, place = at(trie.offsets, notes[_BARE, i]), notes[_BARE_PLACES, i]
+        ask(tables.lean_rows, first)
+        ask(trie.masses, first)
+        for step in range(MOST_UNSTORED_SUCCESSORS):
+            notes[_SUCCESSORS, listed + step], notes[_PLACES, listed + step] = first + step, place
+        size = at(trie.offsets, notes[_BARE, i] + 1) - first
+        listed += min(max(size, 0), MOST_UNSTORED_SUCCESSORS)
+    return listed
 
 
 @kernel
 def _borrow_leans(lean_rows: Any, trie: Trie, found: Found, count: int, notes: Array) -> None:
     """A packed file does not say whose lean an n-gram borrows, so search for `count` suffixes."""
-    words, rows = notes[_WORDS][:count], notes[_ROWS][:count]
+    for i in range(count):
+        word = at(trie.words, notes[_SUCCESSORS, notes[_SOUGHT, i]])
+        notes[_WORDS, i] = notes[_LEANS, notes[_SOUGHT, i]] = word
     for length in range(1, len(found.rows) - 1):
+        longer = 0
         for i in range(count):
-            rows[i] = (
-                found.histories[length, notes[_TOKENS, i]] if length < notes[_LENGTHS, i] else -1
-            )
-        search(trie.words, trie.offsets, words, rows, notes[_SIZES])
+            place = notes[_PLACES, notes[_SOUGHT, i]]
+            notes[_SOUGHT, longer], notes[_WORDS, longer] = notes[_SOUGHT, i], notes[_WORDS, i]
+            notes[_ROWS, longer] = found.histories[length, place >> 4]
+            longer += length < place & 15
+        count, rows = longer, notes[_ROWS][:longer]
+        search(trie.words, trie.offsets, notes[_WORDS][:count], rows, notes[_SPARE:])
         for i in range(count):
-            lean = at(lean_rows, rows[i]) if rows[i] >= 0 else -1
-            if lean >= 0:
-                notes[_LEANS, notes[_PLACES, i]] = lean
-            else:
-                notes[_LENGTHS, i] = 0  # No longer suffix has a lean either.
+            lean = at(lean_rows, max(rows[i], 0)) | rows[i] >> 63
+            notes[_LEANS, notes[_SOUGHT, i]] = max(lean, notes[_LEANS, notes[_SOUGHT, i]])
 
 
 @inline_kernel
-def _list_successors(
-    tables: "LeanTables", trie: Trie, found: Found, count: int, notes: Array
+def _find_leans(
+    tables: "LeanTables", trie: Trie, found: Found, count: int, listed: int, notes: Array
 ) -> None:
-    """After the tokens' own leans in `notes`, those of the histories that have no correction."""
-    listed, sought = count, 0
+    """Those of `count` tokens, and of the `listed` successors."""
     for t in range(count):
-        for n in range(1, len(found.rows)):
-            history = found.histories[n, t]
-            if history < 0 or at(tables.correction_rows, history) >= 0:
-                continue
-            first, last = _unstored_successors(trie, history)
-            for successor in range(first, last):
-                lean = at(tables.lean_rows, successor)
-                if lean < 0:
-                    lean = notes[_WORDS, sought] = at(trie.words, successor)
-                    notes[_PLACES, sought], notes[_TOKENS, sought] = listed, t
-                    notes[_LENGTHS, sought], sought = n, sought + (n > 1)
-                notes[_LEANS, listed], listed = lean, listed + 1
+        lean = -1
+        for n in range(found.lengths[t] - 1, -1, -1):  # Only a packed file needs a second turn.
+            lean = at(tables.lean_rows, found.rows[n, t])
+            if lean >= 0:
+                break
+        notes[_OWN_LEANS, t] = lean
+        ask_row(tables.leans, lean)
+    sought = 0
+    for i in range(listed):
+        notes[_LEANS, i], notes[_SOUGHT, sought] = at(tables.lean_rows, notes[_SUCCESSORS, i]), i
+        sought += notes[_LEANS, i] < 0
     if sought:
         _borrow_leans(tables.lean_rows, trie, found, sought, notes)
-    for i in range(count, listed):
+    for i in range(listed):
         ask_row(tables.leans, notes[_LEANS, i])
 
 
 @inline_kernel
-def _fill_token(
-    tables: "LeanTables", trie: Trie, found: Found, t: int, listed: int, terms: Terms
-) -> int:
-    """Row `t` of `terms`, by Z(h) = backoff(h) · Z(h′) + correction(h).
-
-    The leans of its histories' successors are `listed` in the notes. Returns where the next are.
-    """
-    topics, leans, start = len(tables.base), terms.notes[_LEANS], t * terms.joint.shape[1]
-    terms.factor[t] = found.baseline[t]
+def _add_row(table: Any, row: int, weight: Any, place: int, topics: int, terms: Terms) -> None:
+    """Add a weighted row of `table` to the correction at a `place`, and so to its token's norm."""
+    start = (place >> 4) * terms.norm.shape[1]
+    scale = broadcast(weight * terms.scales[place & 15, np.uint64(place >> 4)])
     for z in range(0, topics, LANES):
-        store(terms.joint, start + z, lanes(tables.leans, leans[t], z) * (1 / LEAN_SCALE))
-        store(terms.norm, start + z, load_some(tables.base, z, topics - z))
-    for n in range(1, len(found.rows)):
-        history = found.histories[n, t]
-        if history < 0:
-            break
-        backoff = broadcast(at_order(trie.backoffs, n - 1, history))
-        stored = at(tables.correction_rows, history)
-        first, last = _unstored_successors(trie, history) if stored < 0 else (0, 0)
+        norm = add_product(load(terms.norm, start + z), lanes(table, row, z), scale)
+        store(terms.norm, start + z, norm)
+
+
+@inline_kernel
+def _start_terms(tables: "LeanTables", found: Found, count: int, terms: Terms) -> None:
+    """The factors, joints and scales of `count` tokens, and their norms before any correction."""
+    topics, scales = len(tables.base), terms.scales
+    for t in range(count):
+        terms.factor[t], scales[len(found.rows) - 1, t] = found.baseline[t], 1
+    for n in range(len(found.rows) - 1, 0, -1):
+        for t in range(count):
+            scales[n - 1, t] = scales[n, t] * found.backoffs[n, t]
+    for z in range(0, topics, LANES):
+        base = load_some(tables.base, z, topics - z)
+        for t in range(count):
+            store(terms.norm, t * terms.norm.shape[1] + z, base * scales[0, t])
+    for t in range(count):
         for z in range(0, topics, LANES):
-            correction = lanes(tables.corrections, stored, z) if stored >= 0 else broadcast(0)
-            for successor in range(first, last):
-                lean = lanes(tables.leans, leans[listed + successor - first], z)
-                correction += lean * (at_order(trie.masses, n, successor) * (1 / LEAN_SCALE))
-            norm = add_product(correction, load(terms.norm, start + z), backoff)
-            store(terms.norm, start + z, norm)
-        listed += last - first
-    return listed
+            lean = lanes(tables.leans, terms.notes[_OWN_LEANS, t], z)
+            store(terms.joint, t * terms.joint.shape[1] + z, lean * (1 / LEAN_SCALE))
 
 
 class LeanTables(NamedTuple):
@@ -139,8 +150,18 @@ class LeanTables(NamedTuple):
     @inline_kernel
     def fill(tables: "LeanTables", trie: Trie, found: Found, count: int, terms: Terms) -> None:
         """The first `count` rows of `terms`, from as many tokens of `found`."""
-        _find_leans(tables, trie, found, count, terms.notes[_LEANS])
-        _list_successors(tables, trie, found, count, terms.notes)
-        listed = count
-        for t in range(count):
-            listed = _fill_token(tables, trie, found, t, listed, terms)
+        notes, topics = terms.notes, len(tables.base)
+        corrected, bare = _list_histories(tables, found, count, notes)
+        listed = _list_successors(tables, trie, bare, notes)
+        _find_leans(tables, trie, found, count, listed, notes)
+        _start_terms(tables, found, count, terms)
+        for i in range(corrected):
+            place = notes[_CORRECTION_PLACES, i]
+            _add_row(
+                tables.corrections, notes[_CORRECTIONS, i], np.float32(1), place, topics, terms
+            )
+        for i in range(listed):
+            place = notes[_PLACES, i]
+            mass = at_order(trie.masses, place & 15, notes[_SUCCESSORS, i])
+            weight = mass * np.float32(1 / LEAN_SCALE)
+            _add_row(tables.leans, notes[_LEANS, i], weight, place, topics, terms)

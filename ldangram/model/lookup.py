@@ -1,10 +1,15 @@
-"""Find tokens' n-grams, and their Kneser-Ney probabilities. There is no other search of a model."""
+"""Find tokens' n-grams, and their Kneser-Ney probabilities. There is no other search of a model.
+
+Whether an n-gram is there cannot be foreseen, so these loops read row 0 in its place, and never
+branch on it.
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..numeric.compact import ask, at, at_order, find
+from ..numeric.intrinsics import either
 from ..numeric.jit import Array, inline_kernel
 from ..numeric.vectors import LANES
 from ..text.symbols import BEGIN, END
@@ -29,48 +34,54 @@ class Found(NamedTuple):
 
     rows: Array  # (order, tokens): [n, t] is the n-gram of n + 1 words that ends at token t
     histories: Array  # (order, tokens): and the n words before t
+    backoffs: Array  # (order, tokens): those histories', or 1
     baseline: Array  # (tokens): P_kn
     lengths: Array  # (tokens): of the longest n-gram found
-    sizes: Array  # (SEARCHES): for `search`
+    spare: Array  # (2, SEARCHES): for `search`
 
     @classmethod
     def allocate(cls, order: int, tokens: int) -> "Found":
         rows, histories = np.zeros((2, order, tokens), np.int64)
-        sizes = np.zeros(SEARCHES, np.int64)
-        return cls(rows, histories, np.zeros(tokens), np.zeros(tokens, np.int8), sizes)
+        backoffs, lengths = np.ones((order, tokens), np.float32), np.zeros(tokens, np.int8)
+        spare = np.zeros((2, SEARCHES), np.int64)
+        return cls(rows, histories, backoffs, np.zeros(tokens), lengths, spare)
 
 
 @inline_kernel
 def _prefetch_probes(words: Any, start: int, size: int) -> None:
     """Ask for what the next two steps of a search may read, or for all that its last will."""
-    quarter = size >> 2 if size > LANES else 0
+    quarter = either(size > LANES, size >> 2, 0)
     ask(words, start + (size >> 1))
     ask(words, start + quarter)
     ask(words, start + size - 1 - quarter)
 
 
 @inline_kernel
-def search(words: Any, offsets: Any, tokens: Array, rows: Array, sizes: Array) -> None:
+def search(words: Any, offsets: Any, tokens: Array, rows: Array, spare: Array) -> None:
     """Turn `rows` from each token's history into its place among that history's successors.
 
-    `words` and `offsets` are a table, or a part of one. The others have a value for each token.
+    `words` and `offsets` are a table, or a part of one. `spare` has two rows as long as `tokens`.
     """
-    largest = 0
+    sizes, going, count = spare[0], spare[1], 0
     for t in range(len(tokens)):
-        history = rows[t]
+        history, known = max(rows[t], 0), rows[t] >= 0
+        first = at(offsets, history)
         # Successors are distinct and ascend, so a common word is among the first few.
-        first = at(offsets, history) if history >= 0 else 0
-        size = min(at(offsets, history + 1) - first, tokens[t] + 1) if history >= 0 else 0
-        rows[t], sizes[t] = first if size else 0, size
-        _prefetch_probes(words, rows[t], sizes[t])
-        largest = max(largest, sizes[t])
-    while largest > LANES:
-        for t in range(len(tokens)):
-            half = sizes[t] >> 1 if sizes[t] > LANES else 0
-            rows[t] += half * (at(words, rows[t] + half) <= tokens[t])
-            sizes[t] -= half
-            _prefetch_probes(words, rows[t], sizes[t])
-        largest -= largest >> 1
+        size, most = at(offsets, history + 1) - first, either(known, tokens[t] + 1, 0)
+        size = either(size < most, size, most)
+        rows[t], sizes[t], going[count] = either(size > 0, first, 0), size, t
+        count += size > LANES
+        _prefetch_probes(words, first, size)
+    while count:
+        steps, count = count, 0
+        for step in range(steps):
+            t = np.uint64(going[step])  # type: ignore[assignment]
+            half = sizes[t] >> 1
+            start = rows[t] + either(at(words, rows[t] + half) <= tokens[t], half, 0)
+            size = sizes[t] - half
+            rows[t], sizes[t], going[count] = start, size, t
+            count += size > LANES
+            _prefetch_probes(words, start, size)
     for t in range(len(tokens)):
         rows[t] = find(words, rows[t], sizes[t], tokens[t])
 
@@ -95,20 +106,23 @@ def follow(tokens: Array, shorter: Array, length: int, first: int, histories: Ar
 
 
 @inline_kernel
+def or_one(known: bool, value: Any) -> Any:
+    """A finite float32 `value` if it is `known`, and otherwise 1."""
+    return np.float32(known) * value + np.float32(not known)
+
+
+@inline_kernel
 def _interpolate(trie: Trie, found: Found, count: int) -> None:
     """P_kn for the first `count` tokens, and the length of the longest n-gram found."""
-    rows, histories = found.rows, found.histories
     for t in range(count):
-        probability = np.float64(trie.unigrams[rows[0, t]])
-        length = 1
-        for n in range(1, len(rows)):
-            if histories[n, t] < 0:
-                break
-            probability *= at_order(trie.backoffs, n - 1, histories[n, t])
-            if rows[n, t] >= 0:
-                probability += at_order(trie.masses, n, rows[n, t])
-                length = n + 1
-        found.baseline[t], found.lengths[t] = probability, length
+        found.baseline[t], found.lengths[t] = at(trie.unigrams, found.rows[0, t]), 1
+    for n in range(1, len(found.rows)):
+        for t in range(count):
+            history, row = found.histories[n, t], found.rows[n, t]
+            backoff = or_one(history >= 0, at_order(trie.backoffs, n - 1, max(history, 0)))
+            mass = np.float32(row >= 0) * at_order(trie.masses, n, max(row, 0))
+            found.backoffs[n, t], found.baseline[t] = backoff, found.baseline[t] * backoff + mass
+            found.lengths[t] += row >= 0
 
 
 @inline_kernel
@@ -132,11 +146,11 @@ def find_ngrams(trie: Trie, tokens: Array, running: bool, context: Array, found:
                 context[n] = follow(part, shorter, n, context[n], histories)
             for t in range(len(part)):
                 histories[t] = histories[t] if running else context[n]
-                rows[t] = histories[t] if shorter[t] >= 0 else -1  # No suffix, so no n-gram.
-            search(trie.words, trie.offsets, part, rows, found.sizes)
+                rows[t] = histories[t] | shorter[t] >> 63  # No suffix, so no n-gram.
+            search(trie.words, trie.offsets, part, rows, found.spare)
             for row in rows:
-                ask(trie.masses, row)
-                if 0 <= row < trie.histories:
-                    ask(trie.offsets, row)
-                    ask(trie.backoffs, row)
+                ask(trie.masses, max(row, 0))
+                if n + 1 < len(context):
+                    ask(trie.offsets, max(row, 0))
+                    ask(trie.backoffs, max(row, 0))
     _interpolate(trie, found, len(tokens))

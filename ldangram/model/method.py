@@ -31,13 +31,14 @@ class Terms(NamedTuple):
     factor: Array  # (tokens), float64
     joint: Array  # (tokens, K), float32
     norm: Array  # (tokens, K), float32
+    scales: Array  # (order, tokens), float32: room for a number for each history
     notes: Array  # int64: room for a method to list the tokens, and some successors of each history
 
     @classmethod
-    def allocate(cls, tokens: int, topics: int, order: int = 1) -> "Terms":
+    def allocate(cls, tokens: int, topics: int, order: int) -> "Terms":
         joint, norm = aligned_zeros(2 * tokens * padded(topics)).reshape(2, tokens, padded(topics))
-        notes = np.zeros((7, tokens * (1 + (order - 1) * MOST_UNSTORED_SUCCESSORS)), np.int64)
-        return cls(np.zeros(tokens), joint, norm, notes)
+        notes = np.zeros((13, tokens * max(1, (order - 1) * MOST_UNSTORED_SUCCESSORS)), np.int64)
+        return cls(np.zeros(tokens), joint, norm, np.zeros((order, tokens), np.float32), notes)
 
 
 def fill_terms(tables: Any, trie: Trie, found: Found, count: int, terms: Terms) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from .intrinsics import count_bits, load_eight_bytes, prefetch
+from .intrinsics import count_bits, either, load_eight_bytes, prefetch
 from .jit import CALLEE_OPTIONS, Array, Function, inline_kernel
 from .vectors import Vector, clip, find_among, load_some
 
@@ -33,7 +33,8 @@ def _by_layout(plain: Function) -> Function:
 
 @_by_layout
 def at(values: Any, index: int) -> int:
-    return values[index]
+    """An unsigned index spares numba's test for a negative one."""
+    return values[np.uint64(index)]
 
 
 @_by_layout
@@ -45,7 +46,7 @@ def ask(values: Any, index: int) -> None:
 @_by_layout
 def at_order(values: Any, order: int, index: int) -> float:
     """The value of an n-gram of `order` + 1 words."""
-    return values[index]
+    return values[np.uint64(index)]
 
 
 @_by_layout
@@ -99,9 +100,9 @@ class Bits(NamedTuple):
         """Four halvings, with no branch."""
         for _ in range(4):
             half = size >> 1
-            start += half * (at(values, start + half) <= value)
+            start += either(at(values, start + half) <= value, half, 0)
             size -= half
-        return start if (size > 0) & (at(values, start) == value) else -1
+        return either((size > 0) & (at(values, start) == value), start, -1)
 
 
 class Steps(NamedTuple):
@@ -124,8 +125,8 @@ class Steps(NamedTuple):
     @inline_kernel
     def ask(values: "Steps", index: int) -> None:
         """Both ends of its group, which is seldom longer than two lines of the cache."""
-        prefetch(values.data, values.heads[index >> 6, 1] * 8)
-        prefetch(values.data, values.heads[(index >> 6) + 1, 1] * 8)
+        prefetch(values.data, values.heads[np.uint64(index >> 6), 1] * 8)
+        prefetch(values.data, values.heads[np.uint64((index >> 6) + 1), 1] * 8)
 
 
 class Marks(NamedTuple):
@@ -138,7 +139,8 @@ class Marks(NamedTuple):
     def at(values: "Marks", index: int) -> int:
         """Its own bit goes to the top, with only the earlier ones below."""
         bits = load_eight_bytes(values.groups, 3 * (index >> 6)) << (63 - (index & 63))
-        return values.groups[index >> 6, 2] + count_bits(bits) - 1 if bits < 0 else -1
+        before = values.groups[np.uint64(index >> 6), 2]
+        return (before + count_bits(bits) - 1) | ~(bits >> 63)
 
     @staticmethod
     @inline_kernel
@@ -157,7 +159,7 @@ class Coded(NamedTuple):
     @inline_kernel
     def at_order(values: "Coded", order: int, index: int) -> float:
         """The books stay in the processor's cache."""
-        return values.book[order, values.codes[index]]
+        return values.book[np.uint64(order), values.codes[np.uint64(index)]]
 
     @staticmethod
     @inline_kernel

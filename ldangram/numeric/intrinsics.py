@@ -106,3 +106,19 @@ def wrapped_sum(typing_context: Any, left: Any, right: Any) -> Any:
         return builder.add(*arguments)
 
     return types.int64(types.int64, types.int64), generate
+
+
+def select_evenly(builder: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
+    result = builder.select(condition, chosen, otherwise)
+    result.set_metadata("unpredictable", builder.module.add_metadata([]))
+    return result
+
+
+@intrinsic
+def either(typing_context: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
+    """One of two integers, with no branch. LLVM would often make one."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return select_evenly(builder, *arguments)
+
+    return types.int64(types.boolean, types.int64, types.int64), generate

@@ -1,6 +1,6 @@
-"""Digamma and its relatives, for x > 0.
+"""Digamma and its relatives, for x > 0, and forms of exp and log that vectorise.
 
-Each moves x up by the recurrence ψ(x) = ψ(x + 1) − 1/x until an asymptotic series is accurate.
+The first move x up by the recurrence ψ(x) = ψ(x + 1) − 1/x until an asymptotic series is accurate.
 """
 
 import math
@@ -44,6 +44,19 @@ def small_exp(x: float) -> float:
     series = 1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720 + r * (1 / 5040))))
     two_to_power = np.int64((np.int64(power) + 1023) << 52).view(np.float64)
     return two_to_power * (1.0 + r * (1.0 + r * (0.5 + r * series)))
+
+
+@inline_kernel
+def log10(x: float) -> float:
+    """Within 1e-12, for positive and normal x. Unlike the library's, it vectorises."""
+    # x = 2^exponent · mantissa, with the mantissa between √½ and √2.
+    bits = np.float64(x).view(np.int64)
+    exponent = np.int32(np.int32((bits - 0x3FE6A09E667F3BCD) >> 32) >> 20)
+    mantissa = np.int64(bits - (np.int64(exponent) << 52)).view(np.float64)
+    s = (mantissa - 1) / (mantissa + 1)
+    s2 = s * s
+    series = 2 / 3 + s2 * (2 / 5 + s2 * (2 / 7 + s2 * (2 / 9 + s2 * (2 / 11 + s2 * (2 / 13)))))
+    return (s * (2 + s2 * series) + exponent * math.log(2.0)) * (1 / math.log(10.0))
 
 
 def trigamma(x: float) -> float:

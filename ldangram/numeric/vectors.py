@@ -17,7 +17,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from .intrinsics import element_pointer
+from .intrinsics import element_pointer, select_evenly
 from .jit import Array
 
 LANES = 16
@@ -134,7 +134,7 @@ def find_among(typing_context: Any, array: Any, position: Any, count: Any, value
         equal = builder.icmp_signed("==", values, _repeat(builder, arguments[3]))
         bits = builder.zext(builder.bitcast(equal, ir.IntType(LANES)), arguments[1].type)
         found = builder.add(arguments[1], builder.cttz(bits, cgutils.false_bit))
-        return builder.select(cgutils.is_null(builder, bits), bits.type(-1), found)
+        return select_evenly(builder, cgutils.is_null(builder, bits), bits.type(-1), found)
 
     return types.int64(array, types.int64, types.int64, types.int32), generate
 

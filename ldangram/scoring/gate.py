@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..model.adaptation import Adaptation
-from ..model.lookup import Found, Trie
-from ..numeric.compact import at, at_order
+from ..model.lookup import Found, Trie, or_one
+from ..numeric.compact import at
 from ..numeric.jit import Array, inline_kernel
 from ..numeric.vectors import (
     LANES,
@@ -62,16 +62,17 @@ def describe_histories(trie: Trie, found: Found, count: int, features: Array) ->
     for t in range(count):
         store(features, t * CACHE_FEATURES, broadcast(1))  # Logarithms are taken below.
         features[t, 0] = math.e
-        for n in range(1, min(3, len(found.histories))):
-            history = found.histories[n, t]
-            if history >= 0:
-                features[t, 3 * n - 2], features[t, 3 * n - 1] = (
-                    math.e,
-                    at_order(trie.backoffs, n - 1, history),
-                )
-                features[t, 3 * n] = 1 + at(trie.offsets, history + 1) - at(trie.offsets, history)
-                if n == 1:
-                    features[t, 7] = trie.unigrams[history]
+    for n in range(1, min(3, len(found.histories))):
+        for t in range(count):
+            history, known = max(found.histories[n, t], 0), found.histories[n, t] >= 0
+            successors = at(trie.offsets, history + 1) - at(trie.offsets, history)
+            features[t, 3 * n - 2] = or_one(known, np.float32(math.e))
+            features[t, 3 * n - 1], features[t, 3 * n] = (
+                found.backoffs[n, t],
+                1 + successors * known,
+            )
+            if n == 1:
+                features[t, 7] = or_one(known, at(trie.unigrams, history))
     for t in range(count):
         plain = clip(load(features, t * CACHE_FEATURES), _SMALLEST_FEATURE, np.inf)
         store(features, t * CACHE_FEATURES, log(plain))

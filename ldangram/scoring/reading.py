@@ -1,6 +1,5 @@
 """The one scoring path: tokens through the tables, the topics, the cache and the gates."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ from ..model.method import Terms, fill_terms
 from ..numeric.intrinsics import copy_bytes
 from ..numeric.jit import Array, inline_kernel, kernel
 from ..numeric.pinning import FarCall, Pinned, unpin
+from ..numeric.special import log10
 from ..numeric.vectors import LANES, aligned_zeros, lane_of, lane_sum, load, padded
 from ..store.schema import CACHE_FEATURES, MODEL_FEATURES
 from .cache import ORDERS, Opinions, Place, Table, clear, consult, no_table
@@ -22,7 +22,6 @@ TOPICS, BASELINE, CACHED_TOPICS, CACHED_BASELINE = range(4)
 BLOCK = 32  # tokens, whose misses of the processor's cache overlap
 
 _SMALLEST_PROBABILITY = 1e-99  # for `<s>`, which is never predicted
-_LOG10_E = math.log10(math.e)
 _TOKENS_TO_A_SUM = 1024  # float32 holds their topics' totals well enough
 
 
@@ -77,7 +76,7 @@ class Desk(NamedTuple):
     features: Array
     experts: Array  # Kneser-Ney and each rate, in lanes
     opinions: Opinions
-    probabilities: Array  # (2, tokens): under the topics' gate, and Kneser-Ney with spelling
+    probabilities: Array  # (4, tokens): under the topics' gate, P_kn with spelling, and two spare
 
     @classmethod
     def pinned(cls, weights: Weights, order: int, topics: int) -> "Pinned[Desk]":
@@ -92,7 +91,7 @@ class Desk(NamedTuple):
             aligned_zeros(BLOCK * CACHE_FEATURES).reshape(BLOCK, -1),
             experts,
             Opinions(*opinions),
-            np.zeros((2, BLOCK)),
+            np.zeros((4, BLOCK)),
         )
         pinned = Pinned(desk)
         desk.entry[0] = _FAR_READ.address(pinned, no_table())
@@ -127,19 +126,29 @@ def _gate_topics(gates: Gates, features: Array, experts: Array, probabilities: A
 
 
 @kernel
+def _take_logarithms(probabilities: Array, spelling: Array, scores: Array) -> None:
+    """Set `scores` to log10 of `probabilities`, plus `spelling`. All are (tokens)."""
+    for t in range(len(scores)):
+        scores[t] = log10(max(probabilities[t], _SMALLEST_PROBABILITY)) + spelling[t]
+
+
+@kernel
 def _gate_cache(
-    weights: Array, features: Array, opinions: Opinions, model: Array, spelling: Array, log10: Array
+    weights: Array, features: Array, opinions: Opinions, model: Array, spelling: Array, spare: Array
 ) -> None:
-    """Mix the cache with the probabilities `model`, into `log10`. The last three are (tokens)."""
-    for t in range(len(log10)):
+    """Mix the cache with the probabilities `model`. Like `spelling`, they are (tokens).
+
+    Row 0 of `spare` gets the result, and row 1 what must still be added to its log10.
+    """
+    for t in range(len(model)):
         logits = open_gate(weights, features, t, CACHE_FEATURES)
         trust, own = logits * load(opinions.biases, t * LANES), lane_of(logits, MODEL_LANE)
-        total = np.float64(own) + lane_sum(trust)
-        cached = lane_sum(trust * load(opinions.probabilities, t * LANES)) / total
-        probability, rest = model[t] * (own / total), spelling[t]
-        if cached > 0:  # Otherwise a long spelling's probability could underflow.
-            probability, rest = cached + probability * (10.0**rest if rest else 1.0), 0.0
-        log10[t] = math.log(max(probability, _SMALLEST_PROBABILITY)) * _LOG10_E + rest
+        inverse = 1 / (np.float64(own) + lane_sum(trust))
+        cached = lane_sum(trust * load(opinions.probabilities, t * LANES)) * inverse
+        probability, rest = model[t] * (own * inverse), spelling[t]
+        if rest and cached > 0:  # Otherwise a long spelling's probability could underflow.
+            probability, rest = probability * 10.0**rest, 0.0
+        spare[0, t], spare[1, t] = cached + probability, rest
 
 
 @kernel
@@ -180,10 +189,8 @@ def _read(
             fill_terms(tables, trie, found, count, desk.terms)
             mix(rates, desk.terms, count, mode <= TRYING, memory.g, desk.totals, desk.experts)
             _gate_topics(gates, features, desk.experts, mixed)
-        for t in range(count):
-            for row in range(2):
-                probability = max(baseline[t] if row else mixed[t], _SMALLEST_PROBABILITY)
-                record.log10[row, first + t] = math.log(probability) * _LOG10_E + spelling[t]
+        _take_logarithms(mixed, spelling, record.log10[TOPICS][first:last])
+        _take_logarithms(baseline, spelling, record.log10[BASELINE][first:last])
         if cached:
             spelled, keys, opinions = desk.probabilities[1], tokens.keys[first:last], desk.opinions
             for t in range(count):
@@ -193,8 +200,9 @@ def _read(
                 unpin(table), place, trie.unigrams, keys, spelled, mode, order, features, opinions
             )
             for row in range(2):
-                log10, model = record.log10[2 + row][first:last], baseline if row else mixed
-                _gate_cache(gates.cache[row], features, opinions, model, spelling, log10)
+                model, spare = baseline if row else mixed, desk.probabilities[2:]
+                _gate_cache(gates.cache[row], features, opinions, model, spelling, spare)
+                _take_logarithms(spare[0], spare[1], record.log10[CACHED_TOPICS + row][first:last])
         if len(record.seen):
             _keep_what_was_seen(features, desk.experts, desk.opinions, record.seen[first:last])
 

@@ -29,7 +29,10 @@ def export(cli, tmp_path):
 def mixture_score(model, u, sentence):
     """The model's log10 probability of a sentence, with its topic weights held at `u`."""
     scorer, ids = model._scorer, model._encoder.sentence(sentence, True).ids
-    found, terms = Found.allocate(model.order, len(ids)), Terms.allocate(len(ids), model.topics)
+    found, terms = (
+        Found.allocate(model.order, len(ids)),
+        Terms.allocate(len(ids), model.topics, model.order),
+    )
     find_ngrams(scorer.weights.trie, ids, True, scorer.recall(scorer.start()).histories, found)
     fill_terms(scorer.weights.tables, scorer.weights.trie, found, len(ids), terms)
     return np.log10(terms.factor * (terms.joint[:, :4] @ u) / (terms.norm[:, :4] @ u)).sum()

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from ldangram.numeric.special import digamma, small_exp, trigamma, weighted_log_sum
+from ldangram.numeric.special import digamma, log10, small_exp, trigamma, weighted_log_sum
 from ldangram.numeric.variational import set_weights
 
 POINTS = np.geomspace(1e-4, 1e7, 300)
@@ -19,6 +19,11 @@ def test_trigamma():
 def test_small_exp():
     points = np.linspace(-699, 699, 3001)
     assert [small_exp(x) for x in points] == pytest.approx(np.exp(points), rel=1e-8, abs=0)
+
+
+def test_log10():
+    points = np.r_[np.geomspace(1e-300, 1e300, 3001), np.linspace(0.5, 2, 3001)]
+    assert [log10(x) for x in points] == pytest.approx(np.log10(points), rel=0, abs=1e-12)
 
 
 def test_weights_are_proportional_to_exp_digamma():
