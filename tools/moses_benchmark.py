@@ -7,6 +7,7 @@ The source language is the target with a prefix on each word. Each has three wro
 import math
 import random
 import re
+import shutil
 import tempfile
 from dataclasses import dataclass
 from itertools import chain
@@ -14,9 +15,11 @@ from pathlib import Path
 from statistics import median
 
 import click
+import numpy as np
 from measuring import EXISTING, ldangram, measure
 
 import ldangram as library
+from ldangram.model.stored import StoredModel
 
 _SCORE = Path(__file__).parents[1] / "integrations/cpp/score.cpp"
 _AMBIGUOUS = "it was their most successful AMBIGUOUS ."
@@ -60,7 +63,8 @@ def phrase_table(documents: Documents, vocabulary: list[str]) -> str:
             if word != "AMBIGUOUS" and (f"_{word}", word) not in pairs:
                 pairs |= {(f"_{word}", wrong): 0.001 for wrong in generator.sample(vocabulary, 3)}
                 pairs[f"_{word}", word] = 0.9
-            if len(phrase := words[start : start + 3]) == 3 and generator.random() < 0.1:
+            phrase = words[start : start + 3]
+            if len(phrase) == 3 and generator.random() < 0.1 and "AMBIGUOUS" not in phrase:
                 pairs[source_of(phrase), " ".join(phrase)] = 0.5
     return "".join(f"{source} ||| {target} ||| {p}\n" for (source, target), p in pairs.items())
 
@@ -102,6 +106,19 @@ def largest_difference(
     return largest
 
 
+def as_packed(model: Path, packed: Path) -> Path:
+    """A copy of the folder `model` with the rounded values of `packed`, for KenLM to share."""
+    copy, stored = shutil.copytree(model, packed.with_name("rounded")), StoredModel.open(packed)
+    trie, orders = stored.trie(), np.repeat(np.arange(stored.order), stored.sizes)
+    for name, (codes, book) in (("masses", trie.masses), ("backoffs", trie.backoffs)):
+        values = np.load(copy / f"baseline/{name}.npy", mmap_mode="r+")
+        values[:] = book[orders[: len(codes)], codes]
+        if name == "masses":
+            values[: len(trie.unigrams)] = trie.unigrams
+        values.flush()
+    return copy
+
+
 @click.group(help=__doc__)
 def main() -> None:
     pass
@@ -134,12 +151,13 @@ def decode(program: Path, plain: Path, with_topics: Path, text: Path) -> None:
                 f"by {largest_difference(model, documents, found, given):.1e} at most; "
                 f"four threads give {'the same' if found == threaded else 'ANOTHER result'}"
             )
-        ldangram("export", "arpa", plain, "-o", folder / "arpa")
         ours = moses.decode(documents, f"LdangramLM path={one}")
-        theirs = moses.decode(documents, f"KENLM path={folder}/arpa factor=0")
-        same = sum(a == b for (a, _), (b, _) in zip(ours, theirs, strict=True))
-        changed = sum(a != s for (a, _), s in zip(theirs, chain(*documents), strict=True))
-        click.echo(f"one topic: {same} of {len(ours)} as KENLM's, {changed} of which have errors")
+        for name, source in (("rounded alike", as_packed(plain, one)), ("exact", plain)):
+            ldangram("export", "arpa", source, "-o", folder / "arpa", "--force")
+            theirs = moses.decode(documents, f"KENLM path={folder}/arpa factor=0")
+            same = sum(a == b for (a, _), (b, _) in zip(ours, theirs, strict=True))
+            wrong = sum(a != s for (a, _), s in zip(theirs, chain(*documents), strict=True))
+            click.echo(f"one topic: {same} of {len(ours)} as KENLM's, {name}; {wrong} have errors")
         for line in (f"LdangramLM path={one}", feature):
             click.echo([words for words, _ in moses.decode(subjects, line)[2::3]])
 

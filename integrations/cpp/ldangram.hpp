@@ -285,6 +285,12 @@ class Trie {
     return word(row) == wanted ? row : kNone;
   }
 
+  void prefetch_successors(Range range) const {
+    const Row middle = (range.first + range.last) / 2;
+    __builtin_prefetch(words_.data + middle * width_ / 8);
+    __builtin_prefetch(masses_.data + middle);
+  }
+
   void prefetch_history(Row row) const {
     __builtin_prefetch(offsets_.data + Row{8} * heads_.row(row / 64)[1]);
     __builtin_prefetch(backoffs_.data + row);
@@ -322,6 +328,8 @@ class Marks {
     const Row up_to_it = bits(row / 64) << (63 - row % 64);
     return up_to_it >> 63 ? groups_.row(row / 64)[2] + count_bits(up_to_it) - 1 : kNone;
   }
+
+  void prefetch(Row row) const { __builtin_prefetch(groups_.row(row / 64) + 1); }
 
  private:
   Row bits(Row group) const { return groups_[3 * group] | Row{groups_[3 * group + 1]} << 32; }
@@ -418,6 +426,7 @@ class Model {
     found.length = 1, found.rows[0] = word, found.baseline = trie_.unigram(word);
     for (unsigned n = 1; n <= in.length; ++n)
       found.successors[n] = trie_.successors(in.rows[n - 1]);
+    for (unsigned n = 2; n <= in.length; ++n) trie_.prefetch_successors(found.successors[n]);
     if (order() > 1) trie_.prefetch_history(word);
     for (unsigned n = 1; n <= in.length; ++n) {
       found.baseline *= trie_.backoff(n - 1, in.rows[n - 1]);
@@ -465,9 +474,13 @@ class Document {
 
   // log10 P(word | in, the document so far). Otherwise it is as Model::score.
   double score(const State& in, Word word, State& out) const {
+    if (rates_.empty()) return model_->score(in, word, out);
+    prefetch_topics(in, word);
     const detail::Found found = model_->find(in, word);
-    const double probability = found.baseline * (rates_.empty() ? 1 : gain(in, found));
+    for (unsigned n = 1; n < found.length; ++n) topics().has_lean.prefetch(found.rows[n]);
+    const double probability = found.baseline * gain(in, found);
     model_->follow(found, out);
+    for (unsigned n = 0; n < out.length; ++n) topics().has_correction.prefetch(out.rows[n]);
     return Model::log10_of(probability);
   }
 
@@ -495,6 +508,17 @@ class Document {
     Lanes empty_norm;      // u · Z of the empty history
     std::vector<Lanes> u;  // for each topic, g / share + s
   };
+
+  // These loads then overlap with the search for the word.
+  void prefetch_topics(const State& in, Word word) const {
+    if (word < model_->vocabulary_size()) __builtin_prefetch(topics().leans.row(word));
+    for (unsigned n = 0; n < in.length; ++n) {
+      const Row stored = topics().has_correction[in.rows[n]];
+      if (stored == detail::kNone) continue;
+      __builtin_prefetch(topics().corrections.row(stored));
+      __builtin_prefetch(topics().corrections.row(stored) + topics().count - 1);
+    }
+  }
 
   void set_empty_norms() {
     for (Rates& rates : rates_) {
@@ -583,21 +607,24 @@ class Document {
 
   // P(word) over the baseline's: the gate's mean of 1 and each rate's u · lean / u · Z(h).
   float gain(const State& in, const detail::Found& found) const {
+    const auto x = features(in, found);
     const std::uint8_t* lean = lean_of(found);
     __builtin_prefetch(lean);
+    float trusts[1 + detail::kMostRates];
+    for (Row expert = 0; expert <= topics().rates.rows; ++expert) {
+      float logit = 0;
+      for (unsigned f = 0; f < x.size(); ++f) logit += x[f] * topics().gate.row(f)[expert];
+      trusts[expert] = std::exp(std::min(std::max(logit, -30.0f), 30.0f));
+    }
     float gains[2 + detail::kMostRates] = {1};
     for (Row group = 0; group < rates_.size(); ++group) {
       const Lanes below = norm(rates_[group], in, found);
       const Lanes ratios = dot(rates_[group], lean) * detail::kLeanUnit / below;
       std::memcpy(gains + 1 + group * detail::kLanes, &ratios, sizeof ratios);
     }
-    const auto x = features(in, found);
     float total = 0, all_trust = 0;
     for (Row expert = 0; expert <= topics().rates.rows; ++expert) {
-      float logit = 0;
-      for (unsigned f = 0; f < x.size(); ++f) logit += x[f] * topics().gate.row(f)[expert];
-      const float trust = std::exp(std::min(std::max(logit, -30.0f), 30.0f));
-      total += trust * gains[expert], all_trust += trust;
+      total += trusts[expert] * gains[expert], all_trust += trusts[expert];
     }
     return total / all_trust;
   }
