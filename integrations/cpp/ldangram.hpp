@@ -285,6 +285,17 @@ class Trie {
     return word(row) == wanted ? row : kNone;
   }
 
+  // As `find`, for ascending words. The searches go in step, so their cache misses overlap.
+  void find_all(Range range, const Word* wanted, Row count, Row* rows) const {
+    Row size = count ? std::min(range.last - range.first, wanted[count - 1] + Row{1}) : 0;
+    std::fill(rows, rows + count, size ? range.first : kNone);
+    if (!size) return;
+    for (Row half; (half = size / 2) != 0; size -= half) {
+      for (Row i = 0; i < count; ++i) rows[i] += word(rows[i] + half) <= wanted[i] ? half : 0;
+    }
+    for (Row i = 0; i < count; ++i) rows[i] = word(rows[i]) == wanted[i] ? rows[i] : kNone;
+  }
+
   void prefetch_successors(Range range) const {
     const Row middle = (range.first + range.last) / 2;
     __builtin_prefetch(words_.data + middle * width_ / 8);
@@ -337,6 +348,8 @@ class Marks {
   Section<std::uint32_t> groups_;
 };
 
+using Lanes = float __attribute__((vector_size(kLanes * sizeof(float))));
+
 struct Topics {
   Topics(const File& file, const Trie& trie, Row vocabulary_size) {
     if (!file.entry("packed-topics/leans", "u1")) return;
@@ -359,6 +372,8 @@ struct Topics {
                  gate.is(kFeatures, rates.rows + 1));
     correction_unit = unit[0];
     for (Row z = 0; z < count; ++z) scales.push_back(1 / static_cast<float>(shares[z]));
+    for (unsigned root = 0; root < kCodes; ++root)
+      squares[root] = Lanes{} + static_cast<float>(root * root);
   }
 
   Row count = 1;
@@ -367,6 +382,7 @@ struct Topics {
   Section<std::int16_t> corrections;
   float correction_unit = 0;
   std::vector<float> scales;  // 1 / each topic's share of the corpus
+  Lanes squares[kCodes];      // a lean from its root, in every lane
   Section<double> base;
   Section<float> rates, gate;
 };
@@ -378,8 +394,6 @@ struct Found {
   Range successors[kMaxOrder];  // of the histories
   double baseline;
 };
-
-using Lanes = float __attribute__((vector_size(kLanes * sizeof(float))));
 
 }  // namespace detail
 
@@ -539,12 +553,12 @@ class Document {
     }
   }
 
-  static float square(std::uint8_t root) { return static_cast<float>(root * root); }
+  Lanes square(std::uint8_t root) const { return topics().squares[root]; }
   static float square(std::int16_t root) { return static_cast<float>(root * std::abs(root)); }
 
   // u · a row of values, given their roots.
   template <class Root>
-  static Lanes dot(const Rates& rates, const Root* roots) {
+  Lanes dot(const Rates& rates, const Root* roots) const {
     const Lanes* u = rates.u.data();
     Lanes even{}, odd{};
     Row z = 0;
@@ -563,15 +577,19 @@ class Document {
     return topics().leans.row(found.rows[0]);
   }
 
-  // The lean that `word` borrows after the history of n words.
-  const std::uint8_t* borrowed_lean(const detail::Found& found, unsigned n, Word word) const {
-    Row lean = word;
+  // The leans that `words` borrow after the history of n words: their longest suffixes' own.
+  void borrow_leans(const detail::Found& found, unsigned n, const Word* words, Row count,
+                    Row* leans) const {
+    std::copy(words, words + count, leans);
     for (unsigned shorter = 1; shorter < n; ++shorter) {
-      const Row row = trie().find(found.successors[shorter], word);
-      if (row == detail::kNone || topics().has_lean[row] == detail::kNone) break;
-      lean = topics().has_lean[row];
+      Row rows[detail::kMostUnstored];
+      trie().find_all(found.successors[shorter], words, count, rows);
+      for (Row i = 0; i < count; ++i) {
+        const Row lean = rows[i] == detail::kNone ? rows[i] : topics().has_lean[rows[i]];
+        leans[i] = lean == detail::kNone ? leans[i] : lean;
+      }
     }
-    return topics().leans.row(lean);
+    for (Row i = 0; i < count; ++i) __builtin_prefetch(topics().leans.row(leans[i]));
   }
 
   // u · Z(h), by Z(h) = backoff(h) · Z(h') + correction(h).
@@ -584,10 +602,14 @@ class Document {
         total += dot(rates, topics().corrections.row(stored)) * topics().correction_unit;
         continue;
       }
-      const Row last = std::min(found.successors[n].last, first + detail::kMostUnstored);
-      for (Row row = first; row < last; ++row) {
-        const float mass = trie().mass(n, row) * detail::kLeanUnit;
-        total += dot(rates, borrowed_lean(found, n, trie().word(row))) * mass;
+      const Row count = std::min(found.successors[n].last - first, Row{detail::kMostUnstored});
+      Word words[detail::kMostUnstored];
+      Row leans[detail::kMostUnstored];
+      for (Row i = 0; i < count; ++i) words[i] = trie().word(first + i);
+      borrow_leans(found, n, words, count, leans);
+      for (Row i = 0; i < count; ++i) {
+        const float mass = trie().mass(n, first + i) * detail::kLeanUnit;
+        total += dot(rates, topics().leans.row(leans[i])) * mass;
       }
     }
     return total;

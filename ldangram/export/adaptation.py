@@ -87,7 +87,7 @@ def adapted_weights(engine: Engine, model: StoredModel, reader: Reader) -> Array
     g, part = np.zeros((1, len(rates.scale)), np.float32), np.zeros_like(rates.scale)
     terms, unused = (
         Terms.allocate(_TOKENS_TO_A_SUM, model.topics, 1),
-        np.empty((_TOKENS_TO_A_SUM, 2), "f4"),
+        np.empty((2, _TOKENS_TO_A_SUM), "f4"),
     )
     for joint, ends in _joints(engine, model, reader):
         for number, document in enumerate(np.split(joint, ends)):

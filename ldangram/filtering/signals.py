@@ -103,7 +103,7 @@ def measure(
     """For each batch, the documents that end in it."""
     unigrams, seen = model._scorer.weights.trie.unigrams, np.zeros((_PLACES, 3), np.int64)
     carried, number = np.zeros((1 + with_starts * len(LENGTHS), 6)), 1
-    for batch, scores in model._scored(reader, True, True, threads, progress):
+    for batch, scores in model._scored(reader, True, True, threads, progress, both=False):
         sums = np.zeros((len(batch.ends) + 1, *carried.shape))
         sums[0] = carried
         number = _add_up(batch.tokens, scores.log10, unigrams, batch.ends, seen, number, sums)

@@ -15,7 +15,7 @@ from ..numeric.vectors import LANES
 from ..text.symbols import BEGIN, END
 
 # Binary searches that advance in step, so that their cache misses overlap.
-SEARCHES = 32
+SEARCHES = 128
 
 
 class Trie(NamedTuple):

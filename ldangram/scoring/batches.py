@@ -151,23 +151,23 @@ def read_batches(
 
 
 def _score_batch(
-    scorer: Scorer, cached: bool, work: tuple[Batch, Future[Context], Future[Context]]
+    scorer: Scorer, cached: bool, both: bool, work: tuple[Batch, Future[Context], Future[Context]]
 ) -> tuple[Batch, Scores]:
     """Only the tokens up to the first document end wait for the batch before, so they go last."""
-    batch, before, after = work
+    (batch, before, after), score = work, partial(scorer.score, both=both)
     try:
         if not len(batch.ends):
-            scores = scorer.score(before.result(), batch.tokens)
+            scores = score(before.result(), batch.tokens)
             after.set_result(scores.context)
             return batch, scores
         first_end = batch.ends[0]
         later = select(batch.tokens, slice(first_end, None))
-        rest = scorer.score(scorer.start(cached), later, batch.ends[1:] - first_end)
+        rest = score(scorer.start(cached), later, batch.ends[1:] - first_end)
         after.set_result(rest.context)
     except BaseException as error:
         after.set_exception(error)
         raise
-    head = scorer.score(before.result(), select(batch.tokens, slice(first_end)))
+    head = score(before.result(), select(batch.tokens, slice(first_end)))
     return batch, rest._replace(
         log10=np.hstack((head.log10, rest.log10)),
         lengths=np.hstack((head.lengths, rest.lengths)),
@@ -176,8 +176,10 @@ def _score_batch(
 
 
 def score_batches(
-    scorer: Scorer, batches: Iterator[Batch], cached: bool, threads: int
+    scorer: Scorer, batches: Iterator[Batch], cached: bool, threads: int, both: bool = True
 ) -> Iterator[tuple[Batch, Scores]]:
+    """`both` is as for `Record.allocate`."""
+
     def chained() -> Iterator[tuple[Batch, Future[Context], Future[Context]]]:
         before: Future[Context] = Future()
         before.set_result(scorer.start(cached))
@@ -187,5 +189,5 @@ def score_batches(
             before = after
 
     return ordered_map(
-        partial(_score_batch, scorer, cached), chained(), min(threads, _MOST_THREADS), ahead=1
+        partial(_score_batch, scorer, cached, both), chained(), min(threads, _MOST_THREADS), ahead=1
     )

@@ -215,7 +215,12 @@ def replay(table: Table, place: Place, unigrams: Array, keys: Array) -> None:
 @kernel
 def clear(table: Table) -> None:
     """Empty the table, in time that follows its use and not its capacity."""
-    _drop_entries(table, ROOT + 1)
+    if table.sizes[ENTRIES] < len(table.heads) // 64:
+        _drop_entries(table, ROOT + 1)
+    else:
+        for head in range(len(table.heads)):
+            table.heads[head] = NONE
+        table.links[ROOT, _SUCCESSORS], table.sizes[ENTRIES] = 0, ROOT + 1
     for lane in range(4):
         table.histories[ROOT, lane] = 0
     table.sizes[TOKENS] = table.sizes[UNDOABLE] = 0

@@ -1,7 +1,8 @@
 """The gates, which say how far to trust each expert: P = Σ_e G_e(x) · P_e(w | h).
 
 G is a softmax of x · W, times a bias for each expert. x is known before w is, so the mixture sums
-to one and never sees the word ahead. Experts are the lanes of a vector.
+to one and never sees the word ahead. The topics have few experts, so their gate has a token in each
+lane of a vector. The cache's has an expert in each.
 """
 
 import math
@@ -38,53 +39,69 @@ _SMALLEST_FEATURE = 1e-9
 class Gates(NamedTuple):
     """The weights, in lanes, and in units that make the softmax one of base 2."""
 
-    topics: Array  # (MODEL_FEATURES, 16)
-    topic_biases: Array  # (16): 1 for each expert
+    topics: Array  # (experts, MODEL_FEATURES)
     cache: Array  # (2, CACHE_FEATURES, 16)
 
     @classmethod
     def of(cls, adaptation: Adaptation) -> "Gates":
-        experts = 1 + len(adaptation.rates)
-        topics = aligned_zeros(MODEL_FEATURES * LANES).reshape(-1, LANES)
         cache = aligned_zeros(2 * CACHE_FEATURES * LANES).reshape(2, -1, LANES)
-        topics[:, :experts] = adaptation.topics / math.log(2)
         cache[:, :, CACHE_LANES] = adaptation.cache / math.log(2)
-        return cls(topics, (np.arange(LANES) < experts).astype(np.float32), cache)
+        return cls(np.array(adaptation.topics.T / math.log(2), np.float32, order="C"), cache)
 
 
 @inline_kernel
 def describe_histories(trie: Trie, found: Found, count: int, features: Array) -> None:
-    """Set the first `MODEL_FEATURES` columns of `features` (tokens, CACHE_FEATURES).
+    """Set the first `count` columns of `features` (MODEL_FEATURES, tokens), which start as 0.
 
     They are 1; for the histories of one and two words, whether the model has it, ln backoff and
     ln(1 + successors); and ln P of the previous word alone. An absent one gives 0.
     """
     for t in range(count):
-        store(features, t * CACHE_FEATURES, broadcast(1))  # Logarithms are taken below.
-        features[t, 0] = math.e
+        features[0, t] = 1
     for n in range(1, min(3, len(found.histories))):
         for t in range(count):
             history, known = max(found.histories[n, t], 0), found.histories[n, t] >= 0
             successors = at(trie.offsets, history + 1) - at(trie.offsets, history)
-            features[t, 3 * n - 2] = or_one(known, np.float32(math.e))
-            features[t, 3 * n - 1], features[t, 3 * n] = (
-                found.backoffs[n, t],
-                1 + successors * known,
-            )
+            features[3 * n - 2, t], features[3 * n - 1, t] = known, found.backoffs[n, t]
+            features[3 * n, t] = 1 + successors * known
             if n == 1:
-                features[t, 7] = or_one(known, at(trie.unigrams, history))
-    for t in range(count):
-        plain = clip(load(features, t * CACHE_FEATURES), _SMALLEST_FEATURE, np.inf)
-        store(features, t * CACHE_FEATURES, log(plain))
+                features[7, t] = or_one(known, at(trie.unigrams, history))
+        for part in range(3 if n == 1 else 2):
+            start = (3 * n - 1 + part if part < 2 else 7) * features.shape[1]
+            for first in range(start, start + count, LANES):
+                store(features, first, log(clip(load(features, first), _SMALLEST_FEATURE, np.inf)))
 
 
 @inline_kernel
-def open_gate(weights: Array, features: Array, t: int, count: int) -> Vector:
-    """exp(x · W) for row `t` of `features`, from the first `count` rows of `weights`."""
+def _trust(logits: Vector) -> Vector:
+    """The softmax's terms, from logits of base 2."""
+    return exp2(clip(logits, -MOST_LOGIT / math.log(2), MOST_LOGIT / math.log(2)))
+
+
+@inline_kernel
+def gate_topics(weights: Array, features: Array, experts: Array, count: int, mixed: Array) -> None:
+    """Mix `count` columns of `experts` (experts, tokens) into `mixed` (tokens), float32."""
+    tokens = len(mixed)
+    for first in range(0, count, LANES):
+        total = all_trust = broadcast(0)
+        for expert in range(len(weights)):
+            logits = broadcast(0)
+            for f in range(MODEL_FEATURES):
+                weight = broadcast(weights[expert, f])
+                logits = add_product(logits, weight, load(features, f * tokens + first))
+            trust = _trust(logits)
+            total = add_product(total, trust, load(experts, expert * tokens + first))
+            all_trust += trust
+        store(mixed, first, total / all_trust)
+
+
+@inline_kernel
+def open_gate(weights: Array, features: Array, t: int) -> Vector:
+    """exp(x · W) for row `t` of `features` (tokens, CACHE_FEATURES)."""
     a = b = c = d = broadcast(0)  # Four sums are in flight at a time.
-    for f in range(0, count, 4):
+    for f in range(0, CACHE_FEATURES, 4):
         a = add_product(a, broadcast(features[t, f]), load(weights, f * LANES))
         b = add_product(b, broadcast(features[t, f + 1]), load(weights, (f + 1) * LANES))
         c = add_product(c, broadcast(features[t, f + 2]), load(weights, (f + 2) * LANES))
         d = add_product(d, broadcast(features[t, f + 3]), load(weights, (f + 3) * LANES))
-    return exp2(clip((a + b) + (c + d), -MOST_LOGIT / math.log(2), MOST_LOGIT / math.log(2)))
+    return _trust((a + b) + (c + d))

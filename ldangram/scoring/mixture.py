@@ -32,7 +32,7 @@ class Rates(NamedTuple):
 def mix(
     rates: Rates, terms: Terms, count: int, learning: bool, g: Array, totals: Array, experts: Array
 ) -> None:
-    """Put each rate's P(w | h) in `experts` (tokens, 16), from column 1 on, for `count` tokens.
+    """Put each rate's P(w | h) in `experts` (1 + E, tokens), from row 1 on, for `count` tokens.
 
     If `learning`, `g` (E, K) moves on, and `totals` (K) gains the first rate's q.
     """
@@ -46,7 +46,7 @@ def mix(
                 above = add_product(above, u, load(terms.joint, token + z))
                 below = add_product(below, u, load(terms.norm, token + z))
             numerator = lane_sum(above)
-            experts[t, 1 + rate] = np.float32(terms.factor[t]) * (numerator / lane_sum(below))
+            experts[1 + rate, t] = np.float32(terms.factor[t]) * (numerator / lane_sum(below))
             inverse, decay = np.float32(1) / numerator, broadcast(rates.decays[rate])
             for z in range(0, width if learning else 0, LANES):
                 before = load(g, own + z)

@@ -188,10 +188,11 @@ class Model:
         open_vocabulary: bool,
         threads: int | None,
         progress: bool,
+        both: bool = True,
     ) -> Iterator[tuple[Batch, Scores]]:
         threads = threads_or_cores(threads)
         batches = self._batches(reader, threads, progress, open_vocabulary)
-        return score_batches(self._scorer, batches, cache, threads)
+        return score_batches(self._scorer, batches, cache, threads, both)
 
     def score_documents(
         self,

@@ -13,13 +13,13 @@ from ..numeric.special import log10
 from ..numeric.vectors import LANES, aligned_zeros, lane_of, lane_sum, load, padded
 from ..store.schema import CACHE_FEATURES, MODEL_FEATURES
 from .cache import ORDERS, Opinions, Place, Table, clear, consult, no_table
-from .gate import MODEL_LANE, Gates, describe_histories, open_gate
+from .gate import MODEL_LANE, Gates, describe_histories, gate_topics, open_gate
 from .mixture import Rates, mix
 from .modes import RIVALS, TRYING
 
 # The rows of scores. The last two are there only with the cache.
 TOPICS, BASELINE, CACHED_TOPICS, CACHED_BASELINE = range(4)
-BLOCK = 32  # tokens, whose misses of the processor's cache overlap
+BLOCK = 128  # tokens, whose misses of the processor's cache overlap
 
 _SMALLEST_PROBABILITY = 1e-99  # for `<s>`, which is never predicted
 _TOKENS_TO_A_SUM = 1024  # float32 holds their topics' totals well enough
@@ -65,7 +65,7 @@ class Memory(NamedTuple):
 
 
 class Desk(NamedTuple):
-    """One thread's buffers. All but the first four have a row for each token of a block."""
+    """One thread's buffers. All but the first four are for a block of tokens."""
 
     weights: Weights
     entry: Array  # (1): the address of `_read`, as compiled for these weights
@@ -73,24 +73,26 @@ class Desk(NamedTuple):
     totals: Array  # (K), padded: the first rate's Σ q
     found: Found
     terms: Terms
-    features: Array
-    experts: Array  # Kneser-Ney and each rate, in lanes
+    described: Array  # (MODEL_FEATURES, tokens)
+    experts: Array  # (E + 2, tokens): Kneser-Ney, each rate, and their mixture
+    features: Array  # (tokens, CACHE_FEATURES)
     opinions: Opinions
     probabilities: Array  # (4, tokens): under the topics' gate, P_kn with spelling, and two spare
 
     @classmethod
     def pinned(cls, weights: Weights, order: int, topics: int) -> "Pinned[Desk]":
-        experts, *opinions = aligned_zeros(3 * BLOCK * LANES).reshape(3, BLOCK, LANES)
+        rates = len(weights.rates.priors)
         desk = cls(
             weights,
             np.zeros(1, np.int64),
-            Memory.allocate(order, len(weights.rates.priors), topics),
+            Memory.allocate(order, rates, topics),
             aligned_zeros(padded(topics)),
             Found.allocate(order, BLOCK),
             Terms.allocate(BLOCK, topics, order),
+            aligned_zeros(MODEL_FEATURES * BLOCK).reshape(-1, BLOCK),
+            aligned_zeros((rates + 2) * BLOCK).reshape(-1, BLOCK),
             aligned_zeros(BLOCK * CACHE_FEATURES).reshape(BLOCK, -1),
-            experts,
-            Opinions(*opinions),
+            Opinions(*aligned_zeros(2 * BLOCK * LANES).reshape(2, BLOCK, LANES)),
             np.zeros((4, BLOCK)),
         )
         pinned = Pinned(desk)
@@ -107,22 +109,17 @@ class Tokens(NamedTuple):
 class Record(NamedTuple):
     """Where the scores go. Each has a column, or row, for each token."""
 
-    log10: Array  # (2 or 4, tokens)
+    log10: Array  # (2 to 4, tokens): only these rows are worked out
     lengths: Array
     seen: Array  # what the gates saw, for tuning: features, experts, and opinions. Or no rows.
 
     @classmethod
-    def allocate(cls, tokens: int, cached: bool, watched: bool = False) -> "Record":
+    def allocate(
+        cls, tokens: int, cached: bool, watched: bool = False, both: bool = True
+    ) -> "Record":
+        """Unless `both`, the baseline goes without the cache."""
         seen = np.empty((tokens * watched, CACHE_FEATURES + 3 * LANES), np.float32)
-        return cls(np.empty((4 if cached else 2, tokens)), np.empty(tokens, np.int8), seen)
-
-
-@inline_kernel
-def _gate_topics(gates: Gates, features: Array, experts: Array, probabilities: Array) -> None:
-    """Mix `experts` (tokens, 16) into `probabilities` (tokens)."""
-    for t in range(len(probabilities)):
-        trust = open_gate(gates.topics, features, t, MODEL_FEATURES) * load(gates.topic_biases, 0)
-        probabilities[t] = lane_sum(trust * load(experts, t * LANES)) / lane_sum(trust)
+        return cls(np.empty((3 + both if cached else 2, tokens)), np.empty(tokens, np.int8), seen)
 
 
 @kernel
@@ -141,7 +138,7 @@ def _gate_cache(
     Row 0 of `spare` gets the result, and row 1 what must still be added to its log10.
     """
     for t in range(len(model)):
-        logits = open_gate(weights, features, t, CACHE_FEATURES)
+        logits = open_gate(weights, features, t)
         trust, own = logits * load(opinions.biases, t * LANES), lane_of(logits, MODEL_LANE)
         inverse = 1 / (np.float64(own) + lane_sum(trust))
         cached = lane_sum(trust * load(opinions.probabilities, t * LANES)) * inverse
@@ -156,7 +153,9 @@ def _keep_what_was_seen(features: Array, experts: Array, opinions: Opinions, see
     """`seen` is (tokens, CACHE_FEATURES + 3 · 16)."""
     for t in range(len(seen)):
         copy_bytes(seen[t], features[t], 4 * CACHE_FEATURES)
-        for part, lanes in enumerate((experts, opinions.probabilities, opinions.biases)):
+        for expert in range(LANES):
+            seen[t, CACHE_FEATURES + expert] = experts[expert, t] if expert < len(experts) else 0
+        for part, lanes in enumerate((opinions.probabilities, opinions.biases), 1):
             copy_bytes(seen[t][CACHE_FEATURES + part * LANES :], lanes[t], 4 * LANES)
 
 
@@ -181,14 +180,19 @@ def _read(
         find_ngrams(trie, tokens.ids[first:last], mode != RIVALS, memory.histories, found)
         mixed, baseline = desk.probabilities[0][:count], found.baseline[:count]
         if cached or len(rates.priors):
-            describe_histories(trie, found, count, features)
+            describe_histories(trie, found, count, desk.described)
+        for t in range(count if cached or len(record.seen) else 0):
+            for f in range(MODEL_FEATURES):
+                features[t, f] = desk.described[f, t]
         for t in range(count):
-            desk.experts[t, 0] = mixed[t] = baseline[t]
+            desk.experts[0, t] = mixed[t] = baseline[t]
             record.lengths[first + t] = found.lengths[t]
         if len(rates.priors):
             fill_terms(tables, trie, found, count, desk.terms)
             mix(rates, desk.terms, count, mode <= TRYING, memory.g, desk.totals, desk.experts)
-            _gate_topics(gates, features, desk.experts, mixed)
+            gate_topics(gates.topics, desk.described, desk.experts, count, desk.experts[-1])
+            for t in range(count):
+                mixed[t] = desk.experts[-1, t]
         _take_logarithms(mixed, spelling, record.log10[TOPICS][first:last])
         _take_logarithms(baseline, spelling, record.log10[BASELINE][first:last])
         if cached:
@@ -199,12 +203,12 @@ def _read(
             consult(
                 unpin(table), place, trie.unigrams, keys, spelled, mode, order, features, opinions
             )
-            for row in range(2):
+            for row in range(len(record.log10) - CACHED_TOPICS):
                 model, spare = baseline if row else mixed, desk.probabilities[2:]
                 _gate_cache(gates.cache[row], features, opinions, model, spelling, spare)
                 _take_logarithms(spare[0], spare[1], record.log10[CACHED_TOPICS + row][first:last])
         if len(record.seen):
-            _keep_what_was_seen(features, desk.experts, desk.opinions, record.seen[first:last])
+            _keep_what_was_seen(features, desk.experts[:-1], desk.opinions, record.seen[first:last])
 
 
 _NO_TOKENS = Tokens(np.empty(0, np.int32), np.empty(0, np.int64), np.empty(0))

@@ -129,11 +129,12 @@ class Scorer:
         ends: Array = NO_ENDS,
         mode: int = LEARNING,
         watched: bool = False,
+        both: bool = True,
     ) -> Scores:
         """Score `tokens`, in which a document ends, after a `</s>`, at each of `ends`."""
         count, trail, desk = len(tokens.ids), context.trail, self.desk
         cached = trail is not None
-        record = Record.allocate(count, cached, watched)
+        record = Record.allocate(count, cached, watched, both)
         totals = np.zeros((len(ends) + 1, self.topics))
         fresh, memory = np.frombuffer(self._starts[cached, True], "u1"), desk.value.memory.whole
         longest = int(np.diff(ends, prepend=0, append=count).max()) if len(ends) else count
