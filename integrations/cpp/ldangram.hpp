@@ -126,6 +126,9 @@ class File {
     ::close(descriptor);
     if (mapped == MAP_FAILED) throw Error(path + ": " + std::strerror(cause));
     if (mapped) map_.reset(mapped, [size](void* start) { ::munmap(start, size); });
+#ifdef MADV_HUGEPAGE
+    if (mapped) ::madvise(mapped, size, MADV_HUGEPAGE);  // Random reads are quicker, if it agrees.
+#endif
     bytes_ = static_cast<const std::uint8_t*>(mapped), size_ = size;
 
     if (size < 8 || std::memcmp(bytes_, "\x89LDANGR\n", 8) != 0) {

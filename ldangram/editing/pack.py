@@ -26,6 +26,7 @@ from ..store import schema
 from ..store.arrays import DiskArray
 from ..store.fields import Root
 from ..store.manifest import Manifest
+from ..store.mapping import uncache
 from ..store.packed import write_packed
 from ..store.schema import Gate, LeanRows, Leans, Ngrams, Packed, PackedLeans, Subwords, Words
 from ..training.shrinkage.leans import write_leans
@@ -141,4 +142,5 @@ def pack(
             compile_kernels("pack", engine.progress)
             with target.writing() as temporary:
                 _write(engine, stored, folder, temporary)
+    uncache(path)
     return path

@@ -75,7 +75,7 @@ def threads_or_cores(threads: int | None) -> int:
     return threads or available_cores()
 
 
-def _machine_limit() -> int:
+def machine_limit() -> int:
     limits = [*_group_limits("", "memory.max"), *_group_limits("memory", "memory.limit_in_bytes")]
     return min([psutil.virtual_memory().total, *(limit for (limit,) in limits)])
 
@@ -109,7 +109,7 @@ class Budget:
         `reserve` is held for the whole run outside any task.
         """
         if memory is None:
-            total = min(_DEFAULT_BYTES, _machine_limit() * 3 // 4)
+            total = min(_DEFAULT_BYTES, machine_limit() * 3 // 4)
         else:
             total = parse_size(memory)
         usable = total - RESERVED_BYTES - reserve

@@ -14,6 +14,7 @@ from ..errors import LdangramError
 from ..store import files
 from ..store.fields import Root, Stage
 from ..store.manifest import Manifest, Summary, file_fault
+from ..store.mapping import uncache
 from .budget import format_size
 from .engine import Engine
 from .executors import UNSEALED, ordered_map
@@ -137,3 +138,5 @@ class Workspace:
         self.manifest.finished = True
         self.manifest.save(self.folder)
         files.remove(self.scratch)
+        for name in self.manifest.files if self.manifest.kind == "model" else ():
+            uncache(self.folder / name)

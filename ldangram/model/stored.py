@@ -1,6 +1,5 @@
 """A model's folder, as data_specs/model.md describes it."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,11 +8,13 @@ from typing import Self
 
 import numpy as np
 
+from ..engine.budget import machine_limit
 from ..errors import LdangramError
 from ..ngrams.layout import Layout
 from ..ngrams.masses import Stored
 from ..ngrams.tables import Table
 from ..numeric.jit import Array
+from ..store import mapping
 from ..store.chunked import ChunkedArray
 from ..store.fields import Npy, Stage
 from ..store.finished import Store, open_store
@@ -25,6 +26,11 @@ from .packed import check_packed, packed_trie
 
 _BLOCK_CELLS = 1 << 22
 _LEAST_LIVE_SHARE = 0.02  # of an even share of the tokens
+
+
+def fits_in_memory(size: int) -> bool:
+    """If a model does not, every miss would read a whole huge page."""
+    return size < machine_limit() // 2
 
 
 def live_topics(topic_tokens: Array) -> int:
@@ -108,12 +114,15 @@ class StoredModel(Store):
         if not self.has_own_counts:
             raise LdangramError(f"{self.path} lacks its text's counts, so there can be no {need}")
 
+    @cached_property
+    def wants_huge_pages(self) -> bool:
+        return fits_in_memory(sum(facts["bytes"] for facts in self.manifest.files.values()))
+
     def read_ahead(self) -> None:
-        """Ask the system to start reading the arrays that scoring maps."""
-        for name in self.manifest.files if hasattr(os, "posix_fadvise") else ():
-            if name.endswith(Npy.suffix) and self.path.is_dir():
-                with (self.path / name).open("rb") as file:
-                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
+        """Read the arrays that scoring maps. A packed file was read as it opened."""
+        for name in self.manifest.files if self.path.is_dir() else ():
+            if name.endswith(Npy.suffix):
+                mapping.read_ahead(self.path / name, self.wants_huge_pages)
 
     def trie(self) -> Trie:
         if self.sections is not None:

@@ -13,7 +13,10 @@ from ..engine.budget import threads_or_cores
 from ..engine.progress import Progress
 from ..errors import LdangramError, LoadError
 from ..importing.job import opened_model
+from ..model.stored import fits_in_memory
 from ..model.topics import Topic, list_topics, topic_word_matrix
+from ..store.mapping import read_ahead
+from ..store.packed import is_packed
 from ..text.options import TextOptions
 from ..text.reader import Reader, TextInput
 from ..text.symbols import UNKNOWN
@@ -45,6 +48,8 @@ class Model:
     def __init__(self, path: ModelPath, config: Config | None = None) -> None:
         try:
             path = Path(os.fsdecode(path))
+            if is_packed(path):  # Its checksum would read it into small pages.
+                read_ahead(path, fits_in_memory(path.stat().st_size))
             with opened_model(path) as stored:  # What is mapped outlives an import's files.
                 self._encoder, self._scorer = Encoder(stored), Scorer(stored)
             self._stored = replace(stored, path=path.resolve())

@@ -6,7 +6,6 @@ writing through a map turns a full disk into SIGBUS. Only scoring maps these fil
 
 import io
 import math
-import mmap
 import os
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -20,6 +19,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from ..errors import LdangramError
 from .files import Stamp, check_stamp, naming, note_write
+from .mapping import map_file
 
 HEADER_BYTES = 128
 _INT32_LIMIT = 2**31 - 1
@@ -148,10 +148,10 @@ class DiskArray:
 
             return bisect_left(range(self.length), value, key=value_at)
 
-    def map(self) -> NDArray[Any]:
+    def map(self, huge: bool = False) -> NDArray[Any]:
         """The rows as a read-only memory map."""
         with _opened(self.path, os.O_RDONLY, self.stamp) as descriptor:
-            mapped = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
+            mapped = map_file(descriptor, huge)
         shape = (self.length, *self.row_shape)
         return np.frombuffer(mapped, self.dtype, math.prod(shape), self._position(0)).reshape(shape)
 

@@ -98,10 +98,14 @@ class Store(Root):
                 f"{array.path} has the wrong type or shape; restore or rebuild the store"
             )
 
+    @property
+    def wants_huge_pages(self) -> bool:
+        return False
+
     def mapped(self, *fields: Npy) -> list[NDArray[Any]]:
         for field in fields:
             self.check_layout(field, 1)
-        return [field.open(self).map() for field in fields]
+        return [field.open(self).map(self.wants_huge_pages) for field in fields]
 
     def check_is_folder(self) -> None:
         if self.sections is not None:

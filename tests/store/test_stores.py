@@ -6,7 +6,7 @@ import pytest
 
 import ldangram
 from ldangram import LdangramError
-from ldangram.store import arrays
+from ldangram.store import arrays, mapping
 from ldangram.store.arrays import ArrayWriter, DiskArray
 from ldangram.store.files import whole_file
 
@@ -65,3 +65,12 @@ def test_64_bit_rows_and_counts_give_the_same_scores(
     assert ldangram.load(wide).evaluate(held_out) == ldangram.load(models["shrinkage"]).evaluate(
         held_out
     )
+
+
+@pytest.mark.parametrize("huge", [False, True])
+def test_a_large_array_maps_alike_after_it_leaves_the_cache(tmp_path, huge):
+    values = np.arange(1 << 20)
+    array = DiskArray.save(tmp_path / "values.npy", values)
+    mapping.uncache(array.path)
+    mapping.read_ahead(array.path, huge)
+    assert np.array_equal(array.map(huge), values)
