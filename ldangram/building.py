@@ -95,8 +95,8 @@ def _method(settings: Settings) -> Method:
 
 
 def _model_disk_per_token(settings: Settings, order: int) -> float:
-    """A generous estimate, which takes every n-gram above order 2 to be new."""
-    return _method(settings).disk_per_token(settings.topics, max(0.3, order - 1.7))
+    """It takes nearly every n-gram above order 2 to be new."""
+    return _method(settings).disk_per_token(settings.topics, max(0.3, order - 2.1))
 
 
 def _build_model(
@@ -229,7 +229,10 @@ def _from_text(text: _Text, order: int, settings: Settings, base: StoredModel | 
         _build_model(workspace, built, settings, base)
 
     wanted = text.settings | {"order": order, "base": base and base.manifest.identity}
-    per_token = indexing.disk_per_token(order) + _model_disk_per_token(settings, order)
+    per_token = indexing.disk_per_token(order)
+    per_token += max(
+        0, _model_disk_per_token(settings, order) - indexing.SORTING_BYTES * (order > 1)
+    )
     return _training(wanted, text.source, build, settings, (text.expected_tokens, per_token))
 
 

@@ -175,14 +175,20 @@ def prune(model: Path, test: Path, plot: Path | None) -> None:
             click.echo(f"{counts}: {size:,} n-grams ({size / whole[0]:.1%}): {figures}")
     click.echo(f"whole: {whole[0]:,} n-grams: {whole[1]:.1f}")
     if plot:
-        from matplotlib import pyplot
+        plot_curves(curves, plot)
 
-        figure, axes = pyplot.subplots(figsize=(6, 3.6), layout="constrained")
-        for name, curve in curves.items():
-            axes.semilogx(*zip(*curve, strict=True), marker="o", label=f"by {name}")
-        axes.set(xlabel="n-grams kept", ylabel="perplexity")
-        axes.legend()
-        figure.savefig(plot, dpi=110)
+
+def plot_curves(curves: dict[str, list[tuple[int, float]]], path: Path) -> None:
+    from matplotlib import pyplot, ticker
+
+    figure, axes = pyplot.subplots(figsize=(6, 3.6), layout="constrained")
+    for name, curve in curves.items():
+        axes.semilogx(*zip(*curve, strict=True), marker="o", label=f"by {name}")
+    axes.xaxis.set(minor_locator=ticker.NullLocator(), major_formatter=ticker.EngFormatter())
+    axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+    axes.set(xlabel="n-grams kept", ylabel="perplexity")
+    axes.legend()
+    figure.savefig(path, dpi=110)
 
 
 def sum_errors(model: Path, test: Path) -> np.ndarray:

@@ -106,8 +106,8 @@ class Method:
         return 0
 
     def disk_per_token(self, topics: int, ngrams: float) -> float:
-        """A generous estimate, given the distinct n-grams for each token."""
-        return 16 * ngrams
+        """An estimate, given the distinct n-grams for each token."""
+        return 12 * ngrams
 
     def train(self, workspace: Workspace, index: Index, settings: Settings) -> None:
         """Add its own stages to a model that has its n-grams and its baseline."""

@@ -47,7 +47,7 @@ class Shrinkage(Method):
         return smallest_slot(topics, SEGMENT_TOKENS + OVERRUN_TOKENS)
 
     def disk_per_token(self, topics: int, ngrams: float) -> float:
-        return super().disk_per_token(topics, ngrams) + 20 + 0.6 * topics
+        return super().disk_per_token(topics, ngrams) + 5 * ngrams + 0.7 * topics
 
     def train(self, workspace: Workspace, index: Index, settings: Settings) -> None:
         from ..training.shrinkage.stages import train_shrinkage  # Scoring has no need of it.

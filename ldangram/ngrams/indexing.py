@@ -26,6 +26,8 @@ from .locating import join_suffixes, locate
 from .sorting import sort_keys
 from .tables import Table
 
+SORTING_BYTES = 10
+
 
 @dataclass(frozen=True)
 class VocabularyChoice:
@@ -92,8 +94,8 @@ def _build_order(engine: Engine, index: Index, order: int, folder: Path) -> Summ
 
 
 def disk_per_token(order: int) -> float:
-    """A generous estimate, which takes every n-gram above order 2 to be new."""
-    return 8 if order == 1 else 30 + 28 * (order - 2)
+    """At the peak, with a margin over English prose. About `SORTING_BYTES` of it is freed."""
+    return 8 if order == 1 else 18 + 15 * (order - 2) + (order - 2) ** 2
 
 
 def build_index(

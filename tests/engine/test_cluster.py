@@ -15,10 +15,12 @@ import ldangram
 from ldangram import LdangramError, Resources
 from ldangram.engine import cluster
 from ldangram.engine.engine import Engine
+from ldangram.text import spooling
 from ldangram.training import em
 
 from .. import stores
 from ..conftest import KINDS
+from ..text.test_parts import parts_were_read
 
 
 def start_cluster(workers):
@@ -53,6 +55,13 @@ def test_two_workers_give_the_single_process_model(
     tasks = client.run(lambda dask_worker: dask_worker.state.executed_count)
     assert len(tasks) == 2
     assert min(tasks.values()) > 10
+
+
+def test_workers_read_a_file_in_parts(client, index, training_text, tmp_path, monkeypatch):
+    monkeypatch.setattr(spooling, "SMALLEST_PART", 2000)
+    spread = ldangram.index(training_text, tmp_path / "spread", resources=Resources(client=client))
+    assert parts_were_read(spread)
+    assert stores.contents(spread) == stores.contents(index)
 
 
 def test_work_is_cut_to_suit_the_workers_and_the_budget(client):
