@@ -1,8 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-# Only the modules in use get compiled, and each once, though the tests start hundreds of processes.
-INSTALL = $(VENV)/bin/pip install --quiet --no-compile
+INSTALL = $(VENV)/bin/uv pip install --quiet --python $(VENV)/bin/python
+# The tests start hundreds of processes, and each would compile every module that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
 NEWEST_PYTHON ?= python3.14
@@ -40,6 +40,7 @@ clean:
 
 $(VENV)/.package: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet uv
 	$(INSTALL) --editable .
 	touch $@
 

@@ -1,5 +1,6 @@
 import io
 import logging
+import os
 import signal
 import sys
 from typing import NamedTuple
@@ -17,6 +18,14 @@ KINDS = {
     "shrinkage": {"topics": 4},
     "kulhanek": {"topics": 4, "method": "kulhanek", "passes": 14},
 }
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """Only a power cut could tell. The commands that tests start as processes still sync."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: None)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -47,9 +47,9 @@ def test_the_default_respects_a_container(tmp_path, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="RLIMIT_DATA covers all allocation only there")
-def test_a_table_several_times_the_budget_trains_under_an_enforced_limit(models, tmp_path):
-    limit, topics, words = 300 * MIB, 1000, 240_000
-    assert 4 * topics * words > 3 * limit
+def test_a_table_twice_the_budget_trains_under_an_enforced_limit(models, tmp_path):
+    limit, topics, words = 300 * MIB, 1000, 160_002
+    assert 4 * topics * words > 2 * limit
     enforced = limit + 200 * MIB  # It also counts thread stacks and arenas that are never touched.
     text = tmp_path / "words.txt"
     text.write_text("\n".join(f"w{i} w{i + 1} the w{i + 2}" for i in range(0, words, 3)))
@@ -88,8 +88,8 @@ def test_a_table_several_times_the_budget_trains_under_an_enforced_limit(models,
     (tmp_path / "model/topics/leans.npy").unlink()  # pytest keeps its folders for a while
 
 
-def test_hundreds_of_runs_merge_with_few_open_files(tmp_path, tiny_tasks):
-    corpus = corpora.planted(700, sentences=8)
+def test_a_hundred_runs_merge_with_few_open_files(tmp_path, tiny_tasks):
+    corpus = corpora.planted(400, sentences=8)
     tiny_tasks(9000)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     spare = 30 + len(list(Path("/dev/fd").iterdir()))

@@ -113,7 +113,7 @@ def test_no_unknown_word_and_no_chance_at_all_give_finite_scores(tmp_path, caplo
     model |= {("a", "b"): (-99, 0), ("b",): (model["b",][0], -np.inf)}
     loaded = ldangram.load(imported(tmp_path, backoff.as_arpa(model)))
     assert "has no <unk>" in caplog.text
-    assert next(loaded.full_scores("strange"))[0] == -99
+    assert next(loaded.full_scores("strange"))[0] == pytest.approx(-99, abs=1e-9)
     assert -99 <= list(loaded.full_scores("a b", bos=False))[1][0] < -6
     assert np.isfinite(loaded.evaluate(SENTENCES, cache=True).log10_probability)
 

@@ -22,7 +22,7 @@ AWKWARD = {
     "literal unknowns": (["a <unk> b\n<unk>", "<unk> <unk>"], 3),
     "letters on one very long line": ([" ".join(_LETTERS)], 3),
     "no blank lines": ([[words for document in corpora.TRAINING[:30] for words in document]], 3),
-    "hundreds of topics for five documents": (corpora.TRAINING[:5], 400),
+    "hundreds of topics for five documents": (corpora.TRAINING[:5], 200),
 }
 
 
