@@ -108,9 +108,13 @@ def query(bench: Bench) -> Iterator[Pair]:
     if not model.exists():
         bench.build_kenlm(bench.small, 3)
         bench.build("train", bench.small, "model")
-    ours = ldangram("perplexity", model, bench.large, "--threads", bench.threads)
+        bench.build("train", bench.small, "plain", "--topics", 1)
     peer = measure(bench.program("query"), "-v", "summary", binary, stdin=bench.large)
-    yield Pair("perplexity of the large text, K = 20", "query, plain trigram", ours, peer)
+    for topics, own in ((20, model), (1, bench.folder / "plain")):
+        ours = ldangram("perplexity", own, bench.large, "--threads", bench.threads)
+        yield Pair(
+            f"perplexity of the large text, K = {topics}", "query, plain trigram", ours, peer
+        )
 
 
 def _unigram_pass(bench: Bench, threads: int) -> tuple[Run, Run]:

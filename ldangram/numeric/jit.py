@@ -31,9 +31,9 @@ def cache_folder() -> Path | None:
     """Where compiled kernels are kept, or None if nowhere is writable.
 
     The name hashes every source file, because numba misses a change to a callee or a constant
-    in another file and would run stale code.
+    in another file and would run stale code. It hashes their place too, as numba's own names do.
     """
-    digest = hashlib.sha256(f"{numba.__version__} {sys.version}".encode())
+    digest = hashlib.sha256(f"{numba.__version__} {sys.version} {__file__}".encode())
     for source in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(source.read_bytes())
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
