@@ -505,6 +505,10 @@ class Document {
   void commit(const std::vector<Word>& words) {
     State state = model_->begin_sentence();
     for (std::size_t t = 0; !rates_.empty() && t <= words.size(); ++t) {
+      // After a history with no stored correction, no n-gram has a lean of its own.
+      const bool is_longest = state.length && state.length + 1 == model_->order();
+      if (is_longest && topics().has_correction[state.rows[state.length - 1]] == detail::kNone)
+        --state.length;
       const detail::Found found = model_->find(state, t < words.size() ? words[t] : kEnd);
       for (Rates& rates : rates_) learn(rates, lean_of(found));
       model_->follow(found, state);
@@ -557,11 +561,9 @@ class Document {
   }
 
   Lanes square(std::uint8_t root) const { return topics().squares[root]; }
-  static float square(std::int16_t root) { return static_cast<float>(root * std::abs(root)); }
 
-  // u · a row of values, given their roots.
-  template <class Root>
-  Lanes dot(const Rates& rates, const Root* roots) const {
+  // u · a lean, given its roots.
+  Lanes dot(const Rates& rates, const std::uint8_t* roots) const {
     const Lanes* u = rates.u.data();
     Lanes even{}, odd{};
     Row z = 0;
@@ -569,6 +571,25 @@ class Document {
       even += u[z] * square(roots[z]), odd += u[z + 1] * square(roots[z + 1]);
     }
     return even + (z < rates.u.size() ? odd + u[z] * square(roots[z]) : odd);
+  }
+
+  // u · a correction, whose roots have signs.
+  static Lanes dot(const Rates& rates, const std::int16_t* roots) {
+    using Shorts = std::int16_t __attribute__((vector_size(detail::kLanes * 2)));
+    using Bits = std::int32_t __attribute__((vector_size(sizeof(Lanes))));
+    const Lanes* u = rates.u.data();
+    Lanes total{};
+    Row z = 0;
+    for (; z + detail::kLanes <= rates.u.size(); z += detail::kLanes) {
+      Shorts some;
+      std::memcpy(&some, roots + z, sizeof some);
+      Lanes x = __builtin_convertvector(__builtin_convertvector(some, Bits), Lanes);
+      x *= reinterpret_cast<Lanes>(reinterpret_cast<Bits>(x) & 0x7fffffff);  // |x|
+      total += (u[z] * x[0] + u[z + 1] * x[1]) + (u[z + 2] * x[2] + u[z + 3] * x[3]);
+    }
+    for (; z < rates.u.size(); ++z)
+      total += u[z] * static_cast<float>(roots[z] * std::abs(roots[z]));
+    return total;
   }
 
   // That of the longest n-gram which has one.
@@ -592,7 +613,6 @@ class Document {
         leans[i] = lean == detail::kNone ? leans[i] : lean;
       }
     }
-    for (Row i = 0; i < count; ++i) __builtin_prefetch(topics().leans.row(leans[i]));
   }
 
   // u · Z(h), by Z(h) = backoff(h) · Z(h') + correction(h).
@@ -608,8 +628,12 @@ class Document {
       const Row count = std::min(found.successors[n].last - first, Row{detail::kMostUnstored});
       Word words[detail::kMostUnstored];
       Row leans[detail::kMostUnstored];
-      for (Row i = 0; i < count; ++i) words[i] = trie().word(first + i);
+      for (Row i = 0; i < count; ++i) {
+        words[i] = trie().word(first + i);
+        __builtin_prefetch(topics().leans.row(words[i]));
+      }
       borrow_leans(found, n, words, count, leans);
+      for (Row i = 0; i < count; ++i) __builtin_prefetch(topics().leans.row(leans[i]));
       for (Row i = 0; i < count; ++i) {
         const float mass = trie().mass(n, first + i) * detail::kLeanUnit;
         total += dot(rates, topics().leans.row(leans[i])) * mass;
@@ -632,9 +656,12 @@ class Document {
 
   // P(word) over the baseline's: the gate's mean of 1 and each rate's u · lean / u · Z(h).
   float gain(const State& in, const detail::Found& found) const {
+    Lanes norms[(detail::kMostRates + detail::kLanes - 1) / detail::kLanes];
+    for (Row group = 0; group < rates_.size(); ++group)
+      norms[group] = norm(rates_[group], in, found);
+    const std::uint8_t* lean = lean_of(found);  // It loads while the gate is worked out.
+    __builtin_prefetch(lean), __builtin_prefetch(lean + topics().count - 1);
     const auto x = features(in, found);
-    const std::uint8_t* lean = lean_of(found);
-    __builtin_prefetch(lean);
     float trusts[1 + detail::kMostRates];
     for (Row expert = 0; expert <= topics().rates.rows; ++expert) {
       float logit = 0;
@@ -643,8 +670,7 @@ class Document {
     }
     float gains[2 + detail::kMostRates] = {1};
     for (Row group = 0; group < rates_.size(); ++group) {
-      const Lanes below = norm(rates_[group], in, found);
-      const Lanes ratios = dot(rates_[group], lean) * detail::kLeanUnit / below;
+      const Lanes ratios = dot(rates_[group], lean) * detail::kLeanUnit / norms[group];
       std::memcpy(gains + 1 + group * detail::kLanes, &ratios, sizeof ratios);
     }
     float total = 0, all_trust = 0;
