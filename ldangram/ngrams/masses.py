@@ -28,6 +28,8 @@ from .tables import Family, Table
 ROW_BYTES = 128
 # A history that has nearly every word would divide one rounding error by another.
 _LEAST_REST, _LEAST_BACKOFF, _MOST_BACKOFF = 1e-6, 1e-10, 100.0
+_FRAIL, _HOPELESS = 1e-3, 1e-8  # shares of what backing off would give
+_NUDGES = sorted(range(-128, 129), key=abs)  # in units of the last place: under 10⁻⁵ in log10
 
 
 class Level(NamedTuple):
@@ -138,28 +140,66 @@ def _normalise(level: Level, probabilities: Rows, family: Family) -> tuple[Array
     return backoffs, np.divide(1 - backoffs * rest, seen, out=np.ones(len(seen)), where=seen > 0)
 
 
-def _write_family(given: _Given, level: Level, family: Family) -> float:
-    """Returns how far from 1 a history's sum can be, if its suffix's is 1."""
-    table, order = level.table, level.table.order
-    probabilities = given.probabilities[order - 1]
-    if given.backoffs is None:
-        backoffs, scales = _normalise(level, probabilities, family)
-    else:
-        backoffs = given.backoffs[order - 2].read(*family.histories) if order > 1 else np.zeros(1)
-        backoffs, scales = backoffs.astype(np.float32), np.ones(len(backoffs))
+def _nudge_backoffs(level: Level, probabilities: Rows, family: Family, backoffs: Array) -> None:
+    """Where a mass all but cancels the backoff's term, its float32 keeps few digits of P(w | h).
+
+    For a history's first such n-gram, one of the nearest backoffs then lands much closer.
+    """
+    is_settled = np.zeros(len(backoffs), bool)
+    for block in family.blocks:
+        owners, shorter = level.table.owners(block), level.shorter.read(*block.rows)
+        wanted = probabilities.read(*block.rows)
+        frail = np.flatnonzero(wanted < _FRAIL * backoffs[owners] * shorter)
+        frail = frail[~is_settled[owners[frail]]]
+        frail = frail[wanted[frail] > _HOPELESS * backoffs[owners[frail]] * shorter[frail]]
+        histories, firsts = np.unique(owners[frail], return_index=True)
+        wanted, shorter = wanted[frail[firsts]], shorter[frail[firsts]]
+        bits, least = backoffs[histories].view(np.int32), np.full(len(histories), np.inf)
+        for step in _NUDGES if len(histories) else ():
+            tried = (bits + step).view(np.float32)
+            mass = wanted - tried * shorter
+            errors = np.abs(mass.astype(np.float32) - mass)
+            backoffs[histories[errors < least]] = tried[errors < least]
+            least = np.fmin(least, errors)
+        is_settled[histories] = True
+
+
+def _write_blocks(
+    given: _Given, level: Level, family: Family, backoffs: Array, scales: Array
+) -> tuple[float, bool]:
+    """Returns what `_write_family` does, and whether any n-gram is frail."""
+    table, order, has_frail = level.table, level.table.order, False
     given.out.write_backoffs(order, family.histories, backoffs)
     sums = backoffs.astype(np.float64) * (order > 1)
     for block in family.blocks:
         owners = table.owners(block)
         backed_off = backoffs[owners] * level.shorter.read(*block.rows)
-        masses = (probabilities.read(*block.rows) * scales[owners] - backed_off).astype(np.float32)
+        wanted = given.probabilities[order - 1].read(*block.rows) * scales[owners]
+        masses = (wanted - backed_off).astype(np.float32)
         masses[np.isnan(masses)] = 0
-        lost = np.flatnonzero((masses < 0) & (masses + backed_off <= 0))  # to rounding
+        negative = np.flatnonzero(masses < 0)
+        has_frail |= bool((wanted[negative] < _FRAIL * backed_off[negative]).any())
+        lost = negative[masses[negative] + backed_off[negative] <= 0]  # to rounding
         masses[lost] = np.nextafter(masses[lost], np.float32(0))
         given.out.masses_of(order).write(block.rows.start, masses)
         level.probabilities.write(block.rows.start, masses + backed_off)
         sums += np.bincount(owners, masses, len(sums))
-    return float(np.abs(sums - 1).max())
+    return float(np.abs(sums - 1).max()), has_frail
+
+
+def _write_family(given: _Given, level: Level, family: Family) -> float:
+    """Returns how far from 1 a history's sum can be, if its suffix's is 1."""
+    order = level.table.order
+    probabilities = given.probabilities[order - 1]
+    if given.backoffs is None:
+        return _write_blocks(given, level, family, *_normalise(level, probabilities, family))[0]
+    backoffs = given.backoffs[order - 2].read(*family.histories) if order > 1 else np.zeros(1)
+    backoffs, scales = backoffs.astype(np.float32), np.ones(len(backoffs))
+    error, has_frail = _write_blocks(given, level, family, backoffs, scales)
+    if has_frail:
+        _nudge_backoffs(level, probabilities, family, backoffs)
+        error, _ = _write_blocks(given, level, family, backoffs, scales)
+    return error
 
 
 def write_masses(

@@ -199,3 +199,12 @@ def test_what_needs_counts_says_so(cli, refused, tmp_path):
     cli("report", "model", "text", "-o", "page.html")
     cli("report", "model.arpa", "text", "-o", "other.html")
     assert "check the arguments' order" in refused("perplexity", "text", "model.arpa")
+
+
+@pytest.mark.parametrize("log10", [-5.5, -6.25, -7])
+def test_an_ngram_far_less_likely_than_backing_off_keeps_its_digits(tmp_path, log10):
+    model = {("<s>",): (-99, 0), ("</s>",): (-0.7, 0), ("<unk>",): (-2, 0)}
+    model |= {("a",): (-0.61, -0.30103), ("b",): (-0.93, 0), ("a", "b"): (log10, 0)}
+    loaded = ldangram.load(imported(tmp_path, backoff.as_arpa(model)))
+    scores = [score for score, _, _ in loaded.full_scores("a b a a", bos=False, eos=False)]
+    assert scores == pytest.approx([-0.61, log10, -0.61, -0.91103], abs=1e-4)
