@@ -5,6 +5,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
+
 from .building import build_vocabulary, train
 from .editing.mix import mix
 from .editing.pack import pack
@@ -12,6 +14,7 @@ from .editing.prune import prune
 from .export.arpa import export_arpa
 from .importing.job import import_arpa
 from .model.methods import METHODS
+from .numeric.grouping import group
 from .text.buffers import Buffer
 from .text.reader import Reader
 from .text.tokenizer import Tokenizer
@@ -22,6 +25,7 @@ def rehearse(job: str, output: Path) -> None:
     documents = [[choose("abcdefghijkl", k=8) for _ in range(10)] for _ in range(20)]
     list(Reader(documents).buffers(8))  # Only a larger text would fill a buffer.
     Tokenizer(prose=True, lowercase=True).split(Buffer.of("Dr. Ésa.".encode()))
+    group(np.array([1 << 40]))  # And only a larger vocabulary would need a sort.
     if job == "vocabulary":
         build_vocabulary(documents, output)
     elif job == "baseline":

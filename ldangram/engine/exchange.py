@@ -21,8 +21,10 @@ from ..numeric.grouping import GROUP_BYTES, add_rows, group
 from ..numeric.jit import Array
 from ..store.arrays import DiskArray, integer_type
 from ..store.chunked import ChunkedArray
-from .engine import Engine, Span
+from .engine import Engine, Span, cut
 from .rows import Joined, Rows
+
+_MOST_ROUNDS = 8
 
 
 class Plan(NamedTuple):
@@ -128,11 +130,17 @@ def take(
         spans = engine.spans(len(rows), 2 * (table.row_bytes + 24))
         engine.map(label, partial(_take_directly, table, rows, missing, out), spans)
         return out
-    with engine.scratch() as folder:
-        spans = engine.spans(len(rows), max(GROUP_BYTES + 8, 2 * table.row_bytes + 16))
-        exchange = Exchange.plan(engine, label, rows, spans, folder)
-        slices = exchange.deal_table(engine, label, table, folder / "slices.npy")
-        take_from_slices(engine, label, exchange, slices, out, missing)
+    # An exchange takes more disk than its result, so it goes in rounds. Each reads the table.
+    row_bytes = max(GROUP_BYTES + 8, 2 * table.row_bytes + 16)
+    least = max(-(-len(rows) // _MOST_ROUNDS), len(table) // 2, engine.budget.rows(row_bytes))
+    for part in cut(len(rows), least):
+        spans = [
+            Span(part.start + a, part.start + b) for a, b in engine.spans(part.size, row_bytes)
+        ]
+        with engine.scratch() as folder:
+            exchange = Exchange.plan(engine, label, rows, spans, folder)
+            slices = exchange.deal_table(engine, label, table, folder / "slices.npy")
+            take_from_slices(engine, label, exchange, slices, out, missing)
     return out
 
 

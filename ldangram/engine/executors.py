@@ -15,6 +15,8 @@ Result = TypeVar("Result")
 UNSEALED = ".tmp"  # ends the name of the folder that a stage is being written in
 
 _LIBC = ctypes.CDLL(None)
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+_LARGE_BYTES = 4 << 20
 
 
 class Executor(Protocol):
@@ -32,8 +34,14 @@ class Executor(Protocol):
 
 
 def release_memory() -> None:
-    """Hand freed memory back. glibc keeps it per thread otherwise, where it counts as RSS."""
+    """Hand freed memory back. glibc keeps it per thread otherwise, where it counts as RSS.
+
+    `malloc_trim` skips the top of a thread's heap, so the thresholds that bound it are fixed too.
+    Left to itself, glibc raises them until each thread may keep 64 MiB there.
+    """
     if hasattr(_LIBC, "malloc_trim"):
+        _LIBC.mallopt(_M_MMAP_THRESHOLD, _LARGE_BYTES)
+        _LIBC.mallopt(_M_TRIM_THRESHOLD, 2 * _LARGE_BYTES)
         _LIBC.malloc_trim(0)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from ..engine.engine import Engine, Span
 from ..errors import Unworkable
 from ..numeric.grouping import GROUP_BYTES
+from ..numeric.intrinsics import prefetch
 from ..numeric.jit import Array, kernel
 from ..store.arrays import DiskArray
 from ..store.chunked import ChunkedArray
@@ -81,6 +82,7 @@ def _count_occurrences(local: Array, segment_offsets: Array, tallies: Array) -> 
     """
     for segment in range(len(segment_offsets) - 1):
         for t in range(segment_offsets[segment], segment_offsets[segment + 1]):
+            prefetch(tallies, 3 * local[min(t + 32, len(local) - 1)] + 1)
             row = local[t]
             if row >= 0:
                 tallies[row, 0] += 1

@@ -1,20 +1,21 @@
 """Sort and group integer keys.
 
-numpy sorts plain uint64 several times faster than it argsorts, so each key is packed with its
-position. Keys too wide for that take a second pass, low bits first, as in a radix sort.
+Keys are sorted with their positions, by a radix sort. numpy's argsort is several times slower, and
+its sort is too on some processors (Zen 4).
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from .intrinsics import count_bits
+from .intrinsics import count_bits, prefetch
 from .jit import Array, kernel
 
 # Peak bytes for each key of `group`, the int64 keys themselves included.
 GROUP_BYTES = 32
 # Keys spread over at most this many times their number are grouped without a sort.
 _DENSE_RANGE = 32
+_MOST_DIGIT_BITS = 11
 
 
 class Groups(NamedTuple):
@@ -22,19 +23,25 @@ class Groups(NamedTuple):
     local: Array  # int32: each key's place in `distinct`, or -1 for a negative key
 
 
-def stable_order(keys: Array) -> Array:
-    """The int32 positions that put int64 `keys` in order, ties as they came."""
-    order = np.arange(len(keys), dtype=np.int32)
-    if len(keys) == 0:
-        return order
-    lowest = int(keys.min())
-    position_bits = len(keys).bit_length()
-    packed = np.empty(len(keys), np.uint64)
-    for shift in range(0, (int(keys.max()) - lowest).bit_length(), 64 - position_bits):
-        _pack(keys, order, lowest, shift, position_bits, packed)
-        packed.sort()
-        _reorder(packed, position_bits, order)
-    return order
+class Sorted(NamedTuple):
+    keys: Array  # int64
+    order: Array  # int32: where each came from, ties as they came
+
+
+def stable_sort(keys: Array) -> Sorted:
+    """`keys` are int64, and are left as they are."""
+    lowest, highest = (int(keys.min()), int(keys.max())) if len(keys) else (0, 0)
+    width = max(1, (highest - lowest).bit_length())
+    digits = -(-width // _MOST_DIGIT_BITS)
+    bits = -(-width // digits)
+    counts = np.zeros((digits, 1 << bits), np.int32)
+    _count_digits(keys, lowest, bits, counts)
+    source, spare = Sorted(keys, np.arange(len(keys), dtype=np.int32)), None
+    for digit, starts in enumerate(counts.cumsum(axis=1, dtype=np.int32) - counts):
+        target = spare or Sorted(np.empty_like(keys), np.empty_like(source.order))
+        _deal_by_digit(source, lowest, digit * bits, starts, target)
+        source, spare = target, source if digit else None
+    return source
 
 
 def group(keys: Array) -> Groups:
@@ -43,8 +50,7 @@ def group(keys: Array) -> Groups:
     limit = int(keys.max(initial=0)) + 1
     if limit <= _DENSE_RANGE * len(keys):
         return _group_by_bits(keys, limit)
-    order = stable_order(keys)
-    ordered = keys.take(order)
+    ordered, order = stable_sort(keys)
     local = np.empty(len(keys), np.int32)
     return Groups(ordered[: _number_runs(ordered, order, local)], local)
 
@@ -85,22 +91,27 @@ def _rank_bits(keys: Array, table: Array, distinct: Array, local: Array) -> None
 
 
 @kernel
-def _pack(
-    keys: Array, order: Array, lowest: int, shift: int, position_bits: int, packed: Array
-) -> None:
-    """One digit of each key above its place in `order`. All three arrays are (keys)."""
-    for i in range(len(keys)):
-        packed[i] = (((keys[order[i]] - lowest) >> shift) << position_bits) | i
+def _count_digits(keys: Array, lowest: int, bits: int, counts: Array) -> None:
+    """`counts` is (digits, 2^bits), from the lowest digit up."""
+    for key in keys:
+        rest = np.uint64(key) - np.uint64(lowest)
+        for digit in range(len(counts)):
+            counts[digit, rest & np.uint64(counts.shape[1] - 1)] += 1
+            rest >>= np.uint64(bits)
 
 
 @kernel
-def _reorder(packed: Array, position_bits: int, order: Array) -> None:
-    """Apply the sorted places in `packed` to `order`. Both are (keys)."""
-    mask = (1 << position_bits) - 1
-    for i in range(len(packed)):
-        packed[i] = order[np.int64(packed[i]) & mask]
-    for i in range(len(packed)):
-        order[i] = packed[i]
+def _deal_by_digit(source: Sorted, lowest: int, shift: int, starts: Array, target: Sorted) -> None:
+    """Sort by the digit at `shift`. `starts` has a place in `target` for each of its values."""
+    for i in range(len(source.keys)):
+        key = source.keys[i]
+        value = (np.uint64(key) - np.uint64(lowest)) >> np.uint64(shift)
+        value &= np.uint64(len(starts) - 1)
+        place = starts[value]
+        starts[value] = place + 1
+        target.keys[np.uint64(place)], target.order[np.uint64(place)] = key, source.order[i]
+        prefetch(target.keys, place + 8)  # The processor cannot follow so many streams.
+        prefetch(target.order, place + 16)
 
 
 @kernel
@@ -113,6 +124,7 @@ def _number_runs(ordered: Array, order: Array, local: Array) -> int:
         ordered[runs] = key
         runs += key != previous
         previous = key
+        prefetch(local, order[min(i + 32, len(order) - 1)])
         local[order[i]] = runs - 1
     return runs
 

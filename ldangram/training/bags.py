@@ -47,6 +47,12 @@ class BaggedCorpus:
     segments: int
     tokens: int
 
+    def keep_only_rows(self) -> None:
+        """Free the bags after the last E-step. β can still be dealt to the shards."""
+        for bags, _ in self.shards:
+            for array in (bags.plan.local, bags.counts, bags.offsets):
+                array.delete()
+
 
 def smallest_slot(topics: int, longest_segment: int) -> int:
     """The memory that a task needs for a shard of one segment."""

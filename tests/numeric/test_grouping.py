@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ldangram.numeric.grouping import add_rows, group, stable_order, tally
+from ldangram.numeric.grouping import add_rows, group, stable_sort, tally
 
 
 @pytest.mark.parametrize("size", [0, 1, 2, 1000])
@@ -12,8 +12,9 @@ def test_group_is_unique_without_the_negatives(size, largest):
     distinct, local = group(keys)
     assert distinct.tolist() == sorted(set(keys[keys >= 0]))
     assert np.array_equal(np.r_[distinct, -1][local], np.maximum(keys, -1))
-    keys = np.maximum(keys, 0)
-    assert np.array_equal(stable_order(keys), np.argsort(keys, kind="stable"))
+    ordered, order = stable_sort(keys)
+    assert np.array_equal(order, np.argsort(keys, kind="stable"))
+    assert np.array_equal(ordered, keys[order])
 
 
 def test_add_rows_and_tally():

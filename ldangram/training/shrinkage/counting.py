@@ -1,26 +1,38 @@
 """The counting pass: add each token's φ to the n-grams that end there and have a lean.
 
 A token counts once, towards the longest of them, and `fold_counts` passes that down. φ is
-rounded to 1/1024 and most of it is then 0, so a shard spills only the entries that are not.
-K numbers for each row of each shard would be several times the size of the model.
+rounded to 1/1024, and a shard spills only the entries that are not 0. Even those would be several
+times the size of the model, so the leans are counted in rounds, a range of them in each.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from ...engine.engine import Engine
-from ...engine.exchange import Exchange, Plan, take
+from ...engine.engine import Engine, Span
+from ...engine.exchange import Exchange, Plan, copy_rows, take
 from ...engine.rows import Rows, Shifted
 from ...ngrams.index import Events, Index
 from ...ngrams.layout import Layout
-from ...numeric.grouping import group, stable_order
+from ...numeric.grouping import group, stable_sort
 from ...numeric.intrinsics import prefetch
-from ...numeric.jit import Array, kernel, vector_kernel
+from ...numeric.jit import Array, inline_kernel, kernel
 from ...numeric.variational import set_weights
+from ...numeric.vectors import (
+    LANES,
+    add_product,
+    aligned_zeros,
+    broadcast,
+    lane_sum,
+    load,
+    load_some,
+    padded,
+    store,
+)
 from ...store.arrays import ArrayWriter, DiskArray, integer_type
 from ...store.fields import Root
 from ...store.schema import LeanRows
@@ -32,10 +44,14 @@ from ..folding import fold_counts
 
 TOKEN_LEAN_ROWS = "token-lean-rows"  # a checkpoint
 PHI_SCALE = 1024
+_LABEL = "counting topics"
 # An entry is one int32: a topic above this many bits of count. A larger count takes several.
 _COUNT_BITS = 19
 _LARGEST_COUNT = (1 << _COUNT_BITS) - 1
+_OCCURRENCES_TO_AN_ENTRY = _LARGEST_COUNT // PHI_SCALE
 _BUFFER_ENTRIES = 1 << 20
+_ROUNDS = 4
+_WHOLE = 2.0**23  # A float32 this large has no fraction, so adding it rounds.
 
 
 @dataclass(frozen=True)
@@ -45,7 +61,6 @@ class _Counting:
     segments: DiskArray
     beta: DiskArray
     gamma: DiskArray
-    folder: Path
 
 
 class _Spill(NamedTuple):
@@ -62,19 +77,22 @@ def _set_all_weights(gammas: Array, gamma: Array, weights: Array) -> None:
         set_weights(gamma, weights[segment])
 
 
-@vector_kernel
-def _sum_phi(beta: Array, weights: Array, segments: Array, sums: Array) -> None:
-    """Σ φ over the occurrences of one n-gram, whose last word has `beta`."""
-    for z in range(len(sums)):
-        sums[z] = 0
+@inline_kernel
+def _sum_phi(beta: Array, row: int, weights: Array, segments: Array, sums: Array) -> None:
+    """Σ φ over some occurrences of one n-gram, whose last word has that `row` of `beta`."""
+    topics = beta.shape[1]
+    for z in range(0, topics, LANES):
+        store(sums, z, broadcast(0))
     for segment in segments:
-        weight = weights[segment]
-        norm = np.float32(0)
-        for z in range(len(sums)):
-            norm += beta[z] * weight[z]
-        scale = PHI_SCALE / np.float64(norm)
-        for z in range(len(sums)):
-            sums[z] += np.int32(np.float64(beta[z] * weight[z]) * scale + 0.5)
+        norm = broadcast(0)
+        for z in range(0, topics, LANES):
+            weight = load_some(weights, segment * topics + z, topics - z)
+            norm = add_product(norm, load_some(beta, row * topics + z, topics - z), weight)
+        total = broadcast(lane_sum(norm))
+        for z in range(0, topics, LANES):
+            weight = load_some(weights, segment * topics + z, topics - z)
+            phi = load_some(beta, row * topics + z, topics - z) * weight / total
+            store(sums, z, load(sums, z) + (phi * PHI_SCALE + _WHOLE - _WHOLE))
 
 
 @kernel
@@ -94,50 +112,51 @@ def _spill_rows(
     `beta_rows` and `ends` are (rows), `starts` (rows + 1) into `segments` (tokens), and `weights`
     (segments, K).
     """
-    topics = len(sums)
-    size = 0
+    topics, size = beta.shape[1], 0
     for row in range(first, len(beta_rows)):
-        occurrences = segments[starts[row] : starts[row + 1]]
-        if size + topics + len(occurrences) // 128 + 1 > len(entries):
+        start, stop = starts[row], starts[row + 1]
+        if size + topics * ((stop - start) // _OCCURRENCES_TO_AN_ENTRY + 1) > len(entries):
             return row
         ahead = beta_rows[min(row + 8, len(beta_rows) - 1)] * topics
-        for z in range(0, topics + 15, 16):
+        for z in range(0, topics + LANES - 1, LANES):
             prefetch(beta, ahead + z)
-        _sum_phi(beta[beta_rows[row]], weights, occurrences, sums)
-        for z in range(topics):
-            count = sums[z]
-            while count > _LARGEST_COUNT:
-                entries[size] = z << _COUNT_BITS | _LARGEST_COUNT
-                size += 1
-                count -= _LARGEST_COUNT
-            entries[size] = z << _COUNT_BITS | count
-            size += count > 0
+        for low in range(start, stop, _OCCURRENCES_TO_AN_ENTRY):
+            occurrences = segments[low : min(low + _OCCURRENCES_TO_AN_ENTRY, stop)]
+            _sum_phi(beta, beta_rows[row], weights, occurrences, sums)
+            for z in range(topics):
+                entries[np.uint64(size)] = z << _COUNT_BITS | np.int32(sums[z])
+                size += sums[z] > 0
         ends[row] = size
     return len(beta_rows)
 
 
-def _spill_shard(job: _Counting, sliced: SlicedBags) -> _Spill:
+def _spill_shard(job: _Counting, leans: Span, folder: Path, sliced: SlicedBags) -> _Spill:
+    """The counts of a range of the `leans`."""
     span = sliced.bags.plan.span
-    lean_rows = job.token_lean_rows.read(*span).astype(np.int64)
-    order = stable_order(lean_rows)
-    lean_rows = lean_rows.take(order)
-    starts = np.flatnonzero(np.r_[True, lean_rows[1:] != lean_rows[:-1], True]).astype(np.int32)
-    lean_rows = lean_rows.take(starts[:-1]).astype(integer_type(int(lean_rows[-1])))
-    distinct = DiskArray.save(job.folder / f"rows-{span.start}.npy", lean_rows)
-    del lean_rows
-    beta_rows = group(job.tokens.read(*span)).local.take(order.take(starts[:-1]))
+    lean_rows = job.token_lean_rows.read(*span)
+    chosen = np.flatnonzero((lean_rows >= leans.start) & (lean_rows < leans.stop))
+    lean_rows, chosen = lean_rows.take(chosen).astype(np.int64), chosen.astype(np.int32)
     first_segment, bounds = segments_in(job.segments, span)
-    segments = np.repeat(np.arange(len(bounds) - 1, dtype=np.int32), np.diff(bounds)).take(order)
-    del order
+    lean_rows, order = stable_sort(lean_rows)
+    lengths = np.diff(chosen.searchsorted(bounds))
+    segments = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths).take(order)
+    starts = np.flatnonzero(np.diff(lean_rows, prepend=-1, append=-1)).astype(np.int32)
+    lean_rows = lean_rows.take(starts[:-1]).astype(integer_type(leans.stop))
+    distinct = DiskArray.save(folder / f"rows-{span.start}.npy", lean_rows)
+    words = job.tokens.read(*span).take(chosen.take(order.take(starts[:-1])))
+    del lean_rows, order, chosen
+    known = sliced.bags.plan.distinct.read()
+    beta_rows = group(np.concatenate([known, words], dtype=np.int64)).local[len(known) :]
 
     beta = job.beta.read(*sliced.slice)
     topics = beta.shape[1]
     weights = job.gamma.read(first_segment, first_segment + len(bounds) - 1)
     _set_all_weights(weights, np.empty(topics), weights)
 
-    writer = ArrayWriter(job.folder / f"entries-{span.start}.npy", np.int32)
-    offsets, sums = np.zeros(len(starts), np.int64), np.empty(topics, np.int64)
-    entries = np.empty(_BUFFER_ENTRIES + span.size // 128, np.int32)
+    writer = ArrayWriter(folder / f"entries-{span.start}.npy", np.int32)
+    offsets, sums = np.zeros(len(beta_rows) + 1, np.int64), aligned_zeros(padded(topics))
+    longest = int(np.diff(starts).max(initial=0))
+    entries = np.empty(_BUFFER_ENTRIES + topics * longest // _OCCURRENCES_TO_AN_ENTRY, np.int32)
     row = 0
     while row < len(beta_rows):
         stop = _spill_rows(
@@ -148,7 +167,7 @@ def _spill_shard(job: _Counting, sliced: SlicedBags) -> _Spill:
         writer.append(entries[:size])
         row = stop
     stored = offsets.astype(integer_type(len(writer)))
-    saved = DiskArray.save(job.folder / f"offsets-{span.start}.npy", stored)
+    saved = DiskArray.save(folder / f"offsets-{span.start}.npy", stored)
     return _Spill(Plan(span, distinct, saved), writer.finish())
 
 
@@ -162,13 +181,13 @@ def _add_entries(sums: Array, rows: Array, offsets: Array, entries: Array) -> No
 
 @dataclass(frozen=True)
 class _SpilledCounts:
-    """One order's counts, from the tokens for which it is the longest with a lean."""
+    """Some leans' counts, from the tokens whose longest lean they are."""
 
     exchange: Exchange
     entries: tuple[DiskArray, ...]
     topics: int
-    first_row: int = 0
-    size: int = 0
+    first_row: int
+    size: int
 
     def __len__(self) -> int:
         return self.size
@@ -192,6 +211,23 @@ def write_token_lean_rows(engine: Engine, index: Index, model: Root, folder: Pat
     take(engine, "finding leans", lean_rows, events, token_lean_rows)
 
 
+def _write_own_counts(
+    engine: Engine, job: _Counting, shards: list[SlicedBags], own: DiskArray
+) -> None:
+    """Each lean's counts from the tokens whose longest lean it is."""
+    (topics,), rounds = own.row_shape, min(_ROUNDS, len(shards))
+    sample = group(job.token_lean_rows.read(*shards[len(shards) // 2].bags.plan.span)).distinct
+    edges = {0, *sample[len(sample) * np.arange(1, rounds) // rounds].tolist(), len(own)}
+    del sample
+    for leans in map(Span._make, pairwise(sorted(edges))):
+        with engine.scratch() as folder:
+            spills = engine.map(_LABEL, partial(_spill_shard, job, leans, folder), shards)
+            exchange = Exchange.of([spill.plan for spill in spills])
+            entries = tuple(spill.entries for spill in spills)
+            spilled = _SpilledCounts(exchange, entries, topics, leans.start, leans.size)
+            copy_rows(engine, "merging counts", spilled, own.view(*leans), 2 * own.row_bytes)
+
+
 def write_lean_counts(em: EM, layout: Layout, folder: Path) -> None:
     """Write C_z for every lean, from the β and γ of `em`'s last pass."""
     engine, index, path = em.engine, em.index, em.workspace.path
@@ -199,20 +235,19 @@ def write_lean_counts(em: EM, layout: Layout, folder: Path) -> None:
     token_lean_rows: Rows = tokens
     if index.order > 1:
         token_lean_rows = DiskArray.open(path(TOKEN_LEAN_ROWS, keep=False) / "token_lean_rows.npy")
-    counts = DiskArray.create(folder / "counts.npy", np.float32, layout.rows, em.topics)
+    em.bagged.keep_only_rows()
     with engine.scratch() as scratch:
-        beta = em.deal_beta(em.bagged, "counting topics", scratch)
-        job = _Counting(tokens, token_lean_rows, index.segments, beta, em.latest("gamma"), scratch)
-        spills = engine.map("counting topics", partial(_spill_shard, job), em.bagged.shards)
+        beta = em.deal_beta(em.bagged, _LABEL, scratch)
+        job = _Counting(tokens, token_lean_rows, index.segments, beta, em.latest("gamma"))
+        own = DiskArray.create(scratch / "own.npy", np.float32, layout.rows, em.topics)
+        _write_own_counts(engine, job, em.bagged.shards, own)
         beta.delete()
 
-        exchange = Exchange.of([spill.plan for spill in spills])
-        spilled = _SpilledCounts(exchange, tuple(spill.entries for spill in spills), em.topics)
-        upper, suffixes = counts.view(0, 0), Shifted(parents.view(0, 0), 0)
-        for order in reversed(layout.orders):
-            own = replace(spilled, first_row=layout.starts[order - 1], size=layout.size(order))
-            lower = layout.part(counts, order)
-            fold_counts(engine, upper, suffixes, own, lower, count_scale(len(tokens)))
-            if order > 1:
-                upper = lower
-                suffixes = Shifted(layout.part(parents, order), -layout.starts[order - 2])
+        counts = DiskArray.create(folder / "counts.npy", np.float32, layout.rows, em.topics)
+        top = layout.order
+        copy_rows(engine, "summing counts", layout.part(own, top), layout.part(counts, top))
+        for order in reversed(layout.orders[:-1]):
+            suffixes = Shifted(layout.part(parents, order + 1), -layout.starts[order - 1])
+            upper, lower = layout.part(counts, order + 1), layout.part(counts, order)
+            scale = count_scale(len(tokens))
+            fold_counts(engine, upper, suffixes, layout.part(own, order), lower, scale)
