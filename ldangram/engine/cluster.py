@@ -149,14 +149,16 @@ class ClusterExecutor:
                 self._warnings.add(stall)
                 log.warning(stall)
 
-    def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    def map(
+        self, task: Callable[[Item], Result], items: Iterable[Item], slots_each: int = 1
+    ) -> Iterator[Result]:
         # As bytes, Dask neither searches the arguments for its own keys nor loads them itself.
         with self._connected():
             futures = self._client.map(
                 _run_on_worker,
                 [pickle.dumps(item) for item in items],
                 task=pickle.dumps(task),
-                slots=self.slots,
+                slots=self.slots // slots_each,
                 pure=False,
             )
         try:

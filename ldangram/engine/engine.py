@@ -66,6 +66,11 @@ class Engine:
         """For work that stays in this process."""
         return min(self.threads, self.budget.slots)
 
+    @property
+    def slots_to_a_threaded_task(self) -> int:
+        """Two tasks that use every thread keep the cores busy, so they may share all the slots."""
+        return max(1, self.budget.slots // 2) if self.executor.threads_to_a_task > 1 else 1
+
     def task_rows(self, total: int, bytes_per_row: float) -> int:
         """How many of `total` rows to give each task."""
         share = -(-total // self.executor.fewest_tasks())
@@ -77,14 +82,14 @@ class Engine:
         return cut(total, max(multiple, size - size % multiple))
 
     def map(
-        self, label: str, task: Callable[[Item], Result], items: Sequence[Item]
+        self, label: str, task: Callable[[Item], Result], items: Sequence[Item], slots_each: int = 1
     ) -> list[Result]:
         """Run `task` on each item. Progress counts the items' `size`, where they have one."""
         sizes = [getattr(item, "size", 1) for item in items]
         unit = "rows" if items and hasattr(items[0], "size") else "tasks"
         results, started = [], time.monotonic()
         with self.progress.meter(label, sum(sizes), unit) as advance:
-            for result, size in zip(self.executor.map(task, items), sizes, strict=True):
+            for result, size in zip(self.executor.map(task, items, slots_each), sizes, strict=True):
                 results.append(result)
                 advance(size)
         seconds = self.task_seconds.get(label, 0) + time.monotonic() - started

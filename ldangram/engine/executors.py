@@ -23,7 +23,9 @@ class Executor(Protocol):
     threads_to_a_task: int  # how many threads a task may use through `on_threads`
     slots: int
 
-    def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    def map(
+        self, task: Callable[[Item], Result], items: Iterable[Item], slots_each: int = 1
+    ) -> Iterator[Result]:
         """Results in the order of `items`."""
 
     def fewest_tasks(self) -> int:
@@ -76,15 +78,14 @@ class ThreadExecutor:
     def __init__(self, threads: int, slots: int) -> None:
         self.threads_to_a_task, self.slots = threads, slots
 
-    @property
-    def _tasks_at_once(self) -> int:
-        return min(self.threads_to_a_task, self.slots)
-
-    def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        return ordered_map(lambda item: run_task(task, item), items, self._tasks_at_once, ahead=64)
+    def map(
+        self, task: Callable[[Item], Result], items: Iterable[Item], slots_each: int = 1
+    ) -> Iterator[Result]:
+        at_once = min(self.threads_to_a_task, self.slots // slots_each)
+        return ordered_map(lambda item: run_task(task, item), items, at_once, ahead=64)
 
     def fewest_tasks(self) -> int:
-        return max(16, 2 * self._tasks_at_once)
+        return max(16, 2 * min(self.threads_to_a_task, self.slots))
 
     def check_shared(self, file: Path) -> None:
         pass

@@ -3,6 +3,8 @@
 The document's distinct rows of β are gathered once into topic-major tiles, so that an
 iteration is one sweep of vector arithmetic and K evaluations of ψ. φ is never stored: it is
 φ_nz = β_nz · weights_z / Σ_z β_nz · weights_z, with weights_z ∝ exp ψ(γ_z).
+
+Of many topics, a document soon has only a few that **live**. Sweeps can leave out the rest.
 """
 
 import math
@@ -29,21 +31,31 @@ _SMALLEST_WEIGHT = 1e-15
 _TILE = 2 * LANES  # rows of β to a tile
 
 
+class Inference(NamedTuple):
+    alpha: float
+    iterations: int
+    tolerance: float
+    least_share: float = 0.0  # A topic dies in a document under this part of an even share.
+
+
 class Work(NamedTuple):
     """One thread's buffers. They have an even number of topics, the spare one of weight 0."""
 
     starts: Array  # where each of the document's rows starts in β
+    live: Array  # every topic, the live ones first
     tiles: Array  # flat, in the shape (tiles, topics, _TILE)
     counts: Array
     norms: Array  # Σ_z β_nz · weights_z
     weights: Array
-    sums: Array  # for each topic, a vector whose lanes add up to Σ_n β_nz · count_n / norm_n
+    sums: Array  # for each live topic, a vector whose lanes add up to Σ_n β_nz · count_n / norm_n
 
     @classmethod
     def allocate(cls, topics: int, longest: int) -> "Work":
         height, width = topics + topics % 2, -(-longest // _TILE) * _TILE
         sizes = (height * width, width, width, height, height * LANES)
-        return cls(np.zeros(width, np.int64), *map(aligned_zeros, sizes))
+        return cls(
+            np.zeros(width, np.int64), np.zeros(height, np.int64), *map(aligned_zeros, sizes)
+        )
 
 
 @inline_kernel
@@ -100,66 +112,83 @@ def set_weights(gamma: Array, weights: Array) -> float:
 
 
 @inline_kernel
-def _mix_tile(first: int, work: Work) -> None:
+def _mix_tile(first: int, live: int, work: Work) -> None:
     """Set `norms` for the tile that starts at row `first`."""
-    tiles, weights = work.tiles, work.weights
-    # Odd and even topics are summed apart, so that four additions are in flight at a time.
+    tiles, weights, at = work.tiles, work.weights, first * len(work.weights)
+    # Two topics are summed apart, so that four additions are in flight at a time.
     low = high = odd_low = odd_high = broadcast(0)
-    for pair in range(len(weights) // 2):
-        at = first * len(weights) + 2 * pair * _TILE
-        even, odd = broadcast(weights[2 * pair]), broadcast(weights[2 * pair + 1])
-        low = add_product(low, even, load(tiles, at))
-        high = add_product(high, even, load(tiles, at + LANES))
-        odd_low = add_product(odd_low, odd, load(tiles, at + _TILE))
-        odd_high = add_product(odd_high, odd, load(tiles, at + _TILE + LANES))
+    for pair in range((live + 1) // 2):
+        y, z = work.live[np.uint64(2 * pair)], work.live[np.uint64(2 * pair + 1)]
+        even, odd = broadcast(weights[np.uint64(y)]), broadcast(weights[np.uint64(z)])
+        low = add_product(low, even, load(tiles, at + y * _TILE))
+        high = add_product(high, even, load(tiles, at + y * _TILE + LANES))
+        odd_low = add_product(odd_low, odd, load(tiles, at + z * _TILE))
+        odd_high = add_product(odd_high, odd, load(tiles, at + z * _TILE + LANES))
     store(work.norms, first, low + odd_low)
     store(work.norms, first + LANES, high + odd_high)
 
 
 @inline_kernel
-def _sum_tile(first: int, work: Work) -> None:
+def _sum_tile(first: int, live: int, work: Work) -> None:
     """Add the same tile to `sums`."""
-    tiles, sums, topics = work.tiles, work.sums, len(work.weights)
+    tiles, sums = work.tiles, work.sums
     low = load(work.counts, first) / load(work.norms, first)
     high = load(work.counts, first + LANES) / load(work.norms, first + LANES)
-    for z in range(topics):
-        at = first * topics + z * _TILE
-        total = add_product(load(sums, z * LANES), low, load(tiles, at))
-        store(sums, z * LANES, add_product(total, high, load(tiles, at + LANES)))
+    for i in range(live):
+        at = first * len(work.weights) + work.live[i] * _TILE
+        total = add_product(load(sums, i * LANES), low, load(tiles, at))
+        store(sums, i * LANES, add_product(total, high, load(tiles, at + LANES)))
 
 
 @kernel
-def _sweep(width: int, work: Work) -> None:
+def _sweep(width: int, live: int, work: Work) -> None:
     """Set `norms` and `sums`. A tile is still in the nearest cache for its second visit."""
-    for z in range(len(work.weights)):
-        store(work.sums, z * LANES, broadcast(0))
+    for i in range(live):
+        store(work.sums, i * LANES, broadcast(0))
     for first in range(0, width, _TILE):
-        _mix_tile(first, work)
-        _sum_tile(first, work)
+        _mix_tile(first, live, work)
+        _sum_tile(first, live, work)
 
 
 @kernel
-def _update_gamma(alpha: float, gamma: Array, work: Work) -> None:
-    """γ_z = α + Σ_n count_n · φ_nz (equation 2.3)."""
-    for z in range(len(gamma)):
-        gamma[z] = alpha + np.float64(lane_sum(load(work.sums, z * LANES))) * work.weights[z]
+def _update_gamma(alpha: float, least: float, gamma: Array, live: int, work: Work) -> int:
+    """γ_z = α + Σ_n count_n · φ_nz (equation 2.3). Returns how many still have `least` tokens."""
+    kept = 0
+    for i in range(live):
+        z = work.live[i]
+        tokens = np.float64(lane_sum(load(work.sums, i * LANES))) * work.weights[z]
+        lives = tokens >= least
+        gamma[z] = alpha + tokens * lives
+        work.live[i], work.live[kept] = work.live[kept], z
+        kept += lives
+    return kept
 
 
 @kernel
-def _bound(alpha: float, gamma: Array, shift: float, width: int, work: Work) -> tuple[float, float]:
-    """Equation A.9 at γ and the best φ for it, and Σ_z E[ln θ_z]. It follows `_sweep`."""
-    total = length = 0.0
-    for value in gamma:
-        total += value
+def _length(width: int, work: Work) -> float:
+    """The document's tokens."""
+    length = 0.0
     for n in range(width):
         length += work.counts[n]
-    digamma_total = digamma(total)
-    bound = weighted_log_sum(work.counts[:width], work.norms) + length * (shift - digamma_total)
-    bound += math.lgamma(len(gamma) * alpha) - len(gamma) * math.lgamma(alpha) - math.lgamma(total)
-    log_theta_sum = 0.0
+    return length
+
+
+@kernel
+def _bound(
+    alpha: float, gamma: Array, shift: float, width: int, live: int, work: Work
+) -> tuple[float, float]:
+    """Equation A.9 at γ and the best φ for it, and Σ_z E[ln θ_z]. It follows `_sweep`."""
+    total = 0.0
     for value in gamma:
-        log_theta = digamma(value) - digamma_total
-        bound += (alpha - value) * log_theta + math.lgamma(value)
+        total += value
+    digamma_total = digamma(total)
+    bound = weighted_log_sum(work.counts[:width], work.norms)
+    bound += _length(width, work) * (shift - digamma_total)
+    bound += math.lgamma(len(gamma) * alpha) - live * math.lgamma(alpha) - math.lgamma(total)
+    log_theta_sum = (len(gamma) - live) * (digamma(alpha) - digamma_total)
+    for z in work.live[:live]:
+        log_theta = digamma(gamma[z]) - digamma_total
+        bound += (alpha - gamma[z]) * log_theta + math.lgamma(gamma[z])
         log_theta_sum += log_theta
     return bound, log_theta_sum
 
@@ -167,31 +196,33 @@ def _bound(alpha: float, gamma: Array, shift: float, width: int, work: Work) -> 
 @kernel
 def start_evenly(alpha: float, gamma: Array, width: int, work: Work) -> None:
     """γ (K) = α + tokens / K."""
-    length = 0.0
-    for n in range(width):
-        length += work.counts[n]
+    length = _length(width, work)
     for z in range(len(gamma)):
         gamma[z] = alpha + length / len(gamma)
 
 
 @kernel
-def infer(
-    alpha: float, iterations: int, tolerance: float, gamma: Array, width: int, work: Work
-) -> tuple[float, float]:
-    """Update γ until the bound's relative change is under `tolerance`, or `iterations` times.
+def infer(settings: Inference, gamma: Array, width: int, work: Work) -> tuple[float, float]:
+    """Update γ until the bound's relative change is under the tolerance, or the iterations end.
 
     Returns the bound and Σ_z E[ln θ_z], and leaves `weights` and `norms` set for the final γ.
     """
+    alpha, iterations, tolerance, least_share = settings
+    least, live = least_share * _length(width, work) / len(gamma), len(gamma)
+    for z in range(len(work.live)):
+        work.live[z] = z
     bound = log_theta_sum = 0.0
     for iteration in range(iterations + 1):
         shift = set_weights(gamma, work.weights)
-        _sweep(width, work)
+        for z in work.live[live:]:
+            work.weights[np.uint64(z)] = 0
+        _sweep(width, live, work)
         finished = iteration == iterations
         if finished or tolerance > 0:
             previous = bound
-            bound, log_theta_sum = _bound(alpha, gamma, shift, width, work)
+            bound, log_theta_sum = _bound(alpha, gamma, shift, width, live, work)
             finished |= iteration > 0 and abs(bound - previous) <= tolerance * abs(previous)
         if finished:
             break
-        _update_gamma(alpha, gamma, work)
+        live = _update_gamma(alpha, least, gamma, live, work)
     return bound, log_theta_sum

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..limits import MAX_INFERENCE_TOKENS
 from ..numeric.jit import Array
-from ..numeric.variational import Work, gather, infer, start_evenly
+from ..numeric.variational import Inference, Work, gather, infer, start_evenly
 from ..text.segments import segment_ends
 from ..text.symbols import UNKNOWN
 from .batches import Batch
@@ -29,7 +29,7 @@ def _log10_bound(beta: Array, tokens: Array, alpha: float) -> float:
     work, gamma = Work.allocate(beta.shape[1], len(tokens)), np.empty(beta.shape[1])
     width = gather(beta, tokens.astype(np.int32), np.ones(len(tokens), np.uint16), work)
     start_evenly(alpha, gamma, width, work)
-    return infer(alpha, _ITERATIONS, _TOLERANCE, gamma, width, work)[0] / math.log(10)
+    return infer(Inference(alpha, _ITERATIONS, _TOLERANCE), gamma, width, work)[0] / math.log(10)
 
 
 def total_bound(scorer: Scorer, batches: Iterator[Batch]) -> Totals:

@@ -1,5 +1,6 @@
 """The corpus as bags of rows of β, in shards of whole segments whose rows fit one task."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -30,6 +31,9 @@ class Bags(NamedTuple):
     offsets: DiskArray
     first_segment: int
 
+    def task_bytes(self, topics: int) -> int:
+        return _task_bytes(topics, len(self.plan.distinct), len(self.offsets) - 1, self.plan.span)
+
 
 class SlicedBags(NamedTuple):
     bags: Bags
@@ -46,12 +50,19 @@ class BaggedCorpus:
     exchange: Exchange
     segments: int
     tokens: int
+    slots_each: int  # for the E-step of a shard
 
     def keep_only_rows(self) -> None:
         """Free the bags after the last E-step. β can still be dealt to the shards."""
         for bags, _ in self.shards:
             for array in (bags.plan.local, bags.counts, bags.offsets):
                 array.delete()
+
+
+def _task_bytes(topics: int, rows: int, segments: int, span: Span) -> int:
+    """What the E-step holds of a shard."""
+    per_topic = rows * _BYTES_PER_ROW + segments * _BYTES_PER_SEGMENT
+    return topics * per_topic + 6 * span.size + 32 * segments
 
 
 def smallest_slot(topics: int, longest_segment: int) -> int:
@@ -99,8 +110,7 @@ def _plan(
     first, bounds = segments_in(segments, span)
     distinct, local = group(events.read(*span))
     count = len(bounds) - 1
-    per_topic = len(distinct) * _BYTES_PER_ROW + count * _BYTES_PER_SEGMENT
-    needed = topics * per_topic + 6 * span.size + 32 * count
+    needed = _task_bytes(topics, len(distinct), count, span)
     if needed > memory and count > 1:
         del distinct, local
         parts = min(count, int(1.2 * needed / memory) + 1)
@@ -125,11 +135,15 @@ def bag_corpus(
     # Every shard costs a copy of the common rows in every pass, so these are few and large.
     tokens_each = min(engine.budget.rows(_BYTES_PER_TOKEN), max(len(events) // 4, 1 << 20) + _SLACK)
     memory = engine.budget.slot_bytes * _SLOT_SHARE
-    task = partial(_plan, events, segments, topics, memory, folder)
+    task = partial(
+        _plan, events, segments, topics, memory * engine.slots_to_a_threaded_task, folder
+    )
     planned = engine.map("planning shards", task, shard_spans(segments, tokens_each))
     bags = [part for parts in planned for part in parts]
     exchange = Exchange.of([part.plan for part in bags])
     sliced = [
         SlicedBags(part, shard.slice) for part, shard in zip(bags, exchange.shards, strict=True)
     ]
-    return BaggedCorpus(sliced, exchange, len(segments) - 1, len(events))
+    needed = math.ceil(max(part.task_bytes(topics) for part in bags) / memory)
+    slots_each = min(needed, engine.slots_to_a_threaded_task)
+    return BaggedCorpus(sliced, exchange, len(segments) - 1, len(events), slots_each)

@@ -15,7 +15,7 @@ from ..engine.executors import on_threads
 from ..numeric.intrinsics import prefetch
 from ..numeric.jit import Array, inline_kernel, kernel
 from ..numeric.locks import add_locked, lock_row, new_locks, unlock_row
-from ..numeric.variational import Work, gather, infer, start_evenly
+from ..numeric.variational import Inference, Work, gather, infer, start_evenly
 from ..numeric.vectors import LANES, add_truncated, broadcast, load_some
 from ..store.arrays import DiskArray
 from .bags import SlicedBags
@@ -26,12 +26,6 @@ _PRIVATE_BYTES = 1 << 19
 _CELLS_TO_A_BATCH = 1 << 19
 _PREFETCH_ROWS = 6
 _STATISTIC_SCALE = 1 << 20
-
-
-class Inference(NamedTuple):
-    alpha: float
-    iterations: int
-    tolerance: float
 
 
 class Statistics(NamedTuple):
@@ -128,7 +122,7 @@ def _run_segments(
     gamma: Array,
 ) -> None:
     """Infer and count the segments from `first` up to `last`. `gamma` is a buffer of K."""
-    alpha, iterations, tolerance = settings.alpha, settings.iterations, settings.tolerance
+    as_it_stands = Inference(settings.alpha, 0, 0.0, 0.0)
     for segment in range(first, last):
         start, stop = shard.offsets[segment], shard.offsets[segment + 1]
         rows, counts = shard.rows[start:stop], shard.counts[start:stop]
@@ -136,14 +130,13 @@ def _run_segments(
         floor = -np.inf
         if len(shard.earlier_gamma):
             _copy(shard.earlier_gamma[segment], gamma)
-            # A literal 0 would make numba compile `infer` a second time.
-            floor, _ = infer(alpha, 0 * iterations, tolerance, gamma, width, work)
-        start_evenly(alpha, gamma, width, work)
-        bound, log_theta = infer(alpha, iterations, tolerance, gamma, width, work)
+            floor, _ = infer(as_it_stands, gamma, width, work)
+        start_evenly(settings.alpha, gamma, width, work)
+        bound, log_theta = infer(settings, gamma, width, work)
         if bound < floor:
             # A fresh start finds better optima as a rule. This keeps the bound from ever falling.
             _copy(shard.earlier_gamma[segment], gamma)
-            bound, log_theta = infer(alpha, iterations, tolerance, gamma, width, work)
+            bound, log_theta = infer(settings, gamma, width, work)
         _add_counts(shard, rows, scale, work, private)
         _copy(gamma, shard.gamma[segment])
         for count in counts:

@@ -9,16 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from ..engine.engine import Engine, Span
-from ..engine.rows import Rows
+from ..engine.rows import Computed, Rows
 from ..engine.workspace import Workspace
 from ..ngrams.index import Events, Index
 from ..ngrams.tables import opening_rows
+from ..numeric.variational import Inference
 from ..store import schema
 from ..store.arrays import DiskArray
 from ..store.manifest import Summary
 from .alpha import fit_alpha
 from .bags import BaggedCorpus, bag_corpus, thread_bytes
-from .e_step import EStep, Inference, Statistics, count_scale, run_e_step
+from .e_step import EStep, Statistics, count_scale, run_e_step
 from .m_step import Normalise, Part, Prior, collect, normalise
 
 
@@ -48,6 +49,7 @@ class Pass(NamedTuple):
     refit_alpha: bool
     monotone: bool = False  # whether to keep each segment's bound from falling since the last pass
     sample: Callable[[], tuple[Rows, DiskArray]] | None = None  # tokens and segments, if not all
+    carry: float = 0.0  # the share of the last counts to add to its own
 
 
 def _randomise(seed: int, vocabulary_size: int, counts: DiskArray, span: Span) -> None:
@@ -146,12 +148,16 @@ class EM:
                 earlier_gamma=self.latest("gamma") if plan.monotone and self.passes else None,
                 gamma=gamma,
                 threads=engine.executor.threads_to_a_task,
-                thread_bytes=thread_bytes(engine.budget.slot_bytes),
+                thread_bytes=thread_bytes(engine.budget.slot_bytes * bagged.slots_each),
             )
-            results = engine.map(f"{label}: E-step", partial(run_e_step, step), bagged.shards)
+            task = partial(run_e_step, step)
+            results = engine.map(f"{label}: E-step", task, bagged.shards, bagged.slots_each)
             beta.delete()
-            counts = self._new_counts(folder)
-            totals = collect(engine, f"{label}: merging", exchange, step.counts, scale, counts)
+            counts, carried = self._new_counts(folder), None
+            if plan.carry:
+                carried = Computed(partial(np.multiply, plan.carry), self.latest("counts"))
+            merging = f"{label}: merging"
+            totals = collect(engine, merging, exchange, step.counts, scale, counts, carried)
         found = Statistics(*map(sum, zip(*results, strict=True)))
         alpha = inference.alpha
         if plan.refit_alpha:

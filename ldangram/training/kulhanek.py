@@ -12,12 +12,13 @@ from ..engine.workspace import Workspace
 from ..limits import MAX_INFERENCE_TOKENS
 from ..ngrams.index import Index
 from ..numeric.jit import Array
+from ..numeric.variational import Inference
 from ..store.arrays import DiskArray
 from ..store.manifest import Summary
 from ..store.schema import Order, TopicModels
 from ..text.segments import write_segments
 from .baseline import write_kneser_ney
-from .e_step import Inference, count_scale
+from .e_step import count_scale
 from .em import EM, Pass
 from .folding import fold_counts
 from .m_step import Normalise, normalise

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..engine.engine import Engine, Span
 from ..engine.exchange import Exchange
+from ..engine.rows import Rows
 from ..ngrams.tables import Family, Table
 from ..numeric.jit import Array, kernel
 from ..store.arrays import DiskArray
@@ -91,11 +92,19 @@ def normalise(engine: Engine, label: str, parts: list[Part], job: Normalise) -> 
 
 
 def _collect_range(
-    exchange: Exchange, slices: DiskArray, scale: float, counts: DiskArray, span: Span
+    exchange: Exchange,
+    slices: DiskArray,
+    scale: float,
+    counts: DiskArray,
+    carried: Rows | None,
+    span: Span,
 ) -> Array:
     totals = np.zeros((span.size, *counts.row_shape), np.int64)
     exchange.collect(span.start, totals, slices)
-    counts.write(span.start, np.multiply(totals, np.float32(1 / scale), dtype=np.float32))
+    found = np.multiply(totals, np.float32(1 / scale), dtype=np.float32)
+    if carried is not None:
+        found += carried.read(*span)
+    counts.write(span.start, found)
     return totals.sum(axis=0)
 
 
@@ -106,8 +115,13 @@ def collect(
     slices: DiskArray,
     scale: float,
     counts: DiskArray,
+    carried: Rows | None,
 ) -> list[float]:
-    """Merge the shards' fixed-point counts into `counts`, and return each topic's total."""
+    """Merge the shards' fixed-point counts and any `carried` ones into `counts`.
+
+    Returns each topic's total in the shards.
+    """
     spans = engine.spans(len(counts), 5 * counts.row_bytes + 24)
-    totals = engine.map(label, partial(_collect_range, exchange, slices, scale, counts), spans)
+    task = partial(_collect_range, exchange, slices, scale, counts, carried)
+    totals = engine.map(label, task, spans)
     return (np.sum(totals, axis=0) / scale).tolist()

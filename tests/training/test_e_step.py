@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ldangram.numeric.locks import new_locks
-from ldangram.numeric.variational import Work, gather, infer, start_evenly
+from ldangram.numeric.variational import Inference, Work, gather, infer, start_evenly
 from ldangram.training.e_step import _add_counts, _ShardArrays, count_scale
 
 from .. import reference
@@ -17,7 +17,7 @@ def test_a_segment_adds_its_expected_counts_to_its_own_rows(topics):
     work, gamma = Work.allocate(topics, len(rows)), np.empty(topics)
     width = gather(beta, rows, counts, work)
     start_evenly(0.2, gamma, width, work)
-    infer(0.2, 3, 0.0, gamma, width, work)
+    infer(Inference(0.2, 3, 0.0), gamma, width, work)
 
     table, private = np.zeros(beta.shape, np.int64), np.zeros((30, topics), np.int64)
     unused = dict.fromkeys(_ShardArrays._fields, np.empty(0))

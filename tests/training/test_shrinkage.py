@@ -88,6 +88,29 @@ def test_early_passes_see_samples_that_add_up_to_the_corpus(
     ) == stores.contents(model)
 
 
+def test_many_topics_carry_counts_from_one_small_sample_to_the_next(
+    index, held_out, tmp_path, monkeypatch, tiny_tasks
+):
+    def train(name):
+        return ldangram.train(index, tmp_path / name, topics=4, passes=12)
+
+    def perplexity(model):
+        return ldangram.load(model).evaluate(held_out).perplexity
+
+    whole = train("whole")
+    monkeypatch.setattr(stages, "MANY_TOPICS", 4)
+    monkeypatch.setattr(stages, "SMALL_SAMPLE_TOKENS", 10)
+    sampled = train("sampled")
+    summaries = stores.manifest(sampled)["stages"]
+    seen = [stage["tokens"] for stage in summaries.values() if "bound" in stage]
+    assert sum(seen[:10]) == seen[10] == summaries["text"]["tokens"]
+    assert perplexity(sampled) < 1.02 * perplexity(whole)
+    tiny_tasks(100_000)
+    assert stores.contents(train("cut")) == stores.contents(sampled)
+    monkeypatch.setattr(stages, "CARRY", 0)
+    assert stores.contents(train("forgetful")) != stores.contents(sampled)
+
+
 def test_topics_do_not_collapse_on_one_subject(tmp_path):
     model = ldangram.train(corpora.TRAINING[::4], tmp_path / "model", topics=5)
     assert stores.manifest(model)["stages"]["topics"]["alpha"] < 10

@@ -37,7 +37,7 @@ from ...store.arrays import ArrayWriter, DiskArray, integer_type
 from ...store.fields import Root
 from ...store.schema import LeanRows
 from ...text.segments import segments_in
-from ..bags import SlicedBags
+from ..bags import BaggedCorpus, SlicedBags
 from ..e_step import count_scale
 from ..em import EM
 from ..folding import fold_counts
@@ -211,17 +211,19 @@ def write_token_lean_rows(engine: Engine, index: Index, model: Root, folder: Pat
     take(engine, "finding leans", lean_rows, events, token_lean_rows)
 
 
-def _write_own_counts(
-    engine: Engine, job: _Counting, shards: list[SlicedBags], own: DiskArray
-) -> None:
+def _write_own_counts(engine: Engine, job: _Counting, bagged: BaggedCorpus, own: DiskArray) -> None:
     """Each lean's counts from the tokens whose longest lean it is."""
+    # Beside its tokens, a task holds a third of what the E-step does: β, but no counts.
+    shards, slots_each = bagged.shards, min(bagged.slots_each, 1 + -(-bagged.slots_each // 4))
     (topics,), rounds = own.row_shape, min(_ROUNDS, len(shards))
     sample = group(job.token_lean_rows.read(*shards[len(shards) // 2].bags.plan.span)).distinct
     edges = {0, *sample[len(sample) * np.arange(1, rounds) // rounds].tolist(), len(own)}
     del sample
     for leans in map(Span._make, pairwise(sorted(edges))):
         with engine.scratch() as folder:
-            spills = engine.map(_LABEL, partial(_spill_shard, job, leans, folder), shards)
+            spills = engine.map(
+                _LABEL, partial(_spill_shard, job, leans, folder), shards, slots_each
+            )
             exchange = Exchange.of([spill.plan for spill in spills])
             entries = tuple(spill.entries for spill in spills)
             spilled = _SpilledCounts(exchange, entries, topics, leans.start, leans.size)
@@ -240,7 +242,7 @@ def write_lean_counts(em: EM, layout: Layout, folder: Path) -> None:
         beta = em.deal_beta(em.bagged, _LABEL, scratch)
         job = _Counting(tokens, token_lean_rows, index.segments, beta, em.latest("gamma"))
         own = DiskArray.create(scratch / "own.npy", np.float32, layout.rows, em.topics)
-        _write_own_counts(engine, job, em.bagged.shards, own)
+        _write_own_counts(engine, job, em.bagged, own)
         beta.delete()
 
         counts = DiskArray.create(folder / "counts.npy", np.float32, layout.rows, em.topics)

@@ -8,10 +8,10 @@ from ...engine.workspace import Workspace
 from ...ngrams.index import Index
 from ...ngrams.layout import Layout
 from ...ngrams.masses import Stored
+from ...numeric.variational import Inference
 from ...store.arrays import DiskArray
 from ...store.manifest import Summary
 from ...store.schema import Corpus, LeanRows, Leans, Ngrams, Text
-from ..e_step import Inference
 from ..em import EM, Pass
 from ..m_step import Prior
 from ..settings import HELD_ALPHA_PASSES, START_ALPHA, Settings
@@ -25,11 +25,26 @@ SMOOTHING = 0.01  # added to a word's count under each topic
 SMOOTHED_FREQUENCY = 1e-6  # A rarer word gets less of it, in proportion.
 SAMPLE_TOKENS = 100_000  # for each topic
 FULL_PASSES = 2
+LEAST_SHARE, TOPICS_TO_DROP_FROM = 0.02, 64
+MANY_TOPICS = 256  # These take small samples.
+SMALL_SAMPLE_TOKENS, SMALL_SAMPLE_STRIDE = 10_000, 10
+CARRY, UNCARRIED_PASSES = 0.7, 3
+
+
+def _sampling(tokens: int, topics: int) -> tuple[int, float]:
+    """The samples' stride, and the share of the counts that a pass carries on to the next.
+
+    Many topics want a sample of much of the corpus. They get a small one, and carry counts on.
+    """
+    stride = tokens // (SAMPLE_TOKENS * topics)
+    wider = min(SMALL_SAMPLE_STRIDE, tokens // (SMALL_SAMPLE_TOKENS * topics))
+    return (wider, CARRY) if topics >= MANY_TOPICS and wider > stride else (stride, 0.0)
 
 
 def _fit_unigram_topics(em: EM, settings: Settings, tokens: int) -> None:
     workspace = em.workspace
-    stride = tokens // (SAMPLE_TOKENS * settings.topics)
+    stride, carry = _sampling(tokens, settings.topics)
+    least_share = LEAST_SHARE if settings.topics >= TOPICS_TO_DROP_FROM else 0.0
     sampled_passes = max(0, settings.passes - FULL_PASSES) if stride > 1 else 0
     if sampled_passes:
         draw = partial(write_samples, em.engine, em.index, stride, min(stride, sampled_passes))
@@ -38,11 +53,14 @@ def _fit_unigram_topics(em: EM, settings: Settings, tokens: int) -> None:
     alpha, previous = settings.alpha or START_ALPHA, -math.inf
     held_passes = max(HELD_ALPHA_PASSES, settings.passes * 2 // 3)
     for number in range(settings.passes):
-        inference = Inference(alpha, settings.inner_iterations, settings.inner_tolerance)
+        inference = Inference(
+            alpha, settings.inner_iterations, settings.inner_tolerance, least_share
+        )
         plan = Pass(inference, refit_alpha=settings.alpha is None and number >= held_passes)
         if number < sampled_passes:
             sample = partial(open_sample, workspace.path("samples", keep=False), number % stride)
-            alpha = em.run_pass(plan._replace(sample=sample))["alpha"]
+            plan = plan._replace(sample=sample, carry=carry * (number >= UNCARRIED_PASSES))
+            alpha = em.run_pass(plan)["alpha"]
             continue
         workspace.discard("samples")
         result = em.run_pass(plan)
