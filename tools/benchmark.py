@@ -96,6 +96,14 @@ def trigram(bench: Bench) -> Iterator[Pair]:
     )
 
 
+def many_topics(bench: Bench) -> Iterator[Pair]:
+    peer, name = bench.build_kenlm(bench.large, 3), "order 3, K = 400"
+    ours = bench.build("train", bench.large, "model", "--topics", 400, "--min-count", 5)
+    bench.note_quality(name, "model")
+    note(f"{name}: {ldangram_json('info', bench.folder / 'model')['bytes'] / 1e9:.2f} GB")
+    yield Pair(f"text to model, {name}", "lmplz + build_binary", ours, peer)
+
+
 def fivegram(bench: Bench) -> Iterator[Pair]:
     peer = bench.build_kenlm(bench.large, 5)
     ours = bench.build("train", bench.large, "model", "--topics", 1, "--order", 5)
@@ -205,7 +213,17 @@ def one_off(bench: Bench) -> Iterator[Pair]:
 
 SUITES: dict[str, Callable[[Bench], Iterator[Pair]]] = {
     suite.__name__.replace("_", "-"): suite
-    for suite in (trigram, fivegram, query, lda_pass, lda_threads, lda_quality, cluster, one_off)
+    for suite in (
+        trigram,
+        many_topics,
+        fivegram,
+        query,
+        lda_pass,
+        lda_threads,
+        lda_quality,
+        cluster,
+        one_off,
+    )
 }
 
 

@@ -82,6 +82,7 @@ def test_a_table_twice_the_budget_trains_under_an_enforced_limit(models, tmp_pat
     )
     stages = json.loads((tmp_path / "profile.json").read_text())["stages"]
     assert max(stage["peak_rss"] for stage in stages) <= limit
+    assert stages[-1]["peak_anonymous"] < 160 * MIB  # No thread keeps what its tasks have freed.
     assert ldangram.load(
         tmp_path / "model"
     ).document().next_word_probabilities().sum() == pytest.approx(1)

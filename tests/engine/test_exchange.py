@@ -1,3 +1,6 @@
+import threading
+import time
+
 import numpy as np
 import pytest
 
@@ -23,3 +26,33 @@ def test_take_is_numpy_indexing(tmp_path, tiny_tasks, slot_bytes):
         out,
     )
     assert np.array_equal(out.read(), table[rows])
+
+
+def test_take_frees_the_scratch_of_one_round_before_the_next(tmp_path, tiny_tasks):
+    class Watched:
+        def __len__(self):
+            return 8000
+
+        def read(self, start, stop):
+            planned.append(sum(len(np.load(p)) for p in scratch.glob("*/local-*.npy")))
+            return np.arange(start, stop) % 400
+
+    tiny_tasks(2000)
+    engine, planned = Engine.start(Resources(threads=1)), []
+    engine.scratch_root = scratch = tmp_path / "scratch"
+    table = DiskArray.save(tmp_path / "t.npy", np.arange(400.0))
+    out = take(engine, "", table, Watched(), DiskArray.create(tmp_path / "out.npy", float, 8000))
+    assert np.array_equal(out.read(), np.arange(8000) % 400)
+    assert 0 < max(planned) < 1000
+
+
+@pytest.mark.parametrize(("slots_each", "at_once"), [(1, 4), (2, 2), (3, 1)])
+def test_tasks_never_hold_more_slots_than_there_are(tiny_tasks, slots_each, at_once):
+    def task(_):
+        running.append(threading.get_ident())
+        time.sleep(0.005)
+
+    tiny_tasks()
+    running = []
+    Engine.start(Resources(threads=8)).map("", task, range(16), slots_each)
+    assert 1 <= len(set(running)) <= at_once

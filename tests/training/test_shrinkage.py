@@ -1,10 +1,12 @@
 from collections import Counter, defaultdict
+from itertools import accumulate
 
 import numpy as np
 import pytest
 
 import ldangram
 from ldangram.building import build_vocabulary
+from ldangram.training.em import EM
 from ldangram.training.m_step import COUNT_FLOOR
 from ldangram.training.shrinkage import stages
 
@@ -89,26 +91,27 @@ def test_early_passes_see_samples_that_add_up_to_the_corpus(
 
 
 def test_many_topics_carry_counts_from_one_small_sample_to_the_next(
-    index, held_out, tmp_path, monkeypatch, tiny_tasks
+    index, tmp_path, monkeypatch, tiny_tasks
 ):
-    def train(name):
-        return ldangram.train(index, tmp_path / name, topics=4, passes=12)
+    held, latest = [], EM.latest
 
-    def perplexity(model):
-        return ldangram.load(model).evaluate(held_out).perplexity
+    def noting(em, name):
+        if name == "counts":
+            held.append((len(em.passes), latest(em, name).read().sum()))
+        return latest(em, name)
 
-    whole = train("whole")
+    monkeypatch.setattr(EM, "latest", noting)
     monkeypatch.setattr(stages, "MANY_TOPICS", 4)
     monkeypatch.setattr(stages, "SMALL_SAMPLE_TOKENS", 10)
-    sampled = train("sampled")
-    summaries = stores.manifest(sampled)["stages"]
+    model = ldangram.train(index, tmp_path / "model", topics=4, passes=12)
+    summaries = stores.manifest(model)["stages"]
     seen = [stage["tokens"] for stage in summaries.values() if "bound" in stage]
     assert sum(seen[:10]) == seen[10] == summaries["text"]["tokens"]
-    assert perplexity(sampled) < 1.02 * perplexity(whole)
+    expected = [*seen[:2], *accumulate(seen[2:10], lambda last, own: 0.7 * last + own), *seen[10:]]
+    assert [dict(held)[passes] for passes in range(1, 13)] == pytest.approx(expected, rel=1e-4)
     tiny_tasks(100_000)
-    assert stores.contents(train("cut")) == stores.contents(sampled)
-    monkeypatch.setattr(stages, "CARRY", 0)
-    assert stores.contents(train("forgetful")) != stores.contents(sampled)
+    cut = ldangram.train(index, tmp_path / "cut", topics=4, passes=12)
+    assert stores.contents(cut) == stores.contents(model)
 
 
 def test_topics_do_not_collapse_on_one_subject(tmp_path):
