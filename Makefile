@@ -13,8 +13,9 @@ QUICK_TESTS = tests/numeric tests/store tests/text tests/ngrams tests/release te
 demo: $(VENV)/.package
 	$(VENV)/bin/ldangram demo
 
+# Many tests wait for a process or the disk, so three workers keep two cores busy.
 test: $(VENV)/.development
-	$(VENV)/bin/pytest -q -n 2 --dist loadfile
+	$(VENV)/bin/pytest -q -n 3 --dist loadfile
 
 lint: $(VENV)/.development
 	$(VENV)/bin/ruff check .

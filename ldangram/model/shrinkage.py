@@ -47,7 +47,8 @@ class Shrinkage(Method):
         return smallest_slot(topics, SEGMENT_TOKENS + OVERRUN_TOKENS)
 
     def disk_per_token(self, topics: int, ngrams: float) -> float:
-        return super().disk_per_token(topics, ngrams) + 5 * ngrams + 0.7 * topics
+        leans = 0.7 * max(0, topics - 10)  # fitted to the peaks of English prose
+        return super().disk_per_token(topics, ngrams) + 5 * ngrams + leans
 
     def train(self, workspace: Workspace, index: Index, settings: Settings) -> None:
         from ..training.shrinkage.stages import train_shrinkage  # Scoring has no need of it.
