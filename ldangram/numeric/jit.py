@@ -17,6 +17,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -46,6 +48,14 @@ def cache_folder() -> Path | None:
     return folder
 
 
+class _QuickCache(FunctionCache):
+    """numba's own sets its whole compiler up first. Compiled code needs only the runtime."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
+
+
 class Kernel:
     """A function that is compiled when it is first called, from Python or from another kernel.
 
@@ -60,13 +70,15 @@ class Kernel:
         own = self._function
         function = FunctionType(own.__code__, own.__globals__, None, own.__defaults__)
         function.__qualname__ = own.__qualname__ + suffix  # It names the files in the cache.
-        folder = cache_folder()
-        with _SETTING:  # numba reads it as it decorates, so other users of numba never see ours.
-            previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder or "")
-            try:
-                return numba.njit(function, cache=folder is not None, **self._options, **options)
-            finally:
-                numba.config.CACHE_DIR = previous
+        dispatcher = numba.njit(function, **self._options, **options)
+        if folder := cache_folder():
+            with _SETTING:  # A cache reads it once, so other users of numba never see ours.
+                previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+                try:
+                    dispatcher._cache = _QuickCache(function)  # as `enable_caching` does
+                finally:
+                    numba.config.CACHE_DIR = previous
+        return dispatcher
 
     @cached_property
     def for_python(self) -> Any:
