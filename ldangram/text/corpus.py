@@ -32,7 +32,8 @@ def _look_up_runs(
         for number, run in enumerate(rest):
             is_last = span.stop == len(known)
             stop = run.stop if is_last else words.search(run, known.word(span.stop), True)
-            ids.write(run.start, block_ids[block.find(buckets, words.read(run.start, stop))])
+            found = block.find_sorted(buckets, words.read(run.start, stop))
+            ids.write(run.start, block_ids[found])
             rest[number] = Span(stop, run.stop)
 
 

@@ -81,6 +81,12 @@ class WordList(NamedTuple):
         _find(self, buckets, queries, found)
         return found
 
+    def find_sorted(self, buckets: Array, queries: "WordList") -> Array:
+        """`find`, for queries that are sorted as the list is. It sweeps both once."""
+        found = np.empty(queries.size, np.int64)
+        _find_sorted(self, buckets, queries, found)
+        return found
+
 
 def offsets_of(lengths: Array) -> Array:
     offsets = np.zeros(len(lengths) + 1, np.int64)
@@ -175,14 +181,18 @@ def _mark_firsts(text: Array, offsets: Array, is_first: Array) -> None:
 
 
 @inline_kernel
-def find_word(words: WordList, buckets: Array, query: Array, start: int, stop: int) -> int:
-    """The index of the bytes `query[start:stop]`, by bisection in their bucket, or -1."""
-    bucket = _bucket(query, start, stop)
-    low, high = buckets[bucket], buckets[bucket + 1]
+def _against(words: WordList, index: int, query: Array, start: int, stop: int) -> int:
+    """`_compare_bytes`, for one of `words` and the bytes `query[start:stop]`."""
+    first, last = words.offsets[index], words.offsets[index + 1]
+    return _compare_bytes(words.text, first, last, query, start, stop)
+
+
+@inline_kernel
+def _bisect(words: WordList, low: int, high: int, query: Array, start: int, stop: int) -> int:
+    """The index of the bytes `query[start:stop]` from `low` up to `high`, or -1."""
     while low < high:
         middle = (low + high) >> 1
-        first, last = words.offsets[middle], words.offsets[middle + 1]
-        difference = _compare_bytes(words.text, first, last, query, start, stop)
+        difference = _against(words, middle, query, start, stop)
         if difference == 0:
             return middle
         if difference < 0:
@@ -192,6 +202,13 @@ def find_word(words: WordList, buckets: Array, query: Array, start: int, stop: i
     return -1
 
 
+@inline_kernel
+def find_word(words: WordList, buckets: Array, query: Array, start: int, stop: int) -> int:
+    """The index of the bytes `query[start:stop]`, by bisection in their bucket, or -1."""
+    bucket = _bucket(query, start, stop)
+    return _bisect(words, buckets[bucket], buckets[bucket + 1], query, start, stop)
+
+
 @kernel
 def _find(words: WordList, buckets: Array, queries: WordList, found: Array) -> None:
     """`found` (queries): the index of each, or -1."""
@@ -199,3 +216,18 @@ def _find(words: WordList, buckets: Array, queries: WordList, found: Array) -> N
         found[i] = find_word(
             words, buckets, queries.text, queries.offsets[i], queries.offsets[i + 1]
         )
+
+
+@kernel
+def _find_sorted(words: WordList, buckets: Array, queries: WordList, found: Array) -> None:
+    """As `_find`, by galloping on from the last query's place."""
+    low = 0
+    for i in range(len(found)):
+        start, stop = queries.offsets[i], queries.offsets[i + 1]
+        bucket = _bucket(queries.text, start, stop)
+        low, high, step = max(low, buckets[bucket]), buckets[bucket + 1], 1
+        while low + step < high and _against(words, low + step, queries.text, start, stop) <= 0:
+            low += step
+            step *= 2
+        found[i] = _bisect(words, low, min(low + step, high), queries.text, start, stop)
+        low = max(low, found[i])

@@ -75,6 +75,21 @@ def test_finding_words():
     assert found.tolist() == [0, 1, 2, 3, 4, 5, -1, -1]
 
 
+@pytest.mark.parametrize("sizes", [(2000, 30), (30, 2000), (500, 500), (1, 1)])
+def test_finding_sorted_words(sizes):
+    generator = random.Random(sizes[0])
+    known, wanted = (
+        sorted(
+            {bytes(generator.choices(b"aAb", k=generator.randint(1, 7))) for _ in range(size)},
+            key=lambda word: (bucket_of(word), word),
+        )
+        for size in sizes
+    )
+    stored = WordList.of(known)
+    found = stored.find_sorted(stored.buckets(), WordList.of(wanted))
+    assert found.tolist() == [known.index(word) if word in known else -1 for word in wanted]
+
+
 def test_segments_end_at_a_sentence_or_else_at_the_overrun():
     tokens = np.full(1000, 7, np.int32)
     tokens[[5, 11, 14, 999]] = END
