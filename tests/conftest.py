@@ -56,6 +56,11 @@ def models(folder, index):
     }
 
 
+@pytest.fixture(scope="session")
+def many_topics(folder, index):
+    return ldangram.train(index, folder / "many-topics", topics=150, passes=4)
+
+
 @pytest.fixture(params=KINDS)
 def model(request, models):
     return ldangram.load(models[request.param])

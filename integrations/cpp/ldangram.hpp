@@ -56,7 +56,7 @@ namespace detail {
 
 using Row = std::uint64_t;
 constexpr Row kNone = ~Row{0};
-constexpr unsigned kVersion = 2, kCodes = 256, kFeatures = 8, kMostUnstored = 8, kLanes = 4;
+constexpr unsigned kVersion = 2, kCodes = 256, kFeatures = 8, kMostUnstored = 32, kLanes = 4;
 constexpr unsigned kMostRates = 15, kMostTopics = 4096;
 constexpr float kLeanUnit = 1.0f / 65535;
 

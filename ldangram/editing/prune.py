@@ -32,7 +32,7 @@ from ..store.manifest import Manifest, Summary
 from ..store.schema import Baseline, Gate, LeanRows, Leans, Ngrams, Order, Subwords, Text, Words
 from ..training.baseline import write_ngrams
 from ..training.shrinkage.leans import write_leans
-from ..training.shrinkage.rows import FEWEST_SEGMENTS, write_lean_rows
+from ..training.shrinkage.rows import FEWEST_SEGMENTS, LeanRule, write_lean_rows
 from .entropy import write_losses
 
 # Columns of the new tables, besides the counts and segments that an index has.
@@ -150,7 +150,8 @@ def _build(model: StoredModel, workspace: Workspace) -> None:
         partial(write_masses, engine, index.tables, index.suffixes, probabilities, None),
     )
     if model.topics > 1:
-        workspace.stage(LeanRows.name, partial(write_lean_rows, engine, index))
+        rule = LeanRule(most_unstored=LeanRule.of(model.topics).most_unstored)
+        workspace.stage(LeanRows.name, partial(write_lean_rows, engine, index, rule))
         workspace.stage(Leans.name, partial(_keep_leans, workspace, model, index))
     workspace.stage(Gate.name, Adaptation.of(model).write)
     if text := model.summary(Text):

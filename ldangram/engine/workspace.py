@@ -103,8 +103,13 @@ class Workspace:
         ]
 
     def discard(self, *names: str) -> None:
-        """Free checkpoints that no later stage reads. Their summaries stay."""
-        if [name for name in names if self._checkpoints.pop(name, None) is not None]:
+        """Free checkpoints, or single files in them, that no later stage reads. Summaries stay."""
+        listed = False
+        for name in names:
+            stage, _, file = name.partition("/")
+            records = self._checkpoints.get(stage, {}) if file else self._checkpoints
+            listed |= records.pop(file or stage, None) is not None
+        if listed:
             self.manifest.save(self.folder)
         for name in names:
             files.remove(self.path(name, keep=False))

@@ -14,7 +14,7 @@ import numpy as np
 from ..numeric.compact import ask, ask_row, at, at_order, lanes
 from ..numeric.jit import Array, inline_kernel, kernel
 from ..numeric.vectors import LANES, add_product, broadcast, load, load_some, store
-from ..store.schema import LEAN_SCALE, MOST_UNSTORED_SUCCESSORS
+from ..store.schema import LEAN_SCALE, MOST_UNSTORED_SUCCESSORS, USUAL_UNSTORED_SUCCESSORS
 from .lookup import Found, Trie, search
 from .method import Terms
 
@@ -58,10 +58,13 @@ def _list_successors(tables: "LeanTables", trie: Trie, bare: int, notes: Array) 
         first, place = at(trie.offsets, notes[_BARE, i]), notes[_BARE_PLACES, i]
         ask(tables.lean_rows, first)
         ask(trie.masses, first)
-        for step in range(MOST_UNSTORED_SUCCESSORS):
-            notes[_SUCCESSORS, listed + step], notes[_PLACES, listed + step] = first + step, place
         size = at(trie.offsets, notes[_BARE, i] + 1) - first
-        listed += min(max(size, 0), MOST_UNSTORED_SUCCESSORS)
+        size = min(max(size, 0), MOST_UNSTORED_SUCCESSORS)
+        for step in range(USUAL_UNSTORED_SUCCESSORS):  # whatever the size, to spare a branch
+            notes[_SUCCESSORS, listed + step], notes[_PLACES, listed + step] = first + step, place
+        for step in range(USUAL_UNSTORED_SUCCESSORS, size):
+            notes[_SUCCESSORS, listed + step], notes[_PLACES, listed + step] = first + step, place
+        listed += size
     return listed
 
 

@@ -28,6 +28,10 @@ class Index:
         """They can be freed if the index was built only on the way to a model."""
         return [Order.name.format(order=order) for order in range(2, self.order + 1)]
 
+    def table_files(self, *fields: Npy) -> list[str]:
+        """So can these, one by one."""
+        return [field.at(order).name for field in fields for order in range(2, self.order + 1)]
+
     @property
     def tokens(self) -> ChunkedArray:
         return Corpus.tokens.open(self.root)

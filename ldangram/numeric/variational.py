@@ -94,6 +94,21 @@ def gather(beta: Array, rows: Array, counts: Array, work: Work) -> int:
     return width
 
 
+@inline_kernel
+def gathered(work: Work, n: int, z: int) -> float:
+    """β_nz, for the document's nth row."""
+    return work.tiles[np.uint64((n & -_TILE) * len(work.weights) + z * _TILE + (n & _TILE - 1))]
+
+
+@inline_kernel
+def count_live(work: Work) -> int:
+    """After `infer`, how many of `work.live` are."""
+    live = 0
+    for weight in work.weights:
+        live += weight > 0
+    return live
+
+
 @vector_kernel
 def set_weights(gamma: Array, weights: Array) -> float:
     """weights_z ∝ exp ψ(γ_z). Returns ln(exp ψ(γ_z) / weights_z)."""

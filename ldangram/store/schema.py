@@ -28,9 +28,9 @@ WORD_RULES = 2
 BUCKETS = 1024  # of the thesis's hash
 LEAN_SCALE = 65535  # π is stored as uint16, in units of one over this.
 MOST_SEGMENTS = 255  # An n-gram's count of segments saturates here.
-# Scoring works out a history's correction itself if it has at most this many successors, and
-# none with a lean of its own. Storing them all would be the largest array in the model.
-MOST_UNSTORED_SUCCESSORS = 8
+# Scoring can work out a history's correction itself if it has few successors, and none with a lean
+# of its own. Storing them all would be the largest array in the model. Version 1 stops at 8.
+USUAL_UNSTORED_SUCCESSORS, MOST_UNSTORED_SUCCESSORS = 8, 32
 CODES = 256  # in a packed file's book of values
 MODEL_FEATURES, CACHE_FEATURES, CACHE_EXPERTS, MOST_RATES = 8, 40, 12, 15
 

@@ -15,7 +15,15 @@ from ..engine.executors import on_threads
 from ..numeric.intrinsics import prefetch
 from ..numeric.jit import Array, inline_kernel, kernel
 from ..numeric.locks import add_locked, lock_row, new_locks, unlock_row
-from ..numeric.variational import Inference, Work, gather, infer, start_evenly
+from ..numeric.variational import (
+    Inference,
+    Work,
+    count_live,
+    gather,
+    gathered,
+    infer,
+    start_evenly,
+)
 from ..numeric.vectors import LANES, add_truncated, broadcast, load_some
 from ..store.arrays import DiskArray
 from .bags import SlicedBags
@@ -24,7 +32,8 @@ from .bags import SlicedBags
 # own counts for this many bytes of them, or their cache lines would bounce between cores.
 _PRIVATE_BYTES = 1 << 19
 _CELLS_TO_A_BATCH = 1 << 19
-_PREFETCH_ROWS = 6
+_PREFETCH_ROWS, _LISTED_ROWS = 6, 16
+_LEAST_TOKENS = 1e-4  # a hundredth of the smoothing
 _STATISTIC_SCALE = 1 << 20
 
 
@@ -69,6 +78,20 @@ class _ShardArrays(NamedTuple):
     results: Array  # for each segment: tokens, bound and Σ E[ln θ]
 
 
+class _Listed(NamedTuple):
+    """What a few of a segment's rows add to the counts."""
+
+    topics: Array
+    tokens: Array
+    ends: Array  # of each row's entries, after a 0
+
+    @classmethod
+    def allocate(cls, topics: int) -> "_Listed":
+        size = _LISTED_ROWS * topics
+        ends = np.zeros(_LISTED_ROWS + 1, np.int64)
+        return cls(np.zeros(size, np.uint16), np.zeros(size, np.float32), ends)
+
+
 def count_scale(tokens: int) -> float:
     """One token in fixed point: all the fractional bits that int64 leaves."""
     return float(1 << (62 - tokens.bit_length()))
@@ -103,6 +126,40 @@ def _add_counts(shard: _ShardArrays, rows: Array, scale: float, work: Work, priv
             unlock_row(shard.locks, rows[n])
 
 
+@inline_kernel
+def _list_row(n: int, live: int, size: int, work: Work, listed: _Listed) -> int:
+    """Put the nth row's count_n · φ_nz after the `size` that are listed. Returns the new size."""
+    ratio = work.counts[n] / work.norms[n]
+    for z in work.live[:live]:
+        tokens = gathered(work, n, z) * work.weights[np.uint64(z)] * ratio
+        listed.topics[np.uint64(size)], listed.tokens[np.uint64(size)] = z, tokens
+        size += tokens >= _LEAST_TOKENS
+    return size
+
+
+@kernel
+def _add_live_counts(
+    shard: _ShardArrays, rows: Array, scale: float, work: Work, private: Array, listed: _Listed
+) -> None:
+    """As `_add_counts`, but it touches only the counts that gain `_LEAST_TOKENS` or more."""
+    topics, live = shard.beta.shape[1], count_live(work)
+    for first in range(0, len(rows), _LISTED_ROWS):
+        batch, ends = rows[first : first + _LISTED_ROWS], listed.ends
+        for i, row in enumerate(batch):
+            ends[i + 1] = _list_row(first + i, live, ends[i], work, listed)
+            for z in listed.topics[ends[i] : ends[i + 1] * (row >= len(private))]:
+                prefetch(shard.table, row * topics + z)
+        for i, row in enumerate(batch):
+            is_shared = row >= len(private)
+            counts = shard.table[row] if is_shared else private[row]
+            if is_shared:
+                lock_row(shard.locks, row)
+            for entry in range(np.uint64(ends[i]), np.uint64(ends[i + 1])):
+                counts[listed.topics[entry]] += np.int64(listed.tokens[entry] * scale)
+            if is_shared:
+                unlock_row(shard.locks, row)
+
+
 @kernel
 def _add_private(table: Array, private: Array, locks: Array) -> None:
     """Add a thread's `private` (first rows, K) to the shared `table` (rows, K)."""
@@ -119,6 +176,7 @@ def _run_segments(
     scale: float,
     work: Work,
     private: Array,
+    listed: _Listed,
     gamma: Array,
 ) -> None:
     """Infer and count the segments from `first` up to `last`. `gamma` is a buffer of K."""
@@ -137,7 +195,10 @@ def _run_segments(
             # A fresh start finds better optima as a rule. This keeps the bound from ever falling.
             _copy(shard.earlier_gamma[segment], gamma)
             bound, log_theta = infer(settings, gamma, width, work)
-        _add_counts(shard, rows, scale, work, private)
+        if settings.least_share:
+            _add_live_counts(shard, rows, scale, work, private, listed)
+        else:
+            _add_counts(shard, rows, scale, work, private)
         _copy(gamma, shard.gamma[segment])
         for count in counts:
             shard.results[segment, 0] += count
@@ -178,16 +239,16 @@ def run_e_step(step: EStep, sliced: SlicedBags) -> Statistics:
     def stream_segments() -> None:
         work = Work.allocate(topics, longest)
         private = np.zeros((min(len(beta), _PRIVATE_BYTES // (8 * topics)), topics), np.int64)
-        gamma = np.empty(topics)
+        listed, gamma = _Listed.allocate(topics), np.empty(topics)
         while True:
             with next_batch:
                 batch = next(batches, None)
             if batch is None:
                 break
-            _run_segments(shard, *batch, step.inference, step.scale, work, private, gamma)
+            _run_segments(shard, *batch, step.inference, step.scale, work, private, listed, gamma)
         _add_private(shard.table, private, shard.locks)
 
-    affordable = int(step.thread_bytes // (4 * (topics + 5) * longest + _PRIVATE_BYTES))
+    affordable = int(step.thread_bytes // (4 * (topics + 5) * (longest + 48) + _PRIVATE_BYTES))
     on_threads(stream_segments, max(1, min(step.threads, affordable)), step.threads)
     step.counts.write(own.start, shard.table)
     if step.gamma is not None:

@@ -52,11 +52,18 @@ class Pass(NamedTuple):
     carry: float = 0.0  # the share of the last counts to add to its own
 
 
-def _randomise(seed: int, vocabulary_size: int, counts: DiskArray, span: Span) -> None:
+def _randomise(
+    seed: int, vocabulary_size: int, quiet_rows: int, counts: DiskArray, span: Span
+) -> None:
     (topics,) = counts.row_shape
     # Jumping ahead gives each row the same numbers wherever the ranges are cut.
     generator = np.random.Generator(np.random.PCG64(seed).advance(span.start * topics))
-    counts.write(span.start, generator.random((span.size, topics)) + 1 / vocabulary_size)
+    drawn = generator.random((span.size, topics))
+    quiet = drawn[: max(0, quiet_rows - span.start)]
+    quiet -= 0.5
+    quiet *= np.sqrt(np.arange(span.start, span.start + len(quiet)) / max(quiet_rows, 1))[:, None]
+    quiet += 0.5
+    counts.write(span.start, drawn + 1 / vocabulary_size)
 
 
 class EM:
@@ -107,9 +114,9 @@ class EM:
     def start(self, fill: Callable[[DiskArray], None]) -> None:
         self.workspace.stage(self.checkpoint, lambda folder: fill(self._new_counts(folder)), False)
 
-    def fill_at_random(self, seed: int, counts: DiskArray) -> None:
-        """Equation 3.5."""
-        task = partial(_randomise, seed, self.index.table(1).size, counts)
+    def fill_at_random(self, seed: int, counts: DiskArray, quiet_rows: int = 0) -> None:
+        """Equation 3.5. The first `quiet_rows`, the commonest words, vary less among the topics."""
+        task = partial(_randomise, seed, self.index.table(1).size, quiet_rows, counts)
         self.engine.map(
             "starting at random", task, self.engine.spans(len(counts), 20 * self.topics)
         )

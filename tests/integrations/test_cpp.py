@@ -70,6 +70,10 @@ def test_it_agrees_with_the_decoding_view(score, tmp_path, monkeypatch, order, t
     check_agreement(score, model, DOCUMENTS)
 
 
+def test_it_agrees_where_many_topics_store_few_corrections(score, many_topics):
+    check_agreement(score, many_topics, DOCUMENTS)
+
+
 def test_it_agrees_on_a_model_with_negative_masses(score, tmp_path):
     base, texts = backoff.random_model(4, closed=False), backoff.sentences(2000)
     documents = [sorted(texts)[start : start + 50] for start in range(0, len(texts), 50)]

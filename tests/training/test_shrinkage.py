@@ -9,11 +9,15 @@ from ldangram.building import build_vocabulary
 from ldangram.training.em import EM
 from ldangram.training.m_step import COUNT_FLOOR
 from ldangram.training.shrinkage import stages
+from ldangram.training.shrinkage.rows import LeanRule
 
 from .. import corpora, reference, stores
 
 
-def test_leans_follow_the_equations(tmp_path):
+@pytest.mark.parametrize("fewest_segments, fewest_successors", [(5, 1), (6, 12)])
+def test_leans_follow_the_equations(tmp_path, monkeypatch, fewest_segments, fewest_successors):
+    rule = LeanRule(fewest_segments, fewest_successors)
+    monkeypatch.setattr(LeanRule, "of", lambda topics: rule)
     corpus, topics = corpora.TRAINING[:60], 3
     model = ldangram.train(corpus, tmp_path / "model", topics=topics, passes=5)
     words = [(word,) for word in stores.words(model)]
@@ -37,15 +41,20 @@ def test_leans_follow_the_equations(tmp_path):
         ngram for document in corpus for ngram in reference.count_ngrams([document], 3)
     )
 
+    successors = Counter(ngram[:-1] for ngram in segments)
+
+    def has_lean(ngram):
+        return segments[ngram] >= fewest_segments and successors[ngram[:-1]] >= fewest_successors
+
     def lean(ngram):
         if not ngram:
             return totals / totals.sum()
-        if len(ngram) > 1 and segments[ngram] < 5:
+        if len(ngram) > 1 and not has_lean(ngram):
             return lean(ngram[1:])
         return (counts[ngram] + 5 * lean(ngram[1:])) / (counts[ngram].sum() + 5)
 
     stored = stores.leans(model)
-    assert sum(len(ngram) == 3 and count >= 5 for ngram, count in segments.items()) > 10
+    assert sum(len(ngram) == 3 and has_lean(ngram) for ngram in segments) > 10
     assert np.array(list(stored.values())) == pytest.approx(
         np.array([lean(g) for g in stored]), abs=1e-3
     )
@@ -103,15 +112,58 @@ def test_many_topics_carry_counts_from_one_small_sample_to_the_next(
     monkeypatch.setattr(EM, "latest", noting)
     monkeypatch.setattr(stages, "MANY_TOPICS", 4)
     monkeypatch.setattr(stages, "SMALL_SAMPLE_TOKENS", 10)
-    model = ldangram.train(index, tmp_path / "model", topics=4, passes=12)
+    model = ldangram.train(index, tmp_path / "model", topics=4, passes=11)
     summaries = stores.manifest(model)["stages"]
     seen = [stage["tokens"] for stage in summaries.values() if "bound" in stage]
     assert sum(seen[:10]) == seen[10] == summaries["text"]["tokens"]
     expected = [*seen[:2], *accumulate(seen[2:10], lambda last, own: 0.7 * last + own), *seen[10:]]
-    assert [dict(held)[passes] for passes in range(1, 13)] == pytest.approx(expected, rel=1e-4)
+    assert [dict(held)[passes] for passes in range(1, 12)] == pytest.approx(expected, rel=1e-4)
     tiny_tasks(100_000)
-    cut = ldangram.train(index, tmp_path / "cut", topics=4, passes=12)
+    cut = ldangram.train(index, tmp_path / "cut", topics=4, passes=11)
     assert stores.contents(cut) == stores.contents(model)
+
+
+def test_many_topics_keep_fewer_leans_and_still_sum_to_one(many_topics, models, tmp_path):
+    few, many = (stores.manifest(m)["stages"]["rows"] for m in (models["shrinkage"], many_topics))
+    assert 0 < sum(many["sizes"][1:]) < sum(few["sizes"][1:]) / 2
+    assert 0 < many["corrections"] < few["corrections"] / 2
+    successors = np.diff(np.load(many_topics / "ngrams/offsets.npy"))
+    is_bare = np.load(many_topics / "rows/correction_rows.npy") < 0
+    histories = list(stores.model_ngrams(many_topics))
+    crowded = [histories[row] for row in np.argsort(successors * is_bare)[-20:]]
+    assert successors[is_bare].max() > 24
+    pruned = ldangram.prune(many_topics, tmp_path / "pruned", threshold=1e-5)
+    packed = ldangram.pack(many_topics, tmp_path / "packed")
+    for path, error in ((many_topics, 1e-5), (pruned, 1e-5), (packed, 0.02)):
+        document = ldangram.load(path).document()
+        document.score(corpora.HELD_OUT[0][0])
+        for history in crowded:
+            words = [word for word in history if word != "<s>"]
+            assert document.next_word_probabilities(words).sum() == pytest.approx(1, abs=error)
+
+
+def test_a_common_ngram_has_a_lean_however_few_words_there_are(tmp_path):
+    model = ldangram.train(["a b c"] * 255 + ["d e"] * 254, tmp_path / "m", topics=130, passes=1)
+    assert stores.manifest(model)["stages"]["rows"]["sizes"][1:] == [4, 3]
+
+
+def test_topics_are_not_lost_to_their_first_draw_for_the_commonest_words(
+    tmp_path, monkeypatch, tiny_tasks
+):
+    odds = 1 / np.arange(1, 20_001)
+    ranks = np.random.default_rng(0).choice(len(odds), (300, 300), p=odds / odds.sum())
+    corpus = [" ".join(map(str, document)) for document in ranks]
+
+    def shares(name):
+        model = ldangram.train(corpus, tmp_path / name, topics=300, order=1, passes=1)
+        return np.load(model / "topics/shares.npy") * 300
+
+    whole = shares("whole")
+    assert whole.min() > 0.02
+    tiny_tasks(4_000_000)
+    assert np.array_equal(shares("cut"), whole)
+    monkeypatch.setattr(stages, "QUIET_WORDS", 0)
+    assert (shares("loud") < 0.02).sum() > 30
 
 
 def test_topics_do_not_collapse_on_one_subject(tmp_path):

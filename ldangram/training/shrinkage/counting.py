@@ -24,7 +24,6 @@ from ...numeric.jit import Array, inline_kernel, kernel
 from ...numeric.variational import set_weights
 from ...numeric.vectors import (
     LANES,
-    add_product,
     aligned_zeros,
     broadcast,
     lane_sum,
@@ -50,7 +49,7 @@ _COUNT_BITS = 19
 _LARGEST_COUNT = (1 << _COUNT_BITS) - 1
 _OCCURRENCES_TO_AN_ENTRY = _LARGEST_COUNT // PHI_SCALE
 _BUFFER_ENTRIES = 1 << 20
-_ROUNDS = 4
+_ROUNDS = 2
 _WHOLE = 2.0**23  # A float32 this large has no fraction, so adding it rounds.
 
 
@@ -70,7 +69,7 @@ class _Spill(NamedTuple):
 
 @kernel
 def _set_all_weights(gammas: Array, gamma: Array, weights: Array) -> None:
-    """`gammas` and `weights` are (segments, K), and may be one array. `gamma` is a buffer of K."""
+    """`gammas` is (segments, K), and `weights` the same but padded. `gamma` is a buffer of K."""
     for segment in range(len(gammas)):
         for z in range(len(gamma)):
             gamma[z] = gammas[segment, z]
@@ -78,21 +77,25 @@ def _set_all_weights(gammas: Array, gamma: Array, weights: Array) -> None:
 
 
 @inline_kernel
-def _sum_phi(beta: Array, row: int, weights: Array, segments: Array, sums: Array) -> None:
-    """Σ φ over some occurrences of one n-gram, whose last word has that `row` of `beta`."""
-    topics = beta.shape[1]
-    for z in range(0, topics, LANES):
+def _sum_phi(weights: Array, segments: Array, start: int, stop: int, sums: Array) -> None:
+    """Σ φ over the occurrences of one n-gram, in the `segments` from `start` up to `stop`.
+
+    `sums` is (3, K), padded. Its rows are for the result, the last word's β, and one φ.
+    """
+    width = sums.shape[1]
+    for z in range(0, width, LANES):
         store(sums, z, broadcast(0))
-    for segment in segments:
+    for occurrence in range(start, stop):
+        own, ahead = segments[occurrence], segments[min(occurrence + 4, len(segments) - 1)]
         norm = broadcast(0)
-        for z in range(0, topics, LANES):
-            weight = load_some(weights, segment * topics + z, topics - z)
-            norm = add_product(norm, load_some(beta, row * topics + z, topics - z), weight)
-        total = broadcast(lane_sum(norm))
-        for z in range(0, topics, LANES):
-            weight = load_some(weights, segment * topics + z, topics - z)
-            phi = load_some(beta, row * topics + z, topics - z) * weight / total
-            store(sums, z, load(sums, z) + (phi * PHI_SCALE + _WHOLE - _WHOLE))
+        for z in range(0, width, LANES):
+            prefetch(weights, ahead * width + z)
+            joint = load(sums, width + z) * load(weights, own * width + z)
+            store(sums, 2 * width + z, joint)
+            norm += joint
+        scale = np.float32(PHI_SCALE) / lane_sum(norm)
+        for z in range(0, width, LANES):
+            store(sums, z, load(sums, z) + (load(sums, 2 * width + z) * scale + _WHOLE - _WHOLE))
 
 
 @kernel
@@ -110,7 +113,7 @@ def _spill_rows(
     """Write entries for the rows from `first` on, as long as they fit. Returns the next row.
 
     `beta_rows` and `ends` are (rows), `starts` (rows + 1) into `segments` (tokens), and `weights`
-    (segments, K).
+    (segments, K), padded.
     """
     topics, size = beta.shape[1], 0
     for row in range(first, len(beta_rows)):
@@ -120,12 +123,13 @@ def _spill_rows(
         ahead = beta_rows[min(row + 8, len(beta_rows) - 1)] * topics
         for z in range(0, topics + LANES - 1, LANES):
             prefetch(beta, ahead + z)
+        for z in range(0, topics, LANES):
+            store(sums, sums.shape[1] + z, load_some(beta, beta_rows[row] * topics + z, topics - z))
         for low in range(start, stop, _OCCURRENCES_TO_AN_ENTRY):
-            occurrences = segments[low : min(low + _OCCURRENCES_TO_AN_ENTRY, stop)]
-            _sum_phi(beta, beta_rows[row], weights, occurrences, sums)
+            _sum_phi(weights, segments, low, min(low + _OCCURRENCES_TO_AN_ENTRY, stop), sums)
             for z in range(topics):
-                entries[np.uint64(size)] = z << _COUNT_BITS | np.int32(sums[z])
-                size += sums[z] > 0
+                entries[np.uint64(size)] = z << _COUNT_BITS | np.int32(sums[0, z])
+                size += sums[0, z] > 0
         ends[row] = size
     return len(beta_rows)
 
@@ -150,11 +154,14 @@ def _spill_shard(job: _Counting, leans: Span, folder: Path, sliced: SlicedBags) 
 
     beta = job.beta.read(*sliced.slice)
     topics = beta.shape[1]
-    weights = job.gamma.read(first_segment, first_segment + len(bounds) - 1)
-    _set_all_weights(weights, np.empty(topics), weights)
+    count, width = len(bounds) - 1, padded(topics)
+    weights = aligned_zeros(count * width).reshape(count, width)
+    _set_all_weights(
+        job.gamma.read(first_segment, first_segment + count), np.empty(topics), weights
+    )
 
     writer = ArrayWriter(folder / f"entries-{span.start}.npy", np.int32)
-    offsets, sums = np.zeros(len(beta_rows) + 1, np.int64), aligned_zeros(padded(topics))
+    offsets, sums = np.zeros(len(beta_rows) + 1, np.int64), aligned_zeros(3 * width).reshape(3, -1)
     longest = int(np.diff(starts).max(initial=0))
     entries = np.empty(_BUFFER_ENTRIES + topics * longest // _OCCURRENCES_TO_AN_ENTRY, np.int32)
     row = 0
@@ -203,10 +210,12 @@ class _SpilledCounts:
         return np.multiply(sums, np.float32(1 / PHI_SCALE), dtype=np.float32)
 
 
-def write_token_lean_rows(engine: Engine, index: Index, model: Root, folder: Path) -> None:
+def write_token_lean_rows(
+    engine: Engine, index: Index, ngrams: Layout, model: Root, folder: Path
+) -> None:
     """For each token, the longest n-gram that ends there and has a lean."""
     lean_rows = LeanRows.lean_rows.open(model)
-    events = Events.of(index, list(Layout.of_tables(index.tables).starts[1:-1]))
+    events = Events.of(index, list(ngrams.starts[1:-1]))
     token_lean_rows = DiskArray.create(folder / "token_lean_rows.npy", lean_rows.dtype, len(events))
     take(engine, "finding leans", lean_rows, events, token_lean_rows)
 

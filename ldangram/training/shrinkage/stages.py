@@ -3,6 +3,7 @@
 import math
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from ...engine.workspace import Workspace
 from ...ngrams.index import Index
@@ -11,13 +12,13 @@ from ...ngrams.masses import Stored
 from ...numeric.variational import Inference
 from ...store.arrays import DiskArray
 from ...store.manifest import Summary
-from ...store.schema import Corpus, LeanRows, Leans, Ngrams, Text
+from ...store.schema import Corpus, LeanRows, Leans, Ngrams, Order, Text, Words
 from ..em import EM, Pass
 from ..m_step import Prior
 from ..settings import HELD_ALPHA_PASSES, START_ALPHA, Settings
 from .counting import TOKEN_LEAN_ROWS, write_lean_counts, write_token_lean_rows
 from .leans import write_leans
-from .rows import write_lean_rows
+from .rows import LeanRule, write_lean_rows
 from .samples import open_sample, write_samples
 
 # docs/methods.md says how these were chosen.
@@ -26,30 +27,37 @@ SMOOTHED_FREQUENCY = 1e-6  # A rarer word gets less of it, in proportion.
 SAMPLE_TOKENS = 100_000  # for each topic
 FULL_PASSES = 2
 LEAST_SHARE, TOPICS_TO_DROP_FROM = 0.02, 64
+# A topic that draws a low count for "the" would be dropped by every segment, and stay dead.
+QUIET_WORDS, MOST_QUIET_SHARE = 1000, 0.1
 MANY_TOPICS = 256  # These take small samples.
 SMALL_SAMPLE_TOKENS, SMALL_SAMPLE_STRIDE = 10_000, 10
 CARRY, UNCARRIED_PASSES = 0.7, 3
 
 
-def _sampling(tokens: int, topics: int) -> tuple[int, float]:
-    """The samples' stride, and the share of the counts that a pass carries on to the next.
+class _Sampling(NamedTuple):
+    stride: int
+    carry: float = 0.0  # the share of the counts that a pass hands on to the next
+    full_passes: int = FULL_PASSES
 
-    Many topics want a sample of much of the corpus. They get a small one, and carry counts on.
-    """
-    stride = tokens // (SAMPLE_TOKENS * topics)
-    wider = min(SMALL_SAMPLE_STRIDE, tokens // (SMALL_SAMPLE_TOKENS * topics))
-    return (wider, CARRY) if topics >= MANY_TOPICS and wider > stride else (stride, 0.0)
+    @classmethod
+    def of(cls, tokens: int, topics: int) -> "_Sampling":
+        """Many topics want a sample of much of the corpus. They get a small one, and carry on."""
+        stride = tokens // (SAMPLE_TOKENS * topics)
+        wider = min(SMALL_SAMPLE_STRIDE, tokens // (SMALL_SAMPLE_TOKENS * topics))
+        return cls(wider, CARRY, 1) if topics >= MANY_TOPICS and wider > stride else cls(stride)
 
 
 def _fit_unigram_topics(em: EM, settings: Settings, tokens: int) -> None:
     workspace = em.workspace
-    stride, carry = _sampling(tokens, settings.topics)
-    least_share = LEAST_SHARE if settings.topics >= TOPICS_TO_DROP_FROM else 0.0
-    sampled_passes = max(0, settings.passes - FULL_PASSES) if stride > 1 else 0
+    stride, carry, full_passes = _Sampling.of(tokens, settings.topics)
+    drops_topics = settings.topics >= TOPICS_TO_DROP_FROM
+    least_share = LEAST_SHARE * drops_topics
+    sampled_passes = max(0, settings.passes - full_passes) if stride > 1 else 0
     if sampled_passes:
         draw = partial(write_samples, em.engine, em.index, stride, min(stride, sampled_passes))
         workspace.stage("samples", draw, keep=False)
-    em.start(partial(em.fill_at_random, settings.seed))
+    quiet_words = min(QUIET_WORDS, int(MOST_QUIET_SHARE * workspace.summary(Words)["size"]))
+    em.start(partial(em.fill_at_random, settings.seed, quiet_rows=quiet_words * drops_topics))
     alpha, previous = settings.alpha or START_ALPHA, -math.inf
     held_passes = max(HELD_ALPHA_PASSES, settings.passes * 2 // 3)
     for number in range(settings.passes):
@@ -71,10 +79,16 @@ def _fit_unigram_topics(em: EM, settings: Settings, tokens: int) -> None:
 
 def train_shrinkage(workspace: Workspace, index: Index, settings: Settings) -> None:
     engine, tokens = workspace.engine, workspace.summary(Text)["tokens"]
-    rows = workspace.stage(LeanRows.name, partial(write_lean_rows, engine, index))
+    ngrams = Layout.of(workspace.summary(Ngrams)["sizes"])
+    workspace.discard(*index.table_files(Order.counts, Order.left_counts))
+    choose = partial(write_lean_rows, engine, index, LeanRule.of(settings.topics))
+    rows = workspace.stage(LeanRows.name, choose)
     lean_layout = Layout.of(rows["sizes"])
+    workspace.discard(
+        *index.table_files(Order.words, Order.offsets, Order.segments, Order.suffixes)
+    )
     if index.order > 1:
-        find = partial(write_token_lean_rows, engine, index, workspace.root())
+        find = partial(write_token_lean_rows, engine, index, ngrams, workspace.root())
         workspace.stage(TOKEN_LEAN_ROWS, find, keep=False)
         workspace.discard(*index.table_stages)
 
@@ -88,7 +102,6 @@ def train_shrinkage(workspace: Workspace, index: Index, settings: Settings) -> N
     workspace.discard(em.checkpoint, TOKEN_LEAN_ROWS, Corpus.name)
 
     def shrink(folder: Path) -> Summary:
-        ngrams = Layout.of(workspace.summary(Ngrams)["sizes"])
         counts = DiskArray.open(workspace.path("lean-counts", keep=False) / "counts.npy")
         last = em.passes[-1]
         totals = last["topic_tokens"]
