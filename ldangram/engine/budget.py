@@ -21,6 +21,8 @@ _SMALLEST_SLOT = 32 * MIB
 _COMFORTABLE_SLOT = 128 * MIB
 _LARGEST_SLOT = 2048 * MIB
 _FEWEST_SLOTS = 8  # Larger tasks are no quicker, so a few threads leave some of the budget unused.
+_FEW_SHARDS = 64  # Past this, larger tasks are quicker after all: every shard meets every range.
+_SHARD_BYTES_FOR_A_TOKEN = 64
 _DEFAULT_BYTES = 2048 * MIB
 # A shard has its plan and its tasks' arguments. A file has its record in the manifest.
 BYTES_FOR_A_SHARD, BYTES_FOR_A_FILE = 5000, 2500
@@ -82,7 +84,7 @@ def machine_limit() -> int:
 
 def bookkeeping_bytes(tokens: int, topics: int, slot_bytes: int) -> int:
     """What the command's own process holds about a corpus, outside any task."""
-    shards = tokens * max(64, 3 * topics) // slot_bytes
+    shards = tokens * max(_SHARD_BYTES_FOR_A_TOKEN, 3 * topics) // slot_bytes
     return shards * BYTES_FOR_A_SHARD + tokens // _TOKENS_TO_A_FILE * BYTES_FOR_A_FILE
 
 
@@ -125,16 +127,21 @@ class Budget:
         slot = max(min(even_share, _LARGEST_SLOT), min(usable // 2, _COMFORTABLE_SLOT), smallest)
         return cls(total, slot, usable // slot)
 
-    def for_corpus(self, tokens: int, topics: int = 1) -> Self:
-        """Hold back room for the records of a corpus's shards and files, which grow with it.
+    def for_corpus(self, tokens: int, topics: int, threads: int) -> Self:
+        """Fewer and larger slots for a large corpus, and room for its shards' and files' records.
 
-        Smaller slots mean more shards, so it keeps the slots' size and gives some of them up.
+        Smaller slots mean more shards, so to make that room it gives slots up, and shrinks none.
         """
         room = self.slots * self.slot_bytes
-        for slot in (self.slot_bytes, room // 4, room // 2):
-            spare = room - max(0, bookkeeping_bytes(tokens, topics, slot) - _RESERVED_FOR_RECORDS)
-            if self.slot_bytes <= slot <= spare:
-                return type(self)(self.total_bytes, slot, spare // slot)
+
+        def spare(slot: int) -> int:
+            return room - max(0, bookkeeping_bytes(tokens, topics, slot) - _RESERVED_FOR_RECORDS)
+
+        wanted = min(tokens * _SHARD_BYTES_FOR_A_TOKEN // _FEW_SHARDS, _LARGEST_SLOT)
+        wide = max(self.slot_bytes, min(wanted, spare(room // (2 * threads)) // threads))
+        for slot in (wide, room // 4, room // 2):
+            if self.slot_bytes <= slot <= spare(slot):
+                return type(self)(self.total_bytes, slot, spare(slot) // slot)
         enough = self.total_bytes - room + 2 * max(self.slot_bytes, _least_slot(tokens, topics))
         raise LdangramError(
             f"a memory budget of {format_size(self.total_bytes)} is too small for {tokens:,} "

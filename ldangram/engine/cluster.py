@@ -94,6 +94,10 @@ class ClusterExecutor:
                 raise LdangramError(f"lost the Dask scheduler; {again}") from None
             raise
 
+    def threads_to_a_budget(self) -> int:
+        with self._connected():
+            return max(self._client.nthreads().values(), default=1)
+
     def fewest_tasks(self) -> int:
         # Few, because Dask spends about 10 ms on each. Workers come and go, so ask every time.
         with self._connected():

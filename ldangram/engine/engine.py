@@ -58,7 +58,7 @@ class Engine:
 
     def plan_for(self, tokens: int, topics: int) -> None:
         """Call it once, when the corpus's size is known."""
-        self.budget = self.budget.for_corpus(tokens, topics)
+        self.budget = self.budget.for_corpus(tokens, topics, self.executor.threads_to_a_budget())
         self.executor.slots = self.budget.slots
 
     @property
@@ -86,7 +86,7 @@ class Engine:
     ) -> list[Result]:
         """Run `task` on each item. Progress counts the items' `size`, where they have one."""
         sizes = [getattr(item, "size", 1) for item in items]
-        unit = "rows" if items and hasattr(items[0], "size") else "tasks"
+        unit = getattr(items[0], "unit", "rows") if items and hasattr(items[0], "size") else "tasks"
         results, started = [], time.monotonic()
         with self.progress.meter(label, sum(sizes), unit) as advance:
             for result, size in zip(self.executor.map(task, items, slots_each), sizes, strict=True):

@@ -28,6 +28,9 @@ class Executor(Protocol):
     ) -> Iterator[Result]:
         """Results in the order of `items`."""
 
+    def threads_to_a_budget(self) -> int:
+        """How many threads share the slots of one process."""
+
     def fewest_tasks(self) -> int:
         """How finely to cut work that is big enough, so that all threads end together."""
 
@@ -83,6 +86,9 @@ class ThreadExecutor:
     ) -> Iterator[Result]:
         at_once = min(self.threads_to_a_task, self.slots // slots_each)
         return ordered_map(lambda item: run_task(task, item), items, at_once, ahead=64)
+
+    def threads_to_a_budget(self) -> int:
+        return self.threads_to_a_task
 
     def fewest_tasks(self) -> int:
         return max(16, 2 * min(self.threads_to_a_task, self.slots))

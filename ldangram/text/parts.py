@@ -18,7 +18,11 @@ _LINE_END, _BLOCK_END = re.compile(rb"\n"), re.compile(rb"\S[ \t\r]{0,9}+\n[ \t\
 class Part(NamedTuple):
     number: int
     stretches: list[Stretch]
-    size: int  # in bytes, as they are stored
+    size: int  # as they are stored
+
+    @property
+    def unit(self) -> str:
+        return "bytes"
 
 
 def _document_end(path: Path, options: TextOptions) -> re.Pattern[bytes] | None:

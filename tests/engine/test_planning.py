@@ -61,18 +61,19 @@ def test_a_files_record_takes_no_more_than_is_planned():
     assert peak_bytes(save) <= 2000 * budget.BYTES_FOR_A_FILE
 
 
+@pytest.mark.parametrize("threads", [2, 64])
 @pytest.mark.parametrize("topics", [1, 20, 400])
 @pytest.mark.parametrize(
     ("tokens", "memory"), [(5e9, "512M"), (1e10, "2G"), (1e11, "2G"), (1e11, "16G")]
 )
-def test_the_plan_for_a_large_corpus_keeps_to_the_budget(tokens, memory, topics):
+def test_the_plan_for_a_large_corpus_keeps_to_the_budget(tokens, memory, topics, threads):
     tokens = int(tokens)
     try:
-        plan = Budget.divide(memory, threads=64).for_corpus(tokens, topics)
+        plan = Budget.divide(memory, threads=threads).for_corpus(tokens, topics, threads)
     except LdangramError as refusal:
         assert topics == 400
         plan = Budget.divide(re.search(r"--memory (\w+)", str(refusal))[1]).for_corpus(
-            tokens, topics
+            tokens, topics, threads
         )
     records = bookkeeping_bytes(tokens, topics, plan.slot_bytes) - budget._RESERVED_FOR_RECORDS
     assert (
@@ -85,7 +86,15 @@ def test_the_plan_for_a_large_corpus_keeps_to_the_budget(tokens, memory, topics)
 def test_there_is_a_slot_for_each_thread_that_the_memory_allows():
     assert Budget.divide("16G", threads=64).slots == 64
     assert Budget.divide("2G", threads=64).slots == 14
-    assert Budget.divide("2G").for_corpus(44_000_000, 20) == Budget.divide("2G")
+    assert Budget.divide("2G").for_corpus(44_000_000, 20, 2) == Budget.divide("2G")
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3, 8, 14])
+def test_a_large_corpus_shares_the_whole_budget_among_its_threads(threads):
+    small = Budget.divide("2G", threads=threads)
+    large = small.for_corpus(2_200_000_000, 20, threads)
+    assert large.slots >= (threads if threads < small.slots else threads - 1)  # one for the records
+    assert threads * large.slot_bytes >= 0.95 * small.slots * small.slot_bytes
 
 
 def test_a_range_that_the_samples_misjudge_is_cut_again(

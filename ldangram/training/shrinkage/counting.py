@@ -49,7 +49,8 @@ _COUNT_BITS = 19
 _LARGEST_COUNT = (1 << _COUNT_BITS) - 1
 _OCCURRENCES_TO_AN_ENTRY = _LARGEST_COUNT // PHI_SCALE
 _BUFFER_ENTRIES = 1 << 20
-_ROUNDS = 2
+# Each round costs time, so a small corpus, whose disk use matters least, takes the fewest.
+_FEWEST_ROUNDS, _MOST_ROUNDS, _TOKENS_TO_A_ROUND = 2, 4, 100_000_000
 _WHOLE = 2.0**23  # A float32 this large has no fraction, so adding it rounds.
 
 
@@ -224,7 +225,8 @@ def _write_own_counts(engine: Engine, job: _Counting, bagged: BaggedCorpus, own:
     """Each lean's counts from the tokens whose longest lean it is."""
     # Beside its tokens, a task holds a third of what the E-step does: β, but no counts.
     shards, slots_each = bagged.shards, min(bagged.slots_each, 1 + -(-bagged.slots_each // 4))
-    (topics,), rounds = own.row_shape, min(_ROUNDS, len(shards))
+    (topics,) = own.row_shape
+    rounds = min(_FEWEST_ROUNDS + bagged.tokens // _TOKENS_TO_A_ROUND, _MOST_ROUNDS, len(shards))
     sample = group(job.token_lean_rows.read(*shards[len(shards) // 2].bags.plan.span)).distinct
     edges = {0, *sample[len(sample) * np.arange(1, rounds) // rounds].tolist(), len(own)}
     del sample

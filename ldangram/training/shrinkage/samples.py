@@ -1,49 +1,72 @@
 """Samples of the corpus, for the early passes. Topics take shape on far less than all of it."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from ...engine.engine import Engine, Span
-from ...engine.executors import ordered_map
+from ...engine.rows import Rows
 from ...ngrams.index import Index
 from ...numeric.jit import Array
-from ...store.arrays import ArrayWriter, DiskArray
+from ...store.arrays import DiskArray
 from ...text.segments import segments_in, shard_spans
 
 
-def _draw(index: Index, stride: int, count: int, span: Span) -> list[tuple[Array, Array]]:
-    """For each sample, its tokens in `span` and where its segments end among them."""
-    tokens = index.tokens.read(*span)
-    first, bounds = segments_in(index.segments, span)
-    drawn = []
-    for sample in range(count):
-        chosen = np.arange((sample - first) % stride, len(bounds) - 1, stride)
-        lengths = bounds[chosen + 1] - bounds[chosen]
+@dataclass(frozen=True)
+class _Sampler:
+    tokens: Rows
+    segments: DiskArray
+    stride: int
+    count: int
+
+    def choose(self, span: Span) -> Iterator[tuple[Array, Array]]:
+        """For each sample, where its segments start in `span`, and their lengths."""
+        first, bounds = segments_in(self.segments, span)
+        for sample in range(self.count):
+            chosen = np.arange((sample - first) % self.stride, len(bounds) - 1, self.stride)
+            yield bounds[chosen], bounds[chosen + 1] - bounds[chosen]
+
+    def measure(self, span: Span) -> Array:
+        """The tokens and the segments that each sample has in `span`."""
+        return np.array([(lengths.sum(), len(lengths)) for _, lengths in self.choose(span)])
+
+
+class _Sample(NamedTuple):
+    tokens: DiskArray
+    segments: DiskArray  # their offsets in `tokens`
+
+
+def _draw(sampler: _Sampler, samples: list[_Sample], shard: tuple[Span, Array]) -> None:
+    """A shard is its span, and what `measure` gives for all the shards before it."""
+    span, before = shard
+    tokens = sampler.tokens.read(*span)
+    for sample, (token, segment), (starts, lengths) in zip(
+        samples, before, sampler.choose(span), strict=True
+    ):
         ends = np.cumsum(lengths)
-        places = np.arange(lengths.sum()) + np.repeat(bounds[chosen + 1] - ends, lengths)
-        drawn.append((tokens.take(places), ends))
-    return drawn
+        places = np.arange(lengths.sum()) + np.repeat(starts + lengths - ends, lengths)
+        sample.tokens.write(token, tokens.take(places))
+        sample.segments.write(segment + 1, token + ends)
 
 
 def write_samples(engine: Engine, index: Index, stride: int, count: int, folder: Path) -> None:
     """Sample s is the segments numbered s, modulo `stride`."""
-    tokens = [ArrayWriter(folder / f"tokens-{s}.npy", np.int32) for s in range(count)]
-    segments = [ArrayWriter(folder / f"segments-{s}.npy", np.int64) for s in range(count)]
-    for writer in segments:
-        writer.append(np.zeros(1))
-    total = len(index.tokens)
-    spans = shard_spans(index.segments, engine.task_rows(total, 48))
-    with engine.progress.meter("sampling", total, "tokens") as advance:
-        results = ordered_map(partial(_draw, index, stride, count), spans, engine.tasks_at_once)
-        for span, drawn in zip(spans, results, strict=True):
-            for sample, (sample_tokens, ends) in enumerate(drawn):
-                segments[sample].append(ends + len(tokens[sample]))
-                tokens[sample].append(sample_tokens)
-            advance(span.size)
-    for writer in tokens + segments:
-        writer.finish()
+    sampler = _Sampler(index.tokens, index.segments, stride, count)
+    spans = shard_spans(index.segments, engine.task_rows(len(index.tokens), 48))
+    sizes = engine.map("sampling", sampler.measure, spans)
+    *before, totals = np.cumsum([np.zeros_like(sizes[0]), *sizes], axis=0)
+    samples = [
+        _Sample(
+            DiskArray.create(folder / f"tokens-{s}.npy", np.int32, tokens),
+            DiskArray.create(folder / f"segments-{s}.npy", np.int64, segments + 1),
+        )
+        for s, (tokens, segments) in enumerate(totals)
+    ]
+    engine.map("sampling", partial(_draw, sampler, samples), list(zip(spans, before, strict=True)))
 
 
 def open_sample(folder: Path, sample: int) -> tuple[DiskArray, DiskArray]:
