@@ -68,7 +68,7 @@ def generate(words: list[bytes], tokens: Array, size: int, seed: int) -> Iterato
 
 @click.command()
 @click.argument("source", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
-@click.option("--words", type=click.FloatRange(min=1), required=True, help="Such as 1.3e9.")
+@click.option("--words", type=click.FloatRange(min=1), required=True, help="Such as 2.2e9.")
 @click.option("--seed", default=0, show_default=True)
 def main(source: tuple[Path, ...], words: float, seed: int) -> None:
     """Print copies of SOURCE, a real corpus held in memory, each with its words remapped anew."""
