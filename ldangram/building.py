@@ -4,7 +4,7 @@ import logging
 import operator
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
@@ -97,6 +97,14 @@ def _method(settings: Settings) -> Method:
 def _model_disk_per_token(settings: Settings, order: int) -> float:
     """It takes nearly every n-gram above order 2 to be new."""
     return _method(settings).disk_per_token(settings.topics, max(0.3, order - 2.1))
+
+
+def _training_disk_per_token(settings: Settings, order: int) -> float:
+    """From text, the peak is that of the tables and Kneser-Ney, or later that of the topics."""
+    plain = _model_disk_per_token(replace(settings, topics=1), order)
+    freed = indexing.SORTING_BYTES * (order > 1)
+    tables = indexing.disk_per_token(order) + max(0, plain - freed)
+    return max(tables, _model_disk_per_token(settings, order))
 
 
 def _build_model(
@@ -229,11 +237,8 @@ def _from_text(text: _Text, order: int, settings: Settings, base: StoredModel | 
         _build_model(workspace, built, settings, base)
 
     wanted = text.settings | {"order": order, "base": base and base.manifest.identity}
-    per_token = indexing.disk_per_token(order)
-    per_token += max(
-        0, _model_disk_per_token(settings, order) - indexing.SORTING_BYTES * (order > 1)
-    )
-    return _training(wanted, text.source, build, settings, (text.expected_tokens, per_token))
+    disk = text.expected_tokens, _training_disk_per_token(settings, order)
+    return _training(wanted, text.source, build, settings, disk)
 
 
 def train(

@@ -47,7 +47,8 @@ class Shrinkage(Method):
         return smallest_slot(topics, SEGMENT_TOKENS + OVERRUN_TOKENS)
 
     def disk_per_token(self, topics: int, ngrams: float) -> float:
-        leans = 0.7 * max(0, topics - 10)  # fitted to the peaks of English prose
+        # Fitted to the peaks of English prose. Past 128 topics, fewer n-grams have a lean.
+        leans = 0.75 * min(topics, 128) + 0.32 * max(0, topics - 128)
         return super().disk_per_token(topics, ngrams) + 5 * ngrams + leans
 
     def train(self, workspace: Workspace, index: Index, settings: Settings) -> None:

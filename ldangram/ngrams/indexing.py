@@ -95,7 +95,7 @@ def _build_order(engine: Engine, index: Index, order: int, folder: Path) -> Summ
 
 def disk_per_token(order: int) -> float:
     """At the peak, with a margin over English prose. About `SORTING_BYTES` of it is freed."""
-    return 8 if order == 1 else 18 + 15 * (order - 2) + (order - 2) ** 2
+    return 8 if order == 1 else 16 + 16 * (order - 2) + (order - 2) ** 2
 
 
 def build_index(
