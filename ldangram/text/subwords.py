@@ -26,8 +26,8 @@ def _library(name: str) -> Any:
 
 
 def _sentencepiece(library: Any, data: bytes) -> Encode:
-    processor = library.SentencePieceProcessor(model_proto=data, out_type=str, num_threads=1)
-    processor.encode("")  # Empty data loads, and fails only here.
+    processor = library.SentencePieceProcessor(out_type=str, num_threads=1)
+    processor.LoadFromSerializedProto(data)  # The constructor would pass over an empty file.
     return processor.encode
 
 
