@@ -47,8 +47,10 @@ class Shrinkage(Method):
         return smallest_slot(topics, SEGMENT_TOKENS + OVERRUN_TOKENS)
 
     def disk_per_token(self, topics: int, ngrams: float) -> float:
-        # Fitted to the peaks of English prose. Past 128 topics, fewer n-grams have a lean.
-        leans = 0.75 * min(topics, 128) + 0.32 * max(0, topics - 128)
+        from ..training.shrinkage.rows import FEW_TOPICS  # Scoring has no need of it.
+
+        # Fitted to the peaks of English prose. With more topics, fewer n-grams have a lean.
+        leans = 0.75 * min(topics, FEW_TOPICS) + 0.32 * max(0, topics - FEW_TOPICS)
         return super().disk_per_token(topics, ngrams) + 5 * ngrams + leans
 
     def train(self, workspace: Workspace, index: Index, settings: Settings) -> None:
