@@ -3,6 +3,7 @@
 The compiler keeps what it allocates, and that would stay in the job's memory budget to the end.
 """
 
+import logging
 import os
 import subprocess
 import sys
@@ -10,6 +11,8 @@ from pathlib import Path
 
 from ..numeric.jit import cache_folder
 from .progress import Progress
+
+log = logging.getLogger("ldangram")
 
 COMPILING = "compiling kernels, which takes up to a minute and happens once"
 _IN_CHILD = "LDANGRAM_REHEARSING"
@@ -31,8 +34,13 @@ def compile_kernels(job: str, progress: Progress) -> None:
         stdin=subprocess.DEVNULL,
         capture_output=True,
     )
-    if child.returncode == 0:  # Otherwise the job compiles as it goes.
-        marker.touch()
+    if child.returncode:
+        last_line = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        log.warning(
+            f"compiling ahead failed ({last_line or f'status {child.returncode}'}), so kernels "
+            "are compiled as they are needed, which may pass the memory budget this once"
+        )
+    marker.touch()  # After a failure, this job fills the cache itself.
 
 
 def _python_path() -> str:

@@ -6,18 +6,22 @@ buffer is visible to the memory budget and no reference is counted inside a loop
 
 import hashlib
 import os
+import pickle
 import sys
 import tempfile
-import threading
+import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, cached_property, update_wrapper
 from pathlib import Path
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
-from numba.core.caching import FunctionCache
+from numba.core import event, serialize
+from numba.core.caching import NullCache
+from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 from numpy.typing import NDArray
 
@@ -25,7 +29,14 @@ Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 CALLEE_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
-_SETTING = threading.Lock()
+_DIGEST_BYTES = 32
+
+# A child that is forked while another thread compiles would wait for that thread for ever.
+os.register_at_fork(
+    before=global_compiler_lock.acquire,
+    after_in_parent=global_compiler_lock.release,
+    after_in_child=global_compiler_lock.release,
+)
 
 
 @cache
@@ -33,9 +44,9 @@ def cache_folder() -> Path | None:
     """Where compiled kernels are kept, or None if nowhere is writable.
 
     The name hashes every source file, because numba misses a change to a callee or a constant
-    in another file and would run stale code. It hashes their place too, as numba's own names do.
+    in another file and would run stale code.
     """
-    digest = hashlib.sha256(f"{numba.__version__} {sys.version} {__file__}".encode())
+    digest = hashlib.sha256(f"{numba.__version__} {sys.version}".encode())
     for source in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(source.read_bytes())
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
@@ -48,12 +59,42 @@ def cache_folder() -> Path | None:
     return folder
 
 
-class _QuickCache(FunctionCache):
-    """numba's own sets its whole compiler up first. Compiled code needs only the runtime."""
+class KernelCache(NullCache):
+    """A kernel's compiled code, in a file named by a hash of all that the code depends on.
+
+    numba's own cache numbers its files through a shared index, with no lock. Two first runs can
+    then swap two signatures' code for good. It also sets up the whole compiler just to load code.
+    """
+
+    def __init__(self, function: FunctionType, folder: Path) -> None:
+        self._function, self._folder = function, folder
+
+    def _path(self, signature: Any, codegen: Any) -> Path:
+        name = f"{self._function.__module__}.{self._function.__qualname__}"
+        key = repr((name, signature, codegen.magic_tuple()))  # The last names the processor.
+        return self._folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.kernel"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            data = self._path(signature, context.codegen()).read_bytes()
+        except OSError:
+            return None
+        if data[:_DIGEST_BYTES] != hashlib.sha256(data[_DIGEST_BYTES:]).digest():
+            return None  # A crash cut it short, so it is compiled and written again.
         rtsys.initialize(context)
-        return self._load_overload(signature, context)
+        return CompileResult._rebuild(context, *pickle.loads(data[_DIGEST_BYTES:]))
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        if result.library.has_dynamic_globals:  # It holds addresses of this process.
+            return
+        path, data = self._path(signature, result.codegen), serialize.dumps(result._reduce())
+        temporary = path.with_suffix(f".{uuid.uuid4().hex}")
+        with suppress(OSError):  # A full disk costs the next run a compile, and this one nothing.
+            try:
+                temporary.write_bytes(hashlib.sha256(data).digest() + data)
+                temporary.replace(path)
+            finally:
+                temporary.unlink(missing_ok=True)
 
 
 class Kernel:
@@ -72,12 +113,7 @@ class Kernel:
         function.__qualname__ = own.__qualname__ + suffix  # It names the files in the cache.
         dispatcher = numba.njit(function, **self._options, **options)
         if folder := cache_folder():
-            with _SETTING:  # A cache reads it once, so other users of numba never see ours.
-                previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
-                try:
-                    dispatcher._cache = _QuickCache(function)  # as `enable_caching` does
-                finally:
-                    numba.config.CACHE_DIR = previous
+            dispatcher._cache = KernelCache(function, folder)  # as `enable_caching` does
         return dispatcher
 
     @cached_property
