@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from .text.options import TextOptions
     from .tuning.tune import Tuning, tune
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "ARPALoadComplain",
     "Config",
