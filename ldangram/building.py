@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from .editing.base import check_base, take_base
-from .engine.jobs import Job
-from .engine.publishing import Source
+from .engine.jobs import Job, Source
+from .engine.publishing import StoreOutput
 from .engine.resources import Resources
 from .engine.workspace import Workspace
 from .errors import LdangramError
@@ -84,9 +84,8 @@ class _Text:
             "given_vocabulary": given,
         }
         survey = self.reader.survey()
-        self.source = Source(
-            survey[0] if survey else None, self.reader.digest, self.reader.paths or []
-        )
+        self.source = self.reader.source()
+        self.inputs = self.reader.inputs + ([words] if isinstance(words, Path) else [])
         self.expected_tokens = survey[2] // _BYTES_TO_A_WORD if survey else None
 
 
@@ -133,13 +132,14 @@ def _build_model(
 def _training(
     wanted: Summary,
     source: Source,
+    inputs: list[Path],
+    output: StorePath,
     build: Callable[[Workspace], None],
     settings: Settings,
-    disk: tuple[int | None, float],
-) -> Job:
-    method = _method(settings)
+) -> Job[None]:
     manifest = Manifest("model", {"made_by": "train", "base": None} | wanted | asdict(settings))
-    return Job(manifest, source, build, method.name, method.task_memory(settings.topics), disk=disk)
+    needs = _method(settings).task_memory(settings.topics)
+    return Job("train", build, inputs, [StoreOutput(Path(output))], manifest, source, needs)
 
 
 def build_vocabulary(
@@ -153,12 +153,14 @@ def build_vocabulary(
     force: bool = False,
 ) -> Path:
     job = _Text(text, options, min_count, max_size, None)
-    build = partial(indexing.build_vocabulary, reader=job.reader, choice=job.choice)
-    wanted = Manifest("vocabulary", job.settings)
-    disk = job.expected_tokens, 4
-    return Job(wanted, job.source, build, "vocabulary", disk=disk).run(
-        Path(output), resources, force
-    )
+
+    def build(workspace: Workspace) -> None:
+        workspace.announce_disk(job.expected_tokens, 4)
+        indexing.build_vocabulary(workspace, job.reader, job.choice)
+
+    wanted, outputs = Manifest("vocabulary", job.settings), [StoreOutput(Path(output))]
+    Job("vocab", build, job.inputs, outputs, wanted, job.source).run(resources, force)
+    return Path(output)
 
 
 def index(
@@ -182,13 +184,14 @@ def index(
     """
     job = _Text(text, options, min_count, max_size, vocab)
     wanted = Manifest("index", job.settings | {"order": _check_order(order)})
-    build = partial(
-        indexing.build_index, reader=job.reader, choice=job.choice, order=order, keep=True
-    )
-    disk = job.expected_tokens, indexing.disk_per_token(order)
-    return Job(wanted, job.source, build, Method.name, disk=disk).run(
-        Path(output), resources, force
-    )
+
+    def build(workspace: Workspace) -> None:
+        workspace.announce_disk(job.expected_tokens, indexing.disk_per_token(order))
+        indexing.build_index(workspace, job.reader, job.choice, order, keep=True)
+
+    outputs = [StoreOutput(Path(output))]
+    Job("index", build, job.inputs, outputs, wanted, job.source).run(resources, force)
+    return Path(output)
 
 
 def _index_path(source: TextInput) -> Path | None:
@@ -200,10 +203,10 @@ def _index_path(source: TextInput) -> Path | None:
     return Path(path) if unfinished or is_store(Path(path)) else None
 
 
-def _from_index(found: Store, output: StorePath, order: int | None, settings: Settings) -> Job:
+def _from_index(
+    found: Store, output: StorePath, order: int | None, settings: Settings
+) -> Job[None]:
     path = found.path
-    if Path(output).resolve() == path:
-        raise LdangramError(f"{output} is the index itself; choose another name for the model")
     order = _check_order(found.order if order is None else order)
     if order > found.order:
         raise LdangramError(
@@ -212,6 +215,7 @@ def _from_index(found: Store, output: StorePath, order: int | None, settings: Se
     text = found.summary(Text)
 
     def build(workspace: Workspace) -> None:
+        workspace.announce_disk(text["tokens"], _model_disk_per_token(settings, order))
         workspace.engine.executor.check_shared(path / MANIFEST)
         workspace.manifest.input["digest"] = fingerprint
         workspace.manifest.stages[Text.name] = text
@@ -222,14 +226,14 @@ def _from_index(found: Store, output: StorePath, order: int | None, settings: Se
 
     fingerprint = found.manifest.fingerprint()
     wanted = found.manifest.settings | {"order": order}
-    disk = text["tokens"], _model_disk_per_token(settings, order)
-    return _training(
-        wanted, Source(fingerprint, lambda: fingerprint, [path]), build, settings, disk
-    )
+    return _training(wanted, Source.known_by(fingerprint), [path], output, build, settings)
 
 
-def _from_text(text: _Text, order: int, settings: Settings, base: StoredModel | None = None) -> Job:
+def _from_text(
+    text: _Text, output: StorePath, order: int, settings: Settings, base: StoredModel | None = None
+) -> Job[None]:
     def build(workspace: Workspace) -> None:
+        workspace.announce_disk(text.expected_tokens, _training_disk_per_token(settings, order))
         given = tuple(base.tables) if base else ()
         built = indexing.build_index(
             workspace, text.reader, text.choice, order, False, settings.topics, given
@@ -237,8 +241,7 @@ def _from_text(text: _Text, order: int, settings: Settings, base: StoredModel | 
         _build_model(workspace, built, settings, base)
 
     wanted = text.settings | {"order": order, "base": base and base.manifest.identity}
-    disk = text.expected_tokens, _training_disk_per_token(settings, order)
-    return _training(wanted, text.source, build, settings, disk)
+    return _training(wanted, text.source, text.inputs, output, build, settings)
 
 
 def train(
@@ -293,9 +296,9 @@ def train(
         check_base(settings, _index_path(source), fixed_by_base)
         with opened_folder(Path(base), resources, Path(output)) as model:
             on_top = _Text(source, options, None, None, model.path)
-            return _from_text(on_top, model.order, settings, model).run(
-                Path(output), resources, force
-            )
+            on_top.inputs.append(Path(base))
+            _from_text(on_top, output, model.order, settings, model).run(resources, force)
+        return Path(output)
     if path := _index_path(source):
         found = open_store(path, "index")
         fixed = found.manifest.settings
@@ -313,8 +316,10 @@ def train(
                 raise LdangramError(
                     f"{path} is an index, whose words are fixed; give {option} when indexing"
                 )
-        return _from_index(found, output, order, settings).run(Path(output), resources, force)
+        _from_index(found, output, order, settings).run(resources, force)
+        return Path(output)
 
     job = _Text(source, options, min_count, max_size, vocab)
     order = _check_order(_DEFAULT_ORDER if order is None else order)
-    return _from_text(job, order, settings).run(Path(output), resources, force)
+    _from_text(job, output, order, settings).run(resources, force)
+    return Path(output)

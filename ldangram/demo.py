@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy
 
 from .building import train
+from .engine.jobs import write_file
 from .engine.resources import Resources
 from .errors import LdangramError
-from .store.files import whole_file
 from .text.options import TextOptions
 
 _HELD_OUT_EVERY = 10
@@ -58,8 +58,7 @@ def _modules() -> Iterator[str]:
 
 def _write_once(path: Path, text: str) -> None:
     if not path.exists():
-        with whole_file(path, replace=False) as temporary:
-            temporary.write_text(text)
+        write_file(path, text.encode, [])
     elif path.read_bytes() != text.encode():
         raise LdangramError(f"{path} exists and is not the demo's text; choose another folder")
 

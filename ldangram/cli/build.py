@@ -137,8 +137,7 @@ def train(text: list[Path], scheduler: str | None, **given: Any) -> None:
 def tune(**given: Any) -> None:
     """Refit how a model adapts, on held-out TEXT of the kind that it will score.
 
-    It fits to four fifths of the text, and reports on the rest. The new model shares the old one's
-    large files where the file system allows.
+    It fits to four fifths of the text, and reports on the rest.
     """
     from ..tuning.tune import tune
 

@@ -99,8 +99,7 @@ def prune(**given: Any) -> None:
 @click.command()
 @_MODEL
 @options.output("FILE", "The file to write.")
-@options.running
-@options.scratch
+@options.building
 def pack(**given: Any) -> None:
     """Write a model as one small, read-only file, for scoring.
 

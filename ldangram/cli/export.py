@@ -35,8 +35,7 @@ def export() -> None:
     default="srilm",
     help="mitlm leaves out the unigram <s>, and indents lines that start with #.",
 )
-@options.running
-@options.scratch
+@options.building
 def counts(**given: Any) -> None:
     """Write sorted n-gram counts, as SRILM and MITLM read them.
 
@@ -72,8 +71,7 @@ def counts(**given: Any) -> None:
     help="For each order, drop n-grams seen this often or less. The last count repeats.",
 )
 @options.reading
-@options.running
-@options.scratch
+@options.building
 def arpa(adapt_to: tuple[Path, ...], **given: Any) -> None:
     """Write an ARPA file: Kneser-Ney, one topic, or the topics adapted to a text."""
     from ..export.arpa import export_arpa

@@ -45,21 +45,16 @@ def topics(
 @click.argument("text", nargs=-1, type=options.PATH)
 @options.output("FILE.html", "The page to write.")
 @options.reading
-@options.quiet
-def report(
-    model: Path, text: tuple[Path, ...], output: Path, force: bool, quiet: bool, **given: Any
-) -> None:
+@options.scoring
+def report(model: Path, text: tuple[Path, ...], output: Path, force: bool, **given: Any) -> None:
     """Write one self-contained web page about a model.
 
     Given TEXT, the page shows its start with each word shaded by how much the topics helped.
     """
-    from ..engine.progress import Progress
-    from ..export.output import Output
     from ..export.report import write_report
 
-    loaded = open_model(model, quiet)
-    page = Output(output, force, model, text, Progress(not quiet))
-    write_report(loaded, page, list(text), take_text_options(given))
+    loaded = open_model(model, given["quiet"])
+    write_report(loaded, output, list(text), take_text_options(given), take_resources(given), force)
 
 
 @click.command()

@@ -122,7 +122,14 @@ running = _together(
     threads,
     quiet,
 )
-scoring = _together(
+_working = _together(
+    click.option(
+        "--scratch", type=PATH, metavar="DIR", help="For temporary files.  [default: by the output]"
+    ),
+    click.option("--profile", type=PATH, metavar="FILE", help="Record time, memory and disk use."),
+)
+building = _together(running, _working)
+measuring = _together(
     click.option(
         "--memory",
         metavar="SIZE",
@@ -131,14 +138,7 @@ scoring = _together(
     threads,
     quiet,
 )
-scratch = click.option(
-    "--scratch", type=PATH, metavar="DIR", help="For temporary files.  [default: by the output]"
-)
-building = _together(
-    running,
-    scratch,
-    click.option("--profile", type=PATH, metavar="FILE", help="Record time, memory and disk use."),
-)
+scoring = _together(measuring, _working)
 scheduler = click.option(
     "--scheduler",
     metavar="ADDRESS",

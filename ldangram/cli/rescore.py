@@ -18,6 +18,7 @@ from .options import PATH, Given
 from .score import open_model
 
 if TYPE_CHECKING:
+    from ..engine.workspace import Workspace
     from ..rescoring.features import Part
     from ..rescoring.nbest import NBest
     from ..rescoring.weights import Weights
@@ -62,20 +63,23 @@ def _add_model_score(model: "Model", nbest: "NBest", given: Given) -> None:
 
 def _tune(model: "Model", nbest: "NBest", given: Given) -> tuple["Weights", list["Part"]]:
     from ..engine.budget import threads_or_cores
+    from ..engine.jobs import Job
+    from ..engine.publishing import Output
     from ..rescoring.features import Reading, parts
     from ..rescoring.fitting import fit_weights, hold
-    from ..store.files import check_writable, in_the_way, whole_file
 
-    path: Path = given["tune"]
+    def build(workspace: "Workspace") -> tuple["Weights", list["Part"]]:
+        threads = threads_or_cores(given["threads"])
+        held = hold(parts(model, nbest, Reading(given["cache"]), threads))
+        weights = fit_weights(held, nbest.lowercase, given["cache"])
+        workspace.outputs[0].write_text(json.dumps(weights, indent=1) + "\n")
+        return weights, held
+
     read = (given[name] for name in ("nbest", "boundaries", "references", "words"))
-    check_writable(path, [model.path, *given["costs"], *filter(None, read)])
-    if path.exists() and not given["force"]:
-        raise in_the_way(path)
-    held = hold(parts(model, nbest, Reading(given["cache"]), threads_or_cores(given["threads"])))
-    weights = fit_weights(held, nbest.lowercase, given["cache"])
-    with whole_file(path, given["force"]) as temporary:
-        temporary.write_text(json.dumps(weights, indent=1) + "\n")
-    return weights, held
+    inputs = [model.path, *given["costs"], *filter(None, read)]
+    tuned = Job("rescore", build, inputs, [Output(given["tune"])]).run(None, given["force"])
+    assert tuned is not None
+    return tuned
 
 
 def _printing(stream: Iterable["Part"], weights: "Weights", given: Given) -> Iterator["Part"]:

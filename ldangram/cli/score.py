@@ -18,11 +18,10 @@ if TYPE_CHECKING:
 
 def open_model(path: Path, quiet: bool) -> "Model":
     from ..engine.progress import Progress
-    from ..engine.warmup import COMPILING
-    from ..numeric.jit import on_first_compile
+    from ..numeric.kernel_cache import on_first_compile
     from ..scoring.model import load
 
-    on_first_compile(lambda: Progress(not quiet).say(COMPILING))
+    on_first_compile(Progress(not quiet).say)
     return load(path)
 
 
@@ -63,7 +62,7 @@ def _scoring_arguments(given: Given) -> Given:
     help="bound is the thesis's figure, from the E-step on each whole document.",
 )
 @options.reading
-@options.scoring
+@options.measuring
 def perplexity(model: Path, as_json: bool, **given: Any) -> None:
     """Measure perplexity on TEXT, beside Kneser-Ney's.
 
@@ -108,6 +107,7 @@ def score(model: Path, output: Path | None, force: bool, **given: Any) -> None:
     """
     from ..export.scoring import export_scores
 
-    loaded, arguments = open_model(model, given["quiet"]), _scoring_arguments(given)
-    arguments["progress"] &= bool(output) or not sys.stdout.isatty()  # A bar would hide results.
-    export_scores(loaded, output=output, force=force, **arguments)
+    given["quiet"] |= not output and sys.stdout.isatty()  # A bar would hide the results.
+    loaded = open_model(model, given["quiet"])
+    reading, resources = take_text_options(given), take_resources(given)
+    export_scores(loaded, output=output, force=force, **given, options=reading, resources=resources)

@@ -33,7 +33,7 @@ def take_base(workspace: Workspace, index: Index, base: StoredModel) -> None:
 
     def baseline(folder: Path) -> Summary:
         if base.sum_error <= _ROUNDING:
-            return base.copy_stage(Baseline, folder, share=True)
+            return base.copy_stage(Baseline, folder)
         engine.progress.say(f"the base's sums are up to {base.sum_error:.2g} from 1; normalising")
         with engine.scratch() as scratch:
             levels = levels_of(engine, index.tables, index.suffixes, base.baseline, scratch)

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from ..engine.engine import Engine
-from ..engine.jobs import Job
-from ..engine.publishing import Source
+from ..engine.jobs import Job, Source
+from ..engine.publishing import StoreOutput
 from ..engine.resources import Resources
 from ..engine.rows import Computed
 from ..engine.workspace import Workspace
@@ -189,14 +189,12 @@ def mix(
         identities = " ".join(model.manifest.identity for model in opened)
         settings = plain_settings("mix", tokenizer) | {"models": identities, "weights": chosen}
         given: list[float] | Reader = chosen or []
-        source = Source(identities, lambda: identities, [])
+        source, inputs = Source.known_by(identities), list(map(Path, models))
         if tune_on is not None:
             given = Reader(tune_on, options, tokenizer)
-            survey = given.survey()
-            source = Source(survey[0] if survey else None, given.digest, given.paths or [])
+            source, inputs = given.source(), inputs + given.inputs
         reserve = 2 * sum(model.bytes_in(Words) for model in opened)
         build, needs = partial(_build, opened, tokenizer, given), 0 if chosen else THREAD_BYTES
-        Job(Manifest("model", settings), source, build, "mix", needs, reserve).run(
-            Path(output), resources, force
-        )
+        wanted, outputs = Manifest("model", settings), [StoreOutput(Path(output))]
+        Job("mix", build, inputs, outputs, wanted, source, needs, reserve).run(resources, force)
     return StoredModel.open(Path(output)).summary(Baseline)["weights"]

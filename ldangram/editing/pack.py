@@ -8,13 +8,12 @@ import numpy as np
 
 from ..engine.engine import Engine
 from ..engine.exchange import copy_rows
-from ..engine.progress import Progress
+from ..engine.jobs import Job
+from ..engine.publishing import Output
 from ..engine.resources import Resources
 from ..engine.rows import Computed, Joined
-from ..engine.warmup import compile_kernels
+from ..engine.workspace import Workspace
 from ..errors import LdangramError
-from ..export.job import export_engine
-from ..export.output import Output
 from ..importing.job import opened_folder
 from ..model.adaptation import Adaptation
 from ..model.packed import MOST_ROWS, word_bits
@@ -130,17 +129,19 @@ def pack(
 
     Values are rounded to a byte each. A packed model can only score, so keep the folder.
     """
-    resources, path = resources or Resources(), Path(output)
-    target = Output(path, force, Path(model), (), Progress(resources.progress))
+    path = Path(output)
     with opened_folder(Path(model), resources, path) as stored:
         stored.method.check_on_baseline("pack")
         if stored.layout.rows > MOST_ROWS:
             raise LdangramError(
                 f"a packed file holds {MOST_ROWS:,} n-grams at most; prune it first"
             )
-        with export_engine(stored, path, resources) as engine, engine.scratch() as folder:
-            compile_kernels("pack", engine.progress)
-            with target.writing() as temporary:
-                _write(engine, stored, folder, temporary)
+
+        def build(workspace: Workspace) -> None:
+            with workspace.engine.scratch() as folder:
+                _write(workspace.engine, stored, folder, workspace.outputs[0])
+
+        job = Job("pack", build, [Path(model)], [Output(path)], reserve=stored.bytes_in(Words))
+        job.run(resources, force)
     uncache(path)
     return path

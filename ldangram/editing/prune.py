@@ -10,8 +10,8 @@ import numpy as np
 
 from ..engine.engine import Engine
 from ..engine.exchange import copy_rows, take
-from ..engine.jobs import Job
-from ..engine.publishing import Source
+from ..engine.jobs import Job, Source
+from ..engine.publishing import StoreOutput
 from ..engine.resources import Resources
 from ..engine.rows import Computed, Joined, Numbers, Rows
 from ..engine.selection import value_of_rank
@@ -137,7 +137,7 @@ def _keep_leans(workspace: Workspace, model: StoredModel, index: Index, folder: 
 def _build(model: StoredModel, workspace: Workspace) -> None:
     engine, manifest = workspace.engine, workspace.manifest
     for stage in filter(model.should_have, (Words, Subwords)):
-        workspace.stage(stage.name, partial(model.copy_stage, stage, share=True))
+        workspace.stage(stage.name, partial(model.copy_stage, stage))
     sort = partial(_write_tables, engine, model, manifest.settings)
     order = manifest.settings["order"] = workspace.stage(TABLES, sort, keep=False)["order"]
     index = Index.of_words(workspace.path(TABLES, keep=False), order, model.sizes[0])
@@ -192,7 +192,7 @@ def prune(
             "threshold": None if threshold is None else float(threshold),
             "ngrams": None if ngrams is None else int(ngrams),
         }
-        identity = stored.manifest.identity
-        source = Source(identity, lambda: identity, [Path(model)])
-        job = Job(Manifest("model", settings), source, partial(_build, stored), "prune")
-        return job.run(Path(output), resources, force)
+        wanted, source = Manifest("model", settings), Source.known_by(stored.manifest.identity)
+        build, outputs = partial(_build, stored), [StoreOutput(Path(output))]
+        Job("prune", build, [Path(model)], outputs, wanted, source).run(resources, force)
+    return Path(output)

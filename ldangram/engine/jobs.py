@@ -1,46 +1,295 @@
-"""Run a job that makes a store, with the resources that the user gave."""
+"""The one way to run a job, whatever it writes.
 
-from collections.abc import Callable
+A job works in OUTPUT.partial, which it holds against other processes. The manifest there lists the
+finished stages, so a run that was stopped goes on from them. Outputs are published at the end.
+"""
+
+import logging
+import os
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Generic, TypeVar
 
-from ..store.files import check_writable, in_the_way
-from ..store.manifest import Manifest
+from ..errors import LdangramError, Unworkable
+from ..numeric.kernel_cache import on_first_compile
+from ..store import files
+from ..store.manifest import MANIFEST, Manifest, is_store, partial_path
+from . import folders
 from .engine import Engine
-from .publishing import Source, build_store
+from .executors import UNSEALED
+from .publishing import Output, StoreOutput, check_apart
 from .resources import Resources
-from .warmup import compile_kernels
 from .workspace import Workspace
 
+log = logging.getLogger("ldangram")
 
-class Job(NamedTuple):
-    wanted: Manifest
-    source: Source
-    build: Callable[[Workspace], object]
-    rehearsal: str | None  # the tiny job that compiles its kernels
-    task_needs: int = 0
-    reserve: int = 0  # bytes that it holds outside its tasks
-    disk: tuple[int | None, float] | None = None  # the tokens expected, and the bytes for each
+Result = TypeVar("Result")
 
-    def run(self, output: Path, resources: Resources | None, force: bool) -> Path:
-        resources = resources or Resources()
-        engine = Engine.start(resources, self.task_needs, self.reserve)
-        profile = Path(resources.profile) if resources.profile else None
-        scratch = Path(resources.scratch) if resources.scratch else None
+_NEW = "new"  # in a work folder: the outputs as they are being built
 
-        def stages(workspace: Workspace) -> None:
-            if profile:
-                check_writable(profile, [output, *self.source.paths])
-                if profile.exists() and not force:
-                    raise in_the_way(profile)
-            if self.disk:
-                workspace.announce_disk(*self.disk)
-            if self.rehearsal:
-                compile_kernels(self.rehearsal, engine.progress)
-            self.build(workspace)
 
-        wanted, source = self.wanted, self.source
-        build_store(
-            output, wanted, source, engine, stages, force=force, scratch=scratch, profile=profile
+@dataclass(frozen=True)
+class Source:
+    """How to tell whether some work was done on this input."""
+
+    stamp: str | None = None  # cheap, from names, sizes and times; None for a pipe or an iterable
+    digest: Callable[[], str] = str  # from the content, which it reads
+
+    @classmethod
+    def known_by(cls, checksum: str) -> "Source":
+        return cls(checksum, lambda: checksum)
+
+    def made(self, manifest: Manifest) -> bool:
+        if self.stamp is not None and self.stamp == manifest.input.get("stamp"):
+            return True
+        return "digest" in manifest.input and self.digest() == manifest.input["digest"]
+
+
+@dataclass(frozen=True)
+class Job(Generic[Result]):
+    """What a command reads, what it writes, and the function that does the work."""
+
+    name: str
+    build: Callable[[Workspace], Result]
+    inputs: Sequence[Path]
+    outputs: Sequence[Output]  # Only the first may be a store.
+    # The settings and the input by which a finished store, or a stopped run, is known again.
+    wanted: Manifest = field(default_factory=lambda: Manifest("files", {}))
+    source: Source = field(default_factory=Source)
+    task_needs: int = 0  # the most bytes that one indivisible task takes
+    reserve: int = 0  # bytes that the job holds outside its tasks
+
+    def run(self, resources: Resources | None, force: bool = False) -> Result | None:
+        """Returns what `build` does, or None for a store that was already finished."""
+        return _Run(self, resources or Resources(), force).carry_out()
+
+
+def _difference(found: Manifest, wanted: Manifest, source: Source) -> str | None:
+    if found.kind != wanted.kind:
+        return "is another kind of store"
+    for name, value in wanted.settings.items():
+        if (before := found.settings.get(name)) != value:
+            return f"was made with other settings ({name} was {before}, and is now {value})"
+    return None if source.made(found) else "was made from other input"
+
+
+def _modified(path: Path) -> float:
+    path = path / MANIFEST if is_store(path) else path
+    return path.stat().st_mtime if path.is_file() or path.is_dir() else 0
+
+
+class _Run(Generic[Result]):
+    def __init__(self, job: Job[Result], resources: Resources, force: bool) -> None:
+        self.job, self.force = job, force
+        self.engine = Engine.start(resources, job.task_needs, job.reserve)
+        self.scratch = Path(resources.scratch) if resources.scratch else None
+        outputs = [*job.outputs, *(Output(Path(own)) for own in [resources.profile] if own)]
+        check_apart([output.path for output in outputs], job.inputs, self.scratch)
+        outputs = [replace(output, path=output.path.resolve()) for output in outputs]
+        self.outputs = outputs[: len(job.outputs)]
+        self.profile = outputs[-1] if resources.profile else None
+        self.makes_store = bool(outputs) and isinstance(outputs[0], StoreOutput)
+
+    def is_repeat(self) -> bool:
+        """Whether every output may be this job's already. Raises if one is in the way."""
+        occupied = [output for output in self.outputs if output.is_occupied()]
+        for output in occupied:
+            if self.force:
+                output.check_replaceable()
+            elif isinstance(output, StoreOutput):
+                self._check_finished(output.path)
+            elif _modified(output.path) < max(map(_modified, self.job.inputs), default=0):
+                raise output.in_the_way()
+        return bool(occupied) and occupied == self.outputs and not self.force
+
+    def _check_finished(self, store: Path) -> None:
+        found = Manifest.read(store)
+        if difference := _difference(found, self.job.wanted, self.job.source):
+            raise LdangramError(f"{store} exists and {difference}; pass --force to replace it")
+        found.check_sizes(store)
+
+    def _stopped_run(self, folder: Path, new: Sequence[Path]) -> Manifest | None:
+        """The manifest of a stopped run to go on with. Any other run is cleared, if allowed."""
+        wanted, source = self.job.wanted, self.job.source
+        found = Manifest.read(folder) if is_store(folder) else None
+        if found and found.stages and not (found.finished and not new[0].exists()):
+            difference: str | None = "was begun by another release"
+            if self.force:  # Comparing the content uses a pipe up, and starting over needs it.
+                source = Source(source.stamp)
+            if found.version == wanted.version:
+                difference = _difference(found, wanted, source)
+            if difference is None:
+                return found
+            if not self.force:
+                raise LdangramError(
+                    f"cannot resume: {folder} {difference}; "
+                    "repeat the first command, or pass --force to start over"
+                )
+        _clear(folder)
+        return None
+
+    def _workspace(self, folder: Path, new: Sequence[Path]) -> Workspace:
+        engine, manifest = self.engine, self._stopped_run(folder, new)
+        if manifest:
+            engine.progress.say(f"resuming {folder} after {list(manifest.stages)[-1]}")
+        else:
+            manifest = self.job.wanted
+            manifest.input, manifest.run["scratch"] = {"stamp": self.job.source.stamp}, "scratch"
+        manifest.run |= {"budget": engine.budget.total_bytes, "threads": engine.threads}
+        with ExitStack() as stack:
+            if self.scratch and not manifest.stages:
+                elsewhere = folders.scratch_folder(self.scratch, needed_by=folder / MANIFEST)
+                manifest.run["scratch"] = str(stack.enter_context(elsewhere) / "scratch")
+            manifest.save(folder)
+        for path in new:
+            path.parent.mkdir(exist_ok=True)
+        return Workspace(folder, new, manifest, engine, self.makes_store, bool(self.profile))
+
+    @contextmanager
+    def _work_folders(self, outputs: Sequence[Output]) -> Iterator[tuple[Path, list[Path]]]:
+        """The job's own folder, and where each output is built.
+
+        A rename stays on one file system, so each folder that gets outputs has a work folder.
+        """
+        beside: dict[Path, Path] = {}
+        with ExitStack() as stack:
+            for output in outputs:
+                if output.path.parent not in beside:
+                    folder = beside[output.path.parent] = partial_path(output.path)
+                    stack.enter_context(_held_for_work(folder))
+            own, *others = list(beside.values()) or [
+                stack.enter_context(folders.scratch_folder(self.scratch))
+            ]
+            for folder in others:
+                folders.empty(folder)
+            try:
+                yield own, [beside[o.path.parent] / _NEW / o.path.name for o in outputs]
+            finally:
+                for folder in others:
+                    folders.empty(folder)
+
+    def _publish(self, workspace: Workspace, outputs: Sequence[Output]) -> None:
+        """The first output goes last, so if it is there, so are the others."""
+        workspace.finish()
+        if self.profile:
+            workspace.profiler.save(workspace.outputs[-1], self.engine.budget.total_bytes)
+        for output, new in reversed(list(zip(outputs, workspace.outputs, strict=True))):
+            try:
+                if new.is_file():
+                    files.sync(new)
+                if not output.publish(new, self.force):
+                    self._say_finished(output)
+                elif output is outputs[0]:
+                    self.engine.progress.say(f"wrote {output.path}")
+            except LdangramError as error:
+                waits = f". The finished work waits in {workspace.folder}"
+                raise LdangramError(f"{error}{waits * workspace.has_progress()}") from None
+
+    def _say_finished(self, output: Output) -> None:
+        self.engine.progress.say(
+            f"{output.path} is already finished, from this input and these settings"
         )
-        return output
+
+    def carry_out(self) -> Result | None:
+        if self.is_repeat():
+            if self.makes_store:
+                self._say_finished(self.outputs[0])
+                _clear_if_published(partial_path(self.outputs[0].path))
+                return None
+            # A file has no room to say how it was made, so a repeat is told by its bytes.
+            self.engine.progress.say(
+                f"{self.outputs[0].path} exists, and stays; checking that it is this result"
+            )
+            self.profile = None
+        if self.profile and self.profile.is_occupied() and not self.force:
+            raise self.profile.in_the_way()
+        on_first_compile(self.engine.progress.say)
+        outputs = [*self.outputs, *filter(None, [self.profile])]
+        with self._work_folders(outputs) as (folder, new):
+            workspace = None
+            try:
+                workspace = self._workspace(folder, new)
+                workspace.clean()
+                for shared in (folder, workspace.scratch):
+                    _check_shared(self.engine, shared)
+                # A store's own stages are measured one by one.
+                with (
+                    nullcontext() if self.makes_store else workspace.measured(self.job.name),
+                    files.naming(new[0]) if self.outputs else nullcontext(),
+                ):
+                    result = self.job.build(workspace)
+                self._publish(workspace, outputs)
+            except BaseException as error:
+                if isinstance(error, Unworkable) or (workspace and not workspace.has_progress()):
+                    _clear(folder)
+                raise
+            _clear(folder)
+        return result
+
+
+@contextmanager
+def _held_for_work(folder: Path) -> Iterator[None]:
+    is_ours = (folder / folders.LOCK).exists() or not os.path.lexists(folder)
+    if not is_ours and not (folder.is_dir() and not any(folder.iterdir())):
+        raise LdangramError(f"{folder} exists and is not ldangram's work; move it away")
+    folders.sweep(folder.parent)
+    with folders.held(folder) as is_locked:
+        if not is_locked:
+            log.warning(f"this file system has no locks; let no other run work in {folder}")
+        yield
+
+
+def _clear(folder: Path) -> None:
+    """Delete the run in a held work folder, and its scratch space wherever that is."""
+    if is_store(folder):
+        scratch = folder / Manifest.read(folder).run["scratch"]
+        files.remove(folder / MANIFEST)  # From here on, nothing resumes from what is left.
+        if scratch.parent != folder:
+            with suppress(OSError):
+                files.remove(scratch)
+            folders.sweep(scratch.parents[1])
+    folders.empty(folder)
+
+
+def _clear_if_published(folder: Path) -> None:
+    """A run may have been killed between publishing its store and clearing up."""
+    with suppress(folders.Busy, OSError):
+        if (folder / folders.LOCK).exists() or not any(folder.iterdir()):
+            with folders.held(folder):
+                if not (folder / _NEW / folder.stem).exists():
+                    _clear(folder)
+
+
+def _check_shared(engine: Engine, folder: Path) -> None:
+    # A folder of the same name is not enough: it could be on the worker's own disk.
+    probe = folder / f"{uuid.uuid4().hex}{UNSEALED}"
+    probe.touch()
+    try:
+        engine.executor.check_shared(probe)
+    finally:
+        probe.unlink()
+
+
+def check_outputs(
+    outputs: Sequence[Output], inputs: Sequence[Path], resources: Resources, force: bool
+) -> None:
+    """Refuse now what a job with these files would, for one that takes long to set up."""
+    _Run(Job("", id, inputs, outputs), resources, force).is_repeat()
+
+
+def write_file(
+    path: Path,
+    contents: Callable[[], bytes],
+    inputs: Sequence[Path],
+    resources: Resources | None = None,
+    force: bool = False,
+) -> None:
+    """The job of one small file. `contents` is called once the file is known to be writable."""
+
+    def build(workspace: Workspace) -> None:
+        workspace.outputs[0].write_bytes(contents())
+
+    Job(path.name, build, inputs, [Output(path)]).run(resources, force)

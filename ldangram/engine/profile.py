@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from ..store.files import disk_use, whole_file
+from ..store.files import disk_use
 from ..store.manifest import Summary
 
 _SECONDS_BETWEEN_SAMPLES = 0.05
@@ -71,12 +71,11 @@ class Profiler:
         by_rss = sorted(self._samples, key=lambda sample: sample[1] + sample[2])
         self._samples = sorted({sample[0] // period: sample for sample in by_rss}.values())
 
-    def save(self, path: Path, budget_bytes: int, replace: bool) -> None:
+    def save(self, path: Path, budget_bytes: int) -> None:
         profile = {
             "budget": budget_bytes,
             "stages": self.stages,
             "sample_columns": ["seconds", "anonymous", "mapped", "disk"],
             "samples": self._samples,
         }
-        with whole_file(path, replace) as temporary:
-            temporary.write_text(json.dumps(profile) + "\n")
+        path.write_text(json.dumps(profile) + "\n")

@@ -1,202 +1,165 @@
-"""A store's life: its one writer, how a stopped run resumes, and how it takes its place.
+"""A job's outputs: which may be written, and how a finished one takes its place.
 
-The store for OUTPUT grows in OUTPUT.partial, and is renamed when it is finished.
+An output is a file, a store or a folder of shards. It is built under another name, and appears
+whole. An existing one is replaced only by force, and none may touch an input.
 """
 
-import errno
-import fcntl
-import logging
+import filecmp
 import os
-import shutil
+import sys
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import LdangramError, Unworkable
+from ..errors import LdangramError
 from ..store import files
 from ..store.fields import is_stage_folder
-from ..store.manifest import MANIFEST, Manifest, is_store, partial_path
-from .engine import Engine
-from .executors import UNSEALED
-from .workspace import Workspace
+from ..store.manifest import MANIFEST, is_store, partial_path
 
-log = logging.getLogger("ldangram")
-
-_LOCK = "writer.lock"
-_REPLACED = f"replaced{UNSEALED}"
-_BESIDE_STAGES = (MANIFEST, _LOCK, _REPLACED, ".DS_Store")
-_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.EINVAL)
+_STREAM = Path("-")
+# Finder's own file, and what a run of release 0.2 left in a store if it was killed at the end.
+_LITTER = (".DS_Store", "writer.lock", "replaced.tmp")
 
 
 @dataclass(frozen=True)
-class Source:
-    """How to tell whether a store was made from this input."""
+class Output:
+    """A file to write."""
 
-    stamp: str | None  # cheap, from names, sizes and times; None for a pipe or an iterable
-    digest: Callable[[], str]  # from the content, which it reads
-    paths: list[Path]
+    path: Path
 
-    def made(self, manifest: Manifest) -> bool:
-        if self.stamp is not None and self.stamp == manifest.input.get("stamp"):
-            return True
-        return "digest" in manifest.input and self.digest() == manifest.input["digest"]
+    def is_occupied(self) -> bool:
+        """Whether an output of this kind is there already. Raises if anything else is."""
+        if self.path.exists() and not self.path.is_file():
+            raise LdangramError(f"{self.path} is not a regular file; name a file to write")
+        return self.path.exists()
 
+    def strangers(self) -> Iterable[Path]:
+        """What replacing it would delete, though no such job could have written it."""
+        return ()
 
-def _difference(found: Manifest, wanted: Manifest, source: Source) -> str | None:
-    if found.kind != wanted.kind:
-        return "is another kind of store"
-    for name, value in wanted.settings.items():
-        if (before := found.settings.get(name)) != value:
-            return f"was made with other settings ({name} was {before}, and is now {value})"
-    return None if source.made(found) else "was made from other input"
+    def equals(self, new: Path) -> bool:
+        return filecmp.cmp(new, self.path, shallow=False)
 
+    def in_the_way(self) -> LdangramError:
+        return LdangramError(
+            f"{self.path} exists; choose another name, or pass --force to replace it"
+        )
 
-def _is_occupied(output: Path) -> bool:
-    """Whether there is a store at `output`. Raises if there is anything else."""
-    if not os.path.lexists(output) or (output.is_dir() and not any(output.iterdir())):
-        return False
-    if not is_store(output):
-        raise LdangramError(f"{output} exists and is not an ldangram store; choose another name")
-    return True
+    def check_replaceable(self) -> None:
+        for path in self.strangers():
+            raise LdangramError(f"replacing {self.path} would delete {path}; move that away")
 
-
-def _check_replaceable(output: Path) -> None:
-    for path in output.iterdir():
-        if path.name not in _BESIDE_STAGES and not is_stage_folder(path.name):
-            raise LdangramError(f"replacing {output} would delete {path}; move that away")
-
-
-def _publish(workspace: Workspace, output: Path, force: bool) -> None:
-    """Much can happen during a run, so what is at `output` is judged anew."""
-    workspace.finish()
-    try:
-        if _is_occupied(output):
+    def publish(self, new: Path, force: bool) -> bool:
+        """Put `new` in its place, unless the same is there. Returns whether it did."""
+        if self.is_occupied():  # Much can happen during a run, so this is judged anew.
             if not force:
-                raise LdangramError(f"{output} appeared meanwhile; pass --force to replace it")
-            _check_replaceable(output)
-            files.rename(output, workspace.folder / _REPLACED)
-    except LdangramError as error:
-        raise LdangramError(f"{error}. The finished work waits in {workspace.folder}") from None
-    files.rename(workspace.folder, output)  # It can replace nothing but an empty folder.
-    files.remove(output / _REPLACED)
-    files.remove(output / _LOCK)
+                if self.equals(new):
+                    return False
+                raise self.in_the_way()
+            self.check_replaceable()
+            if self.path.is_dir():  # A rename replaces no folder that has files.
+                files.rename(self.path, new.with_name(uuid.uuid4().hex))
+        files.rename(new, self.path)
+        return True
 
 
-def _is_finished(output: Path, wanted: Manifest, source: Source, force: bool) -> bool:
-    """Whether `output` is already what is wanted. Raises if it is in the way."""
-    if not _is_occupied(output):
-        return False
-    if force:
-        _check_replaceable(output)
-        return False
-    found = Manifest.read(output)
-    if difference := _difference(found, wanted, source):
-        raise LdangramError(f"{output} exists and {difference}; pass --force to replace it")
-    found.check_sizes(output)
-    files.remove(output / _REPLACED)
-    files.remove(output / _LOCK)
-    return True
+def _is_filled(folder: Path) -> bool:
+    return os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir()))
 
 
-def _resumable(folder: Path, wanted: Manifest, source: Source, force: bool) -> Manifest | None:
-    """The manifest of a stopped run to go on with. Any other run is cleared away, if allowed."""
-    if not is_store(folder):
-        return None
-    found = Manifest.read(folder)
-    if force:  # Comparing the content uses the input up, and this run may need it to start over.
-        source = replace(source, digest=lambda: "")
-    if found.stages:
-        difference: str | None = "was begun by another release"
-        if found.version == wanted.version:
-            difference = _difference(found, wanted, source)
-        if difference is None:
-            return found
-        if not force:
+class StoreOutput(Output):
+    """A vocabulary, an index or a model."""
+
+    def is_occupied(self) -> bool:
+        if _is_filled(self.path) and not is_store(self.path):
             raise LdangramError(
-                f"cannot resume: {folder} {difference}; "
-                "repeat the first command, or pass --force to start over"
+                f"{self.path} exists and is not an ldangram store; choose another name"
             )
-    files.remove(folder / found.run["scratch"])
-    files.remove(folder / MANIFEST)
-    for path in folder.iterdir():
-        if path.name != _LOCK:
-            files.remove(path)
-    return None
+        return _is_filled(self.path)
+
+    def strangers(self) -> Iterator[Path]:
+        for path in self.path.iterdir():
+            if path.name not in (MANIFEST, *_LITTER) and not is_stage_folder(path.name):
+                yield path
+
+    def equals(self, new: Path) -> bool:
+        return False  # A repeat is told by the manifest, before any work.
+
+    def in_the_way(self) -> LdangramError:
+        return LdangramError(f"{self.path} appeared meanwhile; pass --force to replace it")
 
 
-@contextmanager
-def only_writer(folder: Path, output: Path) -> Iterator[None]:
-    ours = not folder.exists() or (folder / _LOCK).exists() or not any(folder.iterdir())
-    if not ours:
-        raise LdangramError(f"{folder} exists and is not an ldangram store; move it away")
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / _LOCK).open("a") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise LdangramError(
-                f"another process is writing {output}; wait for it, or choose another name"
-            ) from None
-        except OSError as error:
-            if error.errno not in _NO_LOCKS:
-                raise
-            log.warning(f"this file system has no locks; let no other run write {output}")
-        yield
+@dataclass(frozen=True)
+class ShardsOutput(Output):
+    """A folder of files, whose paths within it are among `names`."""
+
+    names: Collection[Path]
+
+    def is_occupied(self) -> bool:
+        if self.path.exists() and not self.path.is_dir():
+            raise LdangramError(f"{self.path} exists and is not a folder; choose another name")
+        return _is_filled(self.path)
+
+    def strangers(self) -> Iterator[Path]:
+        found = files.files_under(self.path)
+        return (path for path in found if path.relative_to(self.path) not in self.names)
+
+    def equals(self, new: Path) -> bool:
+        old_names, names = (
+            [path.relative_to(folder) for path in files.files_under(folder)]
+            for folder in (self.path, new)
+        )
+        return old_names == names and all(Output(self.path / n).equals(new / n) for n in names)
 
 
-def _check_shared(engine: Engine, folder: Path) -> None:
-    # A folder of the same name is not enough: it could be on the worker's own disk.
-    probe = folder / f"{uuid.uuid4().hex}{UNSEALED}"
-    probe.touch()
-    try:
-        engine.executor.check_shared(probe)
-    finally:
-        probe.unlink()
+def _identity(path: Path) -> object:
+    """One file can have several names: through links, mounts, or letters in another case."""
+    with suppress(OSError, ValueError, AttributeError):
+        facts = os.fstat(sys.stdin.fileno()) if path == _STREAM else path.stat()
+        return facts.st_dev, facts.st_ino
+    return path
 
 
-def build_store(
-    output: Path,
-    wanted: Manifest,
-    source: Source,
-    engine: Engine,
-    build: Callable[[Workspace], None],
-    *,
-    force: bool = False,
-    scratch: Path | None = None,
-    profile: Path | None = None,
-) -> None:
-    """Make the store at `output` by the stages of `build`, going on from any that are done."""
-    if output == Path("-") or output.resolve() == Path.cwd():
-        raise LdangramError(f"cannot write a store to {output}; name a new folder")
-    output = output.resolve()
-    if _is_finished(output, wanted, source, force):
-        engine.progress.say(f"{output} is already finished, from this input and these settings")
-        return
-    folder = partial_path(output)
-    with only_writer(folder, output):
-        manifest = _resumable(folder, wanted, source, force)
-        if manifest:
-            engine.progress.say(f"resuming {folder} after {list(manifest.stages)[-1]}")
-        else:
-            manifest = wanted
-            manifest.input = {"stamp": source.stamp}
-            own_scratch = f"ldangram-scratch-{uuid.uuid4().hex[:8]}"
-            manifest.run["scratch"] = str(scratch.resolve() / own_scratch if scratch else "scratch")
-        manifest.run |= {"budget": engine.budget.total_bytes, "threads": engine.threads}
-        workspace = Workspace(folder, manifest, engine, profile is not None)
-        try:
-            manifest.save(folder)
-            workspace.clean()
-            for shared in (folder, workspace.scratch):
-                _check_shared(engine, shared)
-            build(workspace)
-        except BaseException as error:
-            if not manifest.stages or isinstance(error, Unworkable):
-                shutil.rmtree(workspace.scratch, ignore_errors=True)
-                shutil.rmtree(folder, ignore_errors=True)
-            raise
-        _publish(workspace, output, force)
-    if profile:
-        workspace.profiler.save(profile, engine.budget.total_bytes, force)
+def _with_folders_above(path: Path) -> list[object]:
+    resolved = path if path == _STREAM else path.resolve()
+    return [_identity(resolved), *map(_identity, resolved.parents if path != _STREAM else ())]
+
+
+def _linked_from(folder: Path) -> Iterator[Path]:
+    """A folder of inputs may hold links to files or folders elsewhere."""
+    for parent, folders, names in os.walk(folder):
+        yield from filter(Path.is_symlink, (Path(parent, name) for name in (*folders, *names)))
+
+
+def check_apart(outputs: Sequence[Path], inputs: Iterable[Path], scratch: Path | None) -> None:
+    """Refuse an output that is, holds or lies in an input or another output."""
+    used: dict[object, Path] = {}  # every path so far, by its identity
+    above: dict[object, Path] = {}  # and by those of the folders that hold it
+    for given in inputs:
+        for path in (given, *_linked_from(given)):
+            identity, *folders = _with_folders_above(path)
+            used[identity] = path
+            above |= dict.fromkeys(folders, path)
+    if scratch:
+        above |= dict.fromkeys(_with_folders_above(scratch), scratch)
+    for output in outputs:
+        if output == _STREAM:
+            raise LdangramError("this output cannot go to standard output; name a file or folder")
+        if output.resolve() in (Path.cwd(), Path("/")):
+            raise LdangramError(f"cannot write to {output}; name a new folder or file")
+        for path in (output, partial_path(output.resolve())):
+            identity, *folders = _with_folders_above(path)
+            if identity in used:
+                raise LdangramError(f"{path} is also used by this command; choose another name")
+            if identity in above:
+                raise LdangramError(
+                    f"{path} holds {above[identity]}, which this command uses; choose another name"
+                )
+            for folder in filter(used.__contains__, folders):
+                raise LdangramError(
+                    f"{path} lies in {used[folder]}, which this command uses; write it elsewhere"
+                )
+            used[identity] = path
+            above |= dict.fromkeys(folders, path)

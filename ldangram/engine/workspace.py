@@ -1,4 +1,4 @@
-"""The stages of a store under construction.
+"""Where a job works, and the stages by which it can be resumed.
 
 A stage writes to a temporary folder, syncs it, renames it, and then records itself in the
 manifest. That is the checkpoint: a stage that the manifest lists is never run again.
@@ -6,7 +6,9 @@ manifest. That is the checkpoint: a stage that the manifest lists is never run a
 
 import shutil
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -30,8 +32,20 @@ def _seal_files(paths: list[Path]) -> list[tuple[Path, Summary]]:
 
 
 class Workspace:
-    def __init__(self, folder: Path, manifest: Manifest, engine: Engine, profile: bool) -> None:
+    """`folder` has the job's manifest, and `outputs` are the paths to build its outputs at."""
+
+    def __init__(
+        self,
+        folder: Path,
+        outputs: Sequence[Path],
+        manifest: Manifest,
+        engine: Engine,
+        makes_store: bool,
+        profile: bool,
+    ) -> None:
         self.folder = folder
+        self.outputs = outputs
+        self._store = outputs[0] if makes_store else None
         self.manifest = manifest
         self.engine = engine
         self.scratch = folder / manifest.run["scratch"]
@@ -42,14 +56,40 @@ class Workspace:
             "checkpoints", {}
         )
 
-    def path(self, name: str, keep: bool = True) -> Path:
-        return (self.folder if keep else self.scratch) / name
-
     def root(self, keep: bool = True) -> Root:
-        return Root(self.folder if keep else self.scratch)
+        """The store that is being built, or else the checkpoints."""
+        assert self._store or not keep
+        return Root(self._store if keep and self._store else self.scratch)
+
+    def path(self, name: str, keep: bool = True) -> Path:
+        return self.root(keep).path / name
 
     def summary(self, stage: type[Stage]) -> Summary:
         return self.manifest.stages[stage.name]
+
+    def has_progress(self) -> bool:
+        """Whether a later run would find any work done."""
+        return bool(self._store and self.manifest.stages) or any(
+            any(self.path(name, keep=False).glob("[!.]*")) for name in self._checkpoints
+        )
+
+    @contextmanager
+    def measured(self, name: str) -> Iterator[Summary]:
+        """Give the block a record of its own in the profile."""
+        with self.profiler.stage(name) as record:
+            record["task_seconds"] = self.engine.task_seconds = {}
+            yield record
+
+    def lasting_folder(self, name: str) -> Path:
+        """A checkpoint that tasks fill one by one. Each builds its part under a hidden name."""
+        folder = self.path(name, keep=False)
+        if name not in self.manifest.stages:
+            folder.mkdir()
+            self._checkpoints[name], self.manifest.stages[name] = {}, {}
+            self.manifest.save(self.folder)
+        for unfinished in folder.glob(".*"):
+            files.remove(unfinished)
+        return folder
 
     def stage(
         self, name: str, build: Callable[[Path], Summary | None], keep: bool = True
@@ -65,8 +105,7 @@ class Workspace:
         files.remove(final)
         temporary.mkdir()
         try:
-            with self.profiler.stage(name) as record:
-                record["task_seconds"] = self.engine.task_seconds = {}
+            with self.measured(name) as record:
                 summary = build(temporary) or {}
                 written = self._seal(temporary)
                 files.rename(temporary, final)
@@ -125,13 +164,16 @@ class Workspace:
     def clean(self) -> None:
         """Remove what a stopped run left half done, and check what it finished."""
         self.scratch.mkdir(parents=True, exist_ok=True)
+        if self._store:
+            self._store.mkdir(exist_ok=True)
+        for output in filter(Path.is_dir, self.outputs):
+            files.remove_unfinished(output)
         for leftover in [
-            *self.folder.glob(f"*{UNSEALED}"),
-            *self.folder.glob("partial-*"),
+            *(self._store.glob(f"*{UNSEALED}") if self._store else ()),
             *(path for path in self.scratch.iterdir() if path.name not in self._checkpoints),
         ]:
             files.remove(leftover)
-        records = {self.folder / name: facts for name, facts in self.manifest.files.items()}
+        records = {self.path(name): facts for name, facts in self.manifest.files.items()}
         for stage, written in self._checkpoints.items():
             records |= {self.scratch / stage / name: facts for name, facts in written.items()}
         faults = ordered_map(lambda item: file_fault(*item), records.items(), self.engine.threads)
@@ -139,9 +181,13 @@ class Workspace:
             raise LdangramError(f"cannot resume: {fault}; delete {self.folder} to start over")
 
     def finish(self) -> None:
-        self._checkpoints.clear()
+        """Make a store whole, by giving it the manifest without what only a resume needs."""
+        if self._store:
+            run = {
+                k: v for k, v in self.manifest.run.items() if k not in ("checkpoints", "scratch")
+            }
+            replace(self.manifest, finished=True, run=run).save(self._store)
+            for name in self.manifest.files if self.manifest.kind == "model" else ():
+                uncache(self._store / name)
         self.manifest.finished = True
         self.manifest.save(self.folder)
-        files.remove(self.scratch)
-        for name in self.manifest.files if self.manifest.kind == "model" else ():
-            uncache(self.folder / name)

@@ -10,23 +10,24 @@ import numpy as np
 
 from ..engine.engine import Engine, Span, cut
 from ..engine.executors import ordered_map
-from ..engine.progress import Progress
+from ..engine.jobs import Job
+from ..engine.publishing import Output
 from ..engine.resources import Resources
+from ..engine.workspace import Workspace
 from ..errors import LdangramError
 from ..model.columns import only
 from ..model.stored import StoredModel
 from ..ngrams.tables import Table, word_ids
 from ..scoring.batches import THREAD_BYTES
-from ..text.compression import open_compressed
+from ..store.schema import Words
+from ..text.compression import COMPRESSOR_BYTES, open_compressed
 from ..text.options import TextOptions
 from ..text.reader import Reader
 from ..text.symbols import END
 from ..text.tokenizer import Tokenizer
 from .adaptation import adapted_weights
 from .backoff import Order, Pruning, to_backoff
-from .job import export_engine
 from .lines import NUMBER_BYTES, Speller, arpa_lines
-from .output import Output
 
 log = logging.getLogger("ldangram")
 
@@ -112,8 +113,6 @@ def export_arpa(
     if adapt_to:
         stored.method.check_mixable()
     reader = Reader(list(adapt_to), options, Tokenizer.of(stored)) if adapt_to else None
-    resources = resources or Resources()
-    target = Output(output, force, model, adapt_to, Progress(resources.progress))
     if stored.layout.order == 1:
         log.warning("this is a model of order 1, which KenLM does not load")
     if stored.order > _KENLM_MAX_ORDER:
@@ -121,15 +120,22 @@ def export_arpa(
             f"stock KenLM loads no order above {_KENLM_MAX_ORDER}; "
             f"build it with -DKENLM_MAX_ORDER={stored.order}"
         )
-    needs = THREAD_BYTES if adapt_to else 0
-    with (
-        export_engine(stored, output, resources, needs) as engine,
-        engine.scratch() as folder,
-    ):
+
+    def build(workspace: Workspace) -> None:
+        engine = workspace.engine
         weights = None if topic is None else only(topic, stored.topics)
         if reader and stored.topics > 1:
             weights = adapted_weights(engine, stored, reader)
-        weighted = stored.method.weighted(engine, stored, weights, folder)
-        orders = to_backoff(engine, stored, weighted, prunings, folder)
-        with target.writing() as temporary, open_compressed(temporary) as file:
+        with engine.scratch() as folder, open_compressed(workspace.outputs[0]) as file:
+            weighted = stored.method.weighted(engine, stored, weights, folder)
+            orders = to_backoff(engine, stored, weighted, prunings, folder)
             _write(engine, stored, orders, prunings, file)
+
+    Job(
+        "export",
+        build,
+        [model, *(reader.inputs if reader else ())],
+        [Output(output)],
+        task_needs=THREAD_BYTES if reader else 0,
+        reserve=COMPRESSOR_BYTES + stored.bytes_in(Words),  # Words are looked up at random.
+    ).run(resources, force)

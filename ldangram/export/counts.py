@@ -1,6 +1,6 @@
 """Write n-gram counts for SRILM and MITLM. data_specs/exports.md gives the format."""
 
-from contextlib import ExitStack
+from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -9,9 +9,11 @@ import numpy as np
 from ..engine.engine import Engine, Span
 from ..engine.exchange import copy_rows, take
 from ..engine.executors import ordered_map
-from ..engine.progress import Progress
+from ..engine.jobs import Job
+from ..engine.publishing import Output
 from ..engine.resources import Resources
 from ..engine.rows import Rows
+from ..engine.workspace import Workspace
 from ..errors import LdangramError
 from ..model.stored import StoredModel
 from ..ngrams.index import Index
@@ -19,12 +21,11 @@ from ..ngrams.layout import Layout
 from ..numeric.jit import Array
 from ..store.arrays import DiskArray
 from ..store.finished import open_store
-from ..text.compression import SUFFIXES, open_compressed
+from ..store.schema import Words
+from ..text.compression import COMPRESSOR_BYTES, SUFFIXES, open_compressed
 from ..text.symbols import BEGIN, END
 from ..training.kulhanek import discretise, inverse_shares
-from .job import export_engine
 from .lines import Speller, count_lines
-from .output import Output
 from .sorting import Sorted, sort_ngrams
 
 _DECIMALS = 6
@@ -98,22 +99,16 @@ def export_counts(
         model.check_topic(topic)
     elif model and model.topics > 1:
         outputs = {z: topic_path(output, z) for z in range(model.topics)}
-    resources = resources or Resources()
-    progress = Progress(resources.progress)
-    targets = {z: Output(path, force, store, (), progress) for z, path in outputs.items()}
 
     index = Index(source, len(orders))
     tables = (model or index).tables
     corpus_counts: list[Rows] = [model.counts(n) if model else index.counts(n) for n in orders]
     layout = Layout.of_tables(tables)
-    with (
-        export_engine(source, output, resources) as engine,
-        engine.scratch() as folder,
-        ExitStack() as unfinished,
-    ):
+
+    def write_all(engine: Engine, paths: Sequence[Path], folder: Path) -> None:
         ngrams = sort_ngrams(engine, Speller(source), tables, corpus_counts, mitlm, folder)
         counts = DiskArray.create(folder / "counts.npy", np.float64, layout.rows)
-        for z, target in targets.items():
+        for z, path in zip(outputs, paths, strict=True):
             inverse_share = None
             if model and model.topics > 1:
                 model.method.write_topic_counts(engine, model, z, counts)
@@ -123,5 +118,13 @@ def export_counts(
                     copy_rows(
                         engine, "reading counts", corpus_counts[n - 1], layout.part(counts, n)
                     )
-            with open_compressed(unfinished.enter_context(target.writing())) as file:
+            with open_compressed(path) as file:
                 _write(engine, ngrams, counts, inverse_share, fractional, mitlm, file)
+
+    def build(workspace: Workspace) -> None:
+        with workspace.engine.scratch() as folder:
+            write_all(workspace.engine, workspace.outputs[: len(outputs)], folder)
+
+    reserve = COMPRESSOR_BYTES + source.bytes_in(Words)  # Words are looked up at random.
+    targets = list(map(Output, outputs.values()))
+    Job("export", build, [store], targets, reserve=reserve).run(resources, force)

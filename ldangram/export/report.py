@@ -5,6 +5,8 @@ from itertools import groupby
 from pathlib import Path
 
 from ..engine.budget import format_size
+from ..engine.jobs import write_file
+from ..engine.resources import Resources
 from ..errors import LdangramError
 from ..inspection.facts import em_passes, facts_of, readable
 from ..scoring.model import Model
@@ -13,7 +15,6 @@ from ..scoring.summaries import word_scores
 from ..store.manifest import Manifest
 from ..store.schema import Text
 from ..text.options import TextOptions
-from .output import Output
 from .page import bar_cell, cell, escape, page, table
 
 _MOST_TOKENS = 5000
@@ -134,7 +135,7 @@ def _text(model: Model, text: list[Path], options: TextOptions) -> str:
     )
 
 
-def write_report(model: Model, output: Output, text: list[Path], options: TextOptions) -> None:
+def _page(model: Model, text: list[Path], options: TextOptions) -> bytes:
     manifest = model._stored.manifest
     facts = (
         (f"<th>{name}</th>", cell(value, "fact"))
@@ -146,5 +147,16 @@ def write_report(model: Model, output: Output, text: list[Path], options: TextOp
     sections.append(_stages(manifest))
     if text:
         sections.append(_text(model, text, options))
-    with output.writing() as temporary:
-        temporary.write_bytes(page(model.path.name, sections))
+    return page(model.path.name, sections)
+
+
+def write_report(
+    model: Model,
+    output: Path,
+    text: list[Path],
+    options: TextOptions,
+    resources: Resources,
+    force: bool,
+) -> None:
+    inputs = [model.path, *model._reader(text, options).inputs]
+    write_file(output, lambda: _page(model, text, options), inputs, resources, force)

@@ -68,20 +68,19 @@ def joined(record: Mapping[str, Any] | None, fields: dict[str, Any]) -> dict[str
     return {**record, **ours, **({"id": record["id"]} if "id" in record else {})}
 
 
-def thirds(scores: Iterable[DocumentScore]) -> tuple[float, float]:
+def thirds(scores: Iterable[DocumentScore], scratch: Path) -> tuple[float, float]:
     """The perplexities that cut the documents into three equal buckets."""
     perplexities = filter(None, (score.perplexity for score in scores))
-    with tempfile.TemporaryDirectory() as folder:
-        writer = ArrayWriter(Path(folder, "perplexities.npy"), np.float64)
-        while block := list(islice(perplexities, _BLOCK_VALUES)):
-            writer.append(np.array(block))
-        stored = writer.finish()
-        if not len(stored):
-            raise LdangramError("no document has any words; check the input and --format")
-        head, middle = (
-            value_of_rank(lambda: (own for _, own in stored.blocks(_BLOCK_VALUES)), rank)[0]
-            for rank in ((len(stored) - 1) // 3, (2 * len(stored) - 1) // 3)
-        )
+    writer = ArrayWriter(scratch / "perplexities.npy", np.float64)
+    while block := list(islice(perplexities, _BLOCK_VALUES)):
+        writer.append(np.array(block))
+    stored = writer.finish()
+    if not len(stored):
+        raise LdangramError("no document has any words; check the input and --format")
+    head, middle = (
+        value_of_rank(lambda: (own for _, own in stored.blocks(_BLOCK_VALUES)), rank)[0]
+        for rank in ((len(stored) - 1) // 3, (2 * len(stored) - 1) // 3)
+    )
     return head, middle
 
 

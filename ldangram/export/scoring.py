@@ -4,11 +4,15 @@ import io
 import sys
 from pathlib import Path
 
-from ..engine.progress import Progress
+from ..engine.engine import Engine
+from ..engine.jobs import Job
+from ..engine.publishing import Output
+from ..engine.resources import Resources
+from ..engine.workspace import Workspace
 from ..errors import LdangramError
+from ..scoring.batches import threads_within
 from ..scoring.model import Model
 from ..scoring.summaries import document_scores, stretches
-from ..store.files import check_writable, in_the_way, whole_file
 from ..text.compression import open_compressed
 from ..text.formats.parquet import open_parquet
 from ..text.inputs import walk
@@ -37,46 +41,41 @@ def export_scores(
     keep_fields: bool,
     buckets: tuple[float, float] | str | None,
     options: TextOptions,
-    threads: int,
-    progress: bool,
+    resources: Resources,
     force: bool,
 ) -> None:
-    reader, how = (
-        model._reader(text, options, keep_fields=keep_fields),
-        (cache, open_vocabulary, threads, progress),
-    )
+    reader = model._reader(text, options, keep_fields=keep_fields)
+    how = cache, open_vocabulary, threads_within(resources), resources.progress
     is_table = output is not None and format_of(output) == "parquet"
     if is_table and detail:
         raise LdangramError("--detail is for JSON Lines; leave it out, or name another output")
     if keep_fields and options.documents == "files":
         raise LdangramError("--keep-fields gives back records; leave out --documents files")
-    if output:
-        check_writable(output, [model.path, *text])
-        if output.exists() and not force:
-            raise in_the_way(output)
-    if isinstance(buckets, str):
-        if reader.survey() is None:
-            raise LdangramError(
-                "--buckets thirds reads the text twice; name files, or give LOW,HIGH"
-            )
-        first_pass = stretches(
-            model._scorer, model._scored(model._reader(text, options), *how), None
-        )
-        buckets = thirds(document_scores(first_pass, None))
-        Progress(progress).say("these are --buckets {!r},{!r}".format(*buckets))
-    shape = Shape(detail, cache, open_vocabulary, buckets)
-    found = stretches(model._scorer, model._scored(reader, *how), detail)
-    nothing = LdangramError(f"no documents in {reader.name}; check the input and --format")
-    if output is None:
-        if not write_json_lines(found, shape, sys.stdout):
-            raise nothing
-        return
-    with whole_file(output, force) as temporary:
-        if is_table:
+    if isinstance(buckets, str) and reader.survey() is None:
+        raise LdangramError("--buckets thirds reads the text twice; name files, or give LOW,HIGH")
+
+    def find_thirds(engine: Engine) -> tuple[float, float]:
+        scored = model._scored(model._reader(text, options), *how)
+        with engine.scratch() as scratch:
+            limits = thirds(document_scores(stretches(model._scorer, scored, None), None), scratch)
+        engine.progress.say("these are --buckets {!r},{!r}".format(*limits))
+        return limits
+
+    def build(workspace: Workspace) -> None:
+        limits = find_thirds(workspace.engine) if isinstance(buckets, str) else buckets
+        shape = Shape(detail, cache, open_vocabulary, limits)
+        found = stretches(model._scorer, model._scored(reader, *how), detail)
+        if output is None:
+            documents = write_json_lines(found, shape, sys.stdout)
+        elif is_table:
             source = _parquet_schema(text, options) if keep_fields else None
-            documents = write_parquet(found, shape, temporary, source)
+            documents = write_parquet(found, shape, workspace.outputs[0], source)
         else:
-            with io.TextIOWrapper(open_compressed(temporary), "utf-8", "backslashreplace") as out:
+            compressed = open_compressed(workspace.outputs[0])
+            with io.TextIOWrapper(compressed, "utf-8", "backslashreplace") as out:
                 documents = write_json_lines(found, shape, out)
         if not documents:
-            raise nothing
+            raise LdangramError(f"no documents in {reader.name}; check the input and --format")
+
+    outputs = [Output(output)] if output else []
+    Job("score", build, [model.path, *reader.inputs], outputs).run(resources, force)

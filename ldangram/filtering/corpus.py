@@ -1,33 +1,41 @@
 """`filter_corpus`: from its arguments to a job."""
 
+import hashlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ..engine.jobs import Job, Source, check_outputs
+from ..engine.publishing import Output
 from ..engine.resources import Resources
-from ..errors import LdangramError
-from ..scoring.batches import threads_within
+from ..engine.workspace import Workspace
+from ..errors import LdangramError, Unworkable
+from ..scoring.batches import THREAD_BYTES, threads_within
 from ..scoring.model import Model
-from ..text.inputs import STDIN, check_inputs
+from ..store import files
+from ..store.manifest import Manifest
+from ..text.inputs import check_inputs
 from ..text.options import TextOptions
 from ..text.reader import TextInput
 from .cutoffs import KEEP_GOOD, Cutoffs, calibrate
-from .job import Filtered, Job, run
+from .job import Filtered, Filtering, judge_and_copy, with_pipes_saved
 from .judges import ByCutoffs, ByDomain, Judge
 from .pool import Pool
+from .report import write_report
 
 File = str | os.PathLike[str]
 
 
-def _choose_judge(
-    model: Model, cutoffs: Callable[[], Cutoffs], against: Model | None, keep: float | None
-) -> Judge:
-    if against is None or keep is None:
-        return ByCutoffs(model, cutoffs())
-    if not 0 < keep <= 1:
-        raise LdangramError("--keep must be a share above 0 and up to 1, such as 0.1")
-    return ByDomain(model, against)
+def _stamp(pool: Pool) -> str | None:
+    """Tells the pool's files from changed ones. A pipe has none, so its run is never resumed."""
+    if not all(map(Path.is_file, pool.paths)):
+        return None
+    return _checksum((pool, list(map(files.stamp, pool.paths))))
+
+
+def _checksum(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:32]
 
 
 def filter_corpus(
@@ -60,31 +68,62 @@ def filter_corpus(
             raise LdangramError(f"{name} needs --like")
     if (against is None) != (keep is None):
         raise LdangramError("--against and --keep go together; --like takes --keep-good")
-    if STDIN in (Path(own) for own in (output, dropped, report, save_cutoffs) if own is not None):
-        raise LdangramError("filter does not write to standard output; name a file")
+    if keep is not None and not 0 < keep <= 1:
+        raise LdangramError("--keep must be a share above 0 and up to 1, such as 0.1")
     given = [Path(pool)] if isinstance(pool, str | os.PathLike) else list(map(Path, pool))
     check_inputs(given)
-    targets = [Path(target).absolute() for target in (output, dropped) if target is not None]
-    others = [Path(own) for own in (report, save_cutoffs) if own is not None]
-    read = [*given, *(own.path for own in (model, against) if own)]
-    read += (like is not None and model._reader(like, options).paths) or []
-    planned = Pool.of(given, targets[0], options)
+    planned = Pool.of(given, Path(output), options)
+    targets = [Path(target) for target in (output, dropped) if target is not None]
     for number, target in enumerate(targets):
         planned.check_suffix(target, is_dropped=number > 0)
-        planned.check_target(target, [*read, *others, *targets[:number]], force)
-    for number, path in enumerate(others):
-        replace(planned, gives_folder=False).check_target(path, [*read, *others[:number]], force)
+    others = [Path(path) for path in (report, save_cutoffs) if path is not None]
+    outputs = [*map(planned.output, targets), *map(Output, others)]
+    inputs = [*given, *(loaded.path for loaded in (model, against) if loaded)]
+    inputs += model._reader([] if like is None else like, options).inputs
+    inputs += [Path(cutoffs)] if isinstance(cutoffs, str | os.PathLike) else []
+    check_outputs(outputs, inputs, resources, force)  # before calibrating, which takes a while
+    threads, on_cluster = threads_within(resources), resources.client is not None
 
-    def find_cutoffs() -> Cutoffs:
-        if like is None:
-            return cutoffs if isinstance(cutoffs, Cutoffs) else Cutoffs.load(str(cutoffs))
-        threads, progress = threads_within(resources), resources.progress
-        share = KEEP_GOOD if keep_good is None else keep_good
-        return calibrate(model, like, share, options=options, threads=threads, progress=progress)
+    judge: Judge
+    if against is not None:
+        judge = ByDomain(model, against)
+    elif like is not None:
+        share, shown = KEEP_GOOD if keep_good is None else keep_good, resources.progress
+        found = calibrate(model, like, share, options=options, threads=threads, progress=shown)
+        judge = ByCutoffs(model, found)
+    else:
+        found = cutoffs if isinstance(cutoffs, Cutoffs) else Cutoffs.load(str(cutoffs))
+        judge = ByCutoffs(model, found)
+    stamp = _stamp(planned)
 
-    judge = _choose_judge(model, find_cutoffs, against, keep)
-    page = Path(report) if report else None
-    summary = run(Job(judge, keep, planned, options, targets, page), resources, force)
-    if save_cutoffs and isinstance(judge, ByCutoffs):
-        judge.cutoffs.save(save_cutoffs, force=force)
+    def build(workspace: Workspace) -> Filtered:
+        new = dict(zip([*targets, *others], workspace.outputs, strict=False))
+        with workspace.engine.scratch() as scratch:
+            saved = with_pipes_saved(planned, scratch)
+            folder = workspace.lasting_folder("scoring") if stamp else scratch
+            job = Filtering(judge, keep, saved, options, folder, bool(report))
+            if not on_cluster:
+                is_shown = resources.progress and len(saved.paths) == 1
+                job = replace(job, threads=threads, progress=is_shown)
+            records = [new[target] for target in targets]
+            summary, ledgers = judge_and_copy(job, workspace.engine, on_cluster, records)
+            if _stamp(planned) != stamp:
+                raise Unworkable("the pool changed while it was being filtered; run again")
+            if report:
+                write_report(new[Path(report)], judge, ledgers, summary.kept, summary.dropped)
+        if save_cutoffs:
+            new[Path(save_cutoffs)].write_bytes(found._dumps())
+        return summary
+
+    settings = {
+        "criterion": _checksum(judge.identity),
+        "options": _checksum(options),
+        "keep": keep,
+        "dropped": dropped and str(Path(dropped).absolute()),
+        "report": bool(report),
+    }
+    wanted = Manifest("files", settings)
+    job = Job("filter", build, inputs, outputs, wanted, Source(stamp), THREAD_BYTES)
+    summary = job.run(resources, force)
+    assert summary is not None
     return summary

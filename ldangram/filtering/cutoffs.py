@@ -13,11 +13,11 @@ from pathlib import Path
 
 import numpy as np
 
+from ..engine.jobs import write_file
 from ..errors import LdangramError
 from ..numeric.jit import Array
 from ..scoring.familiarity import was_trained_on
 from ..scoring.model import Model
-from ..store.files import whole_file
 from ..text.inputs import check_inputs
 from ..text.options import TextOptions
 from ..text.reader import Reader, TextInput
@@ -56,10 +56,10 @@ class Cutoffs:
     sample: list[list[int]]  # the sample's histograms
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
-        with whole_file(Path(path), force) as temporary:
-            temporary.write_text(
-                json.dumps({"format": _FORMAT, "version": _VERSION, **asdict(self)})
-            )
+        write_file(Path(path), self._dumps, [], force=force)
+
+    def _dumps(self) -> bytes:
+        return json.dumps({"format": _FORMAT, "version": _VERSION, **asdict(self)}).encode()
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Cutoffs":

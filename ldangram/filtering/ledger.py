@@ -37,7 +37,7 @@ class Ledger:
 
     def write(self, judged: Iterator[Judged], signals: int, with_openings: bool) -> None:
         """The folder appears whole, so it is also the sign that this work is done."""
-        temporary = self.folder.with_name(f"{uuid.uuid4().hex}.unfinished")
+        temporary = self.folder.with_name(f".{uuid.uuid4().hex}")
         temporary.mkdir()
         rows = ArrayWriter(temporary / "rows.npy", np.float64, 2 + 2 * signals)
         openings = WordWriter(temporary)

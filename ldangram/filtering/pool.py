@@ -1,12 +1,11 @@
 """A pool's files, and where each one's records go."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..engine.publishing import Output, ShardsOutput
 from ..errors import LdangramError
-from ..store import files
 from ..text import compression
 from ..text.inputs import walk
 from ..text.options import TextOptions
@@ -68,19 +67,8 @@ class Pool:
         suffix = name.suffix if name.suffix in compression.SUFFIXES else ""
         return name.with_name(f"{name.name.removesuffix(suffix)}.jsonl{suffix}")
 
-    def check_target(self, target: Path, others: Sequence[Path], force: bool) -> None:
-        """Raise unless `target` is free, or may be replaced."""
+    def output(self, path: Path) -> Output:
+        """For the kept or the dropped."""
         if not self.gives_folder:
-            files.check_writable(target, [*others, *self.paths])
-        else:
-            inside = (target.resolve(), *target.resolve().parents)
-            if any(o.resolve() in inside or inside[0] in o.resolve().parents for o in others):
-                raise LdangramError(f"{target} is also used by this command; choose another name")
-        if not os.path.lexists(target) or (target.is_dir() and not any(target.iterdir())):
-            return
-        if not force or (self.gives_folder and not target.is_dir()):
-            raise files.in_the_way(target)
-        ours = {*self.names, *map(self.dropped_name, range(len(self.names)))}
-        for path in files.files_under(target) if target.is_dir() else ():
-            if path.relative_to(target) not in ours:
-                raise LdangramError(f"replacing {target} would delete {path}; move that away")
+            return Output(path)
+        return ShardsOutput(path, {*self.names, *map(self.dropped_name, range(len(self.names)))})

@@ -8,7 +8,6 @@ import numpy as np
 
 from ..export.page import bar_cell, cell, escape, page, table
 from ..numeric.jit import Array
-from ..store.files import whole_file
 from .cutoffs import BINS, EMPTY, KEPT, OUT_OF_DOMAIN
 from .judges import ByCutoffs, Judge
 from .ledger import Entries, Ledger
@@ -125,7 +124,6 @@ def write_report(
     ledgers: Sequence[Ledger],
     kept: int,
     dropped: dict[str, int],
-    force: bool,
 ) -> None:
     total = kept + sum(dropped.values())
     rows = (
@@ -138,5 +136,4 @@ def write_report(
     )
     sections = [table(("Verdict", "Documents", "Share"), rows)]
     sections += [_section(judge, ledgers, signal) for signal in range(len(judge.names))]
-    with whole_file(path, force) as temporary:
-        temporary.write_bytes(page(f"Filtered by {judge.model.path.name}", sections))
+    path.write_bytes(page(f"Filtered by {judge.model.path.name}", sections))

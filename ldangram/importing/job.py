@@ -1,15 +1,15 @@
 """`import_arpa`, and an ARPA file wherever a model is asked for."""
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
-from ..engine.jobs import Job
-from ..engine.publishing import Source
+from ..engine.folders import scratch_folder
+from ..engine.jobs import Job, Source
+from ..engine.publishing import StoreOutput, check_apart
 from ..engine.resources import Resources
 from ..engine.workspace import Workspace
 from ..errors import LdangramError, Unworkable
@@ -82,15 +82,17 @@ def _build(file: ArpaFile, tokenizer: Tokenizer, workspace: Workspace) -> None:
     finish_plain(workspace, index, tokenizer)
 
 
-def _job(path: Path, options: TextOptions) -> Job:
+def _job(path: Path, output: Path, options: TextOptions) -> Job[None]:
     file, tokenizer = ArpaFile.open(path, options.encoding), Tokenizer(ascii_spaces=True)
     if not file.counts[0]:
         raise LdangramError(f"{path} has no words; check that it is the right file")
     tokenizer = tokenizer.adding(options)
     wanted = Manifest("model", plain_settings("import", tokenizer) | {"encoding": options.encoding})
-    source = Source(f"{path.name} {files.stamp(path)}", partial(_digest, path), [path])
+    source = Source(f"{path.name} {files.stamp(path)}", partial(_digest, path))
     reserve = _BYTES_FOR_A_WORD * min(file.counts[0], path.stat().st_size) + _INDEX_BYTES
-    return Job(wanted, source, partial(_build, file, tokenizer), "import", reserve=reserve)
+    inputs = [path, *map(Path, filter(None, [options.tokenizer]))]
+    build = partial(_build, file, tokenizer)
+    return Job("import", build, inputs, [StoreOutput(output)], wanted, source, reserve=reserve)
 
 
 def import_arpa(
@@ -106,7 +108,8 @@ def import_arpa(
     `options` give the file's `encoding`, and how the model is to split the text that it scores:
     `tokenize`, `lowercase` and `tokenizer`. A call that was stopped resumes when it is repeated.
     """
-    return _job(Path(file), options or TextOptions()).run(Path(output), resources, force)
+    _job(Path(file), Path(output), options or TextOptions()).run(resources, force)
+    return Path(output)
 
 
 @contextmanager
@@ -117,26 +120,23 @@ def opened_model(
     if not path.is_file() or is_packed(path):
         yield StoredModel.open(path)
         return
-    try:
-        job = _job(path, TextOptions())
-    except NotArpa:
-        raise LdangramError(
-            f"{path} is not a model: a folder that ldangram wrote, a packed file or an ARPA file; "
-            "check the arguments' order"
-        ) from None
     resources = replace(resources or Resources(), profile=None)
-    if parent := resources.scratch or (output and output.parent):
-        Path(parent).mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="ldangram-scratch-", dir=parent) as folder:
-        job = job if output else job._replace(rehearsal=None)  # Scoring compiles as it goes.
-        yield StoredModel.open(job.run(Path(folder, "model"), resources, force=False))
+    with scratch_folder(resources.scratch or (output and output.resolve().parent)) as folder:
+        try:
+            job = _job(path, folder / "model", TextOptions())
+        except NotArpa:
+            raise LdangramError(
+                f"{path} is not a model: a folder that ldangram wrote, a packed file or an ARPA "
+                "file; check the arguments' order"
+            ) from None
+        job.run(replace(resources, scratch=None))
+        yield StoredModel.open(folder / "model")
 
 
 @contextmanager
 def opened_folder(path: Path, resources: Resources | None, output: Path) -> Iterator[StoredModel]:
     """The same, for a job that makes `output` and needs more than a packed file holds."""
-    if path.resolve() == output.resolve():
-        raise LdangramError(f"{output} is also used by this command; choose another name")
+    check_apart([output], [path], None)  # An import may take long, so this is told first.
     with opened_model(path, resources, output) as model:
         model.check_is_folder()
         yield model

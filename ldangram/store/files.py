@@ -2,7 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+import uuid
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
@@ -13,6 +14,7 @@ from ..errors import LdangramError
 
 Stamp = tuple[int, int]  # a file's size and time, which tell it from one put in its place
 
+_UNFINISHED = ".unfinished-"
 _written: ContextVar[set[Path] | None] = ContextVar("written", default=None)
 
 
@@ -105,39 +107,20 @@ def disk_use(folder: Path) -> int:
     return total
 
 
-def check_writable(path: Path, inputs: Iterable[Path]) -> None:
-    """Refuse an output file that cannot be made, or that would damage one of `inputs`."""
-    if path == Path("-") or (path.exists() and not path.is_file()):
-        raise LdangramError(f"{path} is not a regular file; name a file to write")
-    if not path.parent.is_dir():
-        raise LdangramError(f"the folder {path.parent} does not exist; create it first")
-    for source in inputs:
-        is_inside = path.exists() and source.resolve() in path.resolve().parents
-        if is_inside or source.resolve() == path.resolve():
-            raise LdangramError(f"{path} is also used by this command; choose another name")
-
-
-def in_the_way(path: Path) -> LdangramError:
-    return LdangramError(f"{path} exists; choose another name, or pass --force to replace it")
-
-
 @contextmanager
-def temporary_for(path: Path) -> Iterator[Path]:
-    """A name beside `path`, with the same suffix, that is removed at the end."""
-    temporary = path.with_name(f"partial-{os.getpid()}-{path.name}")
+def whole_file(path: Path) -> Iterator[Path]:
+    """Give a temporary name, with the same suffix, that becomes `path` if all goes well."""
+    temporary = path.with_name(f"{_UNFINISHED}{uuid.uuid4().hex[:8]}-{path.name}")
     try:
         with naming(path):
             yield temporary
+        sync(temporary)
+        rename(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
 
 
-@contextmanager
-def whole_file(path: Path, replace: bool = True) -> Iterator[Path]:
-    """Give a temporary name that becomes `path` if all goes well."""
-    with temporary_for(path) as temporary:
-        yield temporary
-        sync(temporary)
-        if not replace and os.path.lexists(path):  # It may have appeared since the work began.
-            raise in_the_way(path)
-        rename(temporary, path)
+def remove_unfinished(folder: Path) -> None:
+    """Remove what `whole_file` was writing under `folder` when its process was killed."""
+    for path in list(folder.rglob(f"{_UNFINISHED}*")):
+        path.unlink()

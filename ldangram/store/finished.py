@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -116,21 +115,17 @@ class Store(Root):
     def bytes_in(self, stage: type[Stage]) -> int:
         return sum(self.manifest.files[name]["bytes"] for name in self.manifest.files_of(stage))
 
-    def copy_stage(self, stage: type[Stage], folder: Path, share: bool = False) -> Summary:
+    def copy_stage(self, stage: type[Stage], folder: Path) -> Summary:
         """Copy a stage's files into `folder`, and return its summary.
 
-        With `share` they are hard links, where the file system allows. No file is ever changed.
+        Hard links would be quicker, but copying a new model over one store would change both.
         """
         self.check_is_folder()
         for name in self.manifest.files_of(stage):
             target = folder / name.partition("/")[2]
             target.parent.mkdir(parents=True, exist_ok=True)
-            if share:
-                with suppress(OSError):
-                    target.hardlink_to(self.path / name)
-            if not target.exists():
-                with files.naming(target):
-                    shutil.copyfile(self.path / name, target)
+            with files.naming(target):
+                shutil.copyfile(self.path / name, target)
             files.check_stamp(self.path / name, self.stamps[name])
             if files.checksum(target) != self.manifest.files[name]["crc32"]:
                 raise LdangramError(f"{self.path / name} fails its checksum; restore or rebuild it")

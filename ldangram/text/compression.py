@@ -15,6 +15,7 @@ SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
 _BZIP2 = re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)")  # "BZh" alone could start a word.
 _XZ = b"\xfd7zXZ\0"
 _OTHERS = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd")
+COMPRESSOR_BYTES = 32 << 20  # the most memory that `open_compressed` takes
 _READ_BYTES = 1 << 16
 # The slower levels cost many times the job itself, and xz's need much more memory.
 _LEVELS = {".gz": 1, ".bz2": 9, ".xz": 1, ".zst": 3}

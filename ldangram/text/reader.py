@@ -14,6 +14,7 @@ from typing import Any
 
 from zlib_ng import zlib_ng
 
+from ..engine.jobs import Source
 from ..errors import LdangramError
 from ..limits import MAX_LINE_CHARACTERS
 from . import compression, telltales
@@ -151,6 +152,15 @@ class Reader:
             return "the documents"
         first = "standard input" if self.paths[0] == STDIN else str(self.paths[0])
         return first if len(self.paths) == 1 else f"{first} and the other inputs"
+
+    @property
+    def inputs(self) -> list[Path]:
+        """Every file and folder that it reads."""
+        return [*(self.paths or ()), *map(Path, filter(None, [self.options.tokenizer]))]
+
+    def source(self) -> Source:
+        survey = self.survey()
+        return Source(survey[0] if survey else None, self.digest)
 
     def survey(self) -> tuple[str, int, int] | None:
         """A stamp of the files, their bytes, and about how many those are once decompressed."""

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from ..engine.engine import Engine
-from ..engine.publishing import Source, build_store
+from ..engine.jobs import Job
+from ..engine.publishing import StoreOutput
 from ..engine.resources import Resources
 from ..engine.workspace import Workspace
 from ..errors import Unworkable
@@ -111,28 +112,26 @@ def tune(
 ) -> Tuning:
     """Refit how the model in the folder `model` adapts, and write the result to `output`.
 
-    `text` must be held out from training. The large files are hard links where they can be.
+    `text` must be held out from training.
     """
     stored = StoredModel.open_folder(Path(model))
     manifest = stored.manifest
     reader = Reader(text, options, Tokenizer.of(stored))
-    engine = Engine.start(resources or Resources(), _TASK_BYTES)
 
     def build(workspace: Workspace) -> None:
         def refit(folder: Path) -> Summary:
-            sample = _read_sample(stored, reader, engine)
+            sample = _read_sample(stored, reader, workspace.engine)
             workspace.manifest.input["digest"] = reader.digest()
             return _fit_and_write(stored, sample, folder)
 
         workspace.stage(Gate.name, refit)
         for stage in filter(stored.should_have, stored.stages):
-            workspace.stage(stage.name, partial(stored.copy_stage, stage, share=True))
+            workspace.stage(stage.name, partial(stored.copy_stage, stage))
         workspace.inherit(manifest, own=Gate.name)
 
-    survey = reader.survey()
-    source = Source(survey[0] if survey else None, reader.digest, reader.paths or [])
     wanted = Manifest("model", manifest.settings | {"tuned_from": manifest.identity})
-    build_store(Path(output), wanted, source, engine, build, force=force)
+    inputs, outputs = [stored.path, *reader.inputs], [StoreOutput(Path(output))]
+    Job("tune", build, inputs, outputs, wanted, reader.source(), _TASK_BYTES).run(resources, force)
     tuning = Tuning(**StoredModel.open(Path(output)).summary(Gate)["tuning"])
     for when, after, before in (
         ("without", tuning.perplexity_after, tuning.perplexity_before),

@@ -120,7 +120,7 @@ def test_a_signal_stops_the_command_with_one_line(models, index, tmp_path, cli, 
 
 
 def test_a_damaged_checkpoint_of_the_right_size_is_refused(stopped, tmp_path):
-    (path,) = (tmp_path / "tmp").glob("*/order-3/counts.npy")
+    (path,) = (tmp_path / "tmp").glob("*/scratch/order-3/counts.npy")
     path.write_bytes(path.read_bytes()[:-40] + bytes(40))
     with pytest.raises(LdangramError, match=r"cannot resume: .*counts\.npy fails its checksum"):
         ldangram.train(stopped, tmp_path / "model", topics=1)

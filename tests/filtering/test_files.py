@@ -113,7 +113,7 @@ def test_workers_give_the_same_shards(run, shards):
 def test_nothing_of_the_user_s_is_replaced(run, shards):
     run("pool", "kept")
     with pytest.raises(LdangramError, match="--force"):
-        run("pool", "kept")
+        run("pool/more", "kept")
     run("pool", "kept", force=True)
     Path("kept/notes").touch()
     for pool, output in (("pool", "kept"), ("pool", "pool"), ("pool/a.jsonl", "pool/a.jsonl")):

@@ -4,18 +4,18 @@ import sys
 
 import pytest
 
-from ldangram.engine import warmup
-from ldangram.engine.progress import Progress
-
 SCRIPT = """
 import sys
 import numpy as np
 from ldangram.numeric.grouping import tally
+from ldangram.numeric.kernel_cache import on_first_compile
+sys.executable = sys.argv[2]
+on_first_compile(lambda message: print("compiling"))
 counts = np.zeros(2, np.int64)
 tally(np.array([1, 1, -1, 0], sys.argv[1]), counts)
-print(counts.tolist(), "numba.np.arraymath" in sys.modules)
+print(counts.tolist(), "with the compiler" if "numba.np.arraymath" in sys.modules else "alone")
 """
-COMPILED, LOADED = "[1, 2] True\n", "[1, 2] False\n"
+COMPILED, LOADED = "compiling\n[1, 2] alone\n", "[1, 2] alone\n"
 
 
 @pytest.fixture
@@ -23,9 +23,11 @@ def run(tmp_path, monkeypatch):
     """Call a kernel in a new process, with a cache of its own, and tell if that compiled."""
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
 
-    def call(dtype="i8", **variables):
-        command = [sys.executable, "-c", SCRIPT, dtype]
-        return subprocess.check_output(command, text=True, env=os.environ | variables)
+    def call(dtype="i8", child=sys.executable, **variables):
+        command, environment = [sys.executable, "-c", SCRIPT, dtype, child], os.environ | variables
+        return subprocess.check_output(
+            command, stderr=subprocess.STDOUT, text=True, env=environment
+        )
 
     return call
 
@@ -55,13 +57,15 @@ def test_a_damaged_kernel_is_compiled_again(run, tmp_path):
     assert [run(), run()] == [COMPILED, LOADED]
 
 
-def test_a_failed_compile_is_told_and_not_repeated(tmp_path, monkeypatch, caplog):
-    program = tmp_path / "python"
-    program.write_text(f"#!/bin/sh\necho run >> {tmp_path}/runs\necho MemoryError >&2\nexit 1\n")
-    program.chmod(0o755)
-    monkeypatch.setattr(sys, "executable", str(program))
-    monkeypatch.setattr(warmup, "cache_folder", lambda: tmp_path)
-    for _ in range(2):
-        warmup.compile_kernels("baseline", Progress(False))
-    assert caplog.text.count("compiling ahead failed (MemoryError)") == 1
-    assert (tmp_path / "runs").read_text() == "run\n"
+def test_a_failed_child_is_told_and_not_run_again(run, tmp_path):
+    child = tmp_path / "python"
+    child.write_text("#!/bin/sh\necho MemoryError >&2\nexit 1\n")
+    child.chmod(0o755)
+    first = run(child=child)
+    assert "(MemoryError)" in first and first.endswith("[1, 2] with the compiler\n")
+    assert run(child=child) == LOADED
+
+
+def test_a_cache_that_cannot_be_written_is_told(run):
+    printed = run(NUMBA_CACHE_DIR=os.devnull)
+    assert "NUMBA_CACHE_DIR" in printed and printed.endswith("[1, 2] with the compiler\n")

@@ -1,4 +1,3 @@
-import errno
 import json
 import shutil
 from pathlib import Path
@@ -41,16 +40,12 @@ def test_tuning_helps_on_text_that_it_did_not_see_and_shares_the_files(model, tm
     )
     assert result.cache_perplexity_after == pytest.approx(new.perplexity)
     assert new.perplexity < old.perplexity == pytest.approx(result.cache_perplexity_before)
-    assert (tuned.path / "baseline/masses.npy").samefile(model.path / "baseline/masses.npy")
+    assert {path.stat().st_nlink for path in tuned.path.rglob("*.npy")} == {1}
     assert find_faults(tuned.path, Resources()) == []
     assert stores.contents(model.path) == before
 
 
-def test_the_command_on_a_version_1_model_without_hard_links(cli, refused, tmp_path, monkeypatch):
-    def unsupported(*_):
-        raise OSError(errno.EXDEV, "Invalid cross-device link")
-
-    monkeypatch.setattr(Path, "hardlink_to", unsupported)
+def test_the_command_on_a_version_1_model(cli, refused, tmp_path):
     shutil.copytree(Path(record.__file__).with_name("version-1") / "shrinkage", tmp_path / "old")
     (tmp_path / "text").write_text(record.synthetic_text(100, seed=7))
     printed = cli("tune", "old", "text", "-o", "new").out
