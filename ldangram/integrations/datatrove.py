@@ -2,13 +2,13 @@
 
 import os
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 from datatrove.pipeline.filters.base_filter import BaseFilter
 
 from ..filtering.cutoffs import Cutoffs
 from ..filtering.judges import judge
+from ..lazy import cached_property
 from ..scoring.model import Model, load
 from ..text.options import TextOptions
 

@@ -1,6 +1,7 @@
 """What the decoders' adapters share."""
 
 import mmap
+import os
 
 from ..errors import LdangramError
 from ..scoring.encoder import Sentence
@@ -13,10 +14,16 @@ class Following:
     def _follow(self, model: Model, cache: bool) -> None:
         self._document = model.document(cache=cache)
         self._start, self._view = self._document.state, self._document.decoding_view()
-        # A forked process shares the second, and so can tell that its document is out of date.
+        self._own_changes()
+
+    def _own_changes(self) -> None:
+        # A forked process shares `_latest`, and so can tell that its document is out of date.
         self._changes, self._latest = 0, memoryview(mmap.mmap(-1, 8)).cast("q")
+        self._owner = os.getpid()
 
     def _note_change(self) -> None:
+        if self._owner != os.getpid():  # A child's changes must not outdate its parent's document.
+            self._own_changes()
         self._changes = self._latest[0] = self._changes + 1
 
     def _check_current(self) -> None:
@@ -27,6 +34,7 @@ class Following:
 
     def commit(self, words: Sentence) -> None:
         """Add an utterance's chosen words, for the next utterance to be decoded in their light."""
+        self._check_current()
         self._view.commit(words)
         self._note_change()
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from ..engine.budget import machine_limit
 from ..errors import LdangramError
+from ..lazy import cached_property
 from ..ngrams.layout import Layout
 from ..ngrams.masses import Stored
 from ..ngrams.tables import Table

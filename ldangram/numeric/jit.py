@@ -5,13 +5,14 @@ buffer is visible to the memory budget and no reference is counted inside a loop
 """
 
 from collections.abc import Callable
-from functools import cached_property, update_wrapper
+from functools import update_wrapper
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numba
 from numpy.typing import NDArray
 
+from ..lazy import cached_property
 from .kernel_cache import KernelCache
 
 Array = NDArray[Any]

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from ..engine.executors import ordered_map
 from ..errors import LdangramError
+from ..lazy import cached_property
 from ..numeric.jit import Array
 from ..scoring.encoder import select
 from ..scoring.model import Model

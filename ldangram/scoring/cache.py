@@ -93,6 +93,7 @@ class Table(NamedTuple):
 
 @cache
 def no_table() -> Pinned[Table]:
+    """Fills a kernel's argument when the cache is off. Nothing then reads or writes it."""
     return Pinned(Table.allocate(1))
 
 

@@ -62,7 +62,11 @@ class DecodingView:
         return self._stepper.last_word(self.BaseScore(in_state, word, out_state))
 
     def score(self, sentence: Sentence, bos: bool = True, eos: bool = True) -> float:
-        """The sum of `BaseScore` over a sentence. The document does not change."""
+        """The sum of `BaseScore` over a sentence. The document does not change.
+
+        A leading `<s>` has the effect of `bos`, and itself scores 0.
+        """
+        bos = bos or self._model._encoder.has_begin_marker(sentence)
         context, is_open = self._document._context, self._document._open
         return self._stepper.sentence(context, sentence, eos, is_open, self._start(bos))[0]
 

@@ -1,10 +1,10 @@
 """From words to the tokens that the scorer reads."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
+from ..lazy import cached_property
 from ..model.spelling import Spelling
 from ..model.stored import StoredModel
 from ..numeric.jit import Array
@@ -94,6 +94,13 @@ class Encoder:
     def split(self, data: bytes, name: str) -> Split:
         """For what `text` gives, alone or with document breaks between."""
         return self.tokenizer.split_words(Buffer.of(data.replace(b"\n", b" "), name))
+
+    def has_begin_marker(self, sentence: Sentence) -> bool:
+        """Whether the sentence's first word is `<s>`."""
+        text = _text(sentence)
+        if RESERVED_WORDS[BEGIN] not in text:
+            return False
+        return self.split(self.text(text), "the sentence").marks[:1].tolist() == [BEGIN]
 
     def sentence(self, sentence: Sentence, eos: bool, open_vocabulary: bool = False) -> Tokens:
         """A stray `<s>` or `</s>` is passed over."""

@@ -93,7 +93,11 @@ class Model:
         return self._token(word)[0]
 
     def score(self, sentence: Sentence, bos: bool = True, eos: bool = True) -> float:
-        """log10 P of one sentence, taken as the start of a document."""
+        """log10 P of one sentence, taken as the start of a document.
+
+        A leading `<s>` has the effect of `bos`, and itself scores 0.
+        """
+        bos = bos or self._encoder.has_begin_marker(sentence)
         start, text = self._begun if bos else self._blank, self._encoder.text(sentence)
         if len(text) > MOST_BYTES:
             return self._stepper.sentence(start, sentence, eos)[0]
@@ -103,8 +107,13 @@ class Model:
     def full_scores(
         self, sentence: Sentence, bos: bool = True, eos: bool = True
     ) -> Iterator[tuple[float, int, bool]]:
-        """(log10 P, n-gram length, is unknown) for each word, and for `</s>` if `eos`."""
+        """(log10 P, n-gram length, is unknown) for each word, and for `</s>` if `eos`.
+
+        Without `bos`, a leading `<s>` is the first word's context, and gives (0.0, 1, False).
+        """
         scores: FullScores = []
+        if not bos and self._encoder.has_begin_marker(sentence):
+            bos, scores = True, [(0.0, 1, False)]
         self._stepper.sentence(self._begun if bos else self._blank, sentence, eos, scores=scores)
         return iter(scores)
 

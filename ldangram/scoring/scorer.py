@@ -20,7 +20,7 @@ from .gate import Gates
 from .mixture import Rates
 from .modes import LEARNING
 from .reading import Desk, Memory, Record, Tokens, Weights, read_documents
-from .trails import Trail
+from .trails import Shared, Trail
 
 NO_ENDS = np.empty(0, np.int64)
 _CELLS_TO_A_CALL = 1 << 25  # tokens × topics, so that Ctrl-C is never kept waiting
@@ -108,14 +108,17 @@ class Scorer:
         return self.topic_weights(self.recall(context).g[0, : self.topics])
 
     @contextmanager
-    def table_at(self, trail: Trail | None, more: int) -> Iterator[Pinned[Table]]:
+    def table_at(
+        self, trail: Trail | None, more: int
+    ) -> Iterator[tuple[Pinned[Table], Shared | None]]:
+        """The cache's table at `trail`, locked, and what extends the trail from it afterwards."""
         if trail is None:
-            yield no_table()
+            yield no_table(), None
             return
         shared = trail.take(self.weights.trie.unigrams, more)
         try:
             assert shared.pinned is not None
-            yield shared.pinned
+            yield shared.pinned, shared
         except BaseException:
             shared.pinned = None  # It may have counted tokens that no trail has.
             raise
@@ -138,7 +141,7 @@ class Scorer:
         totals = np.zeros((len(ends) + 1, self.topics))
         fresh, memory = np.frombuffer(self._starts[cached, True], "u1"), desk.value.memory.whole
         longest = int(np.diff(ends, prepend=0, append=count).max()) if len(ends) else count
-        with self.table_at(trail, longest * (mode == LEARNING)) as table:
+        with self.table_at(trail, longest * (mode == LEARNING)) as (table, shared):
             memory[:] = np.frombuffer(context.memory, np.uint8)
             done, step = 0, max(1, _CELLS_TO_A_CALL // max(self.topics, 64))
             for start in range(0, max(count, 1), step):
@@ -147,8 +150,8 @@ class Scorer:
                 call = tokens, start, stop, ends[done:last], fresh, record, totals[done:]
                 read_documents(desk, table, cached, mode, *call)
                 done = last
-            if trail is not None:
-                trail = trail.shared.extend(trail)
+            if trail and shared:
+                trail = shared.extend(trail)
         return Scores(*record[:2], totals, record.seen, Context(memory.tobytes(), trail))
 
     def topic_probabilities(self, histories: Array, ids: Array) -> tuple[Array, Array]:

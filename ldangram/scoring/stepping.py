@@ -3,9 +3,10 @@
 import operator
 import threading
 from collections.abc import Callable
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 
 from ..errors import LdangramError
+from ..lazy import cached_property
 from ..text.symbols import BEGIN, UNKNOWN
 from ..text.wordlist import WordList
 from .cache import UNCOUNTED
@@ -70,9 +71,10 @@ class Stepper:
             log10 = read(calls.pad, calls.no_table, memory, position, *text)
         else:
             self._scorer.check(context)
-            with self._scorer.table_at(trail, 0 if position else most) as table:
+            with self._scorer.table_at(trail, 0 if position else most) as (table, shared):
+                assert shared is not None
                 log10 = read(calls.pad, table, memory, position, *text)
-                trail = trail.shared.extend(trail)
+                trail = shared.extend(trail)
         if log10 != log10:
             raise foreign_state()
         return log10, context if position else Context(calls.memory(), trail)

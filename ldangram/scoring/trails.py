@@ -5,6 +5,7 @@ score from it, the table takes back the tokens that are not on that trail and co
 are. Rivals differ in a few words, so that is quick. One that has strayed far gets its own table.
 """
 
+import os
 import threading
 from typing import Any
 
@@ -17,6 +18,16 @@ from .cache import MOST_TOKENS, RESTARTS, TOKENS, UNDO_TOKENS, UNDOABLE, Table
 
 _FEWEST_TOKENS = 256
 _KEY_BYTES = 8
+
+_process = object()  # Stands for this process. Unlike a pid, it is never used again.
+
+
+def _note_fork() -> None:
+    global _process
+    _process = object()
+
+
+os.register_at_fork(after_in_child=_note_fork)
 
 
 class Trail:
@@ -42,19 +53,14 @@ class Trail:
         return b"".join(reversed(parts))
 
     def take(self, unigrams: Array, more: int) -> "Shared":
-        """A table at the end of this trail, with room for `more`. The caller releases its lock."""
-        while True:
-            shared = self.shared
-            shared.lock.acquire()
-            try:
-                if shared.move_to(self, unigrams, min(self.length + more, MOST_TOKENS)):
-                    return shared
-                self.shared = Shared()
-            except BaseException:
-                shared.pinned = None
-                shared.lock.release()
-                raise
-            shared.lock.release()
+        """A table at the end of this trail, with room for `more`. The caller releases its lock.
+
+        The caller must keep to the table that it gets: another thread may change `self.shared`.
+        """
+        shared, room = self.shared, min(self.length + more, MOST_TOKENS)
+        while not shared.take(self, unigrams, room):
+            shared = self.shared = Shared()
+        return shared
 
 
 def _fork(left: Trail | None, right: Trail | None) -> Trail | None:
@@ -69,15 +75,31 @@ def _fork(left: Trail | None, right: Trail | None) -> Trail | None:
 class Shared:
     """A table, and the trail that it has counted."""
 
-    __slots__ = ("at", "lock", "pinned", "restarts")
+    __slots__ = ("at", "lock", "pinned", "process", "restarts")
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
+        self.lock, self.process = threading.Lock(), _process
         self.pinned: Pinned[Table] | None = None
         self.at: Trail | None = None
         self.restarts = 0
 
-    def move_to(self, trail: Trail, unigrams: Array, room: int) -> bool:
+    def take(self, trail: Trail, unigrams: Array, room: int) -> bool:
+        """Lock the table and move it to `trail`, or return False if it cannot serve that."""
+        # A table that was locked at a fork is half written, and no thread here will release it.
+        if not self.lock.acquire(blocking=self.process is _process):
+            return False
+        self.process, is_there = _process, False
+        try:
+            is_there = self._move_to(trail, unigrams, room)
+        except BaseException:
+            self.pinned = None
+            raise
+        finally:
+            if not is_there:
+                self.lock.release()
+        return is_there
+
+    def _move_to(self, trail: Trail, unigrams: Array, room: int) -> bool:
         if self.pinned is None or self.at is None or room > len(self.pinned.value.tokens):
             table = Table.allocate(max(room, _FEWEST_TOKENS))
             self.pinned, self.restarts, fork = Pinned(table), 0, None

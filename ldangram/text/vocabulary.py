@@ -2,11 +2,11 @@
 
 import logging
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from typing import NamedTuple, overload
 
 import numpy as np
 
+from ..lazy import cached_property
 from ..numeric.jit import Array
 from ..store.fields import Root
 from ..store.schema import Words

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 from ..engine.engine import Engine, Span
 from ..engine.rows import Computed, Rows
 from ..engine.workspace import Workspace
+from ..lazy import cached_property
 from ..ngrams.index import Events, Index
 from ..ngrams.tables import opening_rows
 from ..numeric.variational import Inference

@@ -2,6 +2,8 @@ import copy
 import os
 import pickle
 import random
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -139,3 +141,26 @@ def test_a_state_from_elsewhere_never_reaches_the_tables(models):
     for scorer, state in [*strangers, (model, other.document(cache=True).state)]:
         with pytest.raises(LdangramError, match="another model, view or sentence"):
             scorer.BaseScore(state, "the", State())
+
+
+def test_markers_written_out_score_as_in_kenlm(models, cli):
+    kenlm = pytest.importorskip("kenlm")
+    cli("export", "arpa", models["baseline"], "-o", "model.arpa")
+    arpa = Path("model.arpa")  # lmplz gives <s> a log10 probability of 0.
+    arpa.write_text(re.sub(r"-99\S*\t<s>", "0\t<s>", arpa.read_text()))
+    peer, model = kenlm.Model("model.arpa"), ldangram.load(models["baseline"])
+    plain = " ".join(TRAINING[0][0])
+    marked, view = f"<s> {plain} </s>", model.document().decoding_view()
+    for text in (marked, f"<s> {plain}", f"{plain} </s>", "<s>", "<s> </s>"):
+        theirs = np.array(list(peer.full_scores(text, False, False)))
+        ours = np.array(list(model.full_scores(text, False, False)))
+        assert ours == pytest.approx(theirs, abs=1e-5)
+        for scorer in (model, view):
+            assert scorer.score(text, False, False) == pytest.approx(theirs[:, 0].sum(), abs=1e-5)
+    for score in (model.score, model.document().score, view.score):
+        assert score(marked) == pytest.approx(peer.score(plain), abs=1e-5)
+    assert model.perplexity(marked) == pytest.approx(peer.perplexity(plain), rel=1e-5)
+    for scorer in (model, view):
+        scorer.NullContextWrite(state := State())
+        first, *rest = walk(scorer, marked.split(), state)[0]
+        assert (first, sum(rest)) == pytest.approx((-99, peer.score(plain)), abs=1e-5)
