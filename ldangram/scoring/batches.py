@@ -74,7 +74,7 @@ def part_sums(values: Array, ends: Array) -> Array:
 def _look_up(
     tokenizer: Tokenizer, encoder: Encoder, open_vocabulary: bool, buffer: Buffer
 ) -> _Words:
-    marks, words = tokenizer.split(buffer)
+    marks, words = tokenizer.split(buffer, spell_unknown=True)
     sizes = document_bytes(buffer.data) if open_vocabulary and tokenizer.takes_raw_text else None
     return _Words(marks, words, encoder.tokens(words, open_vocabulary), buffer.labels, sizes)
 

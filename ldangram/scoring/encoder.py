@@ -26,7 +26,7 @@ _MARKERS = {RESERVED_WORDS[BEGIN].encode(), RESERVED_WORDS[END].encode()}
 _UNKNOWN_MARKERS = WordList.of(word.encode() for word in (RESERVED_WORDS[UNKNOWN], UPPER_UNKNOWN))
 
 
-def _text(sentence: Sentence) -> str:
+def sentence_text(sentence: Sentence) -> str:
     if isinstance(sentence, bytes):
         return sentence.decode(errors="replace")
     return sentence if isinstance(sentence, str) else " ".join(sentence)
@@ -73,20 +73,26 @@ class Encoder:
         """One word, as the vocabulary would spell it."""
         if not isinstance(word, str | bytes):
             raise TypeError(f"a word is a string, bytes or an id, and not {type(word).__name__}")
-        text = _text(word) or RESERVED_WORDS[UNKNOWN]
-        text = text if self.tokenizer.subwords else self.tokenizer.lower(text)
+        text = sentence_text(word) or RESERVED_WORDS[UNKNOWN]
+        if not (subwords := self.tokenizer.subwords):
+            text = self.tokenizer.lower(text)
+        elif text == subwords.unknown_piece:  # An older or imported model may have it as a word.
+            text = RESERVED_WORDS[UNKNOWN]
         return text.encode(errors="surrogatepass")
 
     def text(self, sentence: Sentence) -> bytes:
         """Words with spaces between them. Raw text may have a sentence break between some."""
-        text, tokenizer = sentence if isinstance(sentence, str) else _text(sentence), self.tokenizer
+        text, tokenizer = (
+            sentence if isinstance(sentence, str) else sentence_text(sentence),
+            self.tokenizer,
+        )
         if not text.isascii():
             text = without_byte_order_marks(text)
         if not tokenizer.takes_raw_text:
             return tokenizer.lower(text).encode("utf-8", "surrogatepass")
         text = "\n".join(text.splitlines()) if tokenizer.prose else with_newlines(text, False)
-        lines = tokenizer.lines(text.replace("\0", " ")).encode(errors="surrogatepass").split(b"\n")
-        lines = list(filter(bytes.strip, lines))
+        text = tokenizer.lines(text.replace("\0", " "), spell_unknown=True)
+        lines = list(filter(bytes.strip, text.encode(errors="surrogatepass").split(b"\n")))
         ending = [line for line in lines[-1:] if set(line.split()) <= _MARKERS]
         sentences = (line for line in lines if not set(line.split()) <= _MARKERS)
         return b" ".join([SENTENCE_BREAK.join(sentences), *ending])
@@ -97,7 +103,7 @@ class Encoder:
 
     def has_begin_marker(self, sentence: Sentence) -> bool:
         """Whether the sentence's first word is `<s>`."""
-        text = _text(sentence)
+        text = sentence_text(sentence)
         if RESERVED_WORDS[BEGIN] not in text:
             return False
         return self.split(self.text(text), "the sentence").marks[:1].tolist() == [BEGIN]

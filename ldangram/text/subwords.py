@@ -1,18 +1,19 @@
 """Other libraries' tokenizers: a SentencePiece model, or a Hugging Face `tokenizer.json`."""
 
 import hashlib
-import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from importlib import import_module
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
 from ..errors import LdangramError
-from ..limits import MAX_TOKENIZER_BYTES
-
-Encode = Callable[[list[str]], list[list[str]]]
+from ..limits import MAX_TOKENIZER_BYTES, MAX_WORD_BYTES
+from .huggingface import HuggingFace
+from .symbols import RESERVED_WORDS, UNKNOWN
 
 _CHARACTERS_TO_A_CALL = 1 << 16  # Hugging Face keeps hundreds of bytes for each piece.
+_MAX_PIECE_CHARACTERS = MAX_WORD_BYTES // 4
 _SPACES_IN_A_PIECE = str.maketrans(dict.fromkeys("\t\n\v\f\r \0", "▁"))
 
 
@@ -25,25 +26,19 @@ def _library(name: str) -> Any:
         ) from None
 
 
-def _sentencepiece(library: Any, data: bytes) -> Encode:
-    processor = library.SentencePieceProcessor(out_type=str, num_threads=1)
-    processor.LoadFromSerializedProto(data)  # The constructor would pass over an empty file.
-    return processor.encode
+class _SentencePiece:
+    def __init__(self, library: Any, data: bytes) -> None:
+        self._processor = processor = library.SentencePieceProcessor(out_type=str, num_threads=1)
+        processor.LoadFromSerializedProto(data)  # The constructor would pass over an empty file.
+        self.unknown_piece: str | None = processor.id_to_piece(processor.unk_id())
+        self._pieces = set(processor.id_to_piece(list(range(len(processor)))))
 
-
-def _hugging_face(library: Any, data: bytes) -> Encode:
-    # Published files often cut or pad each text, or drop merges at random, for a neural model.
-    fields = json.loads(data) | {"truncation": None, "padding": None}
-    if fields["model"].get("dropout"):
-        fields["model"]["dropout"] = None
-    tokenizer = library.Tokenizer.from_str(json.dumps(fields))
-    if hasattr(tokenizer, "compile"):  # from version 1.0
-        tokenizer = tokenizer.compile()
-    pieces = {number: piece for piece, number in tokenizer.get_vocab().items()}
-    return lambda lines: [
-        list(map(pieces.__getitem__, found.ids))
-        for found in tokenizer.encode_batch(lines, add_special_tokens=False)
-    ]
+    def encode(self, lines: list[str], spell_unknown: bool) -> list[list[str]]:
+        """As `HuggingFace.encode`. This library itself gives an unknown piece as its text."""
+        encoded, known = self._processor.encode(lines), self._pieces
+        for pieces in () if spell_unknown else filterfalse(known.issuperset, encoded):
+            pieces[:] = [piece if piece in known else RESERVED_WORDS[UNKNOWN] for piece in pieces]
+        return encoded
 
 
 def _in_calls(lines: list[str]) -> Iterator[list[str]]:
@@ -56,7 +51,10 @@ def _in_calls(lines: list[str]) -> Iterator[list[str]]:
 
 
 def _joined(pieces: list[str]) -> str:
-    text = " ".join(pieces)
+    text, most = " ".join(pieces), _MAX_PIECE_CHARACTERS
+    if len(text) > most and max(map(len, pieces)) > most:  # Unknown text may be of any length.
+        pieces = [piece[at : at + most] for piece in pieces for at in range(0, len(piece), most)]
+        text = " ".join(pieces)
     if text.count(" ") == len(pieces) - 1 and text.isprintable():
         return text
     return " ".join(piece.translate(_SPACES_IN_A_PIECE) for piece in pieces)
@@ -72,11 +70,12 @@ class Subwords:
         )
         library = _library("tokenizers" if is_json else "sentencepiece")
         try:
-            self._encode = (_hugging_face if is_json else _sentencepiece)(library, data)
+            self._model = HuggingFace(library, data) if is_json else _SentencePiece(library, data)
         except Exception as error:  # Each library has exceptions of its own.
             raise LdangramError(
                 f"{name} is neither a SentencePiece model nor a tokenizer.json ({error})"
             ) from None
+        self.unknown_piece = self._model.unknown_piece
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.data, "the tokenizer")
@@ -90,12 +89,16 @@ class Subwords:
             )
         return cls(path.read_bytes(), path)
 
-    def split(self, text: str) -> str:
-        """Each line's pieces, with a space between them. A NUL ends a document, and stays."""
+    def split(self, text: str, spell_unknown: bool = False) -> str:
+        """Each line's pieces, with a space between them. A NUL ends a document, and stays.
+
+        An unknown piece is `<unk>`, as training counts it. With `spell_unknown`, it is the text
+        that it stands for, which scoring finds to be an unknown word and can charge for.
+        """
         lines = text.replace("\0", "\n\0\n").split("\n")
         places = [place for place, line in enumerate(lines) if line != "\0" and line.strip()]
         calls = _in_calls([lines[place] for place in places])
-        encoded = (pieces for call in calls for pieces in self._encode(call))
+        encoded = (pieces for call in calls for pieces in self._model.encode(call, spell_unknown))
         result = [line if line == "\0" else "" for line in lines]
         for place, pieces in zip(places, encoded, strict=True):
             result[place] = _joined(pieces)

@@ -86,10 +86,13 @@ class Tokenizer:
         # Python gives the Turkish İ a second dot, so that it would not match i.
         return text.lower().replace("i\u0307", "i") if self.rules > 1 else text.lower()
 
-    def lines(self, text: str) -> str:
-        """Raw text as a sentence on each line, with spaces between words. A NUL stays."""
+    def lines(self, text: str, spell_unknown: bool = False) -> str:
+        """Raw text as a sentence on each line, with spaces between words. A NUL stays.
+
+        `spell_unknown` is for scoring, as in `Subwords.split`.
+        """
         text = self.lower(split_prose(text, self.rules > 1) if self.prose else text)
-        return self.subwords.split(text) if self.subwords else text
+        return self.subwords.split(text, spell_unknown) if self.subwords else text
 
     def cut(self, text: str) -> Iterator[str]:
         """Parts of bounded size that can be tokenised apart. They depend on `text` alone."""
@@ -107,10 +110,12 @@ class Tokenizer:
             start = stop
         yield text[start:]
 
-    def split(self, buffer: Buffer) -> Split:
+    def split(self, buffer: Buffer, spell_unknown: bool = False) -> Split:
         data = buffer.data
         if self.subwords:
-            text = self.lines(data.translate(_TO_TEXT).decode(errors="surrogatepass"))
+            text = self.lines(
+                data.translate(_TO_TEXT).decode(errors="surrogatepass"), spell_unknown
+            )
             data = bytearray(text.encode(errors="surrogatepass").translate(_TO_MARKS))
         else:
             if self.prose:

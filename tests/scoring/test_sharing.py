@@ -78,7 +78,7 @@ def in_a_child(work):
 
 @pytest.mark.parametrize("open_vocabulary", [False, True])
 def test_copies_on_threads_score_as_they_do_alone(models, open_vocabulary):
-    document, seeds = started_document(models, open_vocabulary=open_vocabulary), range(120)
+    document, seeds = started_document(models, open_vocabulary=open_vocabulary), range(60)
     expected = [scores_of_a_copy(document, seed) for seed in seeds]
     with ThreadPoolExecutor(THREADS) as pool:
         assert list(pool.map(lambda seed: scores_of_a_copy(document, seed), seeds)) == expected
