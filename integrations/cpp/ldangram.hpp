@@ -36,7 +36,11 @@ using Word = std::uint32_t;
 constexpr Word kBegin = 0, kEnd = 1, kUnknown = 2;
 constexpr unsigned kMaxOrder = 10;
 
-// A file that cannot be read, is damaged, or is of a newer format.
+// This reader neither tokenises nor lowers. kPrepared says that the caller has done whatever the
+// model's --tokenize, --lowercase or --tokenizer does. With kRaw, such a model is refused.
+enum class Text { kRaw, kPrepared };
+
+// A file that cannot be read, is damaged, is of a newer format, or needs prepared text.
 struct Error : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
@@ -177,6 +181,21 @@ class File {
   const std::uint8_t* bytes_ = nullptr;
   std::size_t size_ = 0;
 };
+
+// Throws if the manifest's settings say that the model changes text before it looks words up.
+inline void check_takes_raw_text(const File& file, const std::string& path) {
+  Section<char> manifest;
+  file.open("manifest", "u1", manifest);
+  std::string json(manifest.data, manifest.rows), options;
+  json.erase(std::remove(json.begin(), json.end(), ' '), json.end());
+  if (json.find("\"tokenize\":true") != json.npos) options += " --tokenize";
+  if (json.find("\"lowercase\":true") != json.npos) options += " --lowercase";
+  if (json.find("\"tokenizer\":\"") != json.npos) options += " --tokenizer";
+  if (options.empty()) return;
+  throw Error(path + " was made with" + options + ", which this reader does not apply; split and " +
+              "case the words likewise, and say so with Text::kPrepared, score --prepared, " +
+              "or prepared=true in moses.ini");
+}
 
 // Words by their spelling, through a hash table that is built as the file opens.
 class Vocabulary {
@@ -402,11 +421,13 @@ struct Found {
 
 class Model {
  public:
-  explicit Model(const std::string& path)
+  explicit Model(const std::string& path, Text text = Text::kRaw)
       : file_(path),
         vocabulary_(file_),
         trie_(file_, vocabulary_.size()),
-        topics_(file_, trie_, vocabulary_.size()) {}
+        topics_(file_, trie_, vocabulary_.size()) {
+    if (text == Text::kRaw) detail::check_takes_raw_text(file_, path);
+  }
 
   unsigned order() const { return trie_.order(); }
   std::size_t topics() const { return topics_.count; }

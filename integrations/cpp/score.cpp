@@ -4,6 +4,7 @@
 //   ./score model.ldangram < text
 //
 // The text has a tokenised sentence on each line, and a blank line between documents.
+// --prepared says that its words are split and cased as the model's own options would leave them.
 
 #include <cstdio>
 #include <iostream>
@@ -51,13 +52,15 @@ void score_input(const ldangram::Model& model) {
 }  // namespace
 
 int main(int count, char** arguments) {
-  if (count != 2) {
-    std::fprintf(stderr, "usage: score PACKED_MODEL < TEXT\n");
+  const bool is_prepared = count > 1 && arguments[1] == std::string("--prepared");
+  if (count != 2 + is_prepared) {
+    std::fprintf(stderr, "usage: score [--prepared] PACKED_MODEL < TEXT\n");
     return 2;
   }
   std::ios::sync_with_stdio(false);
   try {
-    score_input(ldangram::Model(arguments[1]));
+    const ldangram::Text text = is_prepared ? ldangram::Text::kPrepared : ldangram::Text::kRaw;
+    score_input(ldangram::Model(arguments[count - 1], text));
   } catch (const ldangram::Error& error) {
     std::fprintf(stderr, "error: %s\n", error.what());
     return 1;

@@ -48,6 +48,8 @@ void LdangramLM::SetParameter(const std::string& key, const std::string& value) 
     m_boundariesPath = value;
   } else if (key == "text") {
     m_textPath = value;
+  } else if (key == "prepared") {
+    m_words = Scan<bool>(value) ? ldangram::Text::kPrepared : ldangram::Text::kRaw;
   } else if (key == "factor") {
     m_factor = Scan<FactorType>(value);
   } else {
@@ -59,7 +61,7 @@ void LdangramLM::Load(const AllOptions::ptr& options) {
   m_options = options;
   UTIL_THROW_IF2(m_path.empty(), "LdangramLM needs path=, a file from ldangram pack");
   UTIL_THROW_IF2(is_syntax(options->search.algo), "LdangramLM needs phrase-based search");
-  m_model.reset(new ldangram::Model(m_path));
+  m_model.reset(new ldangram::Model(m_path, m_words));
   ReadBoundaries();
   if (!FollowsTranslations()) ReadText();
 }

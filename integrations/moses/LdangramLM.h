@@ -52,6 +52,7 @@ class LdangramLM : public StatefulFeatureFunction {
 
   std::string m_path, m_boundariesPath, m_textPath;
   FactorType m_factor = 0;
+  ldangram::Text m_words = ldangram::Text::kRaw;
   std::unique_ptr<const ldangram::Model> m_model;
   std::vector<long> m_starts;         // each document's first sentence
   std::vector<Topics> m_givenTopics;  // for each document, or one for all

@@ -8,6 +8,7 @@ import ldangram
 from ldangram.model.adaptation import Adaptation
 
 from .. import backoff, corpora, damage
+from ..text.test_subwords import train_hugging_face
 
 SCORE = Path(__file__).parents[2] / "integrations/cpp/score.cpp"
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wshadow", "-Werror"]
@@ -81,6 +82,18 @@ def test_it_agrees_on_a_model_with_negative_masses(score, tmp_path):
     check_agreement(
         score, ldangram.train(documents, tmp_path / "model", topics=3, base=arpa), documents[::8]
     )
+
+
+@pytest.mark.parametrize("option", ["tokenize", "lowercase", "tokenizer"])
+def test_a_model_that_changes_its_text_needs_prepared_words(score, tmp_path, option):
+    train_hugging_face(tokenizer := tmp_path / "tokenizer")
+    options = ldangram.TextOptions(**{option: tokenizer if option == "tokenizer" else True})
+    model = ldangram.train(corpora.TRAINING[:9], tmp_path / "model", topics=1, options=options)
+    packed = ldangram.pack(model, tmp_path / "packed")
+    refused = run(score, packed)
+    assert refused.returncode == 1 and f"made with --{option}, which" in refused.stderr.decode()
+    done = subprocess.run([score, "--prepared", packed], input=b"a\n", capture_output=True)
+    assert float(done.stdout) == pytest.approx(ldangram.load(packed).score("a"), abs=5e-5)
 
 
 def test_threads_share_a_model_and_equal_histories_merge(packed, tmp_path):
