@@ -21,7 +21,7 @@ class LanguageModel(Following, LM):
         self._follow(model, cache)
         if not isinstance(words, Sequence):
             words = [words.get_entry(index) for index in range(words.index_size())]
-        self._ids = [*map(model.word_id, words), END]
+        self._ids = [*(model.word_id(self._cased(word)) for word in words), END]
         self._scored: dict[Any, tuple[State, float]] = {}
 
     def start(self, start_with_nothing: bool) -> Any:

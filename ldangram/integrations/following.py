@@ -2,10 +2,25 @@
 
 import mmap
 import os
+import re
+from collections.abc import Callable
 
 from ..errors import LdangramError
-from ..scoring.encoder import Sentence
+from ..scoring.encoder import Sentence, sentence_text
 from ..scoring.model import Model
+from ..text.symbols import RESERVED_WORDS
+
+
+def _case_of(model: Model) -> Callable[[str], str]:
+    """What puts a word in the model's case, if all of the model's words are in one."""
+    if model._encoder.tokenizer.subwords:
+        return str
+    if model._encoder.tokenizer.lowercase:
+        return model._encoder.tokenizer.lower
+    words = model._vocabulary.lexicon.words.text.tobytes().decode()
+    for reserved in RESERVED_WORDS:
+        words = words.replace(reserved, "")
+    return str.lower if words.islower() else str.upper if words.isupper() else str
 
 
 class Following:
@@ -14,7 +29,12 @@ class Following:
     def _follow(self, model: Model, cache: bool) -> None:
         self._document = model.document(cache=cache)
         self._start, self._view = self._document.state, self._document.decoding_view()
+        self._case = _case_of(model)
         self._own_changes()
+
+    def _cased(self, word: str) -> str:
+        """An acoustic model's labels are often in the other case than the language model's."""
+        return word if word in RESERVED_WORDS else self._case(word)
 
     def _own_changes(self) -> None:
         # A forked process shares `_latest`, and so can tell that its document is out of date.
@@ -35,7 +55,7 @@ class Following:
     def commit(self, words: Sentence) -> None:
         """Add an utterance's chosen words, for the next utterance to be decoded in their light."""
         self._check_current()
-        self._view.commit(words)
+        self._view.commit(re.sub(r"\S+", lambda word: self._cased(word[0]), sentence_text(words)))
         self._note_change()
 
     def new_document(self) -> None:

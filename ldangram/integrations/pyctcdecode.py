@@ -26,8 +26,14 @@ class LanguageModel(Following, language_model.LanguageModel):
         cache: bool = True,
         **options: Any,
     ) -> None:
+        if model._encoder.tokenizer.subwords:
+            raise LdangramError("pyctcdecode scores whole words; train a model with no --tokenizer")
         self._follow(model, cache)
-        super().__init__(self._view, model.words if unigrams is None else unigrams, **options)
+        words = model.words if unigrams is None else list(map(self._cased, unigrams))
+        super().__init__(self._view, words, **options)
+
+    def score_partial_token(self, partial_token: str) -> float:
+        return super().score_partial_token(self._cased(partial_token))
 
     def get_start_state(self) -> State:
         self._check_current()
@@ -38,6 +44,7 @@ class LanguageModel(Following, language_model.LanguageModel):
     def score(
         self, prev_state: State, word: str, is_last_word: bool = False
     ) -> tuple[float, State]:
+        word = self._cased(word)
         log10 = self._view.BaseScore(prev_state, word, after := State())
         if word not in (self._unigram_set or self._view):
             log10 += self.unk_score_offset

@@ -1,14 +1,11 @@
 """Notice at the start that the hypotheses, the model and the references write words differently."""
 
-import logging
 from collections.abc import Callable, Iterable
 from itertools import islice
 
 from ..errors import LdangramError
 from ..scoring.model import Model
 from .nbest import Utterance
-
-log = logging.getLogger("ldangram")
 
 _MOST_WORDS = 2000
 _FEWEST_WORDS = 3
@@ -48,8 +45,6 @@ def _mismatch(model: Model, utterances: list[Utterance], lowercase: bool) -> str
     return None
 
 
-def check_words(model: Model, utterances: list[Utterance], lowercase: bool, strict: bool) -> None:
+def check_words(model: Model, utterances: list[Utterance], lowercase: bool) -> None:
     if mismatch := _mismatch(model, utterances, lowercase):
-        if strict:
-            raise LdangramError(mismatch)
-        log.warning(mismatch)
+        raise LdangramError(mismatch)

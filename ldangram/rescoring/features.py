@@ -171,7 +171,7 @@ def parts(
     """If the features are to be `weighed`, every hypothesis needs a cost."""
     works = _cut(_weighable(utterances(nbest)) if weighed else utterances(nbest))
     first = next(works)
-    check_words(model, first.utterances, nbest.lowercase, strict=weighed)
+    check_words(model, first.utterances, nbest.lowercase)
     words = unknown = 0
     for part in ordered_map(
         lambda work: _describe(model, nbest.lowercase, reading, work),

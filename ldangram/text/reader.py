@@ -116,7 +116,6 @@ class Reader:
         self._stretches: Iterable[Stretch] = map(Stretch, walk(self.paths or []))
         self.crc = self.length = 0  # of the pieces so far
         self._part_warnings: list[str] | None = None
-        self._has_warned = False
         check_inputs(self.paths or [])
         self._unread = self._digested_pieces()
 
@@ -253,10 +252,7 @@ class Reader:
             if len(sample) >= telltales.SAMPLE_CHARACTERS:
                 break
         line = 1 + sample[: len(sample) - len(sample.lstrip())].count("\n")
-        warning = telltales.check_plain(sample, file.name, line)
-        if warning and not self._has_warned:
-            self._has_warned = True
-            self._warn(warning)
+        telltales.check_plain(sample, file.name, line)
         return chain(first, parts)
 
     def _plain_pieces(self, file: TextFile, blocks: lines.Lines) -> Iterator[Piece]:

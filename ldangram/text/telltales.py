@@ -10,9 +10,8 @@ SAMPLE_CHARACTERS = 1 << 14
 
 _MARKUP = {
     "jsonl": re.compile(r'\s*+\[?\s*+\{\s*+"[^"\s]++"\s*+:\s*+\S'),
-    "sgml": re.compile(r'\s*+<DOC id="'),
+    "sgml": re.compile(r'\s*+(<DOC id="|<doc (doc)?id=|<(src|ref|tst)set\b)'),
 }
-_OTHER_MARKUP = re.compile(r"\s*+(<doc (doc)?id=|<(src|ref|tst)set\b)")
 _ARPA = re.compile(r"^\\data\\\s++ngram\s++1\s*+=", re.MULTILINE)
 _UTTERANCE_ID = re.compile(r"(?=.*\d)(?=.*\D)[\w.-]{5,200}+", re.ASCII)
 _FEWEST_LINES, _MOST_LINES = 3, 50
@@ -30,8 +29,8 @@ def _has_utterance_ids(sample: str) -> bool:
     return are_ids and len(set(firsts)) == len(firsts) >= _FEWEST_LINES
 
 
-def check_plain(sample: str, name: str, line: int) -> str | None:
-    """Raise at what is surely not plain text. Return a warning of what may not be."""
+def check_plain(sample: str, name: str, line: int) -> None:
+    """Raise at what looks like another format, whose tags or ids would be read as words."""
     for format, telltale in _MARKUP.items():
         if telltale.match(sample):
             raise LdangramError(
@@ -40,12 +39,11 @@ def check_plain(sample: str, name: str, line: int) -> str | None:
             )
     if _ARPA.search(sample):
         raise LdangramError(f"{name} is an ARPA language model; expected text")
-    remedy = "pass --format {}, or --format text to read it as it is"
-    if _OTHER_MARKUP.match(sample):
-        return f"{name} has <doc> tags, which are being read as words; {remedy.format('sgml')}"
     if _has_utterance_ids(sample):
-        return f"each line of {name} seems to start with an id; {remedy.format('kaldi')}"
-    return None
+        raise LdangramError(
+            f"each line of {name} starts with what looks like an id; "
+            "pass --format kaldi, or --format text to read it as it is"
+        )
 
 
 def check_segmented(sample: str, name: str) -> str | None:

@@ -132,3 +132,33 @@ def test_a_pool_that_was_forked_before_a_commit_is_refused(models):
         lm.commit(CLEAR["кот"])
         with pytest.raises(ldangram.LdangramError, match="make a new Pool"):
             decode.__self__.decode_batch(pool, [ambiguous()])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_childs_commit_leaves_its_parent_decoding(models):
+    lm, decode = Pyctcdecode().ours(ldangram.load(models["shrinkage"]))
+    lm.commit(CLEAR["山"])
+    child = multiprocessing.get_context("fork").Process(target=lm.commit, args=[CLEAR["кот"]])
+    child.start()
+    child.join()
+    assert (child.exitcode, decode(ambiguous())) == (0, "山1")
+
+
+@pytest.mark.parametrize(("own", "other"), [(str.lower, str.upper), (str.upper, str.lower)])
+def test_labels_in_the_other_case_score_as_the_models_words(tmp_path, own, other):
+    pytest.importorskip("pyctcdecode"), pytest.importorskip("flashlight.lib.text.decoder")
+    from ldangram.integrations import flashlight, pyctcdecode
+
+    text = [own(corpora.as_text([document])) for document in corpora.TRAINING[:9]]
+    model = ldangram.load(ldangram.train(text, tmp_path / "model", topics=1))
+
+    def scores(case):
+        first = pyctcdecode.LanguageModel(model)
+        second = flashlight.LanguageModel(model, [case("sea0")])
+        first.commit(case("the sea0"))
+        second.commit([case("the"), case("sea0")])
+        whole, _ = first.score(first.get_start_state(), case("sea0"), is_last_word=True)
+        return whole, first.score_partial_token(case("se")), second.score(second.start(False), 0)[1]
+
+    assert scores(other) == scores(own)
+    assert scores(own)[1] == 0

@@ -40,6 +40,10 @@ def test_moses_lists_gain_a_feature_that_follows_the_best_hypothesis(model, cli)
         )
 
 
+def test_no_feature_is_added_for_words_in_the_wrong_case(models, refused):
+    assert "--lowercase" in refused("rescore", models["baseline"], stdin=MOSES.upper().encode())
+
+
 def test_a_weight_reranks(model, cli):
     lines = cli("rescore", model.path, "--weight", 0.5, stdin=MOSES.encode()).out.splitlines()
     _, text, _, total = lines[2].split(" ||| ")

@@ -87,11 +87,11 @@ def test_each_kind_has_its_right_value(documents, tmp_path, text, options, expec
 
 
 @pytest.mark.parametrize(("text", "option"), [(KALDI, "--format kaldi"), (WIKI, "--format sgml")])
-def test_what_may_be_another_format_gets_one_warning(documents, tmp_path, caplog, text, option):
-    paths = [save(tmp_path / name, text) for name in "ab"]
-    documents(paths)
-    documents(paths, format="text")
-    assert sum(option in message for message in caplog.messages) == 1
+def test_tags_and_ids_are_words_only_on_request(documents, tmp_path, text, option):
+    path = save(tmp_path / "text", text)
+    with pytest.raises(LdangramError, match=option):
+        documents(path)
+    assert documents(path, format="text")[0][1].startswith(text.split()[0])
 
 
 def tar_of(text):
