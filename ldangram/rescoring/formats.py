@@ -25,6 +25,9 @@ class Line(NamedTuple):
     source: Any  # what the output repeats: Moses's fields, or Kaldi's key
     document: str | None = None
     reference: str | None = None
+    offset: str | None = None  # where NeMo's segment starts in its audio file
+    rank: int | None = None  # Kaldi's N
+    is_listed: bool = False  # whether its record lists all of the utterance's hypotheses
 
 
 def _moses(line: str) -> list[Line]:
@@ -42,7 +45,7 @@ def _kaldi(line: str) -> list[Line]:
     utterance, _, rank = key.rpartition("-")
     if not utterance or not rank.isdigit():
         raise ValueError
-    return [Line(utterance, text[0] if text else "", None, key)]
+    return [Line(utterance, text[0] if text else "", None, key, rank=int(rank))]
 
 
 def _first(fields: Mapping[str, Any], keys: tuple[str, ...]) -> Any:
@@ -73,8 +76,10 @@ def from_mapping(fields: Mapping[str, Any]) -> list[Line]:
     if "pred_text" in fields and reference is None:
         reference = fields.get("text")
     document = None if document is None else str(document)
+    offset = None if fields.get("offset") is None else str(fields["offset"])
+    is_listed = _first(fields, _LIST_KEYS) is not None
     lines = [
-        Line(str(key), text, -float(score), None, document, reference)
+        Line(str(key), text, -float(score), None, document, reference, offset, None, is_listed)
         for text, score in _scored_texts(fields)
     ]
     texts = [reference or "", *(line.text for line in lines)]

@@ -4,8 +4,6 @@ import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from itertools import groupby
-from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +16,7 @@ from .tables import Boundaries, Table, read_symbols
 log = logging.getLogger("ldangram")
 
 File = str | os.PathLike[str]
+Record = tuple[str, int, list[Line]]  # its place and number for messages, and its hypotheses
 
 
 class Utterance(NamedTuple):
@@ -55,7 +54,7 @@ class NBest:
         check_encoding(self.encoding)
 
 
-def _file_lines(path: Path, format: str, encoding: str) -> Iterator[tuple[str, int, Line]]:
+def _file_lines(path: Path, format: str, encoding: str) -> Iterator[Record]:
     check_inputs([path])
     parse, shape = FORMATS[format]
     with open_text(path, encoding) as file:
@@ -67,37 +66,65 @@ def _file_lines(path: Path, format: str, encoding: str) -> Iterator[tuple[str, i
                 other = likely_format(text)
                 hint = f"; for this one, pass --format {other}" if other else ""
                 raise LdangramError(f"{place} {number}: expected {shape}{hint}") from None
-            for line in lines:
-                yield place, number, line
+            if lines:
+                yield place, number, lines
 
 
-def _mapping_lines(mappings: Iterable[Mapping[str, Any]]) -> Iterator[tuple[str, int, Line]]:
+def _mapping_lines(mappings: Iterable[Mapping[str, Any]]) -> Iterator[Record]:
     for number, fields in enumerate(mappings, 1):
         try:
             lines = from_mapping(fields)
         except BAD_LINE:
             raise LdangramError(f"item {number}: expected {FORMATS['jsonl'].shape}") from None
-        for line in lines:
-            yield "item", number, line
+        yield "item", number, lines
 
 
-def _lines(nbest: NBest) -> Iterator[Line]:
+def _segment(line: Line) -> tuple[str | None, ...]:
+    """What tells apart two utterances that share an id."""
+    return line.document, line.offset, line.reference
+
+
+def _continues(first: Line, line: Line) -> bool:
+    """Whether `line` is one more hypothesis of the utterance that starts with `first`."""
+    if line.utterance != first.utterance or line.is_listed or first.is_listed:
+        return False
+    pairs = zip(_segment(first), _segment(line), strict=True)
+    return all(ours is None or theirs is None or ours == theirs for ours, theirs in pairs)
+
+
+def _groups(nbest: NBest) -> Iterator[list[Line]]:
+    """The hypotheses of each utterance."""
     if isinstance(nbest.lists, str | os.PathLike):
-        lines = _file_lines(Path(nbest.lists), nbest.format, nbest.encoding)
+        records = _file_lines(Path(nbest.lists), nbest.format, nbest.encoding)
     else:
-        lines = _mapping_lines(nbest.lists)
-    seen: set[str] = set()
-    current = None
-    for place, number, line in lines:
-        if line.utterance != current:
-            if line.utterance in seen:
+        records = _mapping_lines(nbest.lists)
+    seen: set[object] = set()
+    group: list[Line] = []
+    ranks: set[int] = set()
+    for place, number, lines in records:
+        line = lines[0]
+        if not group or not _continues(group[0], line):
+            if group:
+                yield group
+            group, ranks = [], set()
+            if not line.is_listed:
+                segment = _segment(line)
+                key = (line.utterance, *segment) if any(segment) else line.utterance
+                if key in seen:
+                    raise LdangramError(
+                        f"{place} {number}: {line.utterance} came earlier too; sort the list"
+                    )
+                seen.update((key, line.utterance))
+        if line.rank is not None:
+            if line.rank in ranks:
                 raise LdangramError(
-                    f"{place} {number}: {line.utterance} came earlier too; sort the list"
+                    f"{place} {number}: {line.source} came earlier too; give each its own key"
                 )
-            seen.add(current := line.utterance)
-        yield line
-    if not seen:
+            ranks.add(line.rank)
+        group += lines
+    if not group:
         raise LdangramError("no hypotheses in the n-best list; check that it is the right input")
+    yield group
 
 
 def _spell(text: str, symbols: dict[str, str], path: File | None) -> str:
@@ -116,11 +143,14 @@ def utterances(nbest: NBest) -> Iterator[Utterance]:
     by_line = is_scattered = False
     ended: set[str] = set()
     current = None
-    for key, group in groupby(_lines(nbest), attrgetter("utterance")):
-        _, texts, own_costs, sources, documents, given = zip(*group, strict=True)
+    for group in _groups(nbest):
+        (key, *_), texts, own_costs, sources, documents, given, _, ranks, _ = zip(
+            *group, strict=True
+        )
         costs: list[Sequence[float]] = [list(map(t.take_number, sources)) for t in tables]
-        first = 0
-        if own_costs[0] is not None:
+        if own_costs[0] is None:
+            first = ranks.index(min(ranks))
+        else:
             costs, first = [own_costs], own_costs.index(min(own_costs))
         if nbest.references and references is None:
             by_line = isinstance(sources[0], list) and key == "0"

@@ -126,3 +126,50 @@ def test_every_feature_has_a_name_and_one_value_as_moses_needs(model, cli):
     assert values["my_lm="] == pytest.approx(after(model, [], "sea0 the sea1"), abs=1e-5)
     assert values["my_lmWords="] == -3
     assert "sparse feature" in outcome.err
+
+
+def listed(text, **more):
+    return {"id": "a", "hypotheses": [[text, -1]], **more}
+
+
+def single(text, /, **more):
+    return {"audio_filepath": "a", "pred_text": text, "score": -1, **more}
+
+
+@pytest.mark.parametrize(
+    ("records", "expected"),
+    [
+        ([listed("x", document="1"), listed("y", document="2")], ["x", "y"]),
+        ([listed("x"), listed("y"), single("z")], ["x", "y", "z"]),
+        ([listed("x"), listed("y", id="b"), listed("z")], ["x", "y", "z"]),
+        ([single("x", text="r"), single("y", text="r"), single("z")], ["x y z"]),
+        ([single("x", offset=0), single("y", offset=0), single("z", offset=2.5)], ["x y", "z"]),
+        ([single("x", document="1"), single("y", document="2")], ["x", "y"]),
+        ([single("x", text="r"), single("y", text="s")], ["x", "y"]),
+    ],
+)
+def test_records_that_share_an_id_group_only_as_hypotheses(models, records, expected):
+    found = ldangram.rescore(ldangram.load(models["baseline"]), records)
+    assert [" ".join(utterance.hypotheses) for utterance in found] == expected
+
+
+def test_scattered_single_hypotheses_are_refused(models):
+    records = [single("x", offset=0), single("y", offset=1), single("z", offset=0)]
+    with pytest.raises(ldangram.LdangramError, match="item 3: a came earlier"):
+        list(ldangram.rescore(ldangram.load(models["baseline"]), records))
+
+
+def test_the_first_pass_of_a_kaldi_list_is_its_lowest_rank(model, cli, tmp_path):
+    (tmp_path / "text").write_text("u-10 山0 山1\nu-2 sea0 sea1\nv-1 sea0\n")
+    printed = cli("rescore", model.path, "text", "--format", "kaldi").out.split()
+    assert printed[::2] == ["u-10", "u-2", "v-1"]
+    assert float(printed[-1]) == pytest.approx(-after(model, ["sea0 sea1"], "sea0"), abs=1e-5)
+    for name, text in (("costs", "u-10 2\nu-2 1\nv-1 1\n"), ("ref", "u sea0 sea1\nv sea0\n")):
+        (tmp_path / name).write_text(text)
+    lists = ldangram.NBest("text", format="kaldi", costs="costs", references="ref")
+    assert ldangram.error_rates(model, lists).first_pass == 0
+
+
+def test_a_repeated_kaldi_key_is_refused(models, refused):
+    command = "rescore", models["baseline"], "--format", "kaldi"
+    assert "line 3: u-1 came earlier" in refused(*command, stdin=b"u-1 a\nu-2 of\nu-1 the\n")
