@@ -95,7 +95,7 @@ def perplexity(model: Path, as_json: bool, **given: Any) -> None:
     "--output",
     type=options.PATH,
     metavar="FILE",
-    help="Write JSON Lines here, or Parquet if that is its suffix.  [default: print]",
+    help="Write JSON Lines here, or CSV, TSV or Parquet by its suffix.  [default: print]",
 )
 @click.option("--force", is_flag=True, help="Replace the output if it exists.")
 @options.reading

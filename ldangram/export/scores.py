@@ -1,6 +1,7 @@
 """Documents' scores as JSON Lines. data_specs/exports.md gives the keys."""
 
 import json
+import re
 import shutil
 import tempfile
 from bisect import bisect_left
@@ -18,6 +19,8 @@ from ..errors import LdangramError
 from ..scoring.results import DETAILS, DocumentScore
 from ..scoring.summaries import Stretch
 from ..store.arrays import ArrayWriter
+from ..text import compression
+from ..text.reader import format_of
 
 BUCKETS = ("head", "middle", "tail")  # CCNet's
 
@@ -25,6 +28,13 @@ _BLOCK_VALUES = 1 << 16
 _DETAIL_BYTES = 4 << 20  # of one document's, past which they wait on disk
 _DETAILS_TO_A_CALL = 256  # The encoder takes longer to start than to encode one.
 _ONLY_IF_KNOWN = ("error", *DETAILS)
+# Suffixes that promise a format, an archive or a compression that we do not write.
+_OTHER_SUFFIXES = re.compile(
+    r"\.(xls[xmb]?|ods|numbers|arrow|feather|ipc|orc|avro|db|sqlite3?|duckdb|sql|h5|hdf5?|np[yz]"
+    r"|pkl|pickle|mat|rds|dta|sav|xml|html?|ya?ml|toml|pdf|docx?|zip|tar|tgz|7z|rar|lz4|lzma|br"
+    r"|gzip|bz|zstd|snappy)",
+    re.IGNORECASE,
+)
 
 _encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
@@ -52,6 +62,24 @@ class Shape:
             perplexity = score.perplexity
             fields["bucket"] = perplexity and BUCKETS[bisect_left(self.buckets, perplexity)]
         return fields
+
+
+def score_format(output: Path) -> str:
+    """The format that the name of `output` asks for: jsonl, csv, tsv or parquet."""
+    format, is_compressed = format_of(output), output.suffix.lower() in compression.SUFFIXES
+    plain = output.with_suffix("") if is_compressed else output
+    if format not in ("text", "jsonl", "csv", "tsv", "parquet") or _OTHER_SUFFIXES.fullmatch(
+        plain.suffix
+    ):
+        raise LdangramError(
+            f"{output}: scores cannot be written as {plain.suffix}; "
+            "end the name in .jsonl, .csv, .tsv or .parquet"
+        )
+    if is_compressed and format == "parquet":
+        raise LdangramError(f"{output}: Parquet compresses itself; leave out {output.suffix}")
+    if is_compressed and not output.suffix.islower():
+        raise LdangramError(f"{output}: write {output.suffix} in lower case")
+    return "jsonl" if format == "text" else format
 
 
 def own_name(name: str, record: Container[str]) -> str:

@@ -18,8 +18,9 @@ from ..text.formats.parquet import open_parquet
 from ..text.inputs import walk
 from ..text.options import TextOptions
 from ..text.reader import format_of
+from .score_csv import write_csv
 from .score_table import write_parquet
-from .scores import Shape, thirds, write_json_lines
+from .scores import Shape, score_format, thirds, write_json_lines
 
 
 def _parquet_schema(text: list[Path], options: TextOptions) -> object:
@@ -46,8 +47,8 @@ def export_scores(
 ) -> None:
     reader = model._reader(text, options, keep_fields=keep_fields)
     how = cache, open_vocabulary, threads_within(resources), resources.progress
-    is_table = output is not None and format_of(output) == "parquet"
-    if is_table and detail:
+    format = score_format(output) if output else "jsonl"
+    if format != "jsonl" and detail:
         raise LdangramError("--detail is for JSON Lines; leave it out, or name another output")
     if keep_fields and options.documents == "files":
         raise LdangramError("--keep-fields gives back records; leave out --documents files")
@@ -67,9 +68,11 @@ def export_scores(
         found = stretches(model._scorer, model._scored(reader, *how), detail)
         if output is None:
             documents = write_json_lines(found, shape, sys.stdout)
-        elif is_table:
+        elif format == "parquet":
             source = _parquet_schema(text, options) if keep_fields else None
             documents = write_parquet(found, shape, workspace.outputs[0], source)
+        elif format != "jsonl":
+            documents = write_csv(found, shape, workspace.outputs[0], format)
         else:
             compressed = open_compressed(workspace.outputs[0])
             with io.TextIOWrapper(compressed, "utf-8", "backslashreplace") as out:

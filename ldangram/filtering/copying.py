@@ -1,5 +1,6 @@
 """Copy a pool's records as they are, each to the kept or to the dropped."""
 
+import csv
 import io
 import json
 from collections.abc import Iterator, Sequence
@@ -32,11 +33,34 @@ def _verdicts(ledger: Ledger) -> Iterator[tuple[int, str | None]]:
         yield from zip(entries.lines.tolist(), reasons, strict=True)
 
 
-def _with_reason(record: str, reason: str, format: str, delimiter: str) -> str:
+def _row_with_reason(lines: list[str], reason: str, columns: int, dialect: dict[str, Any]) -> str:
+    """The last row of `lines`, with `reason` in the column after the header's `columns`.
+
+    Any rows before it are blank or repeat the header. A short row is padded. A long one loses its
+    empty extra cells, and keeps the others after the reason.
+    """
+    rows = csv.reader(map(without_byte_order_marks, lines), **dialect)
+    cells: list[str] = []
+    start = stop = 0
+    for row in rows:
+        cells, start, stop = row, stop, rows.line_num
+    record, delimiter = "".join(lines[start:]), dialect["delimiter"]
     body = record.rstrip("\r\n")
-    if format != "jsonl":
-        return f"{body}{delimiter}{reason}{record[len(body) :] or chr(10)}"
-    body = without_byte_order_marks(body).strip()
+    end = record[len(body) :] or "\n"
+    if len(cells) <= columns:
+        return f"{body}{delimiter * (columns - max(1, len(cells)) + 1)}{reason}{end}"
+    while len(cells) > columns and not cells[-1].strip():
+        cells.pop()
+    cells.insert(columns, reason)
+    if dialect["quoting"] == csv.QUOTE_NONE:
+        return str(delimiter.join(cells) + end)
+    rewritten = io.StringIO()
+    csv.writer(rewritten, delimiter=delimiter).writerow(cells)
+    return rewritten.getvalue().removesuffix("\r\n") + end
+
+
+def _object_with_reason(record: str, reason: str) -> str:
+    body = without_byte_order_marks(record).strip()
     if reason == "unreadable":
         return json.dumps({"line": body, REASON_FIELD: reason}) + "\n"
     name = own_name(REASON_FIELD, json.loads(body, strict=False) if REASON_FIELD in body else ())
@@ -48,8 +72,9 @@ class _LineCopier:
         self, format: str, options: TextOptions, kept: IO[str], dropped: IO[str] | None
     ) -> None:
         self._format, self._options, self._kept, self._dropped = format, options, kept, dropped
-        self._columns: list[str] | None = None
-        self._delimiter = self._last_line = ""
+        self._columns: list[str] = []
+        self._dialect: dict[str, Any] = {}
+        self._last_line = ""
 
     def _copy_header(self, lines: Iterator[str], name: str) -> tuple[Iterator[str], int]:
         """Returns the lines after it, and its own number."""
@@ -58,14 +83,17 @@ class _LineCopier:
         if not any(map(str.strip, plain)):
             return lines, 0
         line, columns, dialect = find_header(plain, self._format, self._options.field, name)
-        if self._columns is None:
-            self._columns, self._delimiter = columns, dialect["delimiter"]
+        if not self._columns:
+            self._columns, self._dialect = columns, dialect
             self._kept.writelines(first[:line])
             if self._dropped:
                 heading = own_name(REASON_FIELD, columns)
-                self._dropped.write(_with_reason(first[line - 1], heading, "csv", self._delimiter))
-        if (columns, dialect["delimiter"]) != (self._columns, self._delimiter):
+                self._dropped.write(
+                    _row_with_reason([first[line - 1]], heading, len(columns), dialect)
+                )
+        if (columns, dialect["delimiter"]) != (self._columns, self._dialect["delimiter"]):
             raise LdangramError(f"{name} has other columns than the files before; write a folder")
+        self._dialect = dialect  # Files of one table may differ in their quoting.
         return chain(first[line:], lines), line
 
     def _drop(self, lines: Iterator[str], reason: str) -> None:
@@ -76,9 +104,11 @@ class _LineCopier:
             self._dropped.write(f'{{"{REASON_FIELD}": "{reason}", "text": "')
             self._dropped.writelines(json.dumps(line)[1:-1] for line in lines)
             self._dropped.write('"}\n')
+        elif self._format == "jsonl":
+            self._dropped.write(_object_with_reason("".join(lines), reason))
         else:
-            record = "".join(lines).lstrip("\r\n")
-            self._dropped.write(_with_reason(record, reason, self._format, self._delimiter))
+            row = _row_with_reason(list(lines), reason, len(self._columns), self._dialect)
+            self._dropped.write(row)
 
     def _part_files(self) -> None:
         """A file's end closed its last line and document, and here something else must."""

@@ -1,3 +1,5 @@
+import csv
+import gzip
 import json
 from pathlib import Path
 
@@ -47,3 +49,59 @@ def test_buckets_go_by_perplexity(score):
     low, high = (ranked[rank]["perplexity"] + 1e-6 for rank in (0, 6))
     given = [own["bucket"] for own in score("in.jsonl", "--buckets", f"{low},{high}")]
     assert sorted(given) == ["head"] + ["middle"] * 6 + ["tail"] * 2
+
+
+def read_table(name, delimiter=","):
+    with (gzip.open if name.endswith(".gz") else open)(name, "rt", newline="") as file:
+        return list(csv.DictReader(file, delimiter=delimiter))
+
+
+@pytest.mark.parametrize(("name", "delimiter"), [("out.csv", ","), ("out.tsv.gz", "\t")])
+def test_a_table_holds_what_is_printed_and_can_be_read_again(score, name, delimiter):
+    options = "--keep-fields", "--cache", "--buckets", "thirds"
+    score("in.jsonl", *options, "-o", name)
+    printed = score("in.jsonl", *options)
+    for row, line in zip(read_table(name, delimiter), printed, strict=True):
+        assert row.pop("error") == ""
+        assert {k: v if isinstance(line[k], str) else json.loads(v) for k, v in row.items()} == line
+    assert [own["perplexity"] for own in score(name, "--cache")] == [
+        own["perplexity"] for own in printed
+    ]
+
+
+def test_a_table_guards_formulas_and_takes_late_fields(score):
+    texts = ["=1+1", " @a", "-the", "+1 a", "-3.5", "a=b"]
+    records = [*({"text": text} for text in texts), {"text": "a\rb", "=late": -1, "tokens": None}]
+    Path("in.jsonl").write_text("".join(json.dumps(own) + "\n" for own in records))
+    score("in.jsonl", "--keep-fields", "-o", "out.csv")
+    rows = read_table("out.csv")
+    assert [row["text"] for row in rows] == [
+        "'=1+1",
+        "' @a",
+        "'-the",
+        "'+1 a",
+        "-3.5",
+        "a=b",
+        "a\rb",
+    ]
+    assert [row["'=late"] for row in rows] == [""] * 6 + ["-1"]
+    assert (rows[0]["tokens"], rows[0]["ldangram_tokens"]) == ("", "2")
+    assert all(float(row["log10_probability"]) < 0 for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("output", "message"),
+    [
+        ("out.xlsx", "cannot be written as .xlsx"),
+        ("out.XML.gz", "cannot be written as .XML"),
+        ("out.jsonl.zip", "cannot be written as .zip"),
+        ("out.parquet.gz", "compresses itself"),
+        ("out.jsonl.GZ", "lower case"),
+        ("out.csv --detail words", "--detail is for JSON Lines"),
+    ],
+)
+def test_an_output_that_would_not_be_what_it_says_is_refused(
+    models, held_out, refused, output, message
+):
+    assert message in refused("score", models["baseline"], held_out, "-o", *output.split())
+    assert not list(Path().iterdir())

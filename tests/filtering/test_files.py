@@ -198,3 +198,19 @@ def test_the_dropped_can_be_filtered_again(run):
         *csv.DictReader(Path("b.csv").read_text().splitlines()),
         *pyarrow.parquet.read_table("b.parquet").to_pylist(),
     ] == [record | {"ldangram_drop_reason": "high_perplexity"}] * 3
+
+
+@pytest.mark.parametrize(("name", "mark"), [("csv", ","), ("tsv", "\t")])
+def test_the_reason_of_a_ragged_row_is_in_its_column(run, name, mark):
+    junk = JUNK["high_perplexity"]
+    rows = ["n|text", f"1|{junk}|", "|", "n|text", f"2|{junk}| |", "3", f"4|{junk}|more|"]
+    Path(f"pool.{name}").write_text("\n".join(rows).replace("|", mark))
+    options = TextOptions(skip_bad=True)
+    run(f"pool.{name}", f"kept.{name}", dropped=f"dropped.{name}", options=options)
+    assert list(csv.reader(Path(f"dropped.{name}").read_text().splitlines(), delimiter=mark)) == [
+        ["n", "text", "drop_reason"],
+        ["1", junk, "high_perplexity"],
+        ["2", junk, "high_perplexity"],
+        ["3", "", "unreadable"],
+        ["4", junk, "unreadable", "more"],
+    ]
