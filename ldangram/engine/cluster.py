@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -70,6 +71,39 @@ def _run_on_worker(item: bytes, task: bytes, slots: int) -> tuple[Any, Exception
             return None, error
 
 
+def _version_check() -> Callable[[str], str | None]:
+    """A function that says what is wrong with the ldangram of the worker that calls it.
+
+    It is nested so that it travels by value, and runs under any version of this package or none.
+    """
+    expected = __version__
+
+    def check(worker: str) -> str | None:
+        try:
+            found = import_module("ldangram").__version__
+        except Exception as error:
+            return f"the worker {worker} cannot import ldangram ({error}); install it there"
+        if found != expected:
+            return f"the worker {worker} has ldangram {found}; install {expected} there"
+        return None
+
+    return check
+
+
+def _checked_runner() -> Callable[..., tuple[Any, Exception | str | None]]:
+    """`_run_on_worker` after the version check, since a worker may join at any time."""
+    check, module, runner = _version_check(), __name__, _run_on_worker.__name__
+
+    def run(item: bytes, task: bytes, slots: int) -> Any:
+        from distributed import get_worker
+
+        if fault := check(get_worker().address):
+            return None, fault
+        return getattr(import_module(module), runner)(item, task, slots)
+
+    return run
+
+
 class ClusterExecutor:
     threads_to_a_task = 1
 
@@ -105,11 +139,15 @@ class ClusterExecutor:
         return 2 * max(1, sum(min(count, self.slots) for count in threads))
 
     def check_shared(self, file: Path) -> None:
-        # A nested function travels by value, so even a worker without this package can run it.
-        def probe() -> tuple[str, bool]:
-            import ldangram
+        check = _version_check()
 
-            return ldangram.__version__, file.exists()
+        def probe(dask_worker: Any) -> str | None:
+            if (fault := check(dask_worker.address)) or file.exists():
+                return fault
+            return (
+                f"the worker {dask_worker.address} cannot see {file.parent}; "
+                "use a file system that all workers mount at the same path"
+            )
 
         with self._connected():
             try:
@@ -119,19 +157,9 @@ class ClusterExecutor:
             answers = self._client.run(probe, on_error="return")
         for worker, answer in sorted(answers.items()):
             if isinstance(answer, Exception):
-                raise LdangramError(
-                    f"the worker {worker} cannot import ldangram ({answer}); install it there"
-                )
-            version, sees_file = answer
-            if version != __version__:
-                raise LdangramError(
-                    f"the worker {worker} has ldangram {version}; install {__version__} there"
-                )
-            if not sees_file:
-                raise LdangramError(
-                    f"the worker {worker} cannot see {file.parent}; "
-                    "use a file system that all workers mount at the same path"
-                )
+                raise LdangramError(f"the worker {worker} failed its check ({answer}); restart it")
+            if answer:
+                raise LdangramError(answer)
 
     def _stalls(self) -> Iterator[str]:
         with self._connected():
@@ -159,7 +187,7 @@ class ClusterExecutor:
         # As bytes, Dask neither searches the arguments for its own keys nor loads them itself.
         with self._connected():
             futures = self._client.map(
-                _run_on_worker,
+                _checked_runner(),
                 [pickle.dumps(item) for item in items],
                 task=pickle.dumps(task),
                 slots=self.slots // slots_each,
@@ -169,7 +197,7 @@ class ClusterExecutor:
             for future in futures:
                 result, error = self._result(future)
                 if error is not None:
-                    raise error
+                    raise LdangramError(error) if isinstance(error, str) else error
                 yield result
         finally:
             for future in futures:

@@ -100,12 +100,11 @@ def test_a_worker_killed_in_a_pass_changes_nothing(
     assert stores.contents(spread) == stores.contents(alone)
 
 
+def set_version(version):
+    ldangram.__version__ = version
+
+
 def test_a_worker_with_another_version_is_named(client, index, tmp_path):
-    def set_version(version):
-        import ldangram
-
-        ldangram.__version__ = version
-
     client.wait_for_workers(2)
     odd = max(client.nthreads())
     client.run(set_version, "0.0.1", workers=[odd])
@@ -114,6 +113,20 @@ def test_a_worker_with_another_version_is_named(client, index, tmp_path):
             ldangram.train(index, tmp_path / "model", resources=Resources(client=client))
     finally:
         client.run(set_version, ldangram.__version__)
+
+
+def test_every_task_checks_the_version(client, tmp_path):
+    """As it must for a worker that joins after the first check."""
+    executor = cluster.ClusterExecutor(client, 1)
+    executor.check_shared(tmp_path)
+    assert list(executor.map(abs, [-1])) == [1]
+    client.run(set_version, "0.0.1")
+    try:
+        with pytest.raises(LdangramError, match=r"worker tcp://\S+ has ldangram 0\.0\.1"):
+            list(executor.map(os.mkdir, [tmp_path / "ran"]))
+    finally:
+        client.run(set_version, ldangram.__version__)
+    assert not (tmp_path / "ran").exists()
 
 
 def test_a_worker_that_cannot_see_the_store_is_named(client, tmp_path):
