@@ -82,6 +82,6 @@ def verify(store: Path, **given: Any) -> None:
     faults = find_faults(store, take_resources(given))
     if faults:
         with suppress(BrokenPipeError):  # The status must tell, even if nobody reads the list.
-            click.echo("\n".join(faults))
+            printing.line("\n".join(faults))
         raise LdangramError(f"{store} is damaged; restore or rebuild it")
-    click.echo(f"{store} is sound")
+    printing.line(f"{store} is sound")

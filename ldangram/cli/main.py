@@ -59,7 +59,7 @@ def _stop(number: int, frame: object) -> NoReturn:
 
 def _fail(message: str, status: int = 1) -> NoReturn:
     with suppress(OSError):
-        click.echo(f"error: {' '.join(message.splitlines())}", err=True)
+        sys.stderr.write(f"error: {' '.join(message.splitlines())}\n")
     sys.exit(status)
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from ..scoring.results import Evaluation
+from .streams import escape_controls
 
 if TYPE_CHECKING:
     from ..model.topics import Topic
@@ -12,10 +13,16 @@ if TYPE_CHECKING:
     from ..tuning.tune import Tuning
 
 
+def line(text: str) -> None:
+    """Text for people may reach a terminal through a pipe too, so it is always escaped."""
+    click.echo(escape_controls(text))
+
+
 def table(rows: list[tuple[str, str]]) -> None:
+    rows = [(escape_controls(name), value) for name, value in rows]
     width = max(len(name) for name, _ in rows)
     for name, value in rows:
-        click.echo(f"{name:<{width}}  {value}")
+        line(f"{name:<{width}}  {value}")
 
 
 def against(ours: float | None, name: str, baseline: float | None, digits: int = 2) -> str:
@@ -69,17 +76,12 @@ def error_rates(rates: "ErrorRates") -> None:
     table([*rows, ("words", sizes)])
 
 
-def _inert(text: str) -> str:
-    """A corpus's control characters must not reach the terminal as commands."""
-    return "".join(ascii(c)[1:-1] if c < " " or "\x7f" <= c <= "\x9f" else c for c in text)
-
-
 def topics(listed: "list[Topic]") -> None:
     for topic in listed:
         words = " ".join(topic.words) or "(no word is distinctive)"
         coherence = "" if topic.coherence is None else f"  (NPMI {topic.coherence:.2f})"
-        click.echo(f"topic {topic.topic:<4}{topic.share:6.1%}  {_inert(words)}{coherence}")
+        line(f"topic {topic.topic:<4}{topic.share:6.1%}  {words}{coherence}")
         if topic.phrases:
-            click.echo(" " * 18 + _inert(", ".join(topic.phrases)))
+            line(" " * 18 + ", ".join(topic.phrases))
     if measured := [topic.coherence for topic in listed if topic.coherence is not None]:
         click.echo(f"mean NPMI {sum(measured) / len(measured):.3f}, over {len(measured)} topics")

@@ -1,11 +1,45 @@
-"""The standard streams. A closed stdout is a quiet end, and losing stderr ends nothing."""
+"""The standard streams. A closed stdout is a quiet end, and losing stderr ends nothing.
+
+Messages quote users' text and file names, whose control characters a terminal would obey. So all
+that goes to stderr, or to a terminal on stdout, has them escaped here.
+"""
 
 import io
 import os
+import re
 import select
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import TextIO
+from typing import Any, TextIO
+
+# Control characters other than tab and line feed, and those that reorder the text around them.
+_CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# A progress bar starts a write with a carriage return, or writes "cursor up" on its own.
+_BAR_MOVEMENT = re.compile(r"\r|(?:\x1b\[A)+\Z")
+
+
+def escape_controls(text: str) -> str:
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+class _Escaping:
+    """A text stream that writes control characters as Python spells them."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        start = movement.end() if (movement := _BAR_MOVEMENT.match(text)) else 0
+        self._stream.write(text[:start] + escape_controls(text[start:]))
+        return len(text)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            self.write(line)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 def _discard(stream: TextIO) -> None:
@@ -19,14 +53,17 @@ def prepare() -> None:
             setattr(sys, name, open(os.devnull, "w"))  # noqa: PTH123, SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    for name in ("stdout", "stderr") if sys.stdout.isatty() else ("stderr",):
+        if not isinstance(stream := getattr(sys, name), _Escaping):
+            setattr(sys, name, _Escaping(stream))
 
 
 def stdout_is_closed() -> bool:
     """Whether its reader has gone. A broken pipe may also be a socket's or a named output's."""
     poll = select.poll()
     with suppress(io.UnsupportedOperation):
-        poll.register(sys.stdout, 0)  # Errors and hang-ups are always reported.
-    return bool(poll.poll(0))
+        poll.register(sys.stdout, select.POLLOUT)  # With no events, macOS reports nothing.
+    return any(events & (select.POLLERR | select.POLLHUP) for _, events in poll.poll(0))
 
 
 def release() -> None:
