@@ -27,6 +27,7 @@ from .ngrams.index import Index
 from .ngrams.indexing import VocabularyChoice
 from .store.finished import Store, open_store
 from .store.manifest import MANIFEST, Manifest, Summary, is_store, partial_path
+from .store.packed import is_packed
 from .store.schema import Baseline, Gate, Ngrams, Subwords, Text, Topics, Words
 from .text.listed import ListedWords
 from .text.options import TextOptions
@@ -69,8 +70,9 @@ class _Text:
             raise LdangramError("--vocab fixes the words; leave out --min-count and --max-size")
         words = Path(vocab) if isinstance(vocab, str | os.PathLike) else vocab
         store = listed = given = None
-        if isinstance(words, Path) and (words.is_dir() or not words.exists()):
+        if isinstance(words, Path) and (words.is_dir() or not words.exists() or is_packed(words)):
             store = open_store(words)
+            store.check_is_folder()
             given = store.manifest.fingerprint(Words)
         self.reader = Reader(text, options, Tokenizer.of(store) if store else None)
         if words is not None and store is None:

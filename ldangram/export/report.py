@@ -142,9 +142,12 @@ def _page(model: Model, text: list[Path], options: TextOptions) -> bytes:
         for name, value in readable(facts_of(model._stored))
     )
     sections = [table((), facts)]
-    if model.topics > 1:
-        sections += [_topics(model), _convergence(manifest)]
-    sections.append(_stages(manifest))
+    if model.topics > 1 and model.path.is_dir():  # A packed file has no counts to rank words by.
+        sections.append(_topics(model))
+    if em_passes(manifest):  # Pruning and packing keep the topics, and no record of training.
+        sections.append(_convergence(manifest))
+    if manifest.run["stages"]:
+        sections.append(_stages(manifest))
     if text:
         sections.append(_text(model, text, options))
     return page(model.path.name, sections)

@@ -75,8 +75,9 @@ def readable(facts: Summary) -> list[tuple[str, str]]:
         rows.append(("n-grams", _by_order(facts["ngrams"])))
     if "rows" in facts:
         rows.append(("with topic rows", _by_order(facts["rows"])))
-    if passes := facts.get("passes"):
+    if settings.get("topics", 1) > 1:
         rows.append(("live topics", f"{facts['live_topics']} of {settings['topics']}"))
+    if passes := facts.get("passes"):
         rows.append(("EM", f"{len(passes)} passes, ending with alpha {passes[-1]['alpha']:.4g}"))
     if facts.get("sum_error", 0) > 1e-5:
         rows.append(("sums to one within", f"{facts['sum_error']:.2g}"))
