@@ -174,7 +174,8 @@ def test_the_command_tunes_and_reports(path, cli, refused, save, tmp_path, cache
     tuned = cli(*command, *cache, "--tune", "weights.json").out
     assert "95% interval" in tuned and "oracle" in tuned
     assert cli(*command, "--weights", "weights.json").out == tuned
-    assert "--force" in refused(*command, "--tune", "weights.json")
+    (tmp_path / "other.json").write_text("{}")
+    assert "--force" in refused(*command, "--tune", "other.json")
     both = cli(*command, "--weights", "weights.json", "--best", "--json")
     chosen = (line.partition(" ")[2] for line in both.out.splitlines())
     assert json.loads(both.err)["full"] == pytest.approx(rate(chosen))
