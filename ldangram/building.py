@@ -28,7 +28,7 @@ from .ngrams.indexing import VocabularyChoice
 from .store.finished import Store, open_store
 from .store.manifest import MANIFEST, Manifest, Summary, is_store, partial_path
 from .store.packed import is_packed
-from .store.schema import Baseline, Gate, Ngrams, Subwords, Text, Topics, Words
+from .store.schema import Baseline, Gate, Ngrams, Sketch, Subwords, Text, Topics, Words
 from .text.listed import ListedWords
 from .text.options import TextOptions
 from .text.reader import Reader, TextInput
@@ -222,7 +222,7 @@ def _from_index(
         workspace.manifest.input["digest"] = fingerprint
         workspace.manifest.stages[Text.name] = text
         workspace.engine.plan_for(text["tokens"], settings.topics)
-        for stage in filter(found.should_have, (Words, Subwords)):
+        for stage in filter(found.should_have, (Words, Subwords, Sketch)):
             workspace.stage(stage.name, partial(found.copy_stage, stage))
         _build_model(workspace, Index(found, order), settings)
 
@@ -238,7 +238,7 @@ def _from_text(
         workspace.announce_disk(text.expected_tokens, _training_disk_per_token(settings, order))
         given = tuple(base.tables) if base else ()
         built = indexing.build_index(
-            workspace, text.reader, text.choice, order, False, settings.topics, given
+            workspace, text.reader, text.choice, order, False, settings.topics, given, base
         )
         _build_model(workspace, built, settings, base)
 

@@ -1,6 +1,7 @@
 """Seeded synthetic text. A corpus is a list of documents, of sentences, of words."""
 
 import random
+from itertools import pairwise
 
 SUBJECTS = ("sea", "кот", "山", "ضوء")
 _COMMON = ["the", "of", "and", ",", "a", "in", "<script>", "#", "é", "😀"]
@@ -34,6 +35,14 @@ def as_text(corpus):
     return "".join(
         "".join(" ".join(words) + "\n" for words in document) + "\n" for document in corpus
     )
+
+
+def of_sample(sample):
+    """The corpus that a `Documents` holds."""
+    words = [sample.words.word(number).decode() for number in sample.numbers]
+    spans = pairwise([0, *sample.ends])
+    texts = (" ".join(words[start:stop]).removesuffix("</s>") for start, stop in spans)
+    return [[sentence.split() for sentence in text.split("</s>")] for text in texts]
 
 
 def write(path, corpus):

@@ -57,9 +57,11 @@ def query(arpa: Path, lines: Path) -> np.ndarray:
     return np.array(re.findall(r"=\d+ \d+ (\S+)\t", printed), float)
 
 
-def word_scores(model: Path, text: Path) -> np.ndarray:
+def word_scores(model: Path, text: Path, open_vocabulary: bool = False) -> np.ndarray:
     """(log10 P, is unknown) for each token."""
-    documents = library.load(model).score_documents(text, detail="words")
+    documents = library.load(model).score_documents(
+        text, detail="words", open_vocabulary=open_vocabulary
+    )
     return np.array([(w.log10_probability, w.oov) for d in documents for w in d.words or ()])
 
 
@@ -124,25 +126,24 @@ def base(text: Path, test: Path, large: Path) -> None:
 @main.command()
 @click.argument("texts", nargs=2, type=EXISTING)
 @click.option("--tune-on", type=EXISTING, required=True)
+@click.option("--orders", type=int, nargs=2, default=(3, 3))
 @TEST
-def mix(texts: tuple[Path, Path], tune_on: Path, test: Path) -> None:
-    """A trigram of one text and a 4-gram of another, against their exact interpolation."""
+def mix(texts: tuple[Path, Path], orders: tuple[int, int], tune_on: Path, test: Path) -> None:
+    """The mixture of two texts' models, against each and against their exact interpolation."""
     with scratch() as folder:
         models, mixed = [folder / "first", folder / "second"], folder / "mixed"
-        for order, (text, model) in enumerate(zip(texts, models, strict=True), 3):
+        for order, text, model in zip(orders, texts, models, strict=True):
             ldangram("train", text, "--topics", 1, "--order", order, "-o", model)
         weights = library.mix(models, mixed, tune_on=tune_on)
-        size, each = len(library.load(mixed).words), []
-        for model in models:
-            log10, unknown = word_scores(model, test).T
-            each.append(10**log10 / np.where(unknown, size - len(library.load(model).words) + 1, 1))
-        alone, exact = (
-            np.exp(-np.log(each).mean(axis=1)),
-            np.exp(-np.log(np.dot(weights, each)).mean()),
-        )
-        ours = library.load(mixed).evaluate(test).perplexity
-        click.echo(f"weights {np.round(weights, 3)}, and perplexities alone {alone.round(1)}")
-        click.echo(f"exact {exact:.2f}, mixed {ours:.2f} ({ours / exact - 1:+.2%})")
+        each = 10 ** np.array([word_scores(own, test, True)[:, 0] for own in (*models, mixed)])
+        exact, ours = (np.exp(-np.log(own).mean()) for own in (np.dot(weights, each[:2]), each[2]))
+        bits = [
+            library.load(own).evaluate(test, open_vocabulary=True).bits_per_byte or 0
+            for own in (*models, mixed)
+        ]
+        click.echo(f"weights {np.round(weights, 3)}")
+        click.echo(f"bits per byte of each and of the mixture: {np.round(bits, 4)}")
+        click.echo(f"perplexity: exact {exact:.2f}, mixed {ours:.2f} ({ours / exact - 1:+.2%})")
         click.echo(f"its sums are off by at most {sum_errors(mixed, test).max():.1e}")
 
 

@@ -14,6 +14,7 @@ import ldangram
 from ldangram.model import adaptation
 from ldangram.model.adaptation import Adaptation
 from ldangram.numeric.jit import Array
+from ldangram.scoring.sampling import draw_sample
 from ldangram.scoring.scorer import Scorer
 from ldangram.store.schema import CACHE_EXPERTS, CACHE_FEATURES, MODEL_FEATURES
 from ldangram.text.symbols import END
@@ -59,7 +60,8 @@ def main(models: tuple[Path, ...], text: Path, output: Path) -> None:
     seen: dict[str, list[Array]] = defaultdict(list)
     for model in map(ldangram.load, models):
         stored, topics = model._stored, model.topics
-        sample = Sample.read(model._batches(model._reader(text, None)), 10**6)
+        batches = model._batches(model._reader(text, None))
+        sample = Sample.of(draw_sample(batches, 10**6, stretch_tokens=10**6), model._vocabulary)
         own = rates[stored.method.name]
         if topics not in own:
             start = blank._replace(rates=FIRST_RATES * [(topics / 20) ** 0.5, 1])

@@ -60,7 +60,8 @@ namespace detail {
 
 using Row = std::uint64_t;
 constexpr Row kNone = ~Row{0};
-constexpr unsigned kVersion = 2, kCodes = 256, kFeatures = 8, kMostUnstored = 32, kLanes = 4;
+constexpr unsigned kFirstVersion = 2, kVersion = 3;
+constexpr unsigned kCodes = 256, kFeatures = 8, kMostUnstored = 32, kLanes = 4;
 constexpr unsigned kMostRates = 15, kMostTopics = 4096;
 constexpr float kLeanUnit = 1.0f / 65535;
 
@@ -145,7 +146,7 @@ class File {
     }
     require(read<Row>(bytes_ + 16) == size, "is truncated, or has bytes added");
     const std::uint32_t crc = read<std::uint32_t>(bytes_ + 12);
-    require(version == kVersion && crc == crc32(bytes_ + 16, size - 16), "fails its checksum");
+    require(version >= kFirstVersion && crc == crc32(bytes_ + 16, size - 16), "fails its checksum");
     require(read<Row>(bytes_ + 24) < size / 64);
   }
 

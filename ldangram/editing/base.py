@@ -1,5 +1,6 @@
 """`train --base`: another model's n-grams and probabilities in place of our own Kneser-Ney."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -14,7 +15,15 @@ from ..store.schema import Baseline, Ngrams
 from ..training.baseline import write_ngrams
 from ..training.settings import Settings
 
+log = logging.getLogger("ldangram")
+
 _ROUNDING = 1e-5  # A base whose sums are further from 1 gets new backoffs.
+
+
+def report_normalising(model: StoredModel, name: object) -> None:
+    """For a job that works out new backoffs, and so makes every history sum to one."""
+    if model.sum_error > _ROUNDING:
+        log.warning(f"the sums of {name} are up to {model.sum_error:.2g} from 1; normalising")
 
 
 def check_base(settings: Settings, index: Path | None, fixed: Mapping[str, object]) -> None:
@@ -34,7 +43,7 @@ def take_base(workspace: Workspace, index: Index, base: StoredModel) -> None:
     def baseline(folder: Path) -> Summary:
         if base.sum_error <= _ROUNDING:
             return base.copy_stage(Baseline, folder)
-        engine.progress.say(f"the base's sums are up to {base.sum_error:.2g} from 1; normalising")
+        report_normalising(base, "the base")
         with engine.scratch() as scratch:
             levels = levels_of(engine, index.tables, index.suffixes, base.baseline, scratch)
             probabilities = [level.probabilities for level in levels]

@@ -3,9 +3,10 @@
 import logging
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial, reduce
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -19,39 +20,39 @@ from ..engine.workspace import Workspace
 from ..errors import LdangramError, Unworkable
 from ..importing.job import TABLES, finish_plain, opened_folder, plain_settings
 from ..limits import MAX_MIXED_MODELS
-from ..model.lookup import Found, find_ngrams
 from ..model.stored import StoredModel
 from ..ngrams.index import Index
 from ..ngrams.masses import write_masses
 from ..numeric.jit import Array
-from ..scoring.batches import THREAD_BYTES, Batch, read_batches
+from ..scoring.batches import THREAD_BYTES, read_batches
 from ..scoring.encoder import Encoder
-from ..store.manifest import Manifest, Summary
-from ..store.schema import Baseline, Words
+from ..scoring.familiarity import look_up, without_training_text
+from ..scoring.sampling import Documents, draw_sample
+from ..store.manifest import MANIFEST, Manifest, Summary
+from ..store.schema import Baseline, Sketch, Words
 from ..text.options import TextOptions
 from ..text.reader import Reader, TextInput
-from ..text.symbols import BEGIN, UNKNOWN
+from ..text.sketch import sketches_of, write_sketch
+from ..text.suitability import check_words_suit
+from ..text.symbols import END, UNKNOWN
 from ..text.tokenizer import Tokenizer
-from ..text.vocabulary import Vocabulary
 from . import union
+from .base import report_normalising
 
 log = logging.getLogger("ldangram")
 
 _WEIGHTS = "weights"  # a checkpoint, of which only the summary matters
-_MOST_PROBABILITIES = 1 << 21  # tokens × models that the weights are fitted to
+_MOST_PROBABILITIES = 1 << 20  # tokens × models that the weights are fitted to
 _MOST_STEPS, _SETTLED = 500, 1e-6
+_MIN_HELD_OUT_TOKENS = 200  # that must remain, where training text is left out
+_MIN_TOKENS_EXPLAINED = 0.1  # by a model, or else its weight is 0
 
 
-def _probabilities(
-    model: StoredModel, union_size: int, batches: Sequence[Batch]
-) -> Iterator[Array]:
-    vocabulary, trie = Vocabulary(model), model.trie()
-    histories = np.array([-1, BEGIN, *[-1] * model.order][: model.order])
-    for batch in batches:
-        ids = vocabulary.ids(batch.spellings).take(batch.numbers)
-        found = Found.allocate(model.order, len(ids))
-        find_ngrams(trie, ids, True, histories, found)
-        yield found.baseline * np.where(ids == UNKNOWN, union.unknown_share(model, union_size), 1)
+def _probabilities(model: StoredModel, sample: Documents) -> tuple[Array, Array]:
+    """Each token's probability under the open vocabulary, and whether the model has its word."""
+    tokens = [batch.tokens for batch in sample.batches(Encoder(model), open_vocabulary=True)]
+    probabilities = [look_up(model, own.ids).baseline * 10**own.spelling for own in tokens]
+    return np.concatenate(probabilities), np.concatenate([own.ids != UNKNOWN for own in tokens])
 
 
 def fit_weights(probabilities: Array) -> Array:
@@ -66,17 +67,22 @@ def fit_weights(probabilities: Array) -> Array:
     return weights
 
 
-def _fit(engine: Engine, models: Sequence[StoredModel], size: int, reader: Reader) -> list[float]:
-    batches: list[Batch] = []
-    room = _MOST_PROBABILITIES // len(models)
-    for batch in read_batches(reader, Encoder(models[0]), 1, 1, engine.progress, warn=False):
-        batches.append(batch._replace(numbers=batch.numbers[:room]))
-        if not (room := room - len(batches[-1].numbers)):
-            break
-    if room == _MOST_PROBABILITIES // len(models):
+def _fit(engine: Engine, models: Sequence[StoredModel], reader: Reader) -> list[float]:
+    batches = read_batches(reader, Encoder(models[0]), 1, 1, engine.progress, warn=False)
+    sample = draw_sample(batches, _MOST_PROBABILITIES // len(models))
+    if not len(sample.ends):
         raise Unworkable(f"no words in {reader.name}; check that it is the right input")
-    rows = [np.concatenate(list(_probabilities(model, size, batches))) for model in models]
-    return fit_weights(np.array(rows)).tolist()
+    sample = without_training_text(models, sample, reader.name, _MIN_HELD_OUT_TOKENS)
+    rows, known = zip(*(_probabilities(model, sample) for model in models), strict=True)
+    # A word that no model knows would only tell which toolkit gives `<unk>` the most.
+    is_known = np.any(known, axis=0)
+    if is_known.sum() == np.count_nonzero(sample.numbers == END):
+        raise Unworkable(
+            f"no model knows any word of {reader.name}; check that it is the right input"
+        )
+    weights = fit_weights(np.array(rows)[:, is_known])
+    weights[weights * is_known.sum() < _MIN_TOKENS_EXPLAINED] = 0
+    return (weights / weights.sum()).tolist()
 
 
 def _weighted_sum(weights: Sequence[float], *probabilities: Array) -> Array:
@@ -100,54 +106,83 @@ def _write_baseline(
             Computed(partial(_weighted_sum, weights), *parts) for parts in zip(*each, strict=True)
         ]
         summary = write_masses(engine, index.tables, index.suffixes, mixed, None, folder)
-    return summary | {"weights": weights}
+    return summary
 
 
-def _build(
-    models: Sequence[StoredModel],
-    tokenizer: Tokenizer,
-    given: list[float] | Reader,
-    workspace: Workspace,
-) -> None:
+def _merge(
+    workspace: Workspace, models: Sequence[StoredModel], weights: list[float]
+) -> tuple[Index, Callable[[Path], Summary]]:
+    """Write the mixture's words and tables. Returns those, and what will write its baseline."""
     engine, order = workspace.engine, max(model.order for model in models)
     size = workspace.stage(Words.name, partial(union.write_words, engine, models))["size"]
-
-    def choose(folder: Path) -> Summary:
-        if isinstance(given, list):
-            return {"weights": given}
-        fitted = _fit(engine, models, size, given)
-        workspace.manifest.input["digest"] = given.digest()
-        return {"weights": fitted}
 
     def sort(folder: Path) -> None:
         union.write_tables(engine, models, workspace.root(), Index.of_words(folder, order, size))
 
-    weights = workspace.stage(_WEIGHTS, choose, keep=False)["weights"]
     workspace.stage(TABLES, sort, keep=False)
     index = Index.of_words(workspace.path(TABLES, keep=False), order, size)
-    workspace.stage(Baseline.name, partial(_write_baseline, workspace, models, weights, index))
+    return index, partial(_write_baseline, workspace, models, weights, index)
+
+
+def _copy(workspace: Workspace, model: StoredModel) -> tuple[Index, Callable[[Path], Summary]]:
+    """The same for a mixture of one model, which is that model."""
+    workspace.engine.executor.check_shared(model.path / MANIFEST)
+    workspace.stage(Words.name, partial(model.copy_stage, Words))
+    return Index(model, model.order, tuple(model.tables)), partial(model.copy_stage, Baseline)
+
+
+def _build(
+    named: Sequence[tuple[object, StoredModel]],
+    tokenizer: Tokenizer,
+    given: list[float] | Reader,
+    workspace: Workspace,
+) -> None:
+    engine = workspace.engine
+
+    def choose(folder: Path) -> Summary:
+        if isinstance(given, list):
+            return {"weights": given}
+        fitted = _fit(engine, [model for _, model in named], given)
+        workspace.manifest.input["digest"] = given.digest()
+        return {"weights": fitted}
+
+    weights = workspace.stage(_WEIGHTS, choose, keep=False)["weights"]
+    # A model of weight 0 adds no words, since those would change how new words are spelt.
+    used = list(compress(named, weights))
+    models = [model for _, model in used]
+    if len(models) == 1:
+        index, baseline = _copy(workspace, models[0])
+    else:
+        for name, model in used:
+            report_normalising(model, name)
+        index, baseline = _merge(workspace, models, list(filter(None, weights)))
+    workspace.stage(Baseline.name, lambda folder: baseline(folder) | {"weights": weights})
+    if sketches := sketches_of(*models):
+        workspace.stage(Sketch.name, partial(write_sketch, engine, sketches))
     finish_plain(workspace, index, tokenizer)
 
 
-def _common_tokenizer(models: Sequence[StoredModel], options: TextOptions) -> Tokenizer:
-    """An ARPA file does not say how its text was split, so it goes along with the others."""
-    each = [Tokenizer.of(model) for model in models]
-    told = {
-        (own.prose, own.lowercase, own.settings["tokenizer"])
-        for own, model in zip(each, models, strict=True)
-        if model.manifest.settings["made_by"] != "import" or own.takes_raw_text or own.lowercase
-    }
-    if len({subwords for _, _, subwords in told}) > 1:
+def _common_tokenizer(
+    named: Sequence[tuple[object, StoredModel]], options: TextOptions
+) -> Tokenizer:
+    """It does all that any model's does, so it must suit the words of the others."""
+    each = [Tokenizer.of(model) for _, model in named]
+    if len({own.subwords.digest for own in each if own.subwords}) > 1:
         raise LdangramError("the models differ in their --tokenizer; train them with the same one")
-    if len(told) > 1:
-        log.warning("only some models have --tokenize or --lowercase; the mixture has them")
-    return Tokenizer(
+    common = Tokenizer(
         any(own.prose for own in each),
         any(own.lowercase for own in each),
         any(own.ascii_spaces for own in each),
         next((own.subwords for own in each if own.subwords), None),
         max(own.rules for own in each),
     ).adding(options)
+    for own, (name, model) in zip(each, named, strict=True):
+        if own.settings | {"split": None} != common.settings | {"split": None}:
+            advice = (
+                "the mixture would have that option, so mix models that split and case text alike"
+            )
+            check_words_suit(common, union.unigram_blocks(model), name, advice)
+    return common
 
 
 def _checked(weights: Sequence[float], models: int) -> list[float]:
@@ -185,16 +220,19 @@ def mix(
         ]
         if any(model.topics > 1 for model in opened):
             log.warning("a mixture leaves its models' topics out; add new ones with train --base")
-        tokenizer = _common_tokenizer(opened, options or TextOptions())
+        named = list(zip(models, opened, strict=True))
+        used = list(compress(named, chosen)) if chosen else named
+        tokenizer = _common_tokenizer(used, options or TextOptions())
         identities = " ".join(model.manifest.identity for model in opened)
         settings = plain_settings("mix", tokenizer) | {"models": identities, "weights": chosen}
         given: list[float] | Reader = chosen or []
         source, inputs = Source.known_by(identities), list(map(Path, models))
         if tune_on is not None:
             given = Reader(tune_on, options, tokenizer)
+            settings |= given.held_out_settings
             source, inputs = given.source(), inputs + given.inputs
         reserve = 2 * sum(model.bytes_in(Words) for model in opened)
-        build, needs = partial(_build, opened, tokenizer, given), 0 if chosen else THREAD_BYTES
+        build, needs = partial(_build, named, tokenizer, given), 0 if chosen else THREAD_BYTES
         wanted, outputs = Manifest("model", settings), [StoreOutput(Path(output))]
         Job("mix", build, inputs, outputs, wanted, source, needs, reserve).run(resources, force)
     return StoredModel.open(Path(output)).summary(Baseline)["weights"]

@@ -32,7 +32,7 @@ from ..training.shrinkage.leans import write_leans
 from .encoding import roots, write_bits, write_marks, write_steps
 from .rounding import round_baseline
 
-_SUMMARIES = (schema.Text, Words, Subwords, Ngrams, schema.Baseline, LeanRows, Leans)
+_SUMMARIES = (schema.Text, Words, Subwords, schema.Sketch, Ngrams, schema.Baseline, LeanRows, Leans)
 _LARGEST_CORRECTION = 32767
 
 
@@ -107,6 +107,7 @@ def _write(engine: Engine, model: StoredModel, folder: Path, path: Path) -> None
     stages[Gate.name] = Adaptation.of(model).write(folder / Gate.name)
     kept = [Words.text, Words.buckets, Words.ids]
     kept += [Subwords.file] * model.should_have(Subwords)
+    kept += [schema.Sketch.documents, schema.Sketch.windows] * model.should_have(schema.Sketch)
     made = [Words.offsets, *Packed.fields(), *Gate.fields()]
     if model.topics > 1:
         _pack_leans(engine, model, baseline, folder / PackedLeans.name, folder / Leans.name)

@@ -29,10 +29,22 @@ from ..ngrams.sorting import sort_keys
 from ..numeric.jit import Array
 from ..store.arrays import ArrayWriter, DiskArray
 from ..store.manifest import Manifest, Summary
-from ..store.schema import Baseline, Gate, LeanRows, Leans, Ngrams, Order, Subwords, Text, Words
+from ..store.schema import (
+    Baseline,
+    Gate,
+    LeanRows,
+    Leans,
+    Ngrams,
+    Order,
+    Sketch,
+    Subwords,
+    Text,
+    Words,
+)
 from ..training.baseline import write_ngrams
 from ..training.shrinkage.leans import write_leans
 from ..training.shrinkage.rows import FEWEST_SEGMENTS, LeanRule, write_lean_rows
+from .base import report_normalising
 from .entropy import write_losses
 
 # Columns of the new tables, besides the counts and segments that an index has.
@@ -136,7 +148,7 @@ def _keep_leans(workspace: Workspace, model: StoredModel, index: Index, folder: 
 
 def _build(model: StoredModel, workspace: Workspace) -> None:
     engine, manifest = workspace.engine, workspace.manifest
-    for stage in filter(model.should_have, (Words, Subwords)):
+    for stage in filter(model.should_have, (Words, Subwords, Sketch)):
         workspace.stage(stage.name, partial(model.copy_stage, stage))
     sort = partial(_write_tables, engine, model, manifest.settings)
     order = manifest.settings["order"] = workspace.stage(TABLES, sort, keep=False)["order"]
@@ -145,10 +157,15 @@ def _build(model: StoredModel, workspace: Workspace) -> None:
     counts = [index.array(n, Order.counts) for n in orders if model.has_counts]
     probabilities = [DiskArray.open(index.folder(n) / _PROBABILITIES) for n in orders]
     workspace.stage(Ngrams.name, partial(write_ngrams, engine, index.tables, counts))
-    workspace.stage(
-        Baseline.name,
-        partial(write_masses, engine, index.tables, index.suffixes, probabilities, None),
-    )
+    before, after = model.layout.rows, Layout.of_tables(index.tables).rows
+
+    def baseline(folder: Path) -> Summary:
+        if after == before:
+            return model.copy_stage(Baseline, folder)
+        report_normalising(model, "the model")
+        return write_masses(engine, index.tables, index.suffixes, probabilities, None, folder)
+
+    workspace.stage(Baseline.name, baseline)
     if model.topics > 1:
         rule = LeanRule(most_unstored=LeanRule.of(model.topics).most_unstored)
         workspace.stage(LeanRows.name, partial(write_lean_rows, engine, index, rule))
@@ -156,7 +173,6 @@ def _build(model: StoredModel, workspace: Workspace) -> None:
     workspace.stage(Gate.name, Adaptation.of(model).write)
     if text := model.summary(Text):
         manifest.stages[Text.name] = text
-    before, after = model.layout.rows, Layout.of_tables(index.tables).rows
     engine.progress.say(f"kept {after:,} of {before:,} n-grams")
 
 

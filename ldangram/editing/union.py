@@ -1,10 +1,10 @@
 """Several models over the union of their words and n-grams.
 
-A model shares its `<unk>` probability evenly among `<unk>` and the words that only the others have.
+A word that only other models have gets what the open vocabulary gives it: P(`<unk>` | h) times the
+probability of its spelling. `<unk>` keeps the rest, so a new word stays about as likely as it was.
 """
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from ..engine.engine import Engine, Span, cut
 from ..engine.exchange import copy_rows, take
 from ..engine.rows import Computed, Constant, Joined, Rows
+from ..model.spelling import Spelling
 from ..model.stored import StoredModel
 from ..ngrams.index import Index
 from ..ngrams.keys import Carrying, Renamed
@@ -28,13 +29,17 @@ from ..store.schema import Words
 from ..text.ranking import Likelihoods
 from ..text.symbols import UNKNOWN
 from ..text.vocabulary import Vocabulary
+from ..text.wordlist import WordList
 from ..text.wordruns import StoredWords
 
 _WORDS_TO_A_BLOCK = 1 << 14
 
 
-def unknown_share(model: StoredModel, union_size: int) -> float:
-    return 1 / (union_size - model.sizes[0] + 1)
+def unigram_blocks(model: StoredModel) -> Iterator[tuple[WordList, Array]]:
+    """The model's words, with their probabilities."""
+    vocabulary = Vocabulary(model)
+    for start, block in model.baseline.masses_of(1).blocks(_WORDS_TO_A_BLOCK):
+        yield vocabulary.spell(np.arange(start, start + len(block))), block
 
 
 def write_words(engine: Engine, models: Sequence[StoredModel], folder: Path) -> Summary:
@@ -87,8 +92,19 @@ def write_tables(engine: Engine, models: Sequence[StoredModel], words: Root, ind
     index.delete_rows_of_keys()
 
 
-def _shared(share: float, masses: Array, ids: Array) -> Array:
-    return np.where(ids == UNKNOWN, masses * share, masses)
+def _shares(model: StoredModel, union: Root, ids: DiskArray, path: Path) -> DiskArray:
+    """For each word of `union`, its share of the word of `model` that `ids` gives for it."""
+    words, spelling = Vocabulary(union), Spelling(Vocabulary(model))
+    shares, given_away = DiskArray.create(path, np.float64, len(ids)), 0.0
+    for start, own_ids in ids.blocks(_WORDS_TO_A_BLOCK):
+        block = np.ones(len(own_ids))
+        lacking = np.flatnonzero(own_ids == UNKNOWN)
+        if len(lacking := lacking[lacking + start != UNKNOWN]):
+            block[lacking] = 10 ** spelling.log10(words.spell(lacking + start))
+            given_away += block[lacking].sum()
+        shares.write(start, block)
+    shares.write(UNKNOWN, np.array([1 - given_away]))
+    return shares
 
 
 def probabilities_in_union(
@@ -97,9 +113,10 @@ def probabilities_in_union(
     """P(w | h) under `model` for each of the union's n-grams, whether it has them or not."""
     folder.mkdir()
     tables, own = index.tables, model.baseline
-    layout, share = Layout.of_tables(tables), partial(_shared, unknown_share(model, tables[0].size))
+    layout = Layout.of_tables(tables)
     out = Stored.create(layout, folder)  # A mass that is never written is 0.
     rows = all_ids = _translate(words, model, folder / "ids.npy")
+    word_shares = _shares(model, words, all_ids, folder / "shares.npy")
     copy_rows(engine, "backoffs", Constant(np.float32(1), layout.histories), out.backoffs)
     for table, own_table in zip(tables, model.tables, strict=False):
         order, label = table.order, f"order {table.order}: finding"
@@ -114,7 +131,10 @@ def probabilities_in_union(
             )
         masses = DiskArray.create(folder / f"masses-{order}.npy", np.float32, table.size)
         take(engine, label, own.masses_of(order), rows, masses)
-        copy_rows(engine, label, Computed(share, masses, ids), out.masses_of(order), 16)
+        shares = DiskArray.create(folder / f"shares-{order}.npy", np.float64, table.size)
+        take(engine, label, word_shares, table.all_words, shares)
+        copy_rows(engine, label, Computed(np.multiply, masses, shares), out.masses_of(order), 32)
+        shares.delete()
         if order < model.order:
             backoffs = own.layout.part(own.backoffs, order)
             take(engine, label, backoffs, rows, layout.part(out.backoffs, order), missing=1)

@@ -13,15 +13,18 @@ from pathlib import Path
 
 import numpy as np
 
+from ..engine.budget import threads_or_cores
 from ..engine.jobs import write_file
 from ..errors import LdangramError
 from ..numeric.jit import Array
-from ..scoring.familiarity import was_trained_on
+from ..scoring.batches import score_batches
+from ..scoring.familiarity import without_training_text
 from ..scoring.model import Model
+from ..scoring.sampling import draw_sample
 from ..text.inputs import check_inputs
 from ..text.options import TextOptions
 from ..text.reader import Reader, TextInput
-from .signals import LENGTHS, SIGNALS, Measures, measure
+from .signals import LENGTHS, SIGNALS, Measures, measure_scored
 
 log = logging.getLogger("ldangram")
 
@@ -29,6 +32,7 @@ REASONS = (None, *(signal.reason for signal in SIGNALS), "out_of_domain", "empty
 KEPT, OUT_OF_DOMAIN, EMPTY, UNREADABLE = 0, *range(len(SIGNALS) + 1, len(REASONS))
 BINS = np.linspace(-6, 10, 65)  # of distances, for the report
 FEWEST_DOCUMENTS, ENOUGH_DOCUMENTS, MOST_DOCUMENTS = 50, 200, 20_000
+MAX_SAMPLE_TOKENS = 1 << 22
 KEEP_GOOD = 0.9
 
 _FORMAT, _VERSION = "ldangram cutoffs", 1
@@ -102,19 +106,11 @@ class Cutoffs:
 
 
 def _read_sample(model: Model, reader: Reader, threads: int | None, progress: bool) -> Measures:
-    ids: list[Array] = []  # of the first two batches
-    parts, documents = [], 0
-    for batch, found in measure(model, reader, threads, progress, with_starts=True):
-        parts.append(Measures._make(column[found.tokens[:, 0] > 0] for column in found))
-        ids += [batch.tokens.ids] * (len(ids) < 2)
-        if (documents := documents + len(parts[-1].tokens)) >= MOST_DOCUMENTS:
-            break
-    if was_trained_on(model._scorer, np.concatenate(ids)):
-        raise LdangramError(
-            f"the model has been trained on {reader.name}, so no other text would be like it; "
-            "give --like good text that was held out"
-        )
-    if documents < FEWEST_DOCUMENTS:
+    threads = threads_or_cores(threads)
+    batches = model._batches(reader, threads, progress)
+    text = draw_sample(batches, MAX_SAMPLE_TOKENS, MOST_DOCUMENTS, int(LENGTHS[-1]))
+    text = without_training_text([model._stored], text, reader.name, min_documents=FEWEST_DOCUMENTS)
+    if (documents := len(text.ends)) < FEWEST_DOCUMENTS:
         raise LdangramError(
             f"{reader.name} has {documents} documents, and --like needs {FEWEST_DOCUMENTS}; "
             "add some, or check --documents"
@@ -123,9 +119,10 @@ def _read_sample(model: Model, reader: Reader, threads: int | None, progress: bo
         log.warning(
             f"{documents} good documents give rough cutoffs; {ENOUGH_DOCUMENTS} would do better"
         )
-    sample = Measures._make(
-        np.concatenate(own)[:MOST_DOCUMENTS] for own in zip(*parts, strict=True)
-    )
+    batches = text.batches(model._encoder, open_vocabulary=True)
+    scored = score_batches(model._scorer, batches, True, threads, both=False)
+    parts = (found for _, found in measure_scored(model, scored, with_starts=True))
+    sample = Measures._make(map(np.concatenate, zip(*parts, strict=True)))
     if (median := np.median(sample.tokens[:, 0])) < _SHORT_TOKENS:
         log.warning(
             f"the median document of {reader.name} has {median:.0f} tokens, too few for the topics "

@@ -19,6 +19,7 @@ from ..numeric.jit import Array, kernel
 from ..scoring.batches import Batch
 from ..scoring.model import Model
 from ..scoring.reading import BASELINE, CACHED_TOPICS, TOPICS, Tokens
+from ..scoring.scorer import Scores
 from ..text.reader import Reader
 
 
@@ -101,9 +102,17 @@ def measure(
     model: Model, reader: Reader, threads: int | None, progress: bool, with_starts: bool = False
 ) -> Iterator[tuple[Batch, Measures]]:
     """For each batch, the documents that end in it."""
+    scored = model._scored(reader, True, True, threads, progress, both=False)
+    return measure_scored(model, scored, with_starts)
+
+
+def measure_scored(
+    model: Model, scored: Iterator[tuple[Batch, Scores]], with_starts: bool
+) -> Iterator[tuple[Batch, Measures]]:
+    """The same, for batches that were scored with the cache and the open vocabulary."""
     unigrams, seen = model._scorer.weights.trie.unigrams, np.zeros((_PLACES, 3), np.int64)
     carried, number = np.zeros((1 + with_starts * len(LENGTHS), 6)), 1
-    for batch, scores in model._scored(reader, True, True, threads, progress, both=False):
+    for batch, scores in scored:
         sums = np.zeros((len(batch.ends) + 1, *carried.shape))
         sums[0] = carried
         number = _add_up(batch.tokens, scores.log10, unigrams, batch.ends, seen, number, sums)

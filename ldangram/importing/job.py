@@ -26,7 +26,7 @@ from ..text.tokenizer import Tokenizer
 from ..text.vocabulary import Vocabulary
 from ..training.baseline import write_ngrams
 from .arpa import ArpaFile, NotArpa
-from .reading import Ngrams, read_ngrams, read_vocabulary
+from .reading import Ngrams, check_tokenizer, read_ngrams, read_vocabulary
 from .tables import write_baseline, write_tables
 
 TABLES = "tables"  # a checkpoint
@@ -63,6 +63,7 @@ def _build(file: ArpaFile, tokenizer: Tokenizer, workspace: Workspace) -> None:
         return read_ngrams(engine, file, root, folder)
 
     try:
+        check_tokenizer(engine, file, tokenizer)
         size = workspace.stage(Words.name, partial(read_vocabulary, engine, file))["size"]
         counts = workspace.stage(_LISTED, read, keep=False)["listed"]
     except LdangramError as error:  # The file has to change, so nothing could be resumed.

@@ -15,7 +15,9 @@ from ..store.arrays import ArrayWriter, DiskArray
 from ..store.fields import Root
 from ..store.manifest import Summary
 from ..text.ranking import Likelihoods
+from ..text.suitability import check_words_suit
 from ..text.symbols import BEGIN, END, RESERVED_WORDS, UNKNOWN, UPPER_UNKNOWN
+from ..text.tokenizer import Tokenizer
 from ..text.vocabulary import Vocabulary
 from ..text.wordindex import WordIndex
 from ..text.wordlist import WordList
@@ -62,6 +64,13 @@ def _check_encoding(order: int, lines: Lines) -> Lines:
         line = int(lines.numbers[error.object.count(b"\n", 0, error.start)])
         raise BadNgram(line, "bytes that are not utf-8; name the file's --encoding") from None
     return lines
+
+
+def check_tokenizer(engine: Engine, file: ArpaFile, tokenizer: Tokenizer) -> None:
+    unigrams = (
+        (lines.words, 10**lines.log10) for _, lines in _map(engine, file, _check_encoding, 1)
+    )
+    check_words_suit(tokenizer, unigrams, file.path, "leave that option out")
 
 
 def read_vocabulary(engine: Engine, file: ArpaFile, folder: Path) -> Summary:

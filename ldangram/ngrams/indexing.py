@@ -11,12 +11,13 @@ from ..engine.workspace import Workspace
 from ..store.arrays import integer_type
 from ..store.finished import Store
 from ..store.manifest import Summary
-from ..store.schema import Corpus, Order, Subwords, Text, Words
+from ..store.schema import Corpus, Order, Sketch, Subwords, Text, Words
 from ..text.corpus import write_corpus
 from ..text.listed import ListedWords
 from ..text.merging import Runs
 from ..text.ranking import write_vocabulary
 from ..text.reader import Reader
+from ..text.sketch import sketches_of, write_sketch
 from ..text.spool import Spool
 from ..text.spooling import write_spool
 from ..text.vocabulary import warn_of_unknown_words
@@ -106,10 +107,11 @@ def build_index(
     keep: bool,
     topics: int = 1,
     given: tuple[Table, ...] = (),
+    base: Store | None = None,
 ) -> Index:
     """The index is the store itself if `keep`, and otherwise a checkpoint on the way to a model.
 
-    With the `given` tables of a model, it counts their n-grams and no others.
+    With the `given` tables of a model `base`, it counts their n-grams and no others.
     """
     engine = workspace.engine
     build_vocabulary(workspace, reader, choice, keep_tokens=True)
@@ -121,6 +123,11 @@ def build_index(
         spool = Spool.open(workspace.path(Text.name, keep=False))
         return write_corpus(engine, spool, workspace.root(), folder)
 
+    def sketch(folder: Path) -> None:
+        spool = Spool.open(workspace.path(Text.name, keep=False))
+        write_sketch(engine, [*sketches_of(base), spool.sketch], folder)
+
+    workspace.stage(Sketch.name, sketch)
     workspace.stage(Corpus.name, corpus, keep)
     workspace.discard(Text.name)
     index = Index(workspace.root(keep), order, given)

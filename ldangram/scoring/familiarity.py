@@ -1,23 +1,154 @@
-"""Tell text that a model was trained on, which is no guide to any other."""
+"""Tell the documents that a model was trained on, which are no guide to any other text.
+
+A model's sketch knows them by their hashes. Its n-grams know them too, unless it was pruned, and
+they are all that an ARPA file has.
+"""
+
+import logging
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from ..numeric.jit import Array
-from ..text.symbols import END
-from .encoder import closed
-from .scorer import Scorer
+from ..errors import Unworkable
+from ..model.lookup import Found, Trie, find_ngrams
+from ..model.stored import StoredModel
+from ..numeric.compact import at
+from ..numeric.jit import Array, kernel
+from ..store.arrays import DiskArray
+from ..store.schema import Sketch
+from ..text.sketch import WINDOW_STRIDE, Sketcher
+from ..text.symbols import BEGIN, END, UNKNOWN
+from ..text.tokenizer import Tokenizer
+from ..text.vocabulary import Vocabulary
+from ..text.wordlist import WordList
+from .sampling import Documents
 
-_MOST_TOKENS = 200_000
-_FEWEST_TOKENS = 500
-_FAMILIAR_SHARE = 0.99
+log = logging.getLogger("ldangram")
+
+_HASHES_PER_BLOCK = 1 << 20
+_MIN_TOKENS = 10  # A shorter document, such as "thank you", recurs by chance.
+_MIN_STRETCHES_HIT = 2  # One could be a footer that many pages share.
+_MAX_MISSED_SHARE, _MIN_EXPECTED_MISSES = 0.01, 8
+_FEW_SUCCESSORS = 4
+_SUSPECTS_PER_CERTAIN = 4
 
 
-def was_trained_on(scorer: Scorer, ids: Array) -> bool:
-    """Whether nearly every token has the longest n-gram that it could. Unigrams cannot tell."""
-    ids = ids[:_MOST_TOKENS]
-    places = np.arange(len(ids))
-    sentence_starts = np.maximum.accumulate(np.where(np.roll(ids, 1) == END, places, 0))
-    longest = np.minimum(places - sentence_starts + 2, scorer.order)
-    found = scorer.score(scorer.start(), closed(ids)).lengths
-    is_telling = scorer.order > 1 and len(ids) >= _FEWEST_TOKENS
-    return is_telling and bool(np.mean(found >= longest) > _FAMILIAR_SHARE)
+class _Evidence(NamedTuple):
+    """Two flags for each document."""
+
+    certain: Array
+    suspect: Array  # It matches, but may be too short to tell.
+
+
+def look_up(model: StoredModel, ids: Array) -> Found:
+    """The n-grams of tokens that start with a sentence."""
+    found = Found.allocate(model.order, len(ids))
+    histories = np.array([-1, BEGIN, *[-1] * model.order][: model.order])
+    find_ngrams(model.trie(), ids, True, histories, found)
+    return found
+
+
+def _are_stored(hashes: Array, stored: DiskArray) -> Array:
+    """In one scan of `stored`, which is in no order."""
+    distinct, places = np.unique(hashes, return_inverse=True)
+    is_stored = np.zeros(len(distinct), bool)
+    for _, block in stored.blocks(_HASHES_PER_BLOCK):
+        block.sort()  # The searches then stay in the processor's cache.
+        nearest = distinct.searchsorted(block).clip(max=len(distinct) - 1)
+        is_stored[nearest[distinct[nearest] == block]] = True
+    return is_stored[places]
+
+
+def _word_hashes(model: StoredModel, words: WordList) -> Array:
+    """As training had them. Text that a tokenizer has no piece for was `<unk>` there."""
+    hashes = words.hashes()
+    if subwords := Tokenizer.of(model).subwords:
+        for place in np.flatnonzero(Vocabulary(model).ids(words) == UNKNOWN).tolist():
+            if words.word(place).decode(errors="replace") not in subwords.pieces:
+                hashes[place] = hashes[UNKNOWN]
+    return hashes
+
+
+def _by_sketch(model: StoredModel, text: Documents) -> _Evidence:
+    """The whole document is in the sketch, or a window is, in most of its stretches."""
+    hashes = Sketcher(stride=1)(text.numbers, _word_hashes(model, text.words), text.ends)
+    is_whole = _are_stored(hashes.documents, Sketch.documents.open(model))
+    hits = np.flatnonzero(_are_stored(hashes.windows, Sketch.windows.open(model)))
+    owners, lengths = text.ends.searchsorted(hits, side="right"), text.lengths
+    stretches = (hits - (text.ends - lengths)[owners]) // WINDOW_STRIDE
+    is_first = (np.diff(owners, prepend=-1) != 0) | (np.diff(stretches, prepend=-1) != 0)
+    is_full = stretches < lengths[owners] // WINDOW_STRIDE
+    counts = np.bincount(owners[is_first & is_full], minlength=len(lengths))
+    is_mostly = (counts >= _MIN_STRETCHES_HIT) & (2 * counts > lengths // WINDOW_STRIDE)
+    return _Evidence(is_mostly | (is_whole & (lengths >= _MIN_TOKENS)), is_whole)
+
+
+@kernel
+def _count_misses(trie: Trie, ids: Array, found: Found, missed: Array, expected: Array) -> None:
+    """For each token: whether it lacks the longest n-gram that it could have, and the chance of it.
+
+    The chance is counted only after a history with few successors, where it is about the backoff.
+    """
+    history_words = 0
+    for t in range(len(ids)):
+        history_words = min(history_words + 1, len(found.rows) - 1)
+        missed[t] = found.lengths[t] <= history_words
+        row = found.histories[history_words, t] if history_words else -1
+        if row >= 0 and at(trie.offsets, row + 1) - at(trie.offsets, row) <= _FEW_SUCCESSORS:
+            expected[t] = min(found.backoffs[history_words, t], 1)
+        if ids[t] == END:
+            history_words = 0
+
+
+def _by_ngrams(model: StoredModel, text: Documents) -> _Evidence:
+    """The model has nearly all of its n-grams, though new text would lack many.
+
+    So a model of letters or phones, which has nearly every n-gram of any text, accuses none.
+    """
+    ids = Vocabulary(model).ids(text.words).take(text.numbers)
+    missed, expected = np.zeros((2, len(ids)), np.float32)
+    _count_misses(model.trie(), ids, look_up(model, ids), missed, expected)
+    misses, expected_misses = text.sums(missed), text.sums(expected)
+    is_covered = (misses <= _MAX_MISSED_SHARE * text.lengths) & (model.order > 1)
+    is_telling = expected_misses >= _MIN_EXPECTED_MISSES * (1 + misses)
+    return _Evidence(is_covered & is_telling, is_covered)
+
+
+def _verdicts(parts: Sequence[_Evidence]) -> Array:
+    """A suspect counts too, if documents that are certain are common."""
+    certain, suspect = np.hstack(parts)
+    is_common = _SUSPECTS_PER_CERTAIN * certain.sum() >= (suspect & ~certain).sum()
+    return certain | (suspect & is_common)
+
+
+def was_trained_on(model: StoredModel, text: Documents) -> Array:
+    """For each document."""
+    verdicts = _verdicts([_by_ngrams(model, part) for part in text.parts()])
+    if model.should_have(Sketch):
+        verdicts |= _verdicts([_by_sketch(model, part) for part in text.parts(_HASHES_PER_BLOCK)])
+    return verdicts
+
+
+def without_training_text(
+    models: Sequence[StoredModel],
+    text: Documents,
+    name: str,
+    min_tokens: int = 0,
+    min_documents: int = 0,
+) -> Documents:
+    """Leave out what any of `models` was trained on, and raise if that leaves too little."""
+    if not len(text.ends):
+        return text
+    is_familiar = np.any([was_trained_on(model, text) for model in models], axis=0)
+    if not is_familiar.any():
+        return text
+    rest = text.select(np.flatnonzero(~is_familiar))
+    finding = (
+        f"{'the' if len(models) == 1 else 'a'} model has been trained on {is_familiar.sum():,} "
+        f"of the {len(text.ends):,} documents sampled from {name}"
+    )
+    if len(rest.numbers) < min_tokens or len(rest.ends) < min_documents:
+        raise Unworkable(f"{finding}, which leaves too few; give text that was held out")
+    log.warning(f"{finding}; those are left out")
+    return rest

@@ -13,7 +13,7 @@ from ..errors import LdangramError
 from . import files
 from .arrays import DiskArray
 from .manifest import Manifest, check_version
-from .schema import FORMAT_VERSION
+from .schema import FORMAT_VERSION, Packed
 
 MAGIC = b"\x89LDANGR\n"
 _MANIFEST = "manifest"
@@ -79,7 +79,7 @@ def read_packed(path: Path) -> tuple[Manifest, dict[str, DiskArray]]:
         check_version(version, path)
         if size != stamp[0]:
             raise damaged(path, f"has {stamp[0]:,} bytes where {size:,} belong")
-        if version != FORMAT_VERSION or f"{crc:08x}" != files.checksum(path, _START.size):
+        if version < Packed.since or f"{crc:08x}" != files.checksum(path, _START.size):
             raise damaged(path, "fails its checksum")
         table = file.read(_SECTION.size * min(count, _MOST_SECTIONS))
     if len(table) != _SECTION.size * count:

@@ -11,7 +11,7 @@ import numpy as np
 
 from .fields import INT, Npy, Stage, Zarr
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # Settings that came after version 1, with the value that a store which lacks them was made with.
 LATER_SETTINGS: dict[str, object] = {
     "tuned_from": None,
@@ -60,6 +60,14 @@ class Subwords(Stage):
 
     name, keys, optional = "tokenizer", (), True
     file = Npy(np.uint8, "*")
+
+
+class Sketch(Stage):
+    """Hashes of the training documents. A model that came from ARPA files alone has none."""
+
+    name, keys, since, optional = "sketch", (), 3, True
+    documents = Npy(np.int64, "*")
+    windows = Npy(np.int64, "*")
 
 
 class Corpus(Stage):
@@ -172,6 +180,6 @@ class PackedLeans(Stage):
 # The stages with files, for each kind of store. A model's method adds its own.
 KINDS: dict[str, tuple[type[Stage], ...]] = {
     "vocabulary": (Words, Subwords),
-    "index": (Words, Subwords, Corpus, Order),
-    "model": (Words, Subwords, Ngrams, Baseline, Gate),
+    "index": (Words, Subwords, Sketch, Corpus, Order),
+    "model": (Words, Subwords, Sketch, Ngrams, Baseline, Gate),
 }

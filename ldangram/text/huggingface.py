@@ -92,6 +92,7 @@ class HuggingFace:
             model["dropout"] = None
         self.unknown_piece = _ensure_unknown_piece(fields)
         self._library, self._pipeline = library, _Pipeline(library, fields)
+        self.pieces = set(self._pipeline.ids)
         self._fields = fields | {"model": None, "decoder": None}
         self._prefix = model.get("continuing_subword_prefix") or ""
         self._suffix = model.get("end_of_word_suffix") or ""

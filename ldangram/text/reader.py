@@ -6,7 +6,7 @@ import logging
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -156,6 +156,12 @@ class Reader:
     def inputs(self) -> list[Path]:
         """Every file and folder that it reads."""
         return [*(self.paths or ()), *map(Path, filter(None, [self.options.tokenizer]))]
+
+    @property
+    def held_out_settings(self) -> dict[str, Any]:
+        """How it reads, for the settings of a model that is fitted to this text."""
+        settings = asdict(self.options) | self.tokenizer.settings
+        return {f"held_out_{name}": value for name, value in settings.items()}
 
     def source(self) -> Source:
         survey = self.survey()

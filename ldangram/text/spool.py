@@ -22,10 +22,13 @@ from ..store.arrays import ArrayWriter, DiskArray
 from .buffers import Buffer
 from .reader import Reader
 from .sentences import Punctuator
+from .sketch import Sketcher
 from .symbols import END
 from .tokenizer import Tokenizer
 from .wordlist import WordList
 from .wordruns import StoredWords, WordWriter, join_words
+
+_SKETCH = ("document-hashes.npy", "window-hashes.npy")
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class Spool:
     documents: DiskArray
     runs: list[Span]  # of `words`, one for each buffer
     token_starts: Array  # of the buffers
+    sketch: list[DiskArray]
 
     @classmethod
     def open(cls, folder: Path) -> "Spool":
@@ -46,13 +50,14 @@ class Spool:
         )
         table = buffers.read()
         runs = [Span(start, stop) for start, stop in table[:, :2].tolist()]
-        return cls(StoredWords.open(folder), counts, numbers, tokens, documents, runs, table[:, 2])
+        words, sketch = StoredWords.open(folder), [DiskArray.open(folder / n) for n in _SKETCH]
+        return cls(words, counts, numbers, tokens, documents, runs, table[:, 2], sketch)
 
 
-def _split_and_sort(tokenizer: Tokenizer, buffer: Buffer) -> tuple[Array, WordList, Array]:
+def _split_and_sort(tokenizer: Tokenizer, buffer: Buffer) -> tuple[Array, WordList, Array, Array]:
     marks, words = tokenizer.split(buffer)
     order = words.order(hashed=True)
-    return marks, words.select(order), order
+    return marks, words.select(order), order, words.hashes()
 
 
 class Totals(NamedTuple):
@@ -72,12 +77,13 @@ def fill_spool(
     tokens = ArrayWriter(folder / "tokens.npy", np.int32)
     documents = ArrayWriter(folder / "documents.npy", np.int64)
     buffers = ArrayWriter(folder / "buffers.npy", np.int64, 3)
+    sketch = [ArrayWriter(folder / name, np.int64) for name in _SKETCH]
     documents.append(np.zeros(1))
 
-    punctuate = Punctuator()
+    punctuate, sketcher = Punctuator(), Sketcher()
     token_total = sentence_total = last_end = 0
     split = partial(_split_and_sort, reader.tokenizer)
-    for marks, run, order in ordered_map(split, reader.buffers(buffer_bytes), threads):
+    for marks, run, order, word_hashes in ordered_map(split, reader.buffers(buffer_bytes), threads):
         found, ends, _ = punctuate(marks)
         word_counts = np.zeros(run.size, np.int64)
         tally(found, word_counts)
@@ -86,6 +92,8 @@ def fill_spool(
         numbers.append(order)
         if keep_tokens:
             tokens.append(found)
+            for writer, hashes in zip(sketch, sketcher(found, word_hashes, ends), strict=True):
+                writer.append(hashes)
 
         sizes = np.diff(ends + token_total, prepend=last_end)
         documents.append(ends[sizes > 0] + token_total)
@@ -94,7 +102,8 @@ def fill_spool(
         sentence_total += int(word_counts[END])
         shown(len(found))
         release_memory()
-    for writer in (words, counts, numbers, tokens, documents, buffers):
+    words.finish()
+    for writer in (counts, numbers, tokens, documents, buffers, *sketch):
         writer.finish()
     return Totals(sentence_total, punctuate.strays)
 
@@ -104,6 +113,8 @@ def join_spools(engine: Engine, folders: list[Path], folder: Path) -> None:
     join_words(engine, label, [spool.words for spool in spools], folder)
     for name in ("counts", "numbers", "tokens"):
         concatenate(engine, label, [getattr(s, name) for s in spools], folder / f"{name}.npy")
+    for name, *parts in zip(_SKETCH, *(spool.sketch for spool in spools), strict=True):
+        concatenate(engine, label, parts, folder / name)
     documents = joined_offsets([spool.documents for spool in spools])
     concatenate(engine, label, documents, folder / "documents.npy")
     buffers, words, tokens = ArrayWriter(folder / "buffers.npy", np.int64, 3), 0, 0

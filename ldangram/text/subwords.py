@@ -31,11 +31,11 @@ class _SentencePiece:
         self._processor = processor = library.SentencePieceProcessor(out_type=str, num_threads=1)
         processor.LoadFromSerializedProto(data)  # The constructor would pass over an empty file.
         self.unknown_piece: str | None = processor.id_to_piece(processor.unk_id())
-        self._pieces = set(processor.id_to_piece(list(range(len(processor)))))
+        self.pieces = set(processor.id_to_piece(list(range(len(processor)))))
 
     def encode(self, lines: list[str], spell_unknown: bool) -> list[list[str]]:
         """As `HuggingFace.encode`. This library itself gives an unknown piece as its text."""
-        encoded, known = self._processor.encode(lines), self._pieces
+        encoded, known = self._processor.encode(lines), self.pieces
         for pieces in () if spell_unknown else filterfalse(known.issuperset, encoded):
             pieces[:] = [piece if piece in known else RESERVED_WORDS[UNKNOWN] for piece in pieces]
         return encoded
@@ -75,7 +75,7 @@ class Subwords:
             raise LdangramError(
                 f"{name} is neither a SentencePiece model nor a tokenizer.json ({error})"
             ) from None
-        self.unknown_piece = self._model.unknown_piece
+        self.unknown_piece, self.pieces = self._model.unknown_piece, self._model.pieces
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.data, "the tokenizer")

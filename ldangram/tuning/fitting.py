@@ -1,6 +1,6 @@
 """Fit the rates, and then the gates, to a sample of text."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -10,10 +10,11 @@ from ..engine.engine import cut
 from ..model.adaptation import Adaptation, logs_of_rates, rates_from_logs
 from ..model.stored import StoredModel
 from ..numeric.jit import Array
-from ..scoring.batches import Batch
 from ..scoring.encoder import closed
+from ..scoring.sampling import Documents
 from ..scoring.scorer import Scorer
 from ..store.schema import MODEL_FEATURES
+from ..text.vocabulary import Vocabulary
 from .gates import Cases, fit_gate
 
 MOST_CASES = 200_000  # tokens whose features are kept, evenly from a longer sample
@@ -32,15 +33,8 @@ class Sample(NamedTuple):
     ends: Array
 
     @classmethod
-    def read(cls, batches: Iterator[Batch], most_tokens: int) -> "Sample":
-        ids, ends, count = [np.empty(0, np.int32)], [np.empty(0, np.int64)], 0
-        for batch in batches:
-            ids.append(batch.tokens.ids)
-            ends.append(np.unique(batch.ends) + count)
-            count += len(batch.numbers)
-            if count >= most_tokens:
-                break
-        return cls(np.concatenate(ids), np.unique(np.concatenate(ends))).part(0, most_tokens)
+    def of(cls, text: Documents, vocabulary: Vocabulary) -> "Sample":
+        return cls(vocabulary.ids(text.words).take(text.numbers), text.ends)
 
     def part(self, start: int, stop: int) -> "Sample":
         ends = self.ends[(self.ends > start) & (self.ends <= stop)]
@@ -92,6 +86,11 @@ def fit_cache_gates(start: Adaptation, seen: Array) -> Array:
     models: Sequence[Array] = topics.mixed(start.topics), topics.probabilities[:, 0]
     pairs = zip(models, start.cache, strict=True)
     return np.array([fit_gate(Cases.of_cache(seen, model), weights) for model, weights in pairs])
+
+
+def refit_cache(model: StoredModel, start: Adaptation, sample: Sample) -> Adaptation:
+    seen = watch(Scorer(model, start), sample, True, MOST_CASES)
+    return start._replace(cache=fit_cache_gates(start, seen))
 
 
 def fit(model: StoredModel, start: Adaptation, sample: Sample) -> Adaptation:

@@ -1,7 +1,7 @@
 """`tune`: a new model that differs from the old only in how it adapts."""
 
-import logging
 import os
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -18,9 +18,10 @@ from ..model.adaptation import Adaptation
 from ..model.stored import StoredModel
 from ..scoring.batches import read_batches
 from ..scoring.encoder import Encoder, closed
-from ..scoring.familiarity import was_trained_on
+from ..scoring.familiarity import without_training_text
 from ..scoring.reading import CACHED_TOPICS, TOPICS
 from ..scoring.results import perplexity_of
+from ..scoring.sampling import draw_sample
 from ..scoring.scorer import Scorer
 from ..store.manifest import Manifest, Summary
 from ..store.schema import Gate
@@ -28,18 +29,17 @@ from ..text.options import TextOptions
 from ..text.reader import Reader, TextInput
 from ..text.symbols import END
 from ..text.tokenizer import Tokenizer
-from .fitting import Sample, fit
-
-log = logging.getLogger("ldangram")
+from .fitting import Sample, fit, refit_cache
 
 FEWEST_TOKENS, MOST_TOKENS = 2_000, 1_000_000
 _FITTED_SHARE = 0.8
+_STRETCH_TOKENS = 1 << 14  # The cache must be fitted to long documents as long ones.
 _TASK_BYTES = 256 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
 class Tuning:
-    """What `tune` did. Each perplexity is of the last fifth of the text, not fitted to."""
+    """What `tune` did. Each perplexity is of a fifth of the sample that was not fitted to."""
 
     fitted_tokens: int
     held_out_tokens: int
@@ -68,13 +68,25 @@ def _perplexities(scorer: Scorer, sample: Sample) -> list[float]:
     ]
 
 
-def _fit_and_write(model: StoredModel, sample: Sample, folder: Path) -> Summary:
-    fitted_on, held_out = _split(sample)
-    start = Adaptation.of(model)
+def _candidates(model: StoredModel, sample: Sample) -> Iterator[Adaptation]:
+    """From the one with everything refitted, down to the model's own."""
+    old = start = Adaptation.of(model)
     if model.manifest.version < Gate.since:
         start = Adaptation.default(model.method.name, model.topics)
-    fitted = fit(model, start, fitted_on)
-    before, after = (_perplexities(Scorer(model, own), held_out) for own in (None, fitted))
+    yield (fitted := fit(model, start, sample))
+    yield fitted._replace(cache=old.cache)
+    yield refit_cache(model, old, sample)
+    yield old
+
+
+def _fit_and_write(model: StoredModel, sample: Sample, folder: Path) -> Summary:
+    """Write the first candidate that is no worse on the held-out part, cached or not."""
+    fitted_on, held_out = _split(sample)
+    before = _perplexities(Scorer(model), held_out)
+    for fitted in _candidates(model, fitted_on):
+        after = _perplexities(Scorer(model, fitted), held_out)
+        if np.less_equal(after, before).all():
+            break
     tuning = Tuning(
         fitted_tokens=len(fitted_on.ids),
         held_out_tokens=len(held_out.ids),
@@ -89,16 +101,13 @@ def _fit_and_write(model: StoredModel, sample: Sample, folder: Path) -> Summary:
 def _read_sample(model: StoredModel, reader: Reader, engine: Engine) -> Sample:
     encoder = Encoder(model)
     batches = read_batches(reader, encoder, model.topics, 1, engine.progress)
-    sample = Sample.read(batches, MOST_TOKENS)
-    if len(sample.ids) < FEWEST_TOKENS:
+    text = draw_sample(batches, MOST_TOKENS, stretch_tokens=_STRETCH_TOKENS)
+    if (tokens := len(text.numbers)) < FEWEST_TOKENS:
         raise Unworkable(
-            f"{reader.name} has {len(sample.ids):,} tokens; tuning needs {FEWEST_TOKENS:,} or more"
+            f"{reader.name} has {tokens:,} tokens; tuning needs {FEWEST_TOKENS:,} or more"
         )
-    if len(sample.ids) == MOST_TOKENS:
-        engine.progress.say(f"using the first {MOST_TOKENS:,} tokens, which is plenty")
-    if was_trained_on(Scorer(model), sample.ids):
-        log.warning(f"the model seems to have been trained on {reader.name}; tune on held-out text")
-    return sample
+    text = without_training_text([model], text, reader.name, FEWEST_TOKENS)
+    return Sample.of(text, encoder.vocabulary)
 
 
 def tune(
@@ -129,14 +138,9 @@ def tune(
             workspace.stage(stage.name, partial(stored.copy_stage, stage))
         workspace.inherit(manifest, own=Gate.name)
 
-    wanted = Manifest("model", manifest.settings | {"tuned_from": manifest.identity})
+    wanted = Manifest(
+        "model", manifest.settings | reader.held_out_settings | {"tuned_from": manifest.identity}
+    )
     inputs, outputs = [stored.path, *reader.inputs], [StoreOutput(Path(output))]
     Job("tune", build, inputs, outputs, wanted, reader.source(), _TASK_BYTES).run(resources, force)
-    tuning = Tuning(**StoredModel.open(Path(output)).summary(Gate)["tuning"])
-    for when, after, before in (
-        ("without", tuning.perplexity_after, tuning.perplexity_before),
-        ("with", tuning.cache_perplexity_after, tuning.cache_perplexity_before),
-    ):
-        if after > before:
-            log.warning(f"{when} the cache, the old model was better on the held-out part")
-    return tuning
+    return Tuning(**StoredModel.open(Path(output)).summary(Gate)["tuning"])

@@ -14,7 +14,8 @@ def test_topics_on_a_texts_own_kneser_ney_are_those_of_plain_training(
     tiny_tasks()
     on_top = ldangram.train(training_text, tmp_path / "model", topics=4, base=models["baseline"])
     found, expected = stores.contents(on_top), stores.contents(models["shrinkage"])
-    assert all(found[name] == expected[name] for name in expected if "/" in name)
+    files = [name for name in expected if "/" in name and not name.startswith("sketch")]
+    assert all(found[name] == expected[name] for name in files)
 
 
 def test_few_documents_give_topics_on_a_pruned_arpa_file(cli, refused, models, held_out, tmp_path):
@@ -38,11 +39,12 @@ def test_few_documents_give_topics_on_a_pruned_arpa_file(cli, refused, models, h
 
 
 @pytest.mark.parametrize("order", [1, 3])
-def test_a_base_that_does_not_sum_to_one_is_normalised(tmp_path, order):
+def test_a_base_that_does_not_sum_to_one_is_normalised(tmp_path, caplog, order):
     base = {ngram: (log10 - 0.05, bo) for ngram, (log10, bo) in backoff.random_model(order).items()}
     path, texts = backoff.write(tmp_path / "base.arpa", base), backoff.sentences(200)
     assert max(backoff.sums(ldangram.load(path), texts[:5])) < 0.95
     model = ldangram.train([texts[:100], texts[100:]], tmp_path / "model", topics=2, base=path)
+    assert "from 1; normalising" in caplog.text
     assert np.allclose(backoff.sums(ldangram.load(model), texts[:5]), 1, rtol=0, atol=1e-5)
 
 

@@ -126,8 +126,8 @@ def test_a_damaged_truncated_or_newer_file_is_refused(packed, tmp_path):
         path.write_bytes(broken)
         with pytest.raises(ldangram.LdangramError, match="pack the model again"):
             ldangram.load(path)
-    path.write_bytes(data[:8] + b"\3" + data[9:])
-    with pytest.raises(ldangram.LdangramError, match=r"format version 3.*upgrade"):
+    path.write_bytes(data[:8] + b"\4" + data[9:])
+    with pytest.raises(ldangram.LdangramError, match=r"format version 4.*upgrade"):
         ldangram.load(path)
 
 

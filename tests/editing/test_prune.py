@@ -51,6 +51,17 @@ def test_a_model_keeps_its_topics_and_sums_to_one(cli, models, held_out, tmp_pat
     assert model.list_topics()[0].words == ldangram.load(models["shrinkage"]).list_topics()[0].words
 
 
+def test_sums_are_left_alone_if_nothing_goes_and_normalising_is_reported(cli, tmp_path):
+    model = {ngram: (log10 - 0.1, bo) for ngram, (log10, bo) in backoff.random_model(2).items()}
+    path, texts = backoff.write(tmp_path / "model.arpa", model), backoff.sentences(10)
+    assert "normalising" not in cli("prune", path, "--ngrams", len(model), "-o", "all").err
+    found = backoff.scores(ldangram.load("all"), texts)
+    assert found == pytest.approx(backoff.expected_scores(model, texts), abs=1e-5)
+    cli("verify", "all")
+    ran = cli("prune", path, "--ngrams", len(model) - 5, "-o", "fewer", "--quiet")
+    assert "up to 0.21 from 1; normalising" in ran.err
+
+
 def test_bad_requests_are_refused(refused, models):
     assert "either --threshold or --ngrams" in refused("prune", models["baseline"], "-o", "x")
     assert "which all stay" in refused("prune", models["baseline"], "-o", "x", "--ngrams", 9)

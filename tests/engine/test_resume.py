@@ -131,4 +131,4 @@ def test_a_run_begun_by_an_older_release_starts_over_only_by_force(stopped, tmp_
     with pytest.raises(LdangramError, match="begun by another release"):
         ldangram.train(stopped, tmp_path / "model", topics=1)
     ldangram.train(stopped, tmp_path / "model", topics=1, force=True)
-    assert stores.manifest(tmp_path / "model")["version"] == 2
+    assert stores.manifest(tmp_path / "model")["version"] == 3

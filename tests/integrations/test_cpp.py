@@ -112,7 +112,7 @@ def test_a_damaged_or_newer_file_is_an_error(score, packed, tmp_path):
         (data[:20], b"is truncated"),
         (data[:-1], b"is truncated"),
         (data[:999] + bytes([data[999] ^ 1]) + data[1000:], b"fails its checksum"),
-        (data[:8] + b"\3" + data[9:], b"format version 3"),
+        (data[:8] + b"\4" + data[9:], b"format version 4"),
     ):
         path.write_bytes(broken)
         done = run(score, path)

@@ -35,8 +35,8 @@ def test_a_file_appears_whole_or_not_at_all(tmp_path):
 
 def test_a_newer_format_is_refused(copy):
     fields = json.loads((copy / "manifest.json").read_text())
-    (copy / "manifest.json").write_text(json.dumps(fields | {"version": 3}))
-    with pytest.raises(LdangramError, match=r"format version 3.*upgrade"):
+    (copy / "manifest.json").write_text(json.dumps(fields | {"version": 4}))
+    with pytest.raises(LdangramError, match=r"format version 4.*upgrade"):
         ldangram.load(copy)
 
 

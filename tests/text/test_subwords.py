@@ -48,6 +48,17 @@ def encode(request, tmp_path):
     return request.param(tmp_path / "tokenizer")
 
 
+def test_a_mixture_takes_a_tokenizer_only_for_its_pieces_and_knows_its_text(encode, tmp_path, cli):
+    documents = [[*document, "SEA0 ΩΩ"] for document in DOCUMENTS]
+    ldangram.train(documents, "own", topics=1, order=1, options=TextOptions(tokenizer="tokenizer"))
+    ldangram.train([list(map(encode, LINES))], "pieces", topics=1, order=1)
+    ldangram.train(DOCUMENTS, "words", topics=1, order=1)
+    with pytest.raises(LdangramError, match="could never occur with --tokenizer"):
+        ldangram.mix(["own", "words"], "mixed", weights=[0.5, 0.5])
+    with pytest.raises(LdangramError, match="trained on 40 of the 40"):
+        ldangram.mix(["own", "pieces"], "mixed", tune_on=documents)
+
+
 def test_raw_text_gives_what_its_pieces_do_at_both_ends(encode, tmp_path, cli):
     def pieces(documents):
         return [[encode(line) for line in document] for document in documents]

@@ -9,6 +9,7 @@ import pytest
 import ldangram
 from ldangram import Resources
 from ldangram.inspection.verify import find_faults
+from ldangram.scoring.sampling import draw_sample
 from ldangram.tuning.gates import Cases, fit_gate
 
 from .. import corpora, stores
@@ -32,8 +33,9 @@ def test_tuning_helps_on_text_that_it_did_not_see_and_shares_the_files(model, tm
     before = stores.contents(model.path)
     result = ldangram.tune(model.path, TEXT, tmp_path / "tuned")
     tuned = ldangram.load(tmp_path / "tuned")
-    sizes = np.cumsum([sum(len(words) + 1 for words in document) for document in TEXT]).tolist()
-    rest = TEXT[sizes.index(result.fitted_tokens) + 1 :]
+    sample = draw_sample(model._batches(model._reader(TEXT, None)), 10**6)
+    fitted_documents = sample.ends.tolist().index(result.fitted_tokens) + 1
+    rest = corpora.of_sample(sample)[fitted_documents:]
     old, new = (own.evaluate(rest, cache=True) for own in (model, tuned))
     assert (result.held_out_tokens, result.perplexity_before) == pytest.approx(
         (old.tokens, old.uncached_perplexity)
@@ -52,7 +54,7 @@ def test_the_command_on_a_version_1_model(cli, refused, tmp_path):
     assert "before" in printed and cli("tune", "old", "text", "-o", "new").out == printed
     assert "--force" in refused("tune", "new", "text", "-o", "old")
     shutil.rmtree(tmp_path / "old")
-    assert json.loads(cli("info", "new", "--json").out)["format_version"] == 2
+    assert json.loads(cli("info", "new", "--json").out)["format_version"] == 3
     assert "is sound" in cli("verify", "new").out
     cli("report", "new", "-o", "page.html")
 
@@ -60,7 +62,21 @@ def test_the_command_on_a_version_1_model(cli, refused, tmp_path):
 def test_too_little_text_and_training_text(cli, refused, models, held_out, training_text, tmp_path):
     assert "needs 2,000 or more" in refused("tune", models["baseline"], held_out, "-o", "new")
     assert not list(tmp_path.iterdir())
-    assert "been trained on" in cli("tune", models["baseline"], training_text, "-o", "new").err
+    assert "leaves too few" in refused("tune", models["baseline"], training_text, "-o", "new")
+
+
+def test_a_fit_that_is_worse_is_not_kept_and_other_reading_is_another_job(
+    cli, refused, models, tmp_path, monkeypatch
+):
+    def spoil(model, start, sample):
+        return start._replace(cache=start.cache + np.eye(40, 13, 1) * 20)
+
+    for name in ("fit", "refit_cache"):
+        monkeypatch.setattr(f"ldangram.tuning.tune.{name}", spoil)
+    command = "tune", models["baseline"], corpora.write(tmp_path / "text", TEXT), "-o", "new"
+    cli(*command)
+    assert np.array_equal(stores.gate(tmp_path / "new")[2], stores.gate(models["baseline"])[2])
+    assert "held_out_documents was blocks" in refused(*command, "--documents", "lines")
 
 
 def test_the_tool_writes_defaults_of_the_shipped_form(models, tmp_path):
