@@ -25,8 +25,7 @@ from ..ngrams.index import Index
 from ..ngrams.masses import write_masses
 from ..numeric.jit import Array
 from ..scoring.batches import THREAD_BYTES, read_batches
-from ..scoring.encoder import Encoder
-from ..scoring.familiarity import look_up, without_training_text
+from ..scoring.familiarity import MappedModel, look_up, without_training_text
 from ..scoring.sampling import Documents, draw_sample
 from ..store.manifest import MANIFEST, Manifest, Summary
 from ..store.schema import Baseline, Sketch, Words
@@ -48,9 +47,9 @@ _MIN_HELD_OUT_TOKENS = 200  # that must remain, where training text is left out
 _MIN_TOKENS_EXPLAINED = 0.1  # by a model, or else its weight is 0
 
 
-def _probabilities(model: StoredModel, sample: Documents) -> tuple[Array, Array]:
+def _probabilities(model: MappedModel, sample: Documents) -> tuple[Array, Array]:
     """Each token's probability under the open vocabulary, and whether the model has its word."""
-    tokens = [batch.tokens for batch in sample.batches(Encoder(model), open_vocabulary=True)]
+    tokens = [batch.tokens for batch in sample.batches(model.encoder, open_vocabulary=True)]
     probabilities = [look_up(model, own.ids).baseline * 10**own.spelling for own in tokens]
     return np.concatenate(probabilities), np.concatenate([own.ids != UNKNOWN for own in tokens])
 
@@ -67,8 +66,8 @@ def fit_weights(probabilities: Array) -> Array:
     return weights
 
 
-def _fit(engine: Engine, models: Sequence[StoredModel], reader: Reader) -> list[float]:
-    batches = read_batches(reader, Encoder(models[0]), 1, 1, engine.progress, warn=False)
+def _fit(engine: Engine, models: Sequence[MappedModel], reader: Reader) -> list[float]:
+    batches = read_batches(reader, models[0].encoder, 1, 1, engine.progress, warn=False)
     sample = draw_sample(batches, _MOST_PROBABILITIES // len(models))
     if not len(sample.ends):
         raise Unworkable(f"no words in {reader.name}; check that it is the right input")
@@ -142,7 +141,7 @@ def _build(
     def choose(folder: Path) -> Summary:
         if isinstance(given, list):
             return {"weights": given}
-        fitted = _fit(engine, [model for _, model in named], given)
+        fitted = _fit(engine, [MappedModel.of(model) for _, model in named], given)
         workspace.manifest.input["digest"] = given.digest()
         return {"weights": fitted}
 

@@ -18,7 +18,7 @@ from ..engine.jobs import write_file
 from ..errors import LdangramError
 from ..numeric.jit import Array
 from ..scoring.batches import score_batches
-from ..scoring.familiarity import without_training_text
+from ..scoring.familiarity import MappedModel, without_training_text
 from ..scoring.model import Model
 from ..scoring.sampling import draw_sample
 from ..text.inputs import check_inputs
@@ -109,7 +109,8 @@ def _read_sample(model: Model, reader: Reader, threads: int | None, progress: bo
     threads = threads_or_cores(threads)
     batches = model._batches(reader, threads, progress)
     text = draw_sample(batches, MAX_SAMPLE_TOKENS, MOST_DOCUMENTS, int(LENGTHS[-1]))
-    text = without_training_text([model._stored], text, reader.name, min_documents=FEWEST_DOCUMENTS)
+    mapped = MappedModel(model._stored, model._encoder, model._scorer.weights.trie)
+    text = without_training_text([mapped], text, reader.name, min_documents=FEWEST_DOCUMENTS)
     if (documents := len(text.ends)) < FEWEST_DOCUMENTS:
         raise LdangramError(
             f"{reader.name} has {documents} documents, and --like needs {FEWEST_DOCUMENTS}; "

@@ -19,9 +19,8 @@ from ..store.arrays import DiskArray
 from ..store.schema import Sketch
 from ..text.sketch import WINDOW_STRIDE, Sketcher
 from ..text.symbols import BEGIN, END, UNKNOWN
-from ..text.tokenizer import Tokenizer
-from ..text.vocabulary import Vocabulary
 from ..text.wordlist import WordList
+from .encoder import Encoder
 from .sampling import Documents
 
 log = logging.getLogger("ldangram")
@@ -34,6 +33,22 @@ _FEW_SUCCESSORS = 4
 _SUSPECTS_PER_CERTAIN = 4
 
 
+class MappedModel(NamedTuple):
+    """A loaded ARPA file's folder is gone, so only what was mapped from it can be read."""
+
+    stored: StoredModel
+    encoder: Encoder
+    trie: Trie
+
+    @classmethod
+    def of(cls, stored: StoredModel) -> "MappedModel":
+        return cls(stored, Encoder(stored), stored.trie())
+
+    @property
+    def order(self) -> int:
+        return self.stored.order
+
+
 class _Evidence(NamedTuple):
     """Two flags for each document."""
 
@@ -41,11 +56,11 @@ class _Evidence(NamedTuple):
     suspect: Array  # It matches, but may be too short to tell.
 
 
-def look_up(model: StoredModel, ids: Array) -> Found:
+def look_up(model: MappedModel, ids: Array) -> Found:
     """The n-grams of tokens that start with a sentence."""
     found = Found.allocate(model.order, len(ids))
     histories = np.array([-1, BEGIN, *[-1] * model.order][: model.order])
-    find_ngrams(model.trie(), ids, True, histories, found)
+    find_ngrams(model.trie, ids, True, histories, found)
     return found
 
 
@@ -60,21 +75,21 @@ def _are_stored(hashes: Array, stored: DiskArray) -> Array:
     return is_stored[places]
 
 
-def _word_hashes(model: StoredModel, words: WordList) -> Array:
+def _word_hashes(model: MappedModel, words: WordList) -> Array:
     """As training had them. Text that a tokenizer has no piece for was `<unk>` there."""
     hashes = words.hashes()
-    if subwords := Tokenizer.of(model).subwords:
-        for place in np.flatnonzero(Vocabulary(model).ids(words) == UNKNOWN).tolist():
+    if subwords := model.encoder.tokenizer.subwords:
+        for place in np.flatnonzero(model.encoder.vocabulary.ids(words) == UNKNOWN).tolist():
             if words.word(place).decode(errors="replace") not in subwords.pieces:
                 hashes[place] = hashes[UNKNOWN]
     return hashes
 
 
-def _by_sketch(model: StoredModel, text: Documents) -> _Evidence:
+def _by_sketch(model: MappedModel, text: Documents) -> _Evidence:
     """The whole document is in the sketch, or a window is, in most of its stretches."""
     hashes = Sketcher(stride=1)(text.numbers, _word_hashes(model, text.words), text.ends)
-    is_whole = _are_stored(hashes.documents, Sketch.documents.open(model))
-    hits = np.flatnonzero(_are_stored(hashes.windows, Sketch.windows.open(model)))
+    is_whole = _are_stored(hashes.documents, Sketch.documents.open(model.stored))
+    hits = np.flatnonzero(_are_stored(hashes.windows, Sketch.windows.open(model.stored)))
     owners, lengths = text.ends.searchsorted(hits, side="right"), text.lengths
     stretches = (hits - (text.ends - lengths)[owners]) // WINDOW_STRIDE
     is_first = (np.diff(owners, prepend=-1) != 0) | (np.diff(stretches, prepend=-1) != 0)
@@ -101,14 +116,14 @@ def _count_misses(trie: Trie, ids: Array, found: Found, missed: Array, expected:
             history_words = 0
 
 
-def _by_ngrams(model: StoredModel, text: Documents) -> _Evidence:
+def _by_ngrams(model: MappedModel, text: Documents) -> _Evidence:
     """The model has nearly all of its n-grams, though new text would lack many.
 
     So a model of letters or phones, which has nearly every n-gram of any text, accuses none.
     """
-    ids = Vocabulary(model).ids(text.words).take(text.numbers)
+    ids = model.encoder.vocabulary.ids(text.words).take(text.numbers)
     missed, expected = np.zeros((2, len(ids)), np.float32)
-    _count_misses(model.trie(), ids, look_up(model, ids), missed, expected)
+    _count_misses(model.trie, ids, look_up(model, ids), missed, expected)
     misses, expected_misses = text.sums(missed), text.sums(expected)
     is_covered = (misses <= _MAX_MISSED_SHARE * text.lengths) & (model.order > 1)
     is_telling = expected_misses >= _MIN_EXPECTED_MISSES * (1 + misses)
@@ -122,16 +137,16 @@ def _verdicts(parts: Sequence[_Evidence]) -> Array:
     return certain | (suspect & is_common)
 
 
-def was_trained_on(model: StoredModel, text: Documents) -> Array:
+def was_trained_on(model: MappedModel, text: Documents) -> Array:
     """For each document."""
     verdicts = _verdicts([_by_ngrams(model, part) for part in text.parts()])
-    if model.should_have(Sketch):
+    if model.stored.should_have(Sketch):
         verdicts |= _verdicts([_by_sketch(model, part) for part in text.parts(_HASHES_PER_BLOCK)])
     return verdicts
 
 
 def without_training_text(
-    models: Sequence[StoredModel],
+    models: Sequence[MappedModel],
     text: Documents,
     name: str,
     min_tokens: int = 0,

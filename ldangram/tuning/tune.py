@@ -18,7 +18,7 @@ from ..model.adaptation import Adaptation
 from ..model.stored import StoredModel
 from ..scoring.batches import read_batches
 from ..scoring.encoder import Encoder, closed
-from ..scoring.familiarity import without_training_text
+from ..scoring.familiarity import MappedModel, without_training_text
 from ..scoring.reading import CACHED_TOPICS, TOPICS
 from ..scoring.results import perplexity_of
 from ..scoring.sampling import draw_sample
@@ -106,7 +106,9 @@ def _read_sample(model: StoredModel, reader: Reader, engine: Engine) -> Sample:
         raise Unworkable(
             f"{reader.name} has {tokens:,} tokens; tuning needs {FEWEST_TOKENS:,} or more"
         )
-    text = without_training_text([model], text, reader.name, FEWEST_TOKENS)
+    text = without_training_text(
+        [MappedModel(model, encoder, model.trie())], text, reader.name, FEWEST_TOKENS
+    )
     return Sample.of(text, encoder.vocabulary)
 
 

@@ -10,7 +10,7 @@ import ldangram
 from ldangram import LdangramError, TextOptions
 from ldangram.model.stored import StoredModel
 from ldangram.scoring import batches
-from ldangram.scoring.familiarity import was_trained_on
+from ldangram.scoring.familiarity import MappedModel, was_trained_on
 from ldangram.scoring.sampling import draw_sample
 
 from .. import corpora
@@ -45,7 +45,8 @@ def sample_of(path, text, *limits, options=None):
 
 
 def share_flagged(path, text, options=None):
-    return was_trained_on(StoredModel.open(path), sample_of(path, text, options=options)).mean()
+    model = MappedModel.of(StoredModel.open(path))
+    return was_trained_on(model, sample_of(path, text, options=options)).mean()
 
 
 def test_the_sketch_follows_its_definition_however_the_text_is_cut(
