@@ -6,7 +6,7 @@ INSTALL = $(VENV)/bin/uv pip install --quiet --python $(VENV)/bin/python
 unexport PYTHONDONTWRITEBYTECODE
 
 NEWEST_PYTHON ?= python3.14
-QUICK_TESTS = tests/numeric tests/store tests/text tests/ngrams tests/release tests/export tests/scoring
+QUICK_TESTS = tests/jit tests/numeric tests/store tests/text tests/ngrams tests/release tests/arpa tests/scoring
 
 .PHONY: demo test lint oldest newest clean
 

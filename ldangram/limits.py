@@ -1,4 +1,4 @@
-"""The stated limits. docs/input.md gives them to users."""
+"""The stated limits, which docs/input.md gives to users, and the choices that options have."""
 
 MAX_ORDER = 10
 MAX_TOPICS = 4096
@@ -9,3 +9,5 @@ MAX_LINE_CHARACTERS = 1 << 24
 MAX_INFERENCE_TOKENS = 20_000
 MAX_TOKENIZER_BYTES = 1 << 28
 MAX_MIXED_MODELS = 64
+METHODS = ("shrinkage", "kulhanek")
+STARTS = ("lower", "random")

@@ -70,8 +70,8 @@ def model(request, models):
 def tiny_tasks(monkeypatch):
     """Call it to have every later job cut into many tasks."""
 
-    def shrink(slot_bytes=30_000):
-        monkeypatch.setattr(Budget, "divide", lambda *_: Budget(1 << 30, slot_bytes, 4))
+    def shrink(task_memory=30_000):
+        monkeypatch.setattr(Budget, "divide", lambda *_: Budget(1 << 30, task_memory, 4))
 
     return shrink
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 if __name__ == "__main__":
     sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-    from ldangram.cli.export import counts
+    from ldangram.cli.edit import counts
     from ldangram.cli.main import run
 
     run(counts)

@@ -7,9 +7,7 @@ from typing import Any
 
 import click
 
-from ..limits import MAX_ORDER, MAX_TOPICS
-from ..model.methods import METHODS
-from ..training.settings import STARTS
+from ..limits import MAX_ORDER, MAX_TOPICS, METHODS, STARTS
 from . import options, printing
 from .options import POSITIVE, cluster_client, take_resources, take_text_options
 
@@ -27,7 +25,7 @@ def vocab(**given: Any) -> None:
 
     TEXT is files, folders, or - for standard input.
     """
-    from ..building import build_vocabulary
+    from ..jobs.train import build_vocabulary
 
     reading, resources = take_text_options(given), take_resources(given)
     build_vocabulary(**given, options=reading, resources=resources)
@@ -48,7 +46,7 @@ def index(scheduler: str | None, **given: Any) -> None:
     TEXT is files, folders, or - for standard input. A line is a sentence, and a blank line ends
     a document. A run that was stopped resumes when it is repeated.
     """
-    from .. import building
+    from ..jobs import train as building
 
     with cluster_client(scheduler) as client:
         reading, resources = take_text_options(given), take_resources(given, client)
@@ -67,7 +65,7 @@ def index(scheduler: str | None, **given: Any) -> None:
 )
 @click.option(
     "--method",
-    type=click.Choice(list(METHODS)),
+    type=click.Choice(METHODS),
     default="shrinkage",
     help="kulhanek is the thesis's method, and shrinkage predicts better.",
 )
@@ -121,7 +119,7 @@ def train(text: list[Path], scheduler: str | None, **given: Any) -> None:
     TEXT is files, folders, or - for standard input. A line is a sentence, and a blank line ends
     a document. A run that was stopped resumes when it is repeated.
     """
-    from .. import building
+    from ..jobs import train as building
 
     with cluster_client(scheduler) as client:
         reading, resources = take_text_options(given), take_resources(given, client)
@@ -139,7 +137,7 @@ def tune(**given: Any) -> None:
 
     It fits to four fifths of the text, and reports on the rest.
     """
-    from ..tuning.tune import tune
+    from ..jobs.tune.job import tune
 
     reading, resources = take_text_options(given), take_resources(given)
     printing.tuning(tune(**given, options=reading, resources=resources))
@@ -153,8 +151,8 @@ def demo(folder: Path | None, **given: Any) -> None:
 
     With DIR, the texts and the model are kept there.
     """
-    from ..demo import train_demo
-    from ..scoring.model import load
+    from ..api.model import load
+    from ..jobs.demo import train_demo
 
     resources = take_resources(given)
     with nullcontext(folder) if folder else tempfile.TemporaryDirectory() as place:

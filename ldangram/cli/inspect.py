@@ -51,7 +51,7 @@ def report(model: Path, text: tuple[Path, ...], output: Path, force: bool, **giv
 
     Given TEXT, the page shows its start with each word shaded by how much the topics helped.
     """
-    from ..export.report import write_report
+    from ..jobs.inspect.report import write_report
 
     loaded = open_model(model, given["quiet"])
     write_report(loaded, output, list(text), take_text_options(given), take_resources(given), force)
@@ -62,10 +62,11 @@ def report(model: Path, text: tuple[Path, ...], output: Path, force: bool, **giv
 @options.as_json
 def info(store: Path, as_json: bool) -> None:
     """Show what a store holds and how it was made."""
-    from ..inspection.facts import facts_of, readable
-    from ..store.finished import open_store
+    from ..jobs.inspect.info import facts_of, readable
+    from ..methods import registry
+    from ..store import is_packed, open_store
 
-    facts = facts_of(open_store(store))
+    facts = facts_of(registry.open_model(store) if is_packed(store) else open_store(store))
     if as_json:
         click.echo(json.dumps(facts))
     else:
@@ -77,7 +78,7 @@ def info(store: Path, as_json: bool) -> None:
 @options.running
 def verify(store: Path, **given: Any) -> None:
     """Check every array against its checksum and the format's rules."""
-    from ..inspection.verify import find_faults
+    from ..jobs.inspect.verify import find_faults
 
     faults = find_faults(store, take_resources(given))
     if faults:

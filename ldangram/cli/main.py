@@ -3,6 +3,7 @@
 import errno
 import logging
 import os
+import re
 import signal
 import sys
 from contextlib import suppress
@@ -12,7 +13,9 @@ import click
 
 from .. import __version__
 from ..errors import LdangramError
-from . import build, edit, export, filter, inspect, rescore, score, streams
+from . import build, edit, inspect, rescore, score, streams
+from .edit import export
+from .score import filter_pool
 
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100, "show_default": True}
 
@@ -20,10 +23,10 @@ _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100, "s
 _JOBS: dict[str, tuple[click.Command, ...]] = {
     "Make a model": (build.demo, build.train, build.tune, build.vocab, build.index),
     "Bring your own model, and shrink one": (edit.import_arpa, edit.mix, edit.prune, edit.pack),
-    "Score and filter text": (score.perplexity, score.score, filter.filter_pool),
+    "Score and filter text": (score.perplexity, score.score, filter_pool),
     "Speech and translation": (rescore.rescore,),
     "Look into a model": (inspect.topics, inspect.report, inspect.info, inspect.verify),
-    "Use other toolkits": (export.export,),
+    "Use other toolkits": (export,),
 }
 
 
@@ -57,6 +60,28 @@ def _stop(number: int, frame: object) -> NoReturn:
     raise _Stopped(number)
 
 
+def _option_names(command: click.Command) -> set[str]:
+    names = {flag for parameter in command.params for flag in parameter.opts}
+    return names.union(*map(_option_names, getattr(command, "commands", {}).values()))
+
+
+def _with_flags(message: str) -> str:
+    """Messages name Python's arguments, as `min_count` or `format='csv'`. A shell has flags."""
+
+    def as_flag(found: re.Match[str]) -> str:
+        flag, value = "--" + found[1].replace("_", "-"), (found[2] or "True").strip("'")
+        if flag not in _option_names(ldangram):
+            return found[0]
+        return flag if value == "True" else f"{flag} {value}"
+
+    return re.sub(r"`(\w+)(?:=([^`]*))?`", as_flag, message)
+
+
+class _Warning(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return f"warning: {_with_flags(record.getMessage())}"
+
+
 def _fail(message: str, status: int = 1) -> NoReturn:
     with suppress(OSError):
         sys.stderr.write(f"error: {' '.join(message.splitlines())}\n")
@@ -74,7 +99,7 @@ def _describe(error: OSError) -> str:
 def run(command: click.Command) -> NoReturn:
     streams.prepare()
     logging.getLogger("ldangram").addHandler(handler := logging.StreamHandler())
-    handler.setFormatter(logging.Formatter("warning: %(message)s"))
+    handler.setFormatter(_Warning())
     # The kernels have their own threads, and each idle BLAS thread would only take memory.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -92,7 +117,7 @@ def run(command: click.Command) -> NoReturn:
         path = error.ctx.command_path if error.ctx else "ldangram"
         _fail(f"{error.format_message()} See '{path} --help'.", error.exit_code)
     except LdangramError as error:
-        _fail(str(error))
+        _fail(_with_flags(str(error)))
     except OSError as error:
         if not (isinstance(error, BrokenPipeError) and streams.stdout_is_closed()):
             _fail(_describe(error))
@@ -126,4 +151,4 @@ def index_main() -> NoReturn:
 
 
 def export_main() -> NoReturn:
-    run(export.export)
+    run(export)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
-from ..engine.resources import Resources
+from ..engine import Resources
 from ..text.options import DOCUMENT_MODES, ENCODING_ERRORS, FORMATS, SPLITS, TextOptions
 
 Command = TypeVar("Command", bound=Callable[..., Any])

@@ -8,9 +8,9 @@ from ..scoring.results import Evaluation
 from .streams import escape_controls
 
 if TYPE_CHECKING:
-    from ..model.topics import Topic
-    from ..rescoring.errors import ErrorRates
-    from ..tuning.tune import Tuning
+    from ..jobs.rescore.errors import ErrorRates
+    from ..jobs.tune.job import Tuning
+    from ..scoring.topics import Topic
 
 
 def line(text: str) -> None:

@@ -12,17 +12,17 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..errors import LdangramError
-from ..rescoring.formats import FORMATS
+from ..jobs.rescore.formats import FORMATS
 from . import options, printing
 from .options import PATH, Given
 from .score import open_model
 
 if TYPE_CHECKING:
-    from ..engine.workspace import Workspace
-    from ..rescoring.features import Part
-    from ..rescoring.nbest import NBest
-    from ..rescoring.weights import Weights
-    from ..scoring.model import Model
+    from ..api.loaded import LoadedModel
+    from ..engine import Workspace
+    from ..jobs.rescore.features import UtteranceBatch
+    from ..jobs.rescore.nbest import NBest
+    from ..jobs.rescore.weights import Weights
 
 
 def _print(lines: Iterable[str]) -> None:
@@ -46,14 +46,16 @@ def _check(given: Given) -> None:
                 raise LdangramError(f"give --{option} or --{other}, and not both")
 
 
-def _add_model_score(model: "Model", nbest: "NBest", given: Given) -> None:
-    from ..engine.budget import threads_or_cores
-    from ..rescoring import output
-    from ..rescoring.features import Reading, parts, weighted_sum
+def _add_model_score(model: "LoadedModel", nbest: "NBest", given: Given) -> None:
+    from ..jobs.rescore import output
+    from ..jobs.rescore.features import ScoringOptions, utterance_batches, weighted_sum
+    from ..store import threads_or_cores
 
     weight = given["weight"]
-    reading = Reading(given["cache"], open_vocabulary=False, weight=weight or 0.0)
-    for part in parts(model, nbest, reading, threads_or_cores(given["threads"]), weighed=False):
+    reading = ScoringOptions(given["cache"], open_vocabulary=False, weight=weight or 0.0)
+    for part in utterance_batches(
+        model, nbest, reading, threads_or_cores(given["threads"]), weighed=False
+    ):
         totals = None
         if weight is not None:
             totals = weighted_sum(part.features, {"cost": 1, "model": weight}).tolist()
@@ -61,16 +63,17 @@ def _add_model_score(model: "Model", nbest: "NBest", given: Given) -> None:
         _print(output.lines(part, nbest.format, columns, totals, given["name"]))
 
 
-def _tune(model: "Model", nbest: "NBest", given: Given) -> tuple["Weights", list["Part"]]:
-    from ..engine.budget import threads_or_cores
-    from ..engine.jobs import Job
-    from ..engine.publishing import Output
-    from ..rescoring.features import Reading, parts
-    from ..rescoring.fitting import fit_weights, hold
+def _tune(
+    model: "LoadedModel", nbest: "NBest", given: Given
+) -> tuple["Weights", list["UtteranceBatch"]]:
+    from ..engine import Job, Output
+    from ..jobs.rescore.features import ScoringOptions, utterance_batches
+    from ..jobs.rescore.fitting import fit_weights, hold
+    from ..store import threads_or_cores
 
-    def build(workspace: "Workspace") -> tuple["Weights", list["Part"]]:
+    def build(workspace: "Workspace") -> tuple["Weights", list["UtteranceBatch"]]:
         threads = threads_or_cores(given["threads"])
-        held = hold(parts(model, nbest, Reading(given["cache"]), threads))
+        held = hold(utterance_batches(model, nbest, ScoringOptions(given["cache"]), threads))
         weights = fit_weights(held, nbest.lowercase, given["cache"])
         workspace.outputs[0].write_text(json.dumps(weights, indent=1) + "\n")
         return weights, held
@@ -82,10 +85,12 @@ def _tune(model: "Model", nbest: "NBest", given: Given) -> tuple["Weights", list
     return tuned
 
 
-def _printing(stream: Iterable["Part"], weights: "Weights", given: Given) -> Iterator["Part"]:
+def _printing(
+    stream: Iterable["UtteranceBatch"], weights: "Weights", given: Given
+) -> Iterator["UtteranceBatch"]:
     """Pass the parts on, and print what was asked of each."""
-    from ..rescoring import output
-    from ..rescoring.features import best_of, weighted_sum
+    from ..jobs.rescore import output
+    from ..jobs.rescore.features import best_of, weighted_sum
 
     for part in stream:
         if given["best"]:
@@ -106,12 +111,12 @@ def _wants_rates(given: Given) -> bool:
     return bool(given["references"] or given["tune"] or given["rates"])
 
 
-def _weigh(model: "Model", nbest: "NBest", given: Given) -> None:
-    from ..rescoring.errors import Tally
-    from ..rescoring.jobs import weighed_parts
-    from ..rescoring.weights import load_weights
+def _weigh(model: "LoadedModel", nbest: "NBest", given: Given) -> None:
+    from ..jobs.rescore.errors import Tally
+    from ..jobs.rescore.job import weighed_parts
+    from ..jobs.rescore.weights import load_weights
 
-    stream: Iterable[Part]
+    stream: Iterable[UtteranceBatch]
     if given["tune"]:
         weights, stream = _tune(model, nbest, given)
     else:
@@ -175,11 +180,14 @@ def rescore(model: Path, quiet: bool, **given: Any) -> None:
     With none of --best, --references and --tune, it prints the list with the model's scores: a
     natural logarithm as a Moses feature, or its negative as a Kaldi cost.
     """
-    from ..rescoring.nbest import NBest
-    from ..rescoring.output import check_name
+    from ..api.model import loaded_model
+    from ..jobs.rescore.nbest import NBest
+    from ..jobs.rescore.output import check_name
 
     _check(given)
     check_name(given["name"])
     nbest = NBest(given["nbest"], **{field.name: given[field.name] for field in fields(NBest)[1:]})
     is_weighed = _wants_rates(given) or given["best"] or given["weights"] or given["features"]
-    (_weigh if is_weighed else _add_model_score)(open_model(model, quiet), nbest, given)
+    (_weigh if is_weighed else _add_model_score)(
+        loaded_model(open_model(model, quiet)), nbest, given
+    )

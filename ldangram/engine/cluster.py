@@ -51,14 +51,14 @@ def connect(address: str) -> Iterator[Any]:
 
 
 @cache
-def _slots(count: int) -> threading.Semaphore:
+def _task_limit(count: int) -> threading.Semaphore:
     """A worker may have more threads than its budget has slots."""
     return threading.Semaphore(count)
 
 
-def _run_on_worker(item: bytes, task: bytes, slots: int) -> tuple[Any, Exception | None]:
+def _run_on_worker(item: bytes, task: bytes, max_tasks: int) -> tuple[Any, Exception | None]:
     """An error comes back as a value, so that it is never taken for one of the cluster's own."""
-    with _slots(slots):
+    with _task_limit(max_tasks):
         try:
             with files.noting_writes() as written:
                 result = run_task(pickle.loads(task), pickle.loads(item))
@@ -94,22 +94,22 @@ def _checked_runner() -> Callable[..., tuple[Any, Exception | str | None]]:
     """`_run_on_worker` after the version check, since a worker may join at any time."""
     check, module, runner = _version_check(), __name__, _run_on_worker.__name__
 
-    def run(item: bytes, task: bytes, slots: int) -> Any:
+    def run(item: bytes, task: bytes, max_tasks: int) -> Any:
         from distributed import get_worker
 
         if fault := check(get_worker().address):
             return None, fault
-        return getattr(import_module(module), runner)(item, task, slots)
+        return getattr(import_module(module), runner)(item, task, max_tasks)
 
     return run
 
 
 class ClusterExecutor:
-    threads_to_a_task = 1
+    threads_per_task = 1
 
-    def __init__(self, client: Any, slots: int) -> None:
+    def __init__(self, client: Any, max_tasks: int) -> None:
         self._client = client
-        self.slots = slots
+        self.max_tasks = max_tasks
         self._warnings: set[str] = set()
 
     @contextmanager
@@ -121,22 +121,22 @@ class ClusterExecutor:
             yield
         except KilledWorker:
             raise LdangramError(
-                f"a task lost several workers in turn; give them more than --memory, and {again}"
+                f"a task lost several workers in turn; give them more than `memory`, and {again}"
             ) from None
         except Exception as error:
             if isinstance(error, CancelledError | OSError) or self._client.status != "running":
                 raise LdangramError(f"lost the Dask scheduler; {again}") from None
             raise
 
-    def threads_to_a_budget(self) -> int:
+    def threads_per_budget(self) -> int:
         with self._connected():
             return max(self._client.nthreads().values(), default=1)
 
-    def fewest_tasks(self) -> int:
+    def min_tasks(self) -> int:
         # Few, because Dask spends about 10 ms on each. Workers come and go, so ask every time.
         with self._connected():
             threads = self._client.nthreads().values()
-        return 2 * max(1, sum(min(count, self.slots) for count in threads))
+        return 2 * max(1, sum(min(count, self.max_tasks) for count in threads))
 
     def check_shared(self, file: Path) -> None:
         check = _version_check()
@@ -170,7 +170,7 @@ class ClusterExecutor:
             if worker["status"] == "paused":
                 yield (
                     f"Dask has paused the worker {address}, which is near its memory limit; "
-                    "start workers with --memory-limit 0, or lower --memory"
+                    "start workers with --memory-limit 0, or lower `memory`"
                 )
 
     def _result(self, future: Any) -> Any:
@@ -182,7 +182,7 @@ class ClusterExecutor:
                 log.warning(stall)
 
     def map(
-        self, task: Callable[[Item], Result], items: Iterable[Item], slots_each: int = 1
+        self, task: Callable[[Item], Result], items: Iterable[Item], shares_each: int = 1
     ) -> Iterator[Result]:
         # As bytes, Dask neither searches the arguments for its own keys nor loads them itself.
         with self._connected():
@@ -190,7 +190,7 @@ class ClusterExecutor:
                 _checked_runner(),
                 [pickle.dumps(item) for item in items],
                 task=pickle.dumps(task),
-                slots=self.slots // slots_each,
+                max_tasks=self.max_tasks // shares_each,
                 pure=False,
             )
         try:

@@ -12,27 +12,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
-from .budget import Budget, available_cores
+from ..store import available_cores
+from ..store.rows import Span, cut
+from .budget import Budget, Resources
 from .executors import Executor, Item, Result, ThreadExecutor
 from .progress import Progress
-from .resources import Resources
 
 _TRIVIAL_BYTES = 8 << 20
-
-
-class Span(NamedTuple):
-    start: int
-    stop: int
-
-    @property
-    def size(self) -> int:
-        return self.stop - self.start
-
-
-def cut(total: int, size: int) -> list[Span]:
-    return [Span(start, min(start + size, total)) for start in range(0, total, size)]
 
 
 @dataclass
@@ -49,31 +36,31 @@ class Engine:
         """The caller then sets `scratch_root`."""
         threads = resources.threads or available_cores()
         budget = Budget.divide(resources.memory, task_needs, reserve, threads)
-        executor: Executor = ThreadExecutor(threads, budget.slots)
+        executor: Executor = ThreadExecutor(threads, budget.max_tasks)
         if resources.client is not None:
             from .cluster import ClusterExecutor
 
-            executor = ClusterExecutor(resources.client, budget.slots)
+            executor = ClusterExecutor(resources.client, budget.max_tasks)
         return cls(budget, threads, executor, Progress(resources.progress))
 
     def plan_for(self, tokens: int, topics: int) -> None:
         """Call it once, when the corpus's size is known."""
-        self.budget = self.budget.for_corpus(tokens, topics, self.executor.threads_to_a_budget())
-        self.executor.slots = self.budget.slots
+        self.budget = self.budget.for_corpus(tokens, topics, self.executor.threads_per_budget())
+        self.executor.max_tasks = self.budget.max_tasks
 
     @property
     def tasks_at_once(self) -> int:
         """For work that stays in this process."""
-        return min(self.threads, self.budget.slots)
+        return min(self.threads, self.budget.max_tasks)
 
     @property
-    def slots_to_a_threaded_task(self) -> int:
+    def shares_per_threaded_task(self) -> int:
         """Two tasks that use every thread keep the cores busy, so they may share all the slots."""
-        return max(1, self.budget.slots // 2) if self.executor.threads_to_a_task > 1 else 1
+        return max(1, self.budget.max_tasks // 2) if self.executor.threads_per_task > 1 else 1
 
     def task_rows(self, total: int, bytes_per_row: float) -> int:
         """How many of `total` rows to give each task."""
-        share = -(-total // self.executor.fewest_tasks())
+        share = -(-total // self.executor.min_tasks())
         worthwhile = max(share, int(_TRIVIAL_BYTES / bytes_per_row), 1)
         return min(worthwhile, self.budget.rows(bytes_per_row))
 
@@ -82,14 +69,20 @@ class Engine:
         return cut(total, max(multiple, size - size % multiple))
 
     def map(
-        self, label: str, task: Callable[[Item], Result], items: Sequence[Item], slots_each: int = 1
+        self,
+        label: str,
+        task: Callable[[Item], Result],
+        items: Sequence[Item],
+        shares_each: int = 1,
     ) -> list[Result]:
         """Run `task` on each item. Progress counts the items' `size`, where they have one."""
         sizes = [getattr(item, "size", 1) for item in items]
         unit = getattr(items[0], "unit", "rows") if items and hasattr(items[0], "size") else "tasks"
         results, started = [], time.monotonic()
         with self.progress.meter(label, sum(sizes), unit) as advance:
-            for result, size in zip(self.executor.map(task, items, slots_each), sizes, strict=True):
+            for result, size in zip(
+                self.executor.map(task, items, shares_each), sizes, strict=True
+            ):
                 results.append(result)
                 advance(size)
         seconds = self.task_seconds.get(label, 0) + time.monotonic() - started

@@ -20,18 +20,18 @@ _LARGE_BYTES = 4 << 20
 
 
 class Executor(Protocol):
-    threads_to_a_task: int  # how many threads a task may use through `on_threads`
-    slots: int
+    threads_per_task: int  # how many threads a task may use through `on_threads`
+    max_tasks: int
 
     def map(
-        self, task: Callable[[Item], Result], items: Iterable[Item], slots_each: int = 1
+        self, task: Callable[[Item], Result], items: Iterable[Item], shares_each: int = 1
     ) -> Iterator[Result]:
         """Results in the order of `items`."""
 
-    def threads_to_a_budget(self) -> int:
+    def threads_per_budget(self) -> int:
         """How many threads share the slots of one process."""
 
-    def fewest_tasks(self) -> int:
+    def min_tasks(self) -> int:
         """How finely to cut work that is big enough, so that all threads end together."""
 
     def check_shared(self, file: Path) -> None:
@@ -78,20 +78,20 @@ def ordered_map(
 
 
 class ThreadExecutor:
-    def __init__(self, threads: int, slots: int) -> None:
-        self.threads_to_a_task, self.slots = threads, slots
+    def __init__(self, threads: int, max_tasks: int) -> None:
+        self.threads_per_task, self.max_tasks = threads, max_tasks
 
     def map(
-        self, task: Callable[[Item], Result], items: Iterable[Item], slots_each: int = 1
+        self, task: Callable[[Item], Result], items: Iterable[Item], shares_each: int = 1
     ) -> Iterator[Result]:
-        at_once = min(self.threads_to_a_task, self.slots // slots_each)
+        at_once = min(self.threads_per_task, self.max_tasks // shares_each)
         return ordered_map(lambda item: run_task(task, item), items, at_once, ahead=64)
 
-    def threads_to_a_budget(self) -> int:
-        return self.threads_to_a_task
+    def threads_per_budget(self) -> int:
+        return self.threads_per_task
 
-    def fewest_tasks(self) -> int:
-        return max(16, 2 * min(self.threads_to_a_task, self.slots))
+    def min_tasks(self) -> int:
+        return max(16, 2 * min(self.threads_per_task, self.max_tasks))
 
     def check_shared(self, file: Path) -> None:
         pass

@@ -14,14 +14,13 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from ..errors import LdangramError, Unworkable
-from ..numeric.kernel_cache import on_first_compile
-from ..store import files
-from ..store.manifest import MANIFEST, Manifest, is_store, partial_path
+from ..jit import on_first_compile
+from ..store import MANIFEST, Manifest, files, is_store, partial_path
 from . import folders
+from .budget import Resources
 from .engine import Engine
 from .executors import UNSEALED
 from .publishing import Output, StoreOutput, check_apart
-from .resources import Resources
 from .workspace import Workspace
 
 log = logging.getLogger("ldangram")
@@ -64,7 +63,7 @@ class Job(Generic[Result]):
 
     def run(self, resources: Resources | None, force: bool = False) -> Result | None:
         """Returns what `build` does, or None for a store that was already finished."""
-        return _Run(self, resources or Resources(), force).carry_out()
+        return _Runner(self, resources or Resources(), force).carry_out()
 
 
 def _difference(found: Manifest, wanted: Manifest, source: Source) -> str | None:
@@ -81,7 +80,7 @@ def _modified(path: Path) -> float:
     return path.stat().st_mtime if path.is_file() or path.is_dir() else 0
 
 
-class _Run(Generic[Result]):
+class _Runner(Generic[Result]):
     def __init__(self, job: Job[Result], resources: Resources, force: bool) -> None:
         self.job, self.force = job, force
         self.engine = Engine.start(resources, job.task_needs, job.reserve)
@@ -108,7 +107,7 @@ class _Run(Generic[Result]):
     def _check_finished(self, store: Path) -> None:
         found = Manifest.read(store)
         if difference := _difference(found, self.job.wanted, self.job.source):
-            raise LdangramError(f"{store} exists and {difference}; pass --force to replace it")
+            raise LdangramError(f"{store} exists and {difference}; pass `force=True` to replace it")
         found.check_sizes(store)
 
     def _stopped_run(self, folder: Path, new: Sequence[Path]) -> Manifest | None:
@@ -126,7 +125,7 @@ class _Run(Generic[Result]):
             if not self.force:
                 raise LdangramError(
                     f"cannot resume: {folder} {difference}; "
-                    "repeat the first command, or pass --force to start over"
+                    "repeat the first command, or pass `force=True` to start over"
                 )
         _clear(folder)
         return None
@@ -277,7 +276,7 @@ def check_outputs(
     outputs: Sequence[Output], inputs: Sequence[Path], resources: Resources, force: bool
 ) -> None:
     """Refuse now what a job with these files would, for one that takes long to set up."""
-    _Run(Job("", id, inputs, outputs), resources, force).is_repeat()
+    _Runner(Job("", id, inputs, outputs), resources, force).is_repeat()
 
 
 def write_file(

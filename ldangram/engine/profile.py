@@ -9,12 +9,11 @@ from pathlib import Path
 
 import psutil
 
-from ..store.files import disk_use
-from ..store.manifest import Summary
+from ..store import Summary, disk_use
 
 _SECONDS_BETWEEN_SAMPLES = 0.05
 _SAMPLES_BETWEEN_DISK_SCANS = 10
-_MOST_SAMPLES = 4000
+_MAX_SAMPLES = 4000
 
 
 class Profiler:
@@ -62,12 +61,12 @@ class Profiler:
             record[f"peak_{name}"] = max(record.get(f"peak_{name}", 0), value)
         seconds = round(time.monotonic() - self._started, 3)
         self._samples.append([seconds, now["anonymous"], mapped, self._disk])
-        if len(self._samples) > 2 * _MOST_SAMPLES:
+        if len(self._samples) > 2 * _MAX_SAMPLES:
             self._thin_samples()
 
     def _thin_samples(self) -> None:
-        """Keep the sample of highest RSS in each of `_MOST_SAMPLES` equal periods."""
-        period = self._samples[-1][0] / _MOST_SAMPLES
+        """Keep the sample of highest RSS in each of `_MAX_SAMPLES` equal periods."""
+        period = self._samples[-1][0] / _MAX_SAMPLES
         by_rss = sorted(self._samples, key=lambda sample: sample[1] + sample[2])
         self._samples = sorted({sample[0] // period: sample for sample in by_rss}.values())
 

@@ -14,13 +14,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import LdangramError
-from ..store import files
-from ..store.fields import is_stage_folder
-from ..store.manifest import MANIFEST, is_store, partial_path
+from ..store import MANIFEST, files, is_stage_folder, is_store, partial_path
+from ..store.migrations import LEFTOVERS
 
 _STREAM = Path("-")
-# Finder's own file, and what a run of release 0.2 left in a store if it was killed at the end.
-_LITTER = (".DS_Store", "writer.lock", "replaced.tmp")
+_LITTER = (".DS_Store", *LEFTOVERS)  # The first is left by macOS's Finder.
 
 
 @dataclass(frozen=True)
@@ -44,7 +42,7 @@ class Output:
 
     def in_the_way(self) -> LdangramError:
         return LdangramError(
-            f"{self.path} exists; choose another name, or pass --force to replace it"
+            f"{self.path} exists; choose another name, or pass `force=True` to replace it"
         )
 
     def check_replaceable(self) -> None:
@@ -88,7 +86,7 @@ class StoreOutput(Output):
         return False  # A repeat is told by the manifest, before any work.
 
     def in_the_way(self) -> LdangramError:
-        return LdangramError(f"{self.path} appeared meanwhile; pass --force to replace it")
+        return LdangramError(f"{self.path} appeared meanwhile; pass `force=True` to replace it")
 
 
 @dataclass(frozen=True)

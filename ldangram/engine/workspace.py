@@ -13,16 +13,13 @@ from itertools import chain
 from pathlib import Path
 
 from ..errors import LdangramError
-from ..store import files
-from ..store.fields import Root, Stage
-from ..store.manifest import Manifest, Summary, file_fault
-from ..store.mapping import uncache
+from ..store import Manifest, Root, Stage, Summary, file_fault, files, uncache
 from .budget import format_size
 from .engine import Engine
 from .executors import UNSEALED, ordered_map
 from .profile import Profiler
 
-_BYTES_TO_A_TASK = 32 << 20  # Less is sealed at once.
+_BYTES_PER_TASK = 32 << 20  # Less is sealed at once.
 
 
 def _seal_files(paths: list[Path]) -> list[tuple[Path, Summary]]:
@@ -125,7 +122,7 @@ class Workspace:
         for abandoned in folder.rglob("*.partial"):  # zarr's, from a worker killed as it wrote
             abandoned.unlink()
         paths = files.files_under(folder)
-        tasks = min(self.engine.executor.fewest_tasks(), files.disk_use(folder) // _BYTES_TO_A_TASK)
+        tasks = min(self.engine.executor.min_tasks(), files.disk_use(folder) // _BYTES_PER_TASK)
         batches = [paths[first::tasks] for first in range(tasks)]
         found = self.engine.map("sealing", _seal_files, batches) if tasks else [_seal_files(paths)]
         sealed = dict(chain(*found))

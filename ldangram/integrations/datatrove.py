@@ -6,15 +6,15 @@ from typing import Any
 
 from datatrove.pipeline.filters.base_filter import BaseFilter
 
-from ..filtering.cutoffs import Cutoffs
-from ..filtering.judges import judge
+from ..api.model import Model, load
+from ..jobs.filter.criteria import judge
+from ..jobs.filter.cutoffs import Cutoffs
 from ..lazy import cached_property
-from ..scoring.model import Model, load
 from ..text.options import TextOptions
 
 
 class LdangramFilter(BaseFilter):
-    """Drop what `ldangram filter --cutoffs` would, and put the signals in each document's metadata.
+    """Drop what `ldangram filter `cutoffs`` would, and put the signals in each document's metadata.
 
     Each task opens the model for itself, and uses one thread.
     """

@@ -5,9 +5,9 @@ from typing import Any
 
 from flashlight.lib.text.decoder import LM, LMState
 
-from ..scoring.model import Model
-from ..scoring.state import State
-from ..text.symbols import END
+from ..api.kenlm import State
+from ..api.model import Model
+from ..text.buffers import END
 from .following import Following
 
 _FINISH = -1  # the child of a state that ends the sentence, as in flashlight's own adapter

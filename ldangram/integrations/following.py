@@ -5,19 +5,19 @@ import os
 import re
 from collections.abc import Callable
 
+from ..api.model import Model, loaded_model
 from ..errors import LdangramError
-from ..scoring.encoder import Sentence, sentence_text
-from ..scoring.model import Model
-from ..text.symbols import RESERVED_WORDS
+from ..scoring.encoder import Encoder, Sentence, sentence_text
+from ..text.buffers import RESERVED_WORDS
 
 
-def _case_of(model: Model) -> Callable[[str], str]:
+def _case_of(encoder: Encoder) -> Callable[[str], str]:
     """What puts a word in the model's case, if all of the model's words are in one."""
-    if model._encoder.tokenizer.subwords:
+    if encoder.tokenizer.subwords:
         return str
-    if model._encoder.tokenizer.lowercase:
-        return model._encoder.tokenizer.lower
-    words = model._vocabulary.lexicon.words.text.tobytes().decode()
+    if encoder.tokenizer.lowercase:
+        return encoder.tokenizer.lower
+    words = encoder.vocabulary.lexicon.words.text.tobytes().decode()
     for reserved in RESERVED_WORDS:
         words = words.replace(reserved, "")
     return str.lower if words.islower() else str.upper if words.isupper() else str
@@ -29,7 +29,7 @@ class Following:
     def _follow(self, model: Model, cache: bool) -> None:
         self._document = model.document(cache=cache)
         self._start, self._view = self._document.state, self._document.decoding_view()
-        self._case = _case_of(model)
+        self._case = _case_of(loaded_model(model).encoder)
         self._own_changes()
 
     def _cased(self, word: str) -> str:

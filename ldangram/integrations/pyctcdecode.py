@@ -6,9 +6,9 @@ from typing import Any
 from pyctcdecode import language_model
 from pyctcdecode.constants import LOG_BASE_CHANGE_FACTOR
 
+from ..api.kenlm import State
+from ..api.model import Model, loaded_model
 from ..errors import LdangramError
-from ..scoring.model import Model
-from ..scoring.state import State
 from .following import Following
 
 
@@ -26,8 +26,8 @@ class LanguageModel(Following, language_model.LanguageModel):
         cache: bool = True,
         **options: Any,
     ) -> None:
-        if model._encoder.tokenizer.subwords:
-            raise LdangramError("pyctcdecode scores whole words; train a model with no --tokenizer")
+        if loaded_model(model).encoder.tokenizer.subwords:
+            raise LdangramError("pyctcdecode scores whole words; train a model with no `tokenizer`")
         self._follow(model, cache)
         words = model.words if unigrams is None else list(map(self._cased, unigrams))
         super().__init__(self._view, words, **options)

@@ -1,1 +1,1 @@
-"""The sorted n-gram tables, the index that holds them, and Kneser-Ney."""
+"""N-gram tables: counting, Kneser-Ney, the stored model and its lookup."""

@@ -4,18 +4,17 @@ from functools import partial
 
 import numpy as np
 
-from ..engine.rows import Rows
-from ..engine.rules import Rules
-from ..store.fields import Root
+from ..engine import Checker
+from ..store import Root
+from ..store.rows import Rows
 from ..store.schema import Baseline, TopicModels
-from ..text.symbols import BEGIN
-from .layout import Layout
-from .tables import Family, Table
+from ..text.buffers import BEGIN
+from .tables import HistoryBlock, Layout, NgramTable
 
 
-def _successors_ascend(table: Table, family: Family) -> bool:
+def _successors_ascend(table: NgramTable, history_block: HistoryBlock) -> bool:
     last = -1
-    for block in family.blocks:
+    for block in history_block.blocks:
         keys = table.owners(block) << 32 | table.words(block.rows)
         if (np.diff(keys, prepend=last) <= 0).any() or table.words(block.rows).min() == BEGIN:
             return False
@@ -23,20 +22,24 @@ def _successors_ascend(table: Table, family: Family) -> bool:
     return True
 
 
-def check_successors(rules: Rules, table: Table) -> None:
+def check_successors(rules: Checker, table: NgramTable) -> None:
     """`table` is of order 2 or more."""
     assert table.stored_words is not None and table.offsets is not None
     rules.offsets(table.offsets, table.offset_bias, table.offset_bias + table.size, 0)
     rule = "each history's successors ascend, and none is <s>"
-    families = table.families(rules.engine, 72)
-    rules.each(table.stored_words, rule, partial(_successors_ascend, table), families)
+    history_blocks = table.history_blocks(rules.engine, 72)
+    rules.each(table.stored_words, rule, partial(_successors_ascend, table), history_blocks)
 
 
 def _sums_to_one(
-    table: Table, masses: Rows, backoffs: Rows | None, slack: float, family: Family
+    table: NgramTable,
+    masses: Rows,
+    backoffs: Rows | None,
+    slack: float,
+    history_block: HistoryBlock,
 ) -> bool:
-    sums = backoffs.read(*family.histories).astype(np.float64) if backoffs else None
-    for block in family.blocks:
+    sums = backoffs.read(*history_block.histories).astype(np.float64) if backoffs else None
+    for block in history_block.blocks:
         values = masses.read(*block.rows).astype(np.float64)
         sums = np.zeros((1, *values.shape[1:])) if sums is None else sums
         np.add.at(sums, table.owners(block), values)
@@ -44,7 +47,11 @@ def _sums_to_one(
 
 
 def check_kneser_ney(
-    rules: Rules, model: Root, layout: Layout, stage: type[Baseline | TopicModels], slack: float = 0
+    rules: Checker,
+    model: Root,
+    layout: Layout,
+    stage: type[Baseline | TopicModels],
+    slack: float = 0,
 ) -> None:
     """`slack` is how far from 1 the sums were known to be when they were written."""
     masses, backoffs = stage.masses.open(model), stage.backoffs.open(model)
@@ -52,5 +59,5 @@ def check_kneser_ney(
         order = table.order
         histories = layout.part(backoffs, order - 1) if order > 1 else None
         holds = partial(_sums_to_one, table, layout.part(masses, order), histories, slack)
-        families = table.families(rules.engine, 6 * masses.row_bytes + 48)
-        rules.each(masses, "each history's masses and backoff sum to 1", holds, families)
+        history_blocks = table.history_blocks(rules.engine, 6 * masses.row_bytes + 48)
+        rules.each(masses, "each history's masses and backoff sum to 1", holds, history_blocks)

@@ -7,12 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ..numeric.jit import Array
-from ..store.arrays import DiskArray
-from ..store.chunked import ChunkedArray
-from ..store.fields import Npy, Root
+from ..jit import Array
+from ..store import ChunkedArray, DiskArray, Npy, Root
 from ..store.schema import Corpus, Order
-from .tables import Table
+from .tables import NgramTable
 
 
 @dataclass(frozen=True)
@@ -21,7 +19,7 @@ class Index:
 
     root: Root
     order: int
-    given: tuple[Table, ...] = ()  # tables that it does not hold itself, from order 1 up
+    given: tuple[NgramTable, ...] = ()  # tables that it does not hold itself, from order 1 up
 
     @property
     def table_stages(self) -> list[str]:
@@ -47,7 +45,7 @@ class Index:
     @classmethod
     def of_words(cls, folder: Path, order: int, vocabulary_size: int) -> "Index":
         """Tables that come from other models, and have no corpus."""
-        return cls(Root(folder), order, (Table(1, vocabulary_size),))
+        return cls(Root(folder), order, (NgramTable(1, vocabulary_size),))
 
     def folder(self, order: int) -> Path:
         return self.root.path / Order.name.format(order=order)
@@ -73,16 +71,16 @@ class Index:
     def all_counts(self) -> list[DiskArray]:
         return [self.counts(order) for order in range(1, self.order + 1)]
 
-    def table(self, order: int) -> Table:
+    def table(self, order: int) -> NgramTable:
         if order <= len(self.given):
             return self.given[order - 1]
         if order == 1:
-            return Table(1, len(self.counts(1)))
+            return NgramTable(1, len(self.counts(1)))
         words = self.array(order, Order.words)
-        return Table(order, len(words), words, self.array(order, Order.offsets))
+        return NgramTable(order, len(words), words, self.array(order, Order.offsets))
 
     @property
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[NgramTable]:
         return [self.table(order) for order in range(1, self.order + 1)]
 
     @property

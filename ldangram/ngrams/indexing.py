@@ -1,33 +1,116 @@
 """The stages from text to a vocabulary and to an index."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from ..engine.engine import Engine
-from ..engine.workspace import Workspace
-from ..store.arrays import integer_type
-from ..store.finished import Store
-from ..store.manifest import Summary
-from ..store.schema import Corpus, Order, Sketch, Subwords, Text, Words
-from ..text.corpus import write_corpus
-from ..text.listed import ListedWords
-from ..text.merging import Runs
-from ..text.ranking import write_vocabulary
-from ..text.reader import Reader
-from ..text.sketch import sketches_of, write_sketch
-from ..text.spool import Spool
-from ..text.spooling import write_spool
-from ..text.vocabulary import warn_of_unknown_words
-from .counting import Occurrences, check_keys_fit
+from ..corpus import (
+    Spool,
+    segments_in,
+    shard_spans,
+    sketches_of,
+    write_corpus,
+    write_sketch,
+    write_spool,
+)
+from ..engine import Engine, Workspace
+from ..errors import Unworkable
+from ..jit import Array, kernel, prefetch
+from ..numeric import GROUP_BYTES
+from ..store import ChunkedArray, DiskArray, Store, Summary, integer_type
+from ..store.rows import Span
+from ..store.schema import MAX_SEGMENTS, Corpus, Order, Sketch, Text, TokenizerFile, Words
+from ..text.buffers import BEGIN, END
+from ..text.input import Reader
+from ..text.vocabulary.building import ListedWords, write_vocabulary
+from ..text.vocabulary.lookup import warn_of_unknown_words
+from ..text.vocabulary.runs import WordRuns
 from .index import Index
-from .locating import join_suffixes, locate
+from .keys import join_suffixes, locate
 from .sorting import sort_keys
-from .tables import Table
+from .tables import NgramTable
 
+KEY_LIMIT = 2**63
+_SHARD_BYTES_PER_TOKEN = GROUP_BYTES + 12
 SORTING_BYTES = 10
+
+
+@dataclass(frozen=True)
+class Occurrences:
+    """Its columns are how often each n-gram occurs, and in how many segments."""
+
+    tokens: ChunkedArray
+    segments: DiskArray
+    shorter_rows: DiskArray | None  # each token's row one order down; None when that is its word
+    vocabulary_size: int
+    spans: Sequence[Span]
+
+    @classmethod
+    def of(cls, engine: Engine, index: Index, order: int) -> "Occurrences":
+        tokens, segments = index.tokens, index.segments
+        shorter_rows = index.array(order - 1, Order.token_rows) if order > 2 else None
+        spans = shard_spans(segments, engine.task_rows(len(tokens), _SHARD_BYTES_PER_TOKEN))
+        return cls(tokens, segments, shorter_rows, index.table(1).size, spans)
+
+    def read(self, start: int, stop: int) -> Array:
+        words, keys = _with_previous(self.tokens, start, stop), np.empty(stop - start, np.int64)
+        if self.shorter_rows is None:
+            _form_keys(words, words, BEGIN, self.vocabulary_size, keys)
+        else:
+            rows = _with_previous(self.shorter_rows, start, stop)
+            _form_keys(words, rows, -1, self.vocabulary_size, keys)
+        return keys
+
+    def tally(self, span: Span, local: Array, distinct: int) -> list[Array]:
+        tallies = np.zeros((distinct, 3), np.int32)
+        _count_occurrences(local, segments_in(self.segments, span)[1], tallies)
+        return [tallies[:, 0], np.minimum(tallies[:, 1], MAX_SEGMENTS).astype(np.uint8)]
+
+
+def _with_previous(source: ChunkedArray | DiskArray, start: int, stop: int) -> Array:
+    if start:
+        return source.read(start - 1, stop)
+    return np.insert(source.read(start, stop), 0, END)
+
+
+@kernel
+def _form_keys(words: Array, rows: Array, opening: int, vocabulary_size: int, keys: Array) -> None:
+    """`opening` is the history of a sentence's first word. No history gives a negative key.
+
+    `keys` is (tokens). `words` and `rows` start one token earlier.
+    """
+    for t in range(len(keys)):
+        history = opening if words[t] == END else rows[t]
+        keys[t] = history * vocabulary_size + words[t + 1] if history >= 0 else -1
+
+
+@kernel
+def _count_occurrences(local: Array, segment_offsets: Array, tallies: Array) -> None:
+    """Fill the columns of `tallies`: occurrences, segments, and 1 + the last segment seen.
+
+    `local` is (tokens), `segment_offsets` (segments + 1) and `tallies` (n-grams, 3).
+    """
+    for segment in range(len(segment_offsets) - 1):
+        for t in range(segment_offsets[segment], segment_offsets[segment + 1]):
+            prefetch(tallies, 3 * local[min(t + 32, len(local) - 1)] + 1)
+            row = local[t]
+            if row >= 0:
+                tallies[row, 0] += 1
+                tallies[row, 1] += tallies[row, 2] != segment + 1
+                tallies[row, 2] = segment + 1
+
+
+def check_keys_fit(tokens: int, vocabulary_size: int, order: int) -> None:
+    """Refuse at once what the highest order might, after all the work on the others."""
+    most_histories = min(max(tokens, vocabulary_size), vocabulary_size ** (order - 1))
+    if most_histories * vocabulary_size >= KEY_LIMIT:
+        raise Unworkable(
+            f"{tokens:,} tokens are too many for a vocabulary of {vocabulary_size:,} words; "
+            f"use `max_size={KEY_LIMIT // tokens - 4}` or less"
+        )
 
 
 @dataclass(frozen=True)
@@ -52,7 +135,7 @@ def build_vocabulary(
         if choice.store:
             return choice.store.copy_stage(Words, folder)
         spool = Spool.open(workspace.path(Text.name, keep=False))
-        runs = Runs(spool.words, spool.counts, spool.runs)
+        runs = WordRuns(spool.words, spool.counts, spool.runs)
         return write_vocabulary(
             engine, runs, text["tokens"], folder, choice.min_count, choice.max_size, choice.listed
         )
@@ -60,7 +143,7 @@ def build_vocabulary(
     text = workspace.stage(Text.name, read, keep=False)
     size = workspace.stage(Words.name, choose)["size"]
     if reader.tokenizer.subwords:
-        workspace.stage(Subwords.name, reader.tokenizer.write_subwords)
+        workspace.stage(TokenizerFile.name, reader.tokenizer.write_subwords)
     engine.progress.say(
         f"read {text['documents']:,} documents, {text['sentences']:,} sentences and "
         f"{text['words']:,} words; the vocabulary has {size:,} words; "
@@ -68,7 +151,7 @@ def build_vocabulary(
     )
 
 
-def _count_order(engine: Engine, index: Index, order: int, folder: Path) -> Table:
+def _count_order(engine: Engine, index: Index, order: int, folder: Path) -> NgramTable:
     keys = Occurrences.of(engine, index, order)
     columns = {
         Order.counts.inside(folder): integer_type(len(keys.tokens)),
@@ -77,7 +160,7 @@ def _count_order(engine: Engine, index: Index, order: int, folder: Path) -> Tabl
     return sort_keys(engine, keys, index.table(order - 1), keys.vocabulary_size, columns, folder)
 
 
-def _find_order(engine: Engine, index: Index, order: int, folder: Path) -> Table:
+def _find_order(engine: Engine, index: Index, order: int, folder: Path) -> NgramTable:
     """Count only those n-grams that a given table has."""
     keys, table = Occurrences.of(engine, index, order), index.table(order)
     tokens, label = len(keys.tokens), f"order {order}: counting"
@@ -106,7 +189,7 @@ def build_index(
     order: int,
     keep: bool,
     topics: int = 1,
-    given: tuple[Table, ...] = (),
+    given: tuple[NgramTable, ...] = (),
     base: Store | None = None,
 ) -> Index:
     """The index is the store itself if `keep`, and otherwise a checkpoint on the way to a model.

@@ -12,13 +12,13 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ..engine.engine import Engine, Span
-from ..engine.exchange import Exchange, Plan, save_plan
-from ..engine.rows import Rows
-from ..numeric.grouping import GROUP_BYTES, group
-from ..numeric.jit import Array, kernel
-from ..store.arrays import DiskArray
-from .tables import Table
+from ..engine import Engine, Plan, Shuffle, save_plan, take_from_slices
+from ..jit import Array, kernel
+from ..numeric import GROUP_BYTES, group
+from ..store import DiskArray
+from ..store.rows import Constant, Rows, Span
+from ..store.schema import Order
+from .tables import NgramTable, RowBlock
 
 SHARD_BYTES_PER_KEY = GROUP_BYTES + 32
 
@@ -37,7 +37,7 @@ class Keys(Protocol):
 
 
 @dataclass(frozen=True)
-class Carrying:
+class KeysWithValues:
     """Keys, and columns that have a value beside each."""
 
     keys: Rows
@@ -57,10 +57,10 @@ class Carrying:
 
 
 @dataclass(frozen=True)
-class Renamed:
+class TranslatedKeys:
     """A table's keys in another's terms. There, a history or a word that is missing is -1."""
 
-    table: Table
+    table: NgramTable
     histories: Rows | None  # None for the empty history
     words: Rows
     vocabulary_size: int
@@ -115,8 +115,8 @@ def _write_run(keys: Keys, sample_step: int, folder: Path, span: Span) -> _Run:
     return _Run(save_plan(folder, span, distinct, local), columns, samples.copy())
 
 
-class Runs(NamedTuple):
-    exchange: Exchange
+class KeyRuns(NamedTuple):
+    shuffle: Shuffle
     columns: list[list[DiskArray]]  # for each shard
 
     def add(self, shard: int, first: int, places: Array, totals: Sequence[Array]) -> None:
@@ -127,8 +127,94 @@ class Runs(NamedTuple):
 
 def write_runs(
     engine: Engine, label: str, keys: Keys, folder: Path, sample_step: int = 0
-) -> tuple[Runs, Array]:
+) -> tuple[KeyRuns, Array]:
     """The runs, and in order, one of every `sample_step` keys of each."""
     runs = engine.map(label, partial(_write_run, keys, sample_step, folder), keys.spans)
     samples = np.sort(np.concatenate([np.empty(0, np.int64), *(run.samples for run in runs)]))
-    return Runs(Exchange.of([run.plan for run in runs]), [run.columns for run in runs]), samples
+    return KeyRuns(Shuffle.of([run.plan for run in runs]), [run.columns for run in runs]), samples
+
+
+@dataclass(frozen=True)
+class _Join:
+    runs: KeyRuns
+    table: NgramTable
+    vocabulary_size: int
+    answers: DiskArray  # 1 + the row, so that a key which no block reaches is missing
+    totals: Sequence[DiskArray]
+
+
+@kernel
+def _locate(keys: Array, wanted: Array, places: Array) -> None:
+    """Set `places` beside ascending `wanted`, or to -1, by galloping on from the last find."""
+    low = 0
+    for i in range(len(wanted)):
+        step = 1
+        while low + step < len(keys) and keys[low + step] <= wanted[i]:
+            low += step
+            step *= 2
+        while step > 1:
+            step //= 2
+            if low + step < len(keys) and keys[low + step] <= wanted[i]:
+                low += step
+        places[i] = low if keys[low] == wanted[i] else -1
+
+
+def _answer_block(join: _Join, block: RowBlock) -> int:
+    """Returns how many of the runs' keys it found."""
+    keys, found = join.table.keys(block, join.vocabulary_size), 0
+    totals = [np.zeros(block.size, column.dtype) for column in join.totals]
+    for piece in join.runs.shuffle.pieces(int(keys[0]), int(keys[-1]) + 1):
+        places = np.empty(piece.slice.size, np.int32)
+        _locate(keys, piece.keys, places)
+        join.runs.add(piece.shard, piece.first, places, totals)
+        is_found = places >= 0
+        join.answers.write(piece.slice.start, (places + np.int64(block.rows.start + 1)) * is_found)
+        found += int(np.count_nonzero(is_found))
+    for column, values in zip(join.totals, totals, strict=True):
+        column.write(block.rows.start, values)
+    return found
+
+
+def locate(
+    engine: Engine,
+    label: str,
+    keys: Keys,
+    table: NgramTable,
+    vocabulary_size: int,
+    rows: DiskArray,
+    totals: Sequence[DiskArray] = (),
+) -> bool:
+    """Write each key's row, or -1, and each row's sums of the columns. Tell if all were found."""
+    with engine.scratch() as scratch:
+        runs, _ = write_runs(engine, label, keys, scratch)
+        answers = runs.shuffle.slices(scratch / "answers.npy", rows.dtype)
+        join = _Join(runs, table, vocabulary_size, answers, totals)
+        found = sum(engine.map(label, partial(_answer_block, join), table.blocks(engine, 64)))
+        take_from_slices(engine, label, runs.shuffle, answers, rows, missing=0, shift=-1)
+    return found == len(answers)
+
+
+def join_suffixes(
+    engine: Engine, tables: Sequence[NgramTable], lower_suffixes: DiskArray | None, folder: Path
+) -> DiskArray | None:
+    """Write the last table's suffixes, and how often each lower row is one. None if any lacks."""
+    (*_, lower, table), size = tables, tables[0].size
+    keys = TranslatedKeys(table, lower_suffixes, table.all_words, size)
+    counted = KeysWithValues(keys, keys.spans(engine), [Constant(np.int32(1), table.size)])
+    suffixes = Order.suffixes.create(folder, table.size, largest=lower.size)
+    left_counts = Order.left_counts.create(folder, lower.size)
+    label = f"order {table.order}: suffixes"
+    is_whole = locate(engine, label, counted, lower, size, suffixes, [left_counts])
+    return suffixes if is_whole else None
+
+
+def all_suffixes(engine: Engine, tables: Sequence[NgramTable], folder: Path) -> list[DiskArray]:
+    """Those of a stored model's tables, from order 2 up."""
+    found: list[DiskArray] = []
+    for order in range(2, len(tables) + 1):
+        own = folder / f"suffixes-{order}"
+        own.mkdir()
+        suffixes = join_suffixes(engine, tables[:order], found[-1] if found else None, own)
+        assert suffixes is not None
+        found.append(suffixes)
+    return found

@@ -7,19 +7,25 @@ The model stores mass and backoff, and interpolates as it scores, so estimation 
 sequential sweep. Every array has a column for each set of counts: one, or one for each topic.
 """
 
+import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
-from ..engine.engine import Engine, Span
-from ..engine.rows import Rows
-from ..numeric.jit import Array, kernel
-from ..store.arrays import DiskArray
-from ..text.symbols import BEGIN
-from .tables import Family, Table
+from ..engine import Engine, copy_rows
+from ..jit import Array, kernel
+from ..store import DiskArray, Summary
+from ..store.rows import Rows, Shifted, Span
+from ..store.schema import Baseline, Ngrams, Order, TopicModels
+from ..text.buffers import BEGIN
+from .index import Index
+from .tables import HistoryBlock, Layout, NgramTable, opening_rows
 
 FALLBACK_DISCOUNTS = (0.5, 1.0, 1.5)
+log = logging.getLogger("ldangram")
 
 
 @dataclass(frozen=True)
@@ -94,20 +100,20 @@ def _discount(counts: Array, owners: Array, discounts: Array, sums: Array, masse
             masses[row, column] = kept / sums[owners[row], column]
 
 
-def _smooth_family(
-    table: Table,
+def _smooth_histories(
+    table: NgramTable,
     counts: AdjustedCounts,
     discounts: Array,
     masses: DiskArray,
     backoffs: DiskArray | None,
-    family: Family,
+    history_block: HistoryBlock,
 ) -> None:
-    sums, freed = np.zeros((2, family.histories.size, counts.columns))
-    for block in family.blocks:
+    sums, freed = np.zeros((2, history_block.histories.size, counts.columns))
+    for block in history_block.blocks:
         _sum_histories(counts.read(*block.rows), table.owners(block), discounts, sums, freed)
     backoff = np.divide(freed, sums, out=freed, where=sums > 0)
     backoff[sums == 0] = 1.0
-    for block in family.blocks:
+    for block in history_block.blocks:
         mass = np.empty((block.size, counts.columns))
         _discount(counts.read(*block.rows), table.owners(block), discounts, sums, mass)
         if table.order == 1:
@@ -117,12 +123,12 @@ def _smooth_family(
                 mass[BEGIN] = 0.0
         masses.write(block.rows.start, mass)
     if backoffs is not None:
-        backoffs.write(family.histories.start, backoff)
+        backoffs.write(history_block.histories.start, backoff)
 
 
 def smooth(
     engine: Engine,
-    table: Table,
+    table: NgramTable,
     counts: AdjustedCounts,
     masses: DiskArray,
     backoffs: DiskArray | None,
@@ -139,6 +145,77 @@ def smooth(
     total = sum(histograms, np.zeros((counts.columns, 4), np.int64))
     estimated = [discounts_from(column, clamp=bool(masses.row_shape)) for column in total]
     discounts = np.array([(0.0, *(found or FALLBACK_DISCOUNTS)) for found in estimated])
-    task = partial(_smooth_family, table, counts, discounts, masses, backoffs)
-    engine.map(label, task, table.families(engine, row_bytes))
+    task = partial(_smooth_histories, table, counts, discounts, masses, backoffs)
+    engine.map(label, task, table.history_blocks(engine, row_bytes))
     return estimated
+
+
+def write_counts(engine: Engine, counts: Sequence[DiskArray], folder: Path) -> None:
+    for order, own in enumerate(counts, 1):
+        stored = Ngrams.counts.at(order).create(
+            folder, len(own), largest=np.iinfo(own.dtype).max - 1
+        )
+        copy_rows(engine, f"order {order}: copying", own, stored)
+
+
+def write_ngrams(
+    engine: Engine, tables: Sequence[NgramTable], counts: Sequence[DiskArray], folder: Path
+) -> Summary:
+    """`counts` has an array for each order, or none at all."""
+    sizes = [table.size for table in tables]
+    layout = Layout.of(sizes)
+    words = Ngrams.words.create(folder, layout.rows)
+    offsets = Ngrams.offsets.create(folder, layout.histories + 1, largest=layout.rows)
+    offsets.write(layout.histories, np.array([layout.rows]))
+    for table in tables:
+        order, label = table.order, f"order {table.order}: copying"
+        copy_rows(engine, label, table.all_words, layout.part(words, order))
+        if table.offsets is not None:
+            starts = Shifted(
+                table.offsets.view(0, sizes[order - 2]),
+                layout.starts[order - 1] - table.offset_bias,
+            )
+            copy_rows(engine, label, starts, layout.part(offsets, order - 1))
+    write_counts(engine, counts, folder)
+    return {"sizes": sizes}
+
+
+def write_kneser_ney(
+    engine: Engine,
+    index: Index,
+    raw_counts: Sequence[Rows],
+    stage: type[Baseline | TopicModels],
+    row_shape: tuple[int, ...],
+    folder: Path,
+) -> Summary:
+    """Smooth `raw_counts`, which are read only at the top order and for n-grams after `<s>`."""
+    tables = index.tables
+    layout = Layout.of_tables(tables)
+    masses = stage.masses.create(folder, layout.rows, *row_shape)
+    backoffs = stage.backoffs.create(folder, layout.histories, *row_shape)
+    columns = row_shape[0] if row_shape else 1
+    estimated = []
+    for table, raw, opening in zip(tables, raw_counts, opening_rows(tables), strict=True):
+        order = table.order
+        if order == index.order:
+            counts = AdjustedCounts(raw, table.size, None, columns)
+        else:
+            counts = AdjustedCounts(
+                raw, opening, index.array(order + 1, Order.left_counts), columns
+            )
+        history_backoffs = layout.part(backoffs, order - 1) if order > 1 else None
+        estimated.append(
+            smooth(engine, table, counts, layout.part(masses, order), history_backoffs)
+        )
+    fallbacks = [order for order, found in enumerate(estimated, 1) if None in found]
+    if fallbacks:
+        log.warning(
+            f"the {'topic ' if row_shape else ''}counts give no Kneser-Ney discounts at order "
+            f"{', '.join(map(str, fallbacks))}; using {FALLBACK_DISCOUNTS} there"
+        )
+    discounts = [[found or FALLBACK_DISCOUNTS for found in row] for row in estimated]
+    return {"discounts": discounts, "fallback_orders": fallbacks}
+
+
+def write_baseline(engine: Engine, index: Index, folder: Path) -> Summary:
+    return write_kneser_ney(engine, index, index.all_counts, Baseline, (), folder)

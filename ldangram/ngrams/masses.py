@@ -6,6 +6,7 @@ A mass is negative where an n-gram is less likely than backing off would make it
 always worked out from the numbers as they are stored, so rounding does not add up over the orders.
 """
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,67 +15,36 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..engine.engine import Engine, Span
-from ..engine.exchange import take
-from ..engine.rows import Constant, Rows
-from ..numeric.jit import Array
-from ..store.arrays import DiskArray
-from ..store.fields import Root
-from ..store.manifest import Summary
-from ..store.schema import Baseline
-from .layout import Layout
-from .tables import Family, Table
+from ..engine import Engine, take
+from ..jit import Array
+from ..store import DiskArray, Summary
+from ..store.rows import Constant, Rows
+from .model import BaselineArrays, StoredModel
+from .tables import HistoryBlock, Layout, NgramTable
+
+log = logging.getLogger("ldangram")
 
 ROW_BYTES = 128
 # A history that has nearly every word would divide one rounding error by another.
-_LEAST_REST, _LEAST_BACKOFF, _MOST_BACKOFF = 1e-6, 1e-10, 100.0
+_MIN_REST, _MIN_BACKOFF, _MAX_BACKOFF = 1e-6, 1e-10, 100.0
 _FRAIL, _HOPELESS = 1e-3, 1e-8  # shares of what backing off would give
 _NUDGES = sorted(range(-128, 129), key=abs)  # in units of the last place: under 10⁻⁵ in log10
+SUM_TOLERANCE = 1e-5  # A base whose sums are further from 1 gets new backoffs.
 
 
 class Level(NamedTuple):
     """One order, with two numbers for each of its rows."""
 
-    table: Table
+    table: NgramTable
     shorter: Rows  # P(w | h′), which is 0 for a unigram
     probabilities: DiskArray  # P(w | h)
 
 
-class Stored(NamedTuple):
-    """A model's masses and backoffs, with all orders end to end."""
-
-    layout: Layout
-    masses: DiskArray
-    backoffs: DiskArray
-
-    @classmethod
-    def create(cls, layout: Layout, folder: Path) -> "Stored":
-        masses = Baseline.masses.create(folder, layout.rows)
-        return cls(layout, masses, Baseline.backoffs.create(folder, layout.histories))
-
-    @classmethod
-    def open(cls, layout: Layout, model: Root) -> "Stored":
-        return cls(layout, Baseline.masses.open(model), Baseline.backoffs.open(model))
-
-    def masses_of(self, order: int) -> DiskArray:
-        return self.layout.part(self.masses, order)
-
-    def read_backoffs(self, order: int, histories: Span) -> Array:
-        """Of the histories of that order's n-grams."""
-        if order == 1:
-            return np.zeros(1)
-        return self.layout.part(self.backoffs, order - 1).read(*histories).astype(np.float64)
-
-    def write_backoffs(self, order: int, histories: Span, values: Array) -> None:
-        if order > 1:
-            self.layout.part(self.backoffs, order - 1).write(histories.start, values)
-
-
 def sweep(
     engine: Engine,
-    tables: Sequence[Table],
+    tables: Sequence[NgramTable],
     suffixes: Sequence[DiskArray],
-    task: Callable[[Level, Family], float],
+    task: Callable[[Level, HistoryBlock], float],
     folder: Path,
 ) -> tuple[list[Level], float]:
     """Have `task` fill each level's probabilities. Give them, and the most that it returns."""
@@ -88,15 +58,15 @@ def sweep(
             shorter = take(engine, label, levels[-1].probabilities, suffixes[order - 2], out)
         own = DiskArray.create(folder / f"probabilities-{order}.npy", np.float64, table.size)
         levels.append(Level(table, shorter, own))
-        families = table.families(engine, ROW_BYTES)
-        most = max([most, *engine.map(label, partial(task, levels[-1]), families)])
+        history_blocks = table.history_blocks(engine, ROW_BYTES)
+        most = max([most, *engine.map(label, partial(task, levels[-1]), history_blocks)])
     return levels, most
 
 
-def _interpolate(stored: Stored, level: Level, family: Family) -> float:
+def _interpolate(stored: BaselineArrays, level: Level, history_block: HistoryBlock) -> float:
     table = level.table
-    backoffs = stored.read_backoffs(table.order, family.histories)
-    for block in family.blocks:
+    backoffs = stored.read_backoffs(table.order, history_block.histories)
+    for block in history_block.blocks:
         backed_off = backoffs[table.owners(block)] * level.shorter.read(*block.rows)
         masses = stored.masses_of(table.order).read(*block.rows)
         level.probabilities.write(block.rows.start, masses + backed_off)
@@ -105,9 +75,9 @@ def _interpolate(stored: Stored, level: Level, family: Family) -> float:
 
 def levels_of(
     engine: Engine,
-    tables: Sequence[Table],
+    tables: Sequence[NgramTable],
     suffixes: Sequence[DiskArray],
-    stored: Stored,
+    stored: BaselineArrays,
     folder: Path,
 ) -> list[Level]:
     """Every n-gram's probability under a stored model."""
@@ -118,35 +88,41 @@ def levels_of(
 class _Given:
     probabilities: Sequence[Rows]
     backoffs: Sequence[Rows] | None
-    out: Stored
+    out: BaselineArrays
 
 
-def sum_successors(level: Level, probabilities: Rows, family: Family) -> tuple[Array, Array]:
+def sum_successors(
+    level: Level, probabilities: Rows, history_block: HistoryBlock
+) -> tuple[Array, Array]:
     """For each history, Σ P(w | h) and Σ P(w | h′) over its n-grams that are not NaN."""
-    sums = np.zeros((2, family.histories.size))
-    for block in family.blocks:
+    sums = np.zeros((2, history_block.histories.size))
+    for block in history_block.blocks:
         owners, own = level.table.owners(block), probabilities.read(*block.rows)
         for total, values in zip(sums, (own, level.shorter.read(*block.rows)), strict=True):
             total += np.bincount(owners, np.where(np.isnan(own), 0, values), len(total))
     return sums[0], sums[1]
 
 
-def _normalise(level: Level, probabilities: Rows, family: Family) -> tuple[Array, Array]:
+def _normalise(
+    level: Level, probabilities: Rows, history_block: HistoryBlock
+) -> tuple[Array, Array]:
     """Each history's backoff, and a scale for its n-grams, which is 1 if the backoff is enough."""
-    seen, seen_shorter = sum_successors(level, probabilities, family)
+    seen, seen_shorter = sum_successors(level, probabilities, history_block)
     rest = np.maximum(1 - seen_shorter, 0) * (level.table.order > 1)
-    backoffs = ((1 - seen) / np.maximum(rest, _LEAST_REST)).clip(_LEAST_BACKOFF, _MOST_BACKOFF)
+    backoffs = ((1 - seen) / np.maximum(rest, _MIN_REST)).clip(_MIN_BACKOFF, _MAX_BACKOFF)
     backoffs = backoffs.astype(np.float32)
     return backoffs, np.divide(1 - backoffs * rest, seen, out=np.ones(len(seen)), where=seen > 0)
 
 
-def _nudge_backoffs(level: Level, probabilities: Rows, family: Family, backoffs: Array) -> None:
+def _nudge_backoffs(
+    level: Level, probabilities: Rows, history_block: HistoryBlock, backoffs: Array
+) -> None:
     """Where a mass all but cancels the backoff's term, its float32 keeps few digits of P(w | h).
 
     For a history's first such n-gram, one of the nearest backoffs then lands much closer.
     """
     is_settled = np.zeros(len(backoffs), bool)
-    for block in family.blocks:
+    for block in history_block.blocks:
         owners, shorter = level.table.owners(block), level.shorter.read(*block.rows)
         wanted = probabilities.read(*block.rows)
         frail = np.flatnonzero(wanted < _FRAIL * backoffs[owners] * shorter)
@@ -165,13 +141,13 @@ def _nudge_backoffs(level: Level, probabilities: Rows, family: Family, backoffs:
 
 
 def _write_blocks(
-    given: _Given, level: Level, family: Family, backoffs: Array, scales: Array
+    given: _Given, level: Level, history_block: HistoryBlock, backoffs: Array, scales: Array
 ) -> tuple[float, bool]:
-    """Returns what `_write_family` does, and whether any n-gram is frail."""
+    """Returns what `_write_histories` does, and whether any n-gram is frail."""
     table, order, has_frail = level.table, level.table.order, False
-    given.out.write_backoffs(order, family.histories, backoffs)
+    given.out.write_backoffs(order, history_block.histories, backoffs)
     sums = backoffs.astype(np.float64) * (order > 1)
-    for block in family.blocks:
+    for block in history_block.blocks:
         owners = table.owners(block)
         backed_off = backoffs[owners] * level.shorter.read(*block.rows)
         wanted = given.probabilities[order - 1].read(*block.rows) * scales[owners]
@@ -187,24 +163,28 @@ def _write_blocks(
     return float(np.abs(sums - 1).max()), has_frail
 
 
-def _write_family(given: _Given, level: Level, family: Family) -> float:
+def _write_histories(given: _Given, level: Level, history_block: HistoryBlock) -> float:
     """Returns how far from 1 a history's sum can be, if its suffix's is 1."""
     order = level.table.order
     probabilities = given.probabilities[order - 1]
     if given.backoffs is None:
-        return _write_blocks(given, level, family, *_normalise(level, probabilities, family))[0]
-    backoffs = given.backoffs[order - 2].read(*family.histories) if order > 1 else np.zeros(1)
+        return _write_blocks(
+            given, level, history_block, *_normalise(level, probabilities, history_block)
+        )[0]
+    backoffs = (
+        given.backoffs[order - 2].read(*history_block.histories) if order > 1 else np.zeros(1)
+    )
     backoffs, scales = backoffs.astype(np.float32), np.ones(len(backoffs))
-    error, has_frail = _write_blocks(given, level, family, backoffs, scales)
+    error, has_frail = _write_blocks(given, level, history_block, backoffs, scales)
     if has_frail:
-        _nudge_backoffs(level, probabilities, family, backoffs)
-        error, _ = _write_blocks(given, level, family, backoffs, scales)
+        _nudge_backoffs(level, probabilities, history_block, backoffs)
+        error, _ = _write_blocks(given, level, history_block, backoffs, scales)
     return error
 
 
 def write_masses(
     engine: Engine,
-    tables: Sequence[Table],
+    tables: Sequence[NgramTable],
     suffixes: Sequence[DiskArray],
     probabilities: Sequence[Rows],
     backoffs: Sequence[Rows] | None,
@@ -214,7 +194,13 @@ def write_masses(
 
     Without `backoffs`, they are worked out so that every history sums to one.
     """
-    given = _Given(probabilities, backoffs, Stored.create(Layout.of_tables(tables), folder))
+    given = _Given(probabilities, backoffs, BaselineArrays.create(Layout.of_tables(tables), folder))
     with engine.scratch() as scratch:
-        _, error = sweep(engine, tables, suffixes, partial(_write_family, given), scratch)
+        _, error = sweep(engine, tables, suffixes, partial(_write_histories, given), scratch)
     return {"discounts": [], "fallback_orders": [], "sum_error": error}
+
+
+def report_normalising(model: StoredModel, name: object) -> None:
+    """For a job that works out new backoffs, and so makes every history sum to one."""
+    if model.sum_error > SUM_TOLERANCE:
+        log.warning(f"the sums of {name} are up to {model.sum_error:.2g} from 1; normalising")

@@ -10,22 +10,22 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..engine.engine import Engine, cut
-from ..engine.exchange import Shard
-from ..numeric.grouping import GROUP_BYTES, group
-from ..numeric.jit import Array
-from ..store.arrays import ArrayWriter, DiskArray
+from ..engine import Engine, Shard
+from ..jit import Array
+from ..numeric import GROUP_BYTES, group
+from ..store import ArrayWriter, DiskArray
+from ..store.rows import cut
 from ..store.schema import Order
-from .keys import Keys, Runs, write_runs
-from .tables import Table
+from .keys import KeyRuns, Keys, write_runs
+from .tables import NgramTable
 
 _MERGE_BYTES_PER_ENTRY = GROUP_BYTES + 32
-MOST_SAMPLES = 1 << 19
+MAX_SAMPLES = 1 << 19
 
 
 @dataclass(frozen=True)
 class _Merge:
-    runs: Runs
+    runs: KeyRuns
     columns: Mapping[Path, DTypeLike]
     places: DiskArray
     vocabulary_size: int
@@ -47,7 +47,7 @@ def _merge_range(job: _Merge, bounds: tuple[int, int]) -> list[_Merged]:
 
     The bounds come from samples. Where they prove too far apart, it makes several ranges.
     """
-    pieces = list(job.runs.exchange.pieces(*bounds))
+    pieces = list(job.runs.shuffle.pieces(*bounds))
     if sum(piece.slice.size for piece in pieces) > max(job.most_entries, len(pieces)):
         longest = max((piece.stored_keys for piece in pieces), key=len)
         middle = longest[len(longest) // 2]
@@ -96,30 +96,30 @@ def _place_range(
 
 def sample_step(keys: int, shards: int, range_entries: int) -> int:
     """Each run adds up to a step that the samples miss, so steps are small while they can be."""
-    return max(1, range_entries // (8 * shards), -(-keys // MOST_SAMPLES))
+    return max(1, range_entries // (8 * shards), -(-keys // MAX_SAMPLES))
 
 
 def sort_keys(
     engine: Engine,
     keys: Keys,
-    lower: Table,
+    lower: NgramTable,
     vocabulary_size: int,
     columns: Mapping[Path, DTypeLike],
     folder: Path,
-) -> Table:
+) -> NgramTable:
     """Write the table above `lower`, the sums of its `columns`, and each key's row in it."""
     label, shards = f"order {lower.order + 1}", max(len(keys.spans), 1)
     count = keys.spans[-1].stop if keys.spans else 0
     range_entries = engine.task_rows(count, _MERGE_BYTES_PER_ENTRY)
     step = sample_step(count, shards, range_entries)
-    samples_to_a_range = max(1, range_entries * 7 // (8 * step))
+    samples_per_range = max(1, range_entries * 7 // (8 * step))
 
     with engine.scratch() as scratch:
         with engine.scratch() as unmerged:
             runs, samples = write_runs(engine, f"{label}: sorting", keys, unmerged, step)
-            edges = samples[samples_to_a_range::samples_to_a_range].tolist()
+            edges = samples[samples_per_range::samples_per_range].tolist()
             bounds = sorted({0, *edges, lower.size * vocabulary_size})
-            places = runs.exchange.slices(scratch / "places.npy", np.int32)
+            places = runs.shuffle.slices(scratch / "places.npy", np.int32)
             most = engine.budget.rows(_MERGE_BYTES_PER_ENTRY)
             merge = partial(_merge_range, _Merge(runs, columns, places, vocabulary_size, most))
             ranges = list(chain(*engine.map(f"{label}: merging", merge, list(pairwise(bounds)))))
@@ -130,7 +130,7 @@ def sort_keys(
             key_rows = Order.token_rows.create(folder, count, largest=rows)
             lows = np.array([merged.low for merged in ranges], np.int64)
             link = partial(_link_shard, places, lows, np.array(first_rows, np.int64), key_rows)
-            engine.map(f"{label}: linking", link, runs.exchange.shards)
+            engine.map(f"{label}: linking", link, runs.shuffle.shards)
             places.delete()
 
         words = Order.words.create(folder, rows)
@@ -139,4 +139,4 @@ def sort_keys(
         offsets.write(lower.size, np.array([rows]))
         placed = list(zip(first_rows, ranges, strict=True))
         engine.map(f"{label}: writing", partial(_place_range, scratch, table, offsets), placed)
-    return Table(lower.order + 1, rows, words, offsets)
+    return NgramTable(lower.order + 1, rows, words, offsets)

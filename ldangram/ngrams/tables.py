@@ -5,19 +5,25 @@ history's successors are contiguous, and an offset array finds them. At order 2 
 thesis's first-word offset array, and following it up gives a first word's range at any order.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import accumulate
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ..engine.engine import Engine, Span
-from ..engine.rows import Numbers, Rows
-from ..numeric.jit import Array
-from ..store.arrays import DiskArray
+from ..jit import Array
+from ..store import DiskArray, Root
+from ..store.rows import Numbers, Rows, Span
+from ..store.schema import Ngrams
+
+if TYPE_CHECKING:
+    from ..engine import Engine
 
 
-class Block(NamedTuple):
+class RowBlock(NamedTuple):
     """Rows that fit one task, and histories that include all of theirs."""
 
     histories: Span
@@ -28,11 +34,11 @@ class Block(NamedTuple):
         return self.rows.size
 
 
-class Family(NamedTuple):
+class HistoryBlock(NamedTuple):
     """Whole histories. There is more than one block only for one history too big for a task."""
 
     histories: Span
-    blocks: tuple[Block, ...]
+    blocks: tuple[RowBlock, ...]
 
     @property
     def size(self) -> int:
@@ -40,7 +46,7 @@ class Family(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
+class NgramTable:
     order: int
     size: int
     stored_words: DiskArray | None = None  # None at order 1, where the row is the word
@@ -66,7 +72,7 @@ class Table:
         stored = self.offsets.read(histories.start, histories.stop + 1)
         return np.subtract(stored, self.offset_bias, dtype=np.int64)
 
-    def owners(self, block: Block) -> Array:
+    def owners(self, block: RowBlock) -> Array:
         """Each row's history, counted from the block's first."""
         sizes = np.diff(self.bounds(block.histories).clip(*block.rows))
         return np.repeat(np.arange(len(sizes)), sizes)
@@ -74,23 +80,23 @@ class Table:
     def history_of(self, row: int) -> int:
         return 0 if self.offsets is None else self.offsets.search(row + self.offset_bias + 1) - 1
 
-    def block(self, rows: Span) -> Block:
-        return Block(Span(self.history_of(rows.start), self.history_of(rows.stop - 1) + 1), rows)
+    def block(self, rows: Span) -> RowBlock:
+        return RowBlock(Span(self.history_of(rows.start), self.history_of(rows.stop - 1) + 1), rows)
 
-    def keys(self, block: Block, vocabulary_size: int) -> Array:
+    def keys(self, block: RowBlock, vocabulary_size: int) -> Array:
         """history · V + word for each row, which ascends."""
         return (self.owners(block) + block.histories.start) * vocabulary_size + self.words(
             block.rows
         )
 
-    def families(
+    def history_blocks(
         self, engine: Engine, bytes_per_row: float, histories: int | None = None
-    ) -> list[Family]:
+    ) -> list[HistoryBlock]:
         """Cut the table, or its first `histories`, into tasks. A history costs as a row does."""
         if histories is None:
             histories = 1 if self.offsets is None else len(self.offsets) - 1
         most = engine.task_rows(max(self.first_row(histories), histories), bytes_per_row)
-        families = []
+        history_blocks = []
         first = 0
         while first < histories:
             start, last = self.first_row(first), first + 1
@@ -99,15 +105,19 @@ class Table:
                 last = max(last, min(fitting, first + most, histories))
             span, stop = Span(first, last), self.first_row(last)
             rows = [Span(row, min(row + most, stop)) for row in range(start, stop, most)]
-            families.append(Family(span, tuple(Block(span, part) for part in rows)))
+            history_blocks.append(HistoryBlock(span, tuple(RowBlock(span, part) for part in rows)))
             first = last
-        return families
+        return history_blocks
 
-    def blocks(self, engine: Engine, bytes_per_row: float) -> list[Block]:
-        return [block for family in self.families(engine, bytes_per_row) for block in family.blocks]
+    def blocks(self, engine: Engine, bytes_per_row: float) -> list[RowBlock]:
+        return [
+            block
+            for history_block in self.history_blocks(engine, bytes_per_row)
+            for block in history_block.blocks
+        ]
 
 
-def opening_rows(tables: Sequence[Table]) -> list[int]:
+def opening_rows(tables: Sequence[NgramTable]) -> list[int]:
     """How many rows of each table start with `<s>`. It has id 0, so they come first."""
     counts = [1]
     for table in tables[1:]:
@@ -115,7 +125,7 @@ def opening_rows(tables: Sequence[Table]) -> list[int]:
     return counts
 
 
-def word_ids(tables: Sequence[Table], rows: Span) -> Array:
+def word_ids(tables: Sequence[NgramTable], rows: Span) -> Array:
     """The words of some rows of the last of `tables`, a column for each position."""
     *lower, table = tables
     ids = np.empty((rows.size, table.order), np.int32)
@@ -124,3 +134,52 @@ def word_ids(tables: Sequence[Table], rows: Span) -> Array:
         block = table.block(rows)
         ids[:, :-1] = word_ids(lower, block.histories).take(table.owners(block), axis=0)
     return ids
+
+
+@dataclass(frozen=True)
+class Layout:
+    starts: tuple[int, ...]  # order n has the rows from starts[n - 1] up to starts[n]
+
+    @classmethod
+    def of(cls, sizes: Sequence[int]) -> Layout:
+        return cls(tuple(accumulate(sizes, initial=0)))
+
+    @classmethod
+    def of_tables(cls, tables: Sequence[NgramTable]) -> Layout:
+        return cls.of([table.size for table in tables])
+
+    @property
+    def order(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def orders(self) -> range:
+        return range(1, self.order + 1)
+
+    @property
+    def rows(self) -> int:
+        return self.starts[-1]
+
+    @property
+    def histories(self) -> int:
+        """Every row below the highest order can be a history."""
+        return self.starts[-2]
+
+    def size(self, order: int) -> int:
+        return self.starts[order] - self.starts[order - 1]
+
+    def part(self, array: DiskArray, order: int) -> DiskArray:
+        return array.view(self.starts[order - 1], self.starts[order])
+
+    def tables(self, model: Root) -> list[NgramTable]:
+        words, offsets = Ngrams.words.open(model), Ngrams.offsets.open(model)
+        return [NgramTable(1, self.size(1))] + [
+            NgramTable(
+                order,
+                self.size(order),
+                self.part(words, order),
+                offsets.view(self.starts[order - 2], self.starts[order - 1] + 1),
+                self.starts[order - 1],
+            )
+            for order in self.orders[1:]
+        ]

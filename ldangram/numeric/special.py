@@ -1,13 +1,13 @@
-"""Digamma and its relatives, for x > 0, and forms of exp and log that vectorise.
+"""Digamma for x > 0, and forms of exp and log that vectorise. They are for kernels to call.
 
-The first move x up by the recurrence ψ(x) = ψ(x + 1) − 1/x until an asymptotic series is accurate.
+Digamma moves x up by the recurrence ψ(x) = ψ(x + 1) − 1/x until its asymptotic series holds.
 """
 
 import math
 
 import numpy as np
 
-from .jit import Array, inline_kernel, kernel, vector_kernel
+from ..jit import Array, inline_kernel, kernel, vector_kernel
 
 
 @inline_kernel
@@ -57,13 +57,6 @@ def log10(x: float) -> float:
     s2 = s * s
     series = 2 / 3 + s2 * (2 / 5 + s2 * (2 / 7 + s2 * (2 / 9 + s2 * (2 / 11 + s2 * (2 / 13)))))
     return (s * (2 + s2 * series) + exponent * math.log(2.0)) * (1 / math.log(10.0))
-
-
-def trigamma(x: float) -> float:
-    """ψ′(x), within 1e-9 of its value."""
-    r = 1.0 / (x + 10.0)
-    series = r + r**2 / 2 + r**3 / 6 - r**5 / 30 + r**7 / 42
-    return series + sum(1.0 / (x + step) ** 2 for step in range(10))
 
 
 @vector_kernel

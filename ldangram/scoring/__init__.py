@@ -1,1 +1,1 @@
-"""A trained model at work."""
+"""The one scoring path: the lookup, the topics, the cache and the gates."""

@@ -9,29 +9,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..engine.budget import Budget, available_cores
-from ..engine.executors import ordered_map
-from ..engine.progress import Progress
-from ..engine.resources import Resources
-from ..numeric.jit import Array
-from ..text.buffers import Buffer, Label
-from ..text.reader import Reader
-from ..text.sentences import Punctuator, warn_of_strays
-from ..text.spaces import document_bytes
-from ..text.symbols import END, UNKNOWN
-from ..text.tokenizer import Tokenizer
-from ..text.vocabulary import warn_of_unknown_words
+from ..engine import Budget, Progress, Resources, ordered_map
+from ..jit import Array
+from ..store import available_cores
+from ..text.buffers import END, UNKNOWN, Buffer, Label
+from ..text.input import Reader
+from ..text.tokenize import Punctuator, Tokenizer, document_bytes, warn_of_strays
+from ..text.vocabulary.lookup import warn_of_unknown_words
 from ..text.wordlist import WordList
-from .encoder import Encoder, select
-from .reading import Tokens
+from .encoder import Encoder, take_tokens
+from .kernel import Tokens
 from .scorer import Context, Scorer, Scores
 
 log = logging.getLogger("ldangram")
 
 BUFFER_BYTES = 1 << 20
 THREAD_BYTES = 96 * BUFFER_BYTES
-_MOST_THREADS = 16  # More would only wait for the one that reads.
-_MOST_WEIGHTS = 1 << 20  # documents × topics in a batch
+_MAX_THREADS = 16  # More would only wait for the one that reads.
+_MAX_WEIGHTS = 1 << 20  # documents × topics in a batch
 _LONG_DOCUMENT_SENTENCES = 2000
 
 
@@ -58,7 +53,8 @@ def threads_within(resources: Resources) -> int:
     """How many threads can score at once without passing the memory budget."""
     budget = Budget.divide(resources.memory, THREAD_BYTES)
     return min(
-        resources.threads or available_cores(), budget.slots * budget.slot_bytes // THREAD_BYTES
+        resources.threads or available_cores(),
+        budget.max_tasks * budget.task_memory // THREAD_BYTES,
     )
 
 
@@ -99,13 +95,13 @@ def read_batches(
 ) -> Iterator[Batch]:
     punctuate = Punctuator()
     waiting: deque[Label] = deque()
-    most_documents = _MOST_WEIGHTS // topics
+    most_documents = _MAX_WEIGHTS // topics
     words = unknown = sentences = documents = bytes_shown = 0
     survey = reader.survey()
     buffers = ordered_map(
         partial(_look_up, reader.tokenizer, encoder, open_vocabulary),
         reader.buffers(BUFFER_BYTES),
-        min(threads, _MOST_THREADS),
+        min(threads, _MAX_THREADS),
     )
     with progress.meter(
         "scoring", *((survey[1], "bytes") if survey else (None, "words"))
@@ -113,7 +109,7 @@ def read_batches(
         for found in buffers:
             waiting += found.labels
             numbers, ends, explicit = punctuate(found.marks)
-            tokens = select(found.tokens, numbers)
+            tokens = take_tokens(found.tokens, numbers)
             labels = [waiting.popleft() if has_one else Label() for has_one in explicit.tolist()]
             sizes = _sizes(found, numbers, ends) if open_vocabulary else np.zeros(len(ends) + 1)
             start = 0
@@ -122,7 +118,7 @@ def read_batches(
                 is_last = first + most_documents > len(ends)
                 part = slice(start, len(numbers) if is_last else ends[last - 1])
                 yield Batch(
-                    select(tokens, part),
+                    take_tokens(tokens, part),
                     ends[first:last] - start,
                     labels[first:last],
                     np.r_[sizes[first:last], sizes[-1] * is_last],
@@ -146,7 +142,7 @@ def read_batches(
     ):
         log.warning(
             f"all {sentences:,} sentences of {reader.name} are one document; "
-            "pass --documents lines to score each line on its own"
+            "pass `documents='lines'` to score each line on its own"
         )
 
 
@@ -161,13 +157,13 @@ def _score_batch(
             after.set_result(scores.context)
             return batch, scores
         first_end = batch.ends[0]
-        later = select(batch.tokens, slice(first_end, None))
+        later = take_tokens(batch.tokens, slice(first_end, None))
         rest = score(scorer.start(cached), later, batch.ends[1:] - first_end)
         after.set_result(rest.context)
     except BaseException as error:
         after.set_exception(error)
         raise
-    head = score(before.result(), select(batch.tokens, slice(first_end)))
+    head = score(before.result(), take_tokens(batch.tokens, slice(first_end)))
     return batch, rest._replace(
         log10=np.hstack((head.log10, rest.log10)),
         lengths=np.hstack((head.lengths, rest.lengths)),
@@ -189,5 +185,5 @@ def score_batches(
             before = after
 
     return ordered_map(
-        partial(_score_batch, scorer, cached, both), chained(), min(threads, _MOST_THREADS), ahead=1
+        partial(_score_batch, scorer, cached, both), chained(), min(threads, _MAX_THREADS), ahead=1
     )

@@ -11,10 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..numeric.intrinsics import scramble, wrapped_sum
-from ..numeric.jit import Array, inline_kernel, kernel
-from ..numeric.pinning import Pinned
-from ..numeric.vectors import (
+from ..jit import Array, Pinned, inline_kernel, kernel, multiplicative_hash, wrapped_sum
+from ..jit.vectors import (
     LANES,
     Vector,
     broadcast,
@@ -30,19 +28,24 @@ from ..numeric.vectors import (
     with_last,
 )
 from ..store.schema import CACHE_FEATURES, MODEL_FEATURES
-from ..text.symbols import END
-from .modes import LEARNING, RIVALS, TRYING
+from ..text.buffers import END
 
+UPDATE = 0  # as the document's next words
+SPECULATE = (
+    1  # the same, by a caller that will undo them, so the cache's table must not start again
+)
+FROZEN = 2  # as running words that leave the topics and the cache as they are
+CANDIDATES = 3  # as candidates for one place
 ORDERS = 4
 DECAYS = (1.0, 1 - 1 / 400, 1 - 1 / 40)
 # At each order, a word of this unigram probability counts a half.
 HALF_WEIGHTS = (3e-4, 1e-2, 1.0, 1.0)
-MOST_COUNT, MOST_SUCCESSORS = 5000.0, 1500.0  # as the gate sees them
+MAX_COUNT, MAX_SUCCESSORS = 5000.0, 1500.0  # as the gate sees them
 BIAS = math.exp(-3)
 # An expert's record is a running mean of P_e / (P_e + RECORD_ODDS · P_kn).
 RECORD_DECAY, RECORD_ODDS = 0.98, 4.0
 # A table that reaches this many tokens starts again from the last quarter of them.
-MOST_TOKENS = 1 << 16
+MAX_TOKENS = 1 << 16
 UNDO_TOKENS = 256
 
 UNCOUNTED = -1  # A token's key is this, or its id, or a lower number made from its spelling.
@@ -54,10 +57,10 @@ _LOG2_DECAYS = np.tile(np.log2([*DECAYS, 1]), ORDERS).astype(np.float32)
 _INVERSE_HALVES = np.repeat(1 / np.array(HALF_WEIGHTS), 4).astype(np.float32)
 # The first row is for words. The second is for </s>, which counts only after a history.
 _WHOLE_WEIGHTS = np.array([[1] * LANES, [0] * 4 + [1] * (LANES - 4)], np.float32)
-_FEATURE_CAPS = np.tile([MOST_COUNT] * 3 + [MOST_SUCCESSORS], ORDERS).astype(np.float32)
+_FEATURE_CAPS = np.tile([MAX_COUNT] * 3 + [MAX_SUCCESSORS], ORDERS).astype(np.float32)
 
 
-class Table(NamedTuple):
+class CacheTable(NamedTuple):
     sizes: Array  # TOKENS, ENTRIES, UNDOABLE and RESTARTS
     tokens: Array  # (capacity): their keys
     heads: Array  # the latest entry of each hash value
@@ -71,11 +74,11 @@ class Table(NamedTuple):
     def add(self, unigrams: Array, keys: Array) -> None:
         """Count `keys`, which must fit, after its own tokens."""
         cursor, found = np.zeros((2, ORDERS), np.int32)
-        place = Place(cursor, found, np.empty(0, np.float32), np.empty(0, np.int64))
+        place = CacheCursor(cursor, found, np.empty(0, np.float32), np.empty(0, np.int64))
         replay(self, place, unigrams, keys)
 
     @classmethod
-    def allocate(cls, tokens: int, undoable: int = UNDO_TOKENS) -> "Table":
+    def allocate(cls, tokens: int, undoable: int = UNDO_TOKENS) -> "CacheTable":
         capacity, undoable = (1 << (size - 1).bit_length() for size in (tokens, undoable))
         entries = ROOT + 1 + ORDERS * capacity
         return cls(
@@ -92,12 +95,12 @@ class Table(NamedTuple):
 
 
 @cache
-def no_table() -> Pinned[Table]:
+def no_table() -> Pinned[CacheTable]:
     """Fills a kernel's argument when the cache is off. Nothing then reads or writes it."""
-    return Pinned(Table.allocate(1))
+    return Pinned(CacheTable.allocate(1))
 
 
-class Place(NamedTuple):
+class CacheCursor(NamedTuple):
     """Where one reader stands in a table."""
 
     cursor: Array  # (4): the entries of the last 0, 1, 2 and 3 words
@@ -107,13 +110,13 @@ class Place(NamedTuple):
 
 
 @inline_kernel
-def _head(table: Table, parent: int, key: int) -> int:
+def _head(table: CacheTable, parent: int, key: int) -> int:
     """A place in `table.heads`."""
-    return (scramble(key ^ (parent << 24)) >> 40) & (len(table.heads) - 1)
+    return (multiplicative_hash(key ^ (parent << 24)) >> 40) & (len(table.heads) - 1)
 
 
 @inline_kernel
-def _find(table: Table, place: Place, key: int, adding: bool) -> None:
+def _find(table: CacheTable, place: CacheCursor, key: int, adding: bool) -> None:
     """Set `place.found`, with new entries for new n-grams if `adding`."""
     for n in range(ORDERS):
         parent, entry = place.cursor[n], NONE
@@ -143,7 +146,9 @@ def _decay(steps: Vector) -> Vector:
 
 
 @inline_kernel
-def _step(table: Table, place: Place, unigrams: Array, key: int, learning: bool) -> Vector:
+def _step(
+    table: CacheTable, place: CacheCursor, unigrams: Array, key: int, learning: bool
+) -> Vector:
     """(c(h w) / c(h), c(h)) before the token `key`, which is then counted if `learning`."""
     now, entries = table.sizes[TOKENS], table.sizes[ENTRIES]
     _find(table, place, key, learning)
@@ -171,14 +176,14 @@ def _step(table: Table, place: Place, unigrams: Array, key: int, learning: bool)
 
 
 @inline_kernel
-def _advance(place: Place, longest: int) -> None:
+def _advance(place: CacheCursor, longest: int) -> None:
     """Step past the token in hand, keeping a history of at most `longest` words."""
     for n in range(1, ORDERS):
         place.cursor[n] = place.found[n - 1] if n <= longest else NONE
 
 
 @inline_kernel
-def _drop_entries(table: Table, first: int) -> None:
+def _drop_entries(table: CacheTable, first: int) -> None:
     """Forget the entries from `first` on. Each is at the head of its chain when its turn comes."""
     for entry in range(table.sizes[ENTRIES] - 1, first - 1, -1):
         parent = table.links[entry, _PARENT]
@@ -188,7 +193,7 @@ def _drop_entries(table: Table, first: int) -> None:
 
 
 @kernel
-def undo(table: Table, tokens: int) -> None:
+def undo(table: CacheTable, tokens: int) -> None:
     """Take back the last `tokens`, exactly. They must be no more than are `UNDOABLE`."""
     for _ in range(tokens):
         table.sizes[TOKENS] -= 1
@@ -201,7 +206,7 @@ def undo(table: Table, tokens: int) -> None:
 
 
 @kernel
-def replay(table: Table, place: Place, unigrams: Array, keys: Array) -> None:
+def replay(table: CacheTable, place: CacheCursor, unigrams: Array, keys: Array) -> None:
     """Count `keys`, which must fit, after the table's own. `place.cursor` is then at their end."""
     for n in range(ORDERS):
         place.cursor[n] = ROOT if n == 0 else NONE
@@ -214,7 +219,7 @@ def replay(table: Table, place: Place, unigrams: Array, keys: Array) -> None:
 
 
 @kernel
-def clear(table: Table) -> None:
+def clear(table: CacheTable) -> None:
     """Empty the table, in time that follows its use and not its capacity."""
     if table.sizes[ENTRIES] < len(table.heads) // 64:
         _drop_entries(table, ROOT + 1)
@@ -228,7 +233,7 @@ def clear(table: Table) -> None:
     table.sizes[RESTARTS] += 1
 
 
-class Opinions(NamedTuple):
+class ExpertPredictions(NamedTuple):
     """What the cache's experts say of a block of tokens. Both are (tokens, 16)."""
 
     probabilities: Array
@@ -236,22 +241,22 @@ class Opinions(NamedTuple):
 
 
 @kernel
-def consult(
-    table: Table,
-    place: Place,
+def predict(
+    table: CacheTable,
+    place: CacheCursor,
     unigrams: Array,
     keys: Array,
     baseline: Array,
     mode: int,
     order: int,
     features: Array,
-    opinions: Opinions,
+    predictions: ExpertPredictions,
 ) -> None:
-    """Fill `opinions`, and the cache's columns of `features`, for `keys` (tokens).
+    """Fill `predictions`, and the cache's columns of `features`, for `keys` (tokens).
 
     `baseline` (tokens) is their P_kn. A decoder's cursor keeps no more words than `order` does.
     """
-    learning = mode <= TRYING
+    learning = mode <= SPECULATE
     for t in range(len(keys)):
         at = t * CACHE_FEATURES + MODEL_FEATURES
         for n in range(ORDERS):
@@ -261,16 +266,16 @@ def consult(
         sizes = clip(with_last(counts, load(features, at)), 0, load(_FEATURE_CAPS, 0))
         store(features, at, log(1 + sizes))
         store(features, at + LANES, with_last(record, on))
-        store(opinions.probabilities, t * LANES, shares)
-        store(opinions.biases, t * LANES, with_last(clip(counts, 0, 1) * BIAS, 0))
-        if mode != RIVALS:
+        store(predictions.probabilities, t * LANES, shares)
+        store(predictions.biases, t * LANES, with_last(clip(counts, 0, 1) * BIAS, 0))
+        if mode != CANDIDATES:
             _advance(place, ORDERS if learning else order - 1)
         if learning:
             won = shares / (shares + (RECORD_ODDS * baseline[t] + _TINY))
             moved = record + on * (1 - RECORD_DECAY) * (won - record)
             store(place.record, 0, clip(moved, _TINY, broadcast(1)))
             digest = place.digest[0]
-            place.digest[0] = wrapped_sum(scramble(digest ^ (digest >> 29)), keys[t] + 2)
-            if mode == LEARNING and table.sizes[TOKENS] == MOST_TOKENS:
+            place.digest[0] = wrapped_sum(multiplicative_hash(digest ^ (digest >> 29)), keys[t] + 2)
+            if mode == UPDATE and table.sizes[TOKENS] == MAX_TOKENS:
                 clear(table)
-                replay(table, place, unigrams, table.tokens[MOST_TOKENS * 3 // 4 :])
+                replay(table, place, unigrams, table.tokens[MAX_TOKENS * 3 // 4 :])

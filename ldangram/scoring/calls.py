@@ -1,117 +1,115 @@
 """A word or a sentence in one compiled call, with no array made or unpacked."""
 
 import math
+import operator
+import threading
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from ..numeric.intrinsics import copy_bytes, prefetch
-from ..numeric.jit import Array, brief_kernel, inline_kernel, kernel
-from ..numeric.pinning import Pinned, entry_point, unpin
-from ..numeric.vectors import aligned_zeros
-from ..text.spaces import separator_bytes
-from ..text.symbols import BEGIN, END, UNKNOWN
-from ..text.vocabulary import Lexicon
-from ..text.wordlist import find_word, hash_bytes
-from .cache import UNCOUNTED, Table, no_table
-from .encoder import Encoder
-from .modes import DECODING, LEARNING
-from .reading import CACHED_TOPICS, TOPICS, Desk, Record, Tokens, read
-from .scorer import Scorer
+from ..errors import LdangramError
+from ..jit import (
+    Array,
+    Pinned,
+    brief_kernel,
+    copy_bytes,
+    entry_point,
+    inline_kernel,
+    kernel,
+    unpin,
+)
+from ..lazy import cached_property
+from ..text.buffers import BEGIN, END, UNKNOWN
+from ..text.tokenize import separator_bytes
+from ..text.vocabulary.lookup import Lexicon, word_id, word_key
+from ..text.wordlist import WordList
+from .cache import FROZEN, UNCOUNTED, UPDATE, CacheTable, no_table
+from .encoder import Encoder, Sentence
+from .kernel import CACHED_TOPICS, TOPICS, ThreadBuffers, Tokens, TokenScores, score_tokens
+from .results import FullScoreReturn
+from .scorer import Context, Scorer, wrong_state
 
-MOST_BYTES = 1 << 13  # of a sentence. A longer one goes the way of a batch.
-_MOST_TOKENS = MOST_BYTES + 1
-_REMEMBERED_LINES, _WAYS = 1 << 14, 4  # The words of one line of the processor's cache are rivals.
+MAX_BYTES = 1 << 13  # of a sentence. A longer one goes the way of a batch.
+_MAX_TOKENS = MAX_BYTES + 1
 _TAG_BYTES = 16  # the owner and the digest, which a decoder's state shares with its document
 
 Token = tuple[int, int, float]  # a row of `Tokens`
+Word = str | bytes | int
+FullScores = list[tuple[float, int, bool]]
+
+_REMEMBERED_WORDS = 1 << 16
 
 
-class Pad(NamedTuple):
+class CallBuffers(NamedTuple):
     """What one thread's single calls work in."""
 
-    desk: Pinned[Desk]
+    buffers: Pinned[ThreadBuffers]
     lexicon: Lexicon
     ascii_spaces: bool
-    remembered: Array  # (lines, ways, 2): a hash of the spelling, and the id
     words: Array  # (words, 3): a text's, as key, start and stop. A sentence break has the key 0.
     blank: Array  # the memory of a state that was never written to
     position_bytes: int
     tokens: Tokens
-    record: Record
+    record: TokenScores
     length: Array  # (1): how many tokens it holds
 
 
-@inline_kernel
-def _hash_ahead(pad: Pad, text: Array, start: int, stop: int) -> int:
-    """The key of a word, whose line of `pad.remembered` is then on its way."""
-    key = hash_bytes(text, start, stop) + 1
-    prefetch(pad.remembered, ((key >> 30) & (_REMEMBERED_LINES - 1)) * 2 * _WAYS)
-    return key
-
-
-@inline_kernel
-def _id_of(pad: Pad, key: int, text: Array, start: int, stop: int) -> int:
-    """Like KenLM, it takes two words of one 62-bit hash for the same."""
-    line = pad.remembered[(key >> 30) & (_REMEMBERED_LINES - 1)]
-    for way in range(_WAYS):
-        if line[way, 0] == key:
-            return line[way, 1]
-    position = find_word(pad.lexicon.words, pad.lexicon.buckets, text, start, stop)
-    for way in range(_WAYS - 1, 0, -1):
-        line[way, 0], line[way, 1] = line[way - 1, 0], line[way - 1, 1]
-    line[0, 0], line[0, 1] = key, pad.lexicon.ids[position] if position >= 0 else UNKNOWN
-    return line[0, 1]
-
-
 @brief_kernel
-def _look_up(pinned: Pinned[Pad], word: Array) -> int:
+def _look_up(pinned: Pinned[CallBuffers], word: Array) -> int:
     """The id of the bytes `word`, which are not empty."""
-    pad = unpin(pinned)
-    return _id_of(pad, _hash_ahead(pad, word, 0, len(word)), word, 0, len(word))
+    call = unpin(pinned)
+    return word_id(call.lexicon, word_key(call.lexicon, word, 0, len(word)), word, 0, len(word))
 
 
 @kernel
-def _read_pad(pinned: Pinned[Pad], table: Pinned[Table], memory: bytes, position: bytes) -> float:
+def _score_buffered(
+    pinned: Pinned[CallBuffers], table: Pinned[CacheTable], memory: bytes, position: bytes
+) -> float:
     """The log10 probability of the pad's tokens, or NaN if the bytes are not this model's.
 
     With a `position`, the tokens follow that, and the document stays as it is.
     """
-    pad = unpin(pinned)
-    whole, count = unpin(pad.desk).memory.whole, pad.length[0]
+    call = unpin(pinned)
+    whole, count = unpin(call.buffers).memory.whole, call.length[0]
     if len(memory) == 0:
-        copy_bytes(whole, pad.blank, len(whole))
+        copy_bytes(whole, call.blank, len(whole))
     elif len(memory) == len(whole):
         copy_bytes(whole, memory, len(whole))
     else:
         return math.nan
-    different = (whole[0] | 1) != (pad.blank[0] | 1)  # The lowest bit is for the cache.
+    different = (whole[0] | 1) != (call.blank[0] | 1)  # The lowest bit is for the cache.
     for i in range(1, 8):
-        different |= whole[i] != pad.blank[i]
+        different |= whole[i] != call.blank[i]
     if len(position):
-        different |= len(position) != pad.position_bytes
+        different |= len(position) != call.position_bytes
         for i in range(0 if different else _TAG_BYTES):
             different |= whole[i] != position[i]
     if different:
         return math.nan
     copy_bytes(whole, position, len(position))
-    cached, mode = whole[0] & 1 == 1, DECODING if len(position) else LEARNING
-    read(pad.desk, table, cached, mode, pad.tokens, 0, count, pad.record)
+    cached, mode = whole[0] & 1 == 1, FROZEN if len(position) else UPDATE
+    score_tokens(call.buffers, table, cached, mode, call.tokens, 0, count, call.record)
     total = 0.0
     for t in range(count):
-        total += pad.record.log10[CACHED_TOPICS if cached else TOPICS, t]
+        total += call.record.log10[CACHED_TOPICS if cached else TOPICS, t]
     return total
 
 
 @brief_kernel
-def _read_word(
-    pinned: Pinned[Pad], table: Pinned[Table], memory: bytes, position: bytes, token: Token
+def _score_word(
+    pinned: Pinned[CallBuffers],
+    table: Pinned[CacheTable],
+    memory: bytes,
+    position: bytes,
+    token: Token,
 ) -> float:
-    """As `_read_pad`, for one token."""
-    pad = unpin(pinned)
-    pad.tokens.ids[0], pad.tokens.keys[0], pad.tokens.spelling[0] = token
-    pad.length[0] = 1
-    return _read_pad(pinned, table, memory, position)
+    """As `_score_buffered`, for one token."""
+    call = unpin(pinned)
+    call.tokens.ids[0], call.tokens.keys[0], call.tokens.spelling[0] = token
+    call.length[0] = 1
+    return _score_buffered(pinned, table, memory, position)
 
 
 @inline_kernel
@@ -123,55 +121,54 @@ def _put(tokens: Tokens, t: int, word: int) -> int:
 
 
 @kernel
-def _read_text(
-    pinned: Pinned[Pad],
-    table: Pinned[Table],
+def _score_text(
+    pinned: Pinned[CallBuffers],
+    table: Pinned[CacheTable],
     memory: bytes,
     position: bytes,
     text: Array,
     eos: bool,
 ) -> float:
-    """As `_read_pad`, for the bytes of `Encoder.text`, which are whole characters."""
-    pad = unpin(pinned)
+    """As `_score_buffered`, for the bytes of `Encoder.text`, which are whole characters."""
+    call = unpin(pinned)
     at = found = count = 0
     while at < len(text):
-        width, start = separator_bytes(text, at, pad.ascii_spaces), at
+        width, start = separator_bytes(text, at, call.ascii_spaces), at
         at += width
         if width and text[start] < 0xFE:
             continue
-        while not width and at < len(text) and not separator_bytes(text, at, pad.ascii_spaces):
+        while not width and at < len(text) and not separator_bytes(text, at, call.ascii_spaces):
             at += 1
-        key = 0 if width else _hash_ahead(pad, text, start, at)
-        pad.words[found, 0], pad.words[found, 1], pad.words[found, 2] = key, start, at
+        key = 0 if width else word_key(call.lexicon, text, start, at)
+        call.words[found, 0], call.words[found, 1], call.words[found, 2] = key, start, at
         found += 1
     word = UNKNOWN
     for i in range(found):
-        if pad.words[i, 0] == 0:
-            count = _put(pad.tokens, count, END)
+        if call.words[i, 0] == 0:
+            count = _put(call.tokens, count, END)
             continue
-        word = _id_of(pad, pad.words[i, 0], text, pad.words[i, 1], pad.words[i, 2])
+        word = word_id(call.lexicon, call.words[i, 0], text, call.words[i, 1], call.words[i, 2])
         if word != BEGIN and word != END:
-            count = _put(pad.tokens, count, word)
+            count = _put(call.tokens, count, word)
     if eos or word == END:
-        count = _put(pad.tokens, count, END)
-    pad.length[0] = count
-    return _read_pad(pinned, table, memory, position)
+        count = _put(call.tokens, count, END)
+    call.length[0] = count
+    return _score_buffered(pinned, table, memory, position)
 
 
 class Calls:
     """One thread's way into those kernels. After a call, the desk has the memory that follows."""
 
     def __init__(self, scorer: Scorer, encoder: Encoder) -> None:
-        size, desk = _MOST_TOKENS, scorer.desk
+        size, buffers = _MAX_TOKENS, scorer.buffers
         self.tokens = Tokens(np.zeros(size, np.int32), np.zeros(size, np.int64), np.zeros(size))
-        self.record = Record.allocate(size, cached=True)
+        self.record = TokenScores.allocate(size, cached=True)
         self.length = np.zeros(1, np.int64)
-        self.pad = Pinned(
-            Pad(
-                desk,
+        self.call = Pinned(
+            CallBuffers(
+                buffers,
                 encoder.vocabulary.lexicon,
                 encoder.tokenizer.ascii_spaces,
-                aligned_zeros(4 * _WAYS * _REMEMBERED_LINES).view(np.int64).reshape(-1, _WAYS, 2),
                 np.zeros((size, 3), np.int64),
                 np.frombuffer(scorer.start(bos=False).memory, np.uint8),
                 scorer.position_bytes,
@@ -181,8 +178,105 @@ class Calls:
             )
         )
         self.no_table = no_table()
-        self.look_up = entry_point(_look_up, self.pad, b"")
-        self.word = entry_point(_read_word, self.pad, self.no_table, b"", b"", (0, 0, 0.0))
-        self.text = entry_point(_read_text, self.pad, self.no_table, b"", b"", b"", True)
-        self.memory = desk.value.memory.whole.data.tobytes
-        self.position = desk.value.memory.whole[: scorer.position_bytes].data.tobytes
+        self.look_up = entry_point(_look_up, self.call, b"")
+        self.word = entry_point(_score_word, self.call, self.no_table, b"", b"", (0, 0, 0.0))
+        self.text = entry_point(_score_text, self.call, self.no_table, b"", b"", b"", True)
+        self.memory = buffers.value.memory.whole.data.tobytes
+        self.position = buffers.value.memory.whole[: scorer.position_bytes].data.tobytes
+
+
+class _OfThread(threading.local):
+    def __init__(self, scorer: Scorer, encoder: Encoder) -> None:
+        self._arguments = scorer, encoder
+
+    @cached_property
+    def calls(self) -> Calls:
+        return Calls(*self._arguments)
+
+
+def _token(local: _OfThread, encoder: Encoder, open_vocabulary: bool, word: Word) -> Token:
+    if hasattr(word, "__index__"):
+        number, size = operator.index(word), len(encoder.vocabulary)
+        if not 0 <= number < size:
+            raise LdangramError(f"there is no word with the id {number}; ids end at {size - 1}")
+    else:
+        spelled = encoder.word(word)
+        number = local.calls.look_up(local.calls.call, spelled)
+        if number == UNKNOWN and open_vocabulary:
+            _, keys, spelling = encoder.tokens(WordList.of([spelled]), open_vocabulary)
+            return UNKNOWN, int(keys[0]), float(spelling[0])
+    return number, UNCOUNTED if number in (BEGIN, UNKNOWN) else number, 0.0
+
+
+class Stepper:
+    """Given a `position`, a call is a decoder's: it starts there, and the document stays."""
+
+    def __init__(self, scorer: Scorer, encoder: Encoder) -> None:
+        self._scorer, self._encoder = scorer, encoder
+        self.local = _OfThread(scorer, encoder)
+        # Under the closed vocabulary, and under the open one.
+        self.tokens = [
+            lru_cache(_REMEMBERED_WORDS)(partial(_token, self.local, encoder, is_open))
+            for is_open in (False, True)
+        ]
+
+    def _call(
+        self,
+        read: Callable[..., float],
+        context: Context,
+        position: bytes,
+        most: int,
+        *text: object,
+    ) -> tuple[float, Context]:
+        calls, (memory, cache_history) = self.local.calls, context
+        if cache_history is None:
+            log10 = read(calls.call, calls.no_table, memory, position, *text)
+        else:
+            self._scorer.check(context)
+            with self._scorer.table_at(cache_history, 0 if position else most) as (table, shared):
+                assert shared is not None
+                log10 = read(calls.call, table, memory, position, *text)
+                cache_history = shared.extend(cache_history)
+        if log10 != log10:
+            raise wrong_state()
+        return log10, context if position else Context(calls.memory(), cache_history)
+
+    def word(self, context: Context, token: Token, position: bytes = b"") -> tuple[float, Context]:
+        return self._call(self.local.calls.word, context, position, 1, token)
+
+    def last_word(self, log10: float) -> FullScoreReturn:
+        calls = self.local.calls
+        is_unknown = bool(calls.tokens.ids[0] == UNKNOWN)
+        return FullScoreReturn(log10, int(calls.record.lengths[0]), is_unknown)
+
+    def sentence(
+        self,
+        context: Context,
+        sentence: Sentence,
+        eos: bool = True,
+        open_vocabulary: bool = False,
+        position: bytes = b"",
+        scores: FullScores | None = None,
+    ) -> tuple[float, Context]:
+        """The sentence's log10 probability. `scores`, if it is given, gains each token's."""
+        text = None if open_vocabulary else self._encoder.text(sentence)
+        if text is not None and len(text) <= MAX_BYTES:
+            calls, most = self.local.calls, len(text) + 1
+            total, after = self._call(calls.text, context, position, most, text, eos)
+            if scores is None:
+                return total, after
+            tokens, record, count = calls.tokens, calls.record, calls.length[0]
+            log10, lengths = (
+                record.log10[CACHED_TOPICS if context.cache_history else TOPICS],
+                record.lengths,
+            )
+        else:
+            tokens = self._encoder.sentence(sentence, eos, open_vocabulary)
+            start = context._replace(memory=position + context.memory[len(position) :])
+            found = self._scorer.score(start, tokens, mode=FROZEN if position else UPDATE)
+            log10, lengths, count = found.final[0], found.lengths, len(tokens.ids)
+            total, after = float(log10.sum()), context if position else found.context
+        if scores is not None:
+            columns = log10[:count], lengths[:count], tokens.ids[:count] == UNKNOWN
+            scores += zip(*(column.tolist() for column in columns), strict=True)
+        return total, after

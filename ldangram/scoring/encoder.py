@@ -1,27 +1,35 @@
 """From words to the tokens that the scorer reads."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..jit import Array
 from ..lazy import cached_property
-from ..model.spelling import Spelling
-from ..model.stored import StoredModel
-from ..numeric.jit import Array
-from ..text.buffers import Buffer
-from ..text.inputs import with_newlines, without_byte_order_marks
-from ..text.splitter import Split
-from ..text.symbols import BEGIN, END, RESERVED_WORDS, SENTENCE_BREAK, UNKNOWN, UPPER_UNKNOWN
-from ..text.tokenizer import Tokenizer
-from ..text.vocabulary import Vocabulary
-from ..text.wordindex import WordIndex
+from ..ngrams.model import StoredModel
+from ..text.buffers import (
+    BEGIN,
+    END,
+    RESERVED_WORDS,
+    SENTENCE_BREAK,
+    UNKNOWN,
+    UPPER_UNKNOWN,
+    Buffer,
+    with_newlines,
+    without_byte_order_marks,
+)
+from ..text.tokenize import Split, Tokenizer
+from ..text.vocabulary.lookup import Vocabulary
 from ..text.wordlist import WordList
 from .cache import UNCOUNTED
-from .reading import Tokens
+from .kernel import Tokens
+
+if TYPE_CHECKING:
+    from .spelling import Spelling
 
 Sentence = str | bytes | Sequence[str]
 
-_WORDS_FOR_AN_INDEX = 1 << 12  # A call with fewer would not repay building it.
 _MARKERS = {RESERVED_WORDS[BEGIN].encode(), RESERVED_WORDS[END].encode()}
 _UNKNOWN_MARKERS = WordList.of(word.encode() for word in (RESERVED_WORDS[UNKNOWN], UPPER_UNKNOWN))
 
@@ -32,13 +40,13 @@ def sentence_text(sentence: Sentence) -> str:
     return sentence if isinstance(sentence, str) else " ".join(sentence)
 
 
-def closed(ids: Array) -> Tokens:
+def closed_tokens(ids: Array) -> Tokens:
     """Unknown words are all `<unk>`, which the cache never counts."""
     keys = np.where((ids == UNKNOWN) | (ids == BEGIN), np.int64(UNCOUNTED), ids)
     return Tokens(ids, keys, np.zeros(len(ids)))
 
 
-def select(tokens: Tokens, which: Array | slice) -> Tokens:
+def take_tokens(tokens: Tokens, which: Array | slice) -> Tokens:
     if isinstance(which, slice):
         return Tokens._make(column[which] for column in tokens)
     places = which.astype(np.intp, copy=False)
@@ -50,23 +58,20 @@ class Encoder:
         self.vocabulary, self.tokenizer = Vocabulary(model), Tokenizer.of(model)
 
     @cached_property
-    def spelling(self) -> Spelling:
+    def spelling(self) -> "Spelling":
+        from .spelling import Spelling  # Only the open vocabulary needs it.
+
         return Spelling(self.vocabulary)
 
-    @cached_property
-    def _index(self) -> WordIndex:
-        return WordIndex(self.vocabulary.lexicon)
-
     def tokens(self, words: WordList, open_vocabulary: bool) -> Tokens:
-        finder = self._index if words.size >= _WORDS_FOR_AN_INDEX else self.vocabulary
-        tokens = closed(finder.ids(words))
+        tokens = closed_tokens(self.vocabulary.ids(words))
         unknown = np.flatnonzero(tokens.ids == UNKNOWN)
         if open_vocabulary and len(unknown):
-            strangers = words.select(unknown)
-            hashes = strangers.hashes()
+            oovs = words.select(unknown)
+            hashes = oovs.hashes()
             is_marker = np.isin(hashes, _UNKNOWN_MARKERS.hashes())  # It stands for no one word.
             tokens.keys[unknown] = np.where(is_marker, UNCOUNTED, UNCOUNTED - 1 - hashes)
-            tokens.spelling[unknown] = self.spelling.log10(strangers)
+            tokens.spelling[unknown] = self.spelling.log10(oovs)
         return tokens
 
     def word(self, word: str | bytes) -> bytes:
@@ -113,4 +118,4 @@ class Encoder:
         marks, words = self.split(self.text(sentence), "the sentence")
         closing = [END] * bool(eos or marks[-1:].tolist() == [END])
         numbers = np.append(marks[(marks != BEGIN) & (marks != END)], closing).astype(np.int64)
-        return select(self.tokens(words, open_vocabulary), np.where(numbers < 0, END, numbers))
+        return take_tokens(self.tokens(words, open_vocabulary), np.where(numbers < 0, END, numbers))

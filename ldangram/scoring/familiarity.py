@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..corpus import WINDOW_STRIDE, Sketcher
 from ..errors import Unworkable
-from ..model.lookup import Found, Trie, find_ngrams
-from ..model.stored import StoredModel
-from ..numeric.compact import at
-from ..numeric.jit import Array, kernel
-from ..store.arrays import DiskArray
+from ..jit import Array, kernel
+from ..ngrams.lookup import Found, Trie, find_ngrams
+from ..ngrams.model import StoredModel
+from ..numeric import at
+from ..store import DiskArray
 from ..store.schema import Sketch
-from ..text.sketch import WINDOW_STRIDE, Sketcher
-from ..text.symbols import BEGIN, END, UNKNOWN
+from ..text.buffers import BEGIN, END, UNKNOWN
 from ..text.wordlist import WordList
 from .encoder import Encoder
 from .sampling import Documents

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 DETAILS = ("sentences", "words")
 PROTOCOLS = ("left-to-right", "bound")
-_MOST_DIGITS = 300  # One long string of random bytes can cost more than a float holds.
+_MAX_DIGITS = 300  # One long string of random bytes can cost more than a float holds.
 
 
 def perplexity_of(log10_probability: float, tokens: float) -> float:
-    return 10.0 ** min(-log10_probability / tokens, _MOST_DIGITS)
+    return 10.0 ** min(-log10_probability / tokens, _MAX_DIGITS)
 
 
 def bits_per_byte(log10_probability: float, size: float) -> float:
@@ -88,3 +88,26 @@ class Evaluation:
     open_vocabulary: bool = False
     bits_per_byte: float | None = None
     baseline_bits_per_byte: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class FullScoreReturn:
+    """A word's log10 probability, the length of the longest n-gram found, and if it is unknown."""
+
+    log_prob: float
+    ngram_length: int
+    oov: bool
+
+
+@dataclass(frozen=True)
+class Topic:
+    """A topic's number, its share of the training tokens, and what sets it apart.
+
+    `coherence` is the mean NPMI of pairs of its first ten words in a text, from -1 to 1.
+    """
+
+    topic: int
+    share: float
+    words: list[str]
+    phrases: list[str]
+    coherence: float | None = None

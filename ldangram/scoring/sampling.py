@@ -11,15 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..numeric.intrinsics import scramble, wrapped_sum
-from ..numeric.jit import Array, kernel
-from ..text.buffers import Label
-from ..text.segments import segment_ends
-from ..text.sketch import Sketcher
-from ..text.symbols import RESERVED_WORDS
+from ..corpus import Sketcher, segment_ends
+from ..jit import Array, kernel, multiplicative_hash, wrapped_sum
+from ..text.buffers import RESERVED_WORDS, Label
 from ..text.wordlist import WordList, offsets_of
 from .batches import Batch
-from .encoder import Encoder, select
+from .encoder import Encoder, take_tokens
 
 STRETCH_TOKENS = 1 << 12
 _TOKENS_PER_BATCH = 1 << 17
@@ -79,7 +76,7 @@ class Documents(NamedTuple):
 
     def batches(self, encoder: Encoder, open_vocabulary: bool) -> Iterator[Batch]:
         for words, numbers, ends in self.parts():
-            tokens = select(encoder.tokens(words, open_vocabulary), numbers)
+            tokens = take_tokens(encoder.tokens(words, open_vocabulary), numbers)
             yield Batch(
                 tokens, ends, [Label()] * len(ends), np.zeros(len(ends) + 1), words, numbers
             )
@@ -106,11 +103,11 @@ def _to_priorities(hashes: Array, repeats: Array) -> None:
     `repeats` counts the documents so far, by some bits of their hashes.
     """
     for i in range(len(hashes)):
-        place = (scramble(hashes[i]) >> 32) & (len(repeats) - 1)
+        place = (multiplicative_hash(hashes[i]) >> 32) & (len(repeats) - 1)
         repeats[place] += 1
-        value = wrapped_sum(hashes[i], scramble(repeats[place]))
+        value = wrapped_sum(hashes[i], multiplicative_hash(repeats[place]))
         for _ in range(2):
-            value = scramble(value ^ (value >> 32))
+            value = multiplicative_hash(value ^ (value >> 32))
         hashes[i] = value
 
 

@@ -8,29 +8,34 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import LdangramError
-from ..model.adaptation import Adaptation
-from ..model.lookup import Found, find_ngrams
-from ..model.method import Terms, fill_terms
-from ..model.stored import StoredModel
-from ..numeric.jit import Array
-from ..numeric.pinning import Pinned
-from ..text.symbols import BEGIN
-from .cache import ROOT, Table, no_table
-from .gate import Gates
-from .mixture import Rates
-from .modes import LEARNING
-from .reading import Desk, Memory, Record, Tokens, Weights, read_documents
-from .trails import Shared, Trail
+from ..jit import Array, Pinned
+from ..methods.registry import topic_tables
+from ..methods.terms import Terms, fill_terms
+from ..ngrams.lookup import Found, find_ngrams
+from ..ngrams.model import StoredModel
+from ..text.buffers import BEGIN
+from .adaptation import Adaptation
+from .cache import ROOT, UPDATE, CacheTable, no_table
+from .cache_history import CacheHistory, SharedTable
+from .gates import Gates, Rates
+from .kernel import (
+    DocumentState,
+    Parameters,
+    ThreadBuffers,
+    Tokens,
+    TokenScores,
+    score_across_documents,
+)
 
 NO_ENDS = np.empty(0, np.int64)
-_CELLS_TO_A_CALL = 1 << 25  # tokens × topics, so that Ctrl-C is never kept waiting
+_CELLS_PER_CALL = 1 << 25  # tokens × topics, so that Ctrl-C is never kept waiting
 
 
 class Context(NamedTuple):
     """All that is remembered of a document. It never changes, so copies are free."""
 
     memory: bytes  # of a `Memory`
-    trail: Trail | None  # the cache's tokens, if it is on
+    cache_history: CacheHistory | None  # the cache's tokens, if it is on
 
 
 class Scores(NamedTuple):
@@ -46,7 +51,7 @@ class Scores(NamedTuple):
         return self.log10[-2:]
 
 
-def foreign_state() -> LdangramError:
+def wrong_state() -> LdangramError:
     return LdangramError(
         "this State belongs to another model, view or sentence; start it from this one"
     )
@@ -58,12 +63,12 @@ class Scorer:
     def __init__(self, model: StoredModel, adaptation: Adaptation | None = None) -> None:
         self.order, self.topics, self.alpha = model.order, model.topics, model.alpha
         self.adaptation = adaptation or Adaptation.of(model)
-        self._scale = model.method.topic_scale(model)
+        tables = topic_tables(model)
+        self._scale = tables.scale
         rates = Rates.of(self._scale, self.adaptation.rates)
-        tables = model.method.topic_tables(model)
-        self.weights = Weights(model.trie(), tables, rates, Gates.of(self.adaptation))
+        self.weights = Parameters(model.trie(), tables, rates, Gates.of(self.adaptation))
         self._owner = int(model.manifest.identity[:14], 16) << 1
-        self.position_bytes = Memory.position_bytes(self.order)
+        self.position_bytes = DocumentState.position_bytes(self.order)
         self._local = threading.local()
         self._starts = {
             (cached, bos): self._first_memory(cached, bos)
@@ -72,30 +77,32 @@ class Scorer:
         }
 
     def _first_memory(self, cached: bool, bos: bool) -> bytes:
-        memory = Memory.allocate(self.order, len(self.adaptation.rates), self.topics)
+        memory = DocumentState.allocate(self.order, len(self.adaptation.rates), self.topics)
         memory.owner[0], memory.place.cursor[0] = self._owner | cached, ROOT
         memory.histories[:] = -1
         memory.histories[1:2] = BEGIN if bos else -1
         return memory.whole.tobytes()
 
     @property
-    def desk(self) -> Pinned[Desk]:
+    def buffers(self) -> Pinned[ThreadBuffers]:
         if not hasattr(self._local, "desk"):
-            self._local.desk = Desk.pinned(self.weights, self.order, self.topics)
-        return self._local.desk
+            self._local.buffers = ThreadBuffers.pinned(self.weights, self.order, self.topics)
+        return self._local.buffers
 
     def start(self, cached: bool = False, bos: bool = True) -> Context:
-        return Context(self._starts[bool(cached), bool(bos)], Trail() if cached else None)
+        return Context(self._starts[bool(cached), bool(bos)], CacheHistory() if cached else None)
 
     def check(self, context: Context) -> Context:
         """Kernels do not check their indices, so another model's rows must never reach them."""
-        own = self._starts[context.trail is not None, True]
+        own = self._starts[context.cache_history is not None, True]
         if context.memory[:8] != own[:8] or len(context.memory) != len(own):
-            raise foreign_state()
+            raise wrong_state()
         return context
 
-    def recall(self, context: Context) -> Memory:
-        return Memory.over(np.frombuffer(bytearray(context.memory), "u1"), self.order, self.topics)
+    def recall(self, context: Context) -> DocumentState:
+        return DocumentState.over(
+            np.frombuffer(bytearray(context.memory), "u1"), self.order, self.topics
+        )
 
     def topic_weights(self, g: Array) -> Array:
         """Weights that sum to 1, from one g or from a row of g for each document."""
@@ -109,13 +116,13 @@ class Scorer:
 
     @contextmanager
     def table_at(
-        self, trail: Trail | None, more: int
-    ) -> Iterator[tuple[Pinned[Table], Shared | None]]:
-        """The cache's table at `trail`, locked, and what extends the trail from it afterwards."""
-        if trail is None:
+        self, cache_history: CacheHistory | None, more: int
+    ) -> Iterator[tuple[Pinned[CacheTable], SharedTable | None]]:
+        """The cache's table at `cache_history`, locked, and a call that gives its later history."""
+        if cache_history is None:
             yield no_table(), None
             return
-        shared = trail.take(self.weights.trie.unigrams, more)
+        shared = cache_history.take(self.weights.trie.unigrams, more)
         try:
             assert shared.pinned is not None
             yield shared.pinned, shared
@@ -130,29 +137,29 @@ class Scorer:
         context: Context,
         tokens: Tokens,
         ends: Array = NO_ENDS,
-        mode: int = LEARNING,
-        watched: bool = False,
+        mode: int = UPDATE,
+        keep_features: bool = False,
         both: bool = True,
     ) -> Scores:
         """Score `tokens`, in which a document ends, after a `</s>`, at each of `ends`."""
-        count, trail, desk = len(tokens.ids), context.trail, self.desk
-        cached = trail is not None
-        record = Record.allocate(count, cached, watched, both)
+        count, cache_history, buffers = len(tokens.ids), context.cache_history, self.buffers
+        cached = cache_history is not None
+        record = TokenScores.allocate(count, cached, keep_features, both)
         totals = np.zeros((len(ends) + 1, self.topics))
-        fresh, memory = np.frombuffer(self._starts[cached, True], "u1"), desk.value.memory.whole
+        fresh, memory = np.frombuffer(self._starts[cached, True], "u1"), buffers.value.memory.whole
         longest = int(np.diff(ends, prepend=0, append=count).max()) if len(ends) else count
-        with self.table_at(trail, longest * (mode == LEARNING)) as (table, shared):
+        with self.table_at(cache_history, longest * (mode == UPDATE)) as (table, shared):
             memory[:] = np.frombuffer(context.memory, np.uint8)
-            done, step = 0, max(1, _CELLS_TO_A_CALL // max(self.topics, 64))
+            done, step = 0, max(1, _CELLS_PER_CALL // max(self.topics, 64))
             for start in range(0, max(count, 1), step):
                 stop = min(start + step, count)
                 last = int(ends.searchsorted(stop, side="right"))
                 call = tokens, start, stop, ends[done:last], fresh, record, totals[done:]
-                read_documents(desk, table, cached, mode, *call)
+                score_across_documents(buffers, table, cached, mode, *call)
                 done = last
-            if trail and shared:
-                trail = shared.extend(trail)
-        return Scores(*record[:2], totals, record.seen, Context(memory.tobytes(), trail))
+            if cache_history and shared:
+                cache_history = shared.extend(cache_history)
+        return Scores(*record[:2], totals, record.seen, Context(memory.tobytes(), cache_history))
 
     def topic_probabilities(self, histories: Array, ids: Array) -> tuple[Array, Array]:
         """P_z(w | h) for each token and topic, and P_kn. It moves `histories` (order or 1) on."""

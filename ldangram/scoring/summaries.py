@@ -1,5 +1,12 @@
-"""Add up token scores for a whole text, or for each document."""
+"""Add up token scores for a whole text, or for each document.
 
+The thesis's protocol: the E-step's variational bound (equation A.9) on each test document.
+
+It fits a document's topic weights to all of its words at once, so it is a lower bound on the
+document's probability, and no word has a probability of its own.
+"""
+
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -7,12 +14,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..corpus import segment_ends
 from ..errors import LdangramError
-from ..numeric.jit import Array
-from ..text.buffers import Label
-from ..text.symbols import END, UNKNOWN
+from ..jit import Array
+from ..lda import Inference, Work, gather, infer, start_evenly
+from ..limits import MAX_INFERENCE_TOKENS
+from ..text.buffers import END, UNKNOWN, Label
 from .batches import Batch, part_sums
-from .reading import BASELINE, CACHED_TOPICS, TOPICS
+from .kernel import BASELINE, CACHED_TOPICS, TOPICS
 from .results import (
     DocumentScore,
     Evaluation,
@@ -22,6 +31,9 @@ from .results import (
     perplexity_of,
 )
 from .scorer import Scorer, Scores
+
+_ITERATIONS, _TOLERANCE = 50, 1e-5  # the thesis's
+_MIN_BETA = 1e-21
 
 
 @dataclass
@@ -139,7 +151,7 @@ def _figures(sums: list[float]) -> dict[str, float | None]:
     }
 
 
-class Stretch(NamedTuple):
+class DocumentDetails(NamedTuple):
     """The next details of a document, and its score if it ends here."""
 
     sentences: Iterable[SentenceScore]
@@ -148,9 +160,9 @@ class Stretch(NamedTuple):
     label: Label
 
 
-def stretches(
+def document_details(
     scorer: Scorer, scored: Iterator[tuple[Batch, Scores]], detail: str | None
-) -> Iterator[Stretch]:
+) -> Iterator[DocumentDetails]:
     """Nothing here grows with a document."""
     by_document, by_sentence, open_topics = _Parts(), _Parts(), np.zeros(scorer.topics)
     sentences: Iterable[SentenceScore] = ()
@@ -169,7 +181,7 @@ def stretches(
                 sentences = map(_sentence_score, sentence_sums[first:last].tolist())
             words = word_scores(batch, scores, *span) if detail == "words" else ()
             if part == len(documents):
-                yield Stretch(sentences, words, None, Label())
+                yield DocumentDetails(sentences, words, None, Label())
                 break
             number += 1
             label, sums = batch.labels[part], documents[part].tolist()
@@ -182,10 +194,12 @@ def stretches(
                 error=label.error,
                 **_figures(sums),  # type: ignore[arg-type]
             )
-            yield Stretch(sentences, words, score, label)
+            yield DocumentDetails(sentences, words, score, label)
 
 
-def document_scores(found: Iterator[Stretch], detail: str | None) -> Iterator[DocumentScore]:
+def document_scores(
+    found: Iterator[DocumentDetails], detail: str | None
+) -> Iterator[DocumentScore]:
     sentences: list[SentenceScore] = []
     words: list[WordScore] = []
     for stretch in found:
@@ -198,3 +212,39 @@ def document_scores(found: Iterator[Stretch], detail: str | None) -> Iterator[Do
             sentences, words = [], []
         elif stretch.score:
             yield stretch.score
+
+
+def _log10_bound(beta: Array, tokens: Array, alpha: float) -> float:
+    """The bound for those of the rows of `beta` that `tokens` lists."""
+    if not len(tokens):
+        return 0.0
+    work, gamma = Work.allocate(beta.shape[1], len(tokens)), np.empty(beta.shape[1])
+    width = gather(beta, tokens.astype(np.int32), np.ones(len(tokens), np.uint16), work)
+    start_evenly(alpha, gamma, width, work)
+    return infer(Inference(alpha, _ITERATIONS, _TOLERANCE), gamma, width, work)[0] / math.log(10)
+
+
+def total_bound(scorer: Scorer, batches: Iterator[Batch]) -> Totals:
+    totals, histories = Totals(np.zeros(2)), scorer.recall(scorer.start()).histories
+    waiting = np.empty(0, np.int32)
+    last_end = read = 0
+    for batch in batches:
+        ends = np.unique(batch.ends[batch.ends + read > last_end])
+        totals.documents += len(ends)
+        last_end = int(ends[-1]) + read if len(ends) else last_end
+        read += len(batch.numbers)
+        tokens = np.concatenate((waiting, batch.tokens.ids))
+        ends += len(waiting)
+        *segments, waiting = np.split(
+            tokens, segment_ends(tokens, ends[ends > 0], 0, MAX_INFERENCE_TOKENS)
+        )
+        for segment in segments:
+            beta, baseline = scorer.topic_probabilities(histories, segment)
+            np.maximum(beta, _MIN_BETA, out=beta)
+            totals.count(segment)
+            known, log10 = np.flatnonzero(segment != UNKNOWN), np.log10(baseline)
+            whole = _log10_bound(beta, np.arange(len(segment)), scorer.alpha), log10.sum()
+            totals.log10 += whole
+            totals.unknown_log10 += whole
+            totals.unknown_log10 -= _log10_bound(beta, known, scorer.alpha), log10[known].sum()
+    return totals

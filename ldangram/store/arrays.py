@@ -19,7 +19,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from ..errors import LdangramError
 from .files import Stamp, check_stamp, naming, note_write
-from .mapping import map_file
+from .machine import map_file
 
 HEADER_BYTES = 128
 _INT32_LIMIT = 2**31 - 1

@@ -92,7 +92,6 @@ class Stage:
     name: ClassVar[str]
     keys: ClassVar[tuple[str, ...]]
     optional: ClassVar[bool] = False
-    since: ClassVar[int] = 1  # the first format version that has it
 
     @classmethod
     def fields(cls) -> list[Field[Any]]:

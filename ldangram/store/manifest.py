@@ -10,9 +10,11 @@ from typing import Any, Self
 from ..errors import LdangramError
 from .fields import Stage
 from .files import checksum, whole_file
-from .schema import FORMAT_VERSION, LATER_SETTINGS
+from .migrations import LATER_SETTINGS
+from .schema import FORMAT_VERSION
 
 MANIFEST = "manifest.json"
+MAGIC = b"\x89LDANGR\n"  # starts a packed file
 
 Summary = dict[str, Any]
 
@@ -116,3 +118,10 @@ def is_store(path: Path) -> bool:
         return False
     with manifest.open("rb") as file:
         return b'"format": "ldangram"' in file.read(64)
+
+
+def is_packed(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(MAGIC)) == MAGIC

@@ -12,27 +12,17 @@ import numpy as np
 from .fields import INT, Npy, Stage, Zarr
 
 FORMAT_VERSION = 3
-# Settings that came after version 1, with the value that a store which lacks them was made with.
-LATER_SETTINGS: dict[str, object] = {
-    "tuned_from": None,
-    "tokenizer": None,
-    "split": "unicode",
-    "document_start": None,
-    "encoding_errors": "strict",
-    "made_by": "train",
-    "base": None,
-}
 # A vocabulary says by which rules its words were read. In 2, <UNK> is unknown and İ lowers to i.
 WORD_RULES = 2
 
 BUCKETS = 1024  # of the thesis's hash
 LEAN_SCALE = 65535  # π is stored as uint16, in units of one over this.
-MOST_SEGMENTS = 255  # An n-gram's count of segments saturates here.
+MAX_SEGMENTS = 255  # An n-gram's count of segments saturates here.
 # Scoring can work out a history's correction itself if it has few successors, and none with a lean
 # of its own. Storing them all would be the largest array in the model. Version 1 stops at 8.
-USUAL_UNSTORED_SUCCESSORS, MOST_UNSTORED_SUCCESSORS = 8, 32
+USUAL_UNSTORED_SUCCESSORS, MAX_UNSTORED_SUCCESSORS = 8, 32
 CODES = 256  # in a packed file's book of values
-MODEL_FEATURES, CACHE_FEATURES, CACHE_EXPERTS, MOST_RATES = 8, 40, 12, 15
+MODEL_FEATURES, CACHE_FEATURES, CACHE_EXPERTS, MAX_RATES = 8, 40, 12, 15
 
 
 class Text(Stage):
@@ -55,8 +45,8 @@ class Words(Stage):
     counts = Npy(np.int64, "V", 0)
 
 
-class Subwords(Stage):
-    """The file of `--tokenizer`, in a store that was made with one."""
+class TokenizerFile(Stage):
+    """The file of ``tokenizer``, in a store that was made with one."""
 
     name, keys, optional = "tokenizer", (), True
     file = Npy(np.uint8, "*")
@@ -65,7 +55,7 @@ class Subwords(Stage):
 class Sketch(Stage):
     """Hashes of the training documents. A model that came from ARPA files alone has none."""
 
-    name, keys, since, optional = "sketch", (), 3, True
+    name, keys, optional = "sketch", (), True
     documents = Npy(np.int64, "*")
     windows = Npy(np.int64, "*")
 
@@ -85,7 +75,7 @@ class Order(Stage):
     offsets = Npy(INT, "M+1", 0, "N", step=0)
     words = Npy(np.int32, "N", 1, "V-1")
     counts = Npy(INT, "N", 1, "T")
-    segments = Npy(np.uint8, "N", 1, MOST_SEGMENTS)
+    segments = Npy(np.uint8, "N", 1, MAX_SEGMENTS)
     suffixes = Npy(INT, "N", 0, "M-1")
     left_counts = Npy(np.int32, "M", 0, "V")
     token_rows = Npy(INT, "T", -1, "N-1")
@@ -127,8 +117,6 @@ class LeanRows(Stage):
 
 
 class Leans(Topics):
-    """In version 1, its summary also has s and λ, as `prior` and `decay`."""
-
     leans = Npy(np.uint16, "L K", 1, LEAN_SCALE)
     shares = Npy(np.float64, "K", math.ulp(0), 1)
     base = Npy(np.float64, "K", math.ulp(0))
@@ -143,9 +131,9 @@ class TopicModels(Topics):
 
 
 class Gate(Stage):
-    """How a model adapts. Version 1 has none."""
+    """How a model adapts."""
 
-    name, keys, since = "gate", ("rates", "tuning"), 2
+    name, keys = "gate", ("rates", "tuning")
     rates = Npy(np.float32, "E 2", 0)
     topics = Npy(np.float32, f"{MODEL_FEATURES} E+1")
     cache = Npy(np.float32, f"2 {CACHE_FEATURES} {CACHE_EXPERTS + 1}")
@@ -154,7 +142,7 @@ class Gate(Stage):
 class Packed(Stage):
     """What a packed file has in place of the n-grams, the baseline and the leans."""
 
-    name, keys, since = "packed", (), 2
+    name, keys = "packed", ()
     sizes = Npy(np.int64, "O")
     words = Npy(np.uint8, "*")
     offset_heads = Npy(np.uint32, "* 2")
@@ -169,7 +157,7 @@ class Packed(Stage):
 class PackedLeans(Stage):
     """With these, a packed file keeps the `shares` and `base` of `Leans`."""
 
-    name, keys, since = "packed-topics", (), 2
+    name, keys = "packed-topics", ()
     has_lean = Npy(np.uint32, "* 3")
     leans = Npy(np.uint8, "L K")
     has_correction = Npy(np.uint32, "* 3")
@@ -179,7 +167,7 @@ class PackedLeans(Stage):
 
 # The stages with files, for each kind of store. A model's method adds its own.
 KINDS: dict[str, tuple[type[Stage], ...]] = {
-    "vocabulary": (Words, Subwords),
-    "index": (Words, Subwords, Sketch, Corpus, Order),
-    "model": (Words, Subwords, Sketch, Ngrams, Baseline, Gate),
+    "vocabulary": (Words, TokenizerFile),
+    "index": (Words, TokenizerFile, Sketch, Corpus, Order),
+    "model": (Words, TokenizerFile, Sketch, Ngrams, Baseline, Gate),
 }

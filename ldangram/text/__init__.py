@@ -1,1 +1,1 @@
-"""From text as users have it to a vocabulary and a corpus of word ids."""
+"""From text as users have it to words."""

@@ -1,18 +1,22 @@
-"""Pack the reader's pieces into buffers of about one size, which remember where text came from."""
+"""Text on its way from the reader to the tokenizer: UTF-8 with marks for its structure."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import numpy as np
+from ..errors import LdangramError
+from ..limits import MAX_WORD_BYTES
 
-from .spaces import after_separator
-from .symbols import DOCUMENT_BREAK, SENTENCE_BREAK
+BEGIN, END, UNKNOWN = 0, 1, 2
+RESERVED_WORDS = ("<s>", "</s>", "<unk>")
+UPPER_UNKNOWN = "<UNK>"  # as Kaldi writes it
 
-_MOST_PIECES_TO_A_BUFFER = 1 << 15
+# Neither byte occurs in UTF-8. A newline ends a sentence, and a blank line ends a document.
+SENTENCE_BREAK = b"\xfe"  # ends a sentence, and never a document
+DOCUMENT_BREAK = b"\xff"  # ends a document, even an empty one
 
-
+# What the splitter puts for those three among its word numbers.
+NEWLINE_MARK, SENTENCE_MARK, DOCUMENT_MARK = -1, -2, -3
 DocumentId = str | int | None
 
 
@@ -51,35 +55,28 @@ class Buffer:
         """The file and line that a byte came from."""
         index = bisect_right(self.origins, position, key=lambda origin: origin[0]) - 1
         start, name, line, true_lines = self.origins[index]
-        return name, line + true_lines * _line_ends(self.data[start:position])
+        return name, line + true_lines * count_line_ends(self.data[start:position])
 
 
-def _line_ends(data: bytes | bytearray) -> int:
+def count_line_ends(data: bytes | bytearray) -> int:
     return sum(map(data.count, (b"\n", SENTENCE_BREAK, DOCUMENT_BREAK)))
 
 
-def pack(
-    pieces: Iterable[Piece], size: int, whole_pieces: bool, ascii_only: bool
-) -> Iterator[Buffer]:
-    """Buffers of `size` bytes, and about one word more, or one piece."""
-    buffer, held = Buffer(), 0
-    for piece in pieces:
-        buffer.labels += piece.labels
-        held += piece.labels[0].size if piece.labels and piece.labels[0].fields else 0
-        start, line = 0, piece.line
-        while start < len(piece.data):
-            stop = len(piece.data) if whole_pieces else start + size - len(buffer.data)
-            if stop < len(piece.data):
-                stop = after_separator(np.frombuffer(piece.data, np.uint8), stop, ascii_only)
-            part = piece.data[start:stop]
-            buffer.origins.append((len(buffer.data), piece.name, line, piece.true_lines))
-            buffer.data += part
-            if (
-                max(len(buffer.data), held) >= size
-                or len(buffer.origins) >= _MOST_PIECES_TO_A_BUFFER
-            ):
-                yield buffer
-                buffer, held = Buffer(), 0
-                line += piece.true_lines * _line_ends(part)
-            start = stop
-    yield buffer
+def word_too_long(name: str, line: int) -> LdangramError:
+    return LdangramError(
+        f"{name}, line {line}: a word is longer than {MAX_WORD_BYTES:,} bytes; "
+        "put spaces between words, or remove it"
+    )
+
+
+def with_newlines(text: str, ends_lines: bool) -> str:
+    """CR before LF goes. Another is a newline if it `ends_lines`, and otherwise a space."""
+    if "\r" not in text:
+        return text
+    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n")
+    return text.replace("\r", "\n" if ends_lines else " ")
+
+
+def without_byte_order_marks(text: str) -> str:
+    """Files joined by `cat` have one at the start of each part, so all of them go."""
+    return text.replace("\ufeff", "") if "\ufeff" in text else text  # The search is far quicker.

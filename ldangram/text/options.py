@@ -3,10 +3,13 @@
 import io
 import os
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 from ..errors import LdangramError
+
+TextInput = str | os.PathLike[str] | Iterable[Any]  # a path, a list of them, or documents
 
 FORMATS = ("auto", "text", "jsonl", "parquet", "sgml", "csv", "tsv", "kaldi")
 DOCUMENT_MODES = ("blocks", "lines", "files")
@@ -52,16 +55,8 @@ class TextOptions:
         check_encoding(self.encoding)
         if self.document_start is not None:
             if self.documents != "blocks":
-                raise LdangramError("give --document-start or --documents, and not both")
+                raise LdangramError("give `document_start` or `documents`, and not both")
             try:
                 re.compile(self.document_start)
             except re.error as error:
-                raise LdangramError(f"--document-start is no regular expression: {error}") from None
-
-    def remembering(self, settings: dict[str, Any]) -> "TextOptions":
-        """These options, with whatever was done to the words of a store that has `settings`."""
-        return replace(
-            self,
-            tokenize=self.tokenize or settings["tokenize"],
-            lowercase=self.lowercase or settings["lowercase"],
-        )
+                raise LdangramError(f"`document_start` is no regular expression: {error}") from None

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..numeric.intrinsics import scramble
-from ..numeric.jit import Array, inline_kernel, kernel
+from ..jit import Array, inline_kernel, kernel, multiplicative_hash
 from ..store.schema import BUCKETS
 
 
@@ -162,7 +161,7 @@ def hash_bytes(text: Array, start: int, stop: int) -> int:
     """62 bits from `text[start:stop]`, mixed in a byte at a time."""
     value = stop - start
     for position in range(start, stop):
-        value = scramble(value ^ (value >> 31) ^ text[position])
+        value = multiplicative_hash(value ^ (value >> 31) ^ text[position])
     return (value >> 2) & ((1 << 62) - 1)
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from ldangram import demo
 from ldangram.cli.main import ldangram as program
+from ldangram.jobs import demo
 
 from .. import corpora, stores
 

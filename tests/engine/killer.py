@@ -12,8 +12,8 @@ from pathlib import Path
 
 import ldangram
 from ldangram import LdangramError
+from ldangram.methods.shrinkage import training as stages
 from ldangram.store import files
-from ldangram.training.shrinkage import stages
 
 
 def train(output):

@@ -34,9 +34,11 @@ def test_a_refusal_names_a_budget_that_works(task_needs):
     with pytest.raises(LdangramError) as refusal:
         Budget.divide("100M", task_needs)
     divided = Budget.divide(re.search(r"--memory (\w+)", str(refusal.value))[1], task_needs)
-    assert divided.slot_bytes >= task_needs
+    assert divided.task_memory >= task_needs
     assert (
-        RESERVED_BYTES < RESERVED_BYTES + divided.slots * divided.slot_bytes <= divided.total_bytes
+        RESERVED_BYTES
+        < RESERVED_BYTES + divided.max_tasks * divided.task_memory
+        <= divided.total_bytes
     )
 
 

@@ -13,10 +13,10 @@ from distributed import Client, LocalCluster
 
 import ldangram
 from ldangram import LdangramError, Resources
+from ldangram.corpus import spool as spooling
 from ldangram.engine import cluster
 from ldangram.engine.engine import Engine
-from ldangram.text import spooling
-from ldangram.training import em
+from ldangram.lda import em
 
 from .. import stores
 from ..conftest import KINDS
@@ -58,7 +58,7 @@ def test_two_workers_give_the_single_process_model(
 
 
 def test_workers_read_a_file_in_parts(client, index, training_text, tmp_path, monkeypatch):
-    monkeypatch.setattr(spooling, "SMALLEST_PART", 2000)
+    monkeypatch.setattr(spooling, "MIN_PART", 2000)
     spread = ldangram.index(training_text, tmp_path / "spread", resources=Resources(client=client))
     assert parts_were_read(spread)
     assert stores.contents(spread) == stores.contents(index)

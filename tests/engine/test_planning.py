@@ -9,11 +9,11 @@ import ldangram
 from ldangram import LdangramError
 from ldangram.engine import budget
 from ldangram.engine.budget import RESERVED_BYTES, Budget, bookkeeping_bytes
-from ldangram.engine.engine import Span
-from ldangram.engine.exchange import Exchange, Plan
+from ldangram.engine.shuffle import Plan, Shuffle
 from ldangram.ngrams import keys, sorting
 from ldangram.store.arrays import DiskArray
 from ldangram.store.manifest import Manifest
+from ldangram.store.rows import Span
 
 from .. import stores
 
@@ -47,9 +47,9 @@ def test_a_shards_records_take_no_more_than_is_planned():
             str(a.path) for run in runs for a in (*run.plan[1:], *run.columns)
         ]  # as when opened
         ranges = [sorting._Merged(span.start, span.size, span.stop) for span in spans]
-        return names, ranges, Exchange.of([run.plan for run in runs])
+        return names, ranges, Shuffle.of([run.plan for run in runs])
 
-    assert peak_bytes(sort) <= 2000 * budget.BYTES_FOR_A_SHARD
+    assert peak_bytes(sort) <= 2000 * budget.BYTES_PER_SHARD
 
 
 def test_a_files_record_takes_no_more_than_is_planned():
@@ -58,7 +58,7 @@ def test_a_files_record_takes_no_more_than_is_planned():
         files = {name: {"bytes": 100_000 + len(name), "crc32": f"{id(name):08x}"} for name in names}
         return Manifest("model", {}, files=files).dumps()
 
-    assert peak_bytes(save) <= 2000 * budget.BYTES_FOR_A_FILE
+    assert peak_bytes(save) <= 2000 * budget.BYTES_PER_FILE
 
 
 @pytest.mark.parametrize("threads", [2, 64])
@@ -75,17 +75,18 @@ def test_the_plan_for_a_large_corpus_keeps_to_the_budget(tokens, memory, topics,
         plan = Budget.divide(re.search(r"--memory (\w+)", str(refusal))[1]).for_corpus(
             tokens, topics, threads
         )
-    records = bookkeeping_bytes(tokens, topics, plan.slot_bytes) - budget._RESERVED_FOR_RECORDS
+    records = bookkeeping_bytes(tokens, topics, plan.task_memory) - budget._RESERVED_FOR_RECORDS
     assert (
-        plan.slots and RESERVED_BYTES + records + plan.slots * plan.slot_bytes <= plan.total_bytes
+        plan.max_tasks
+        and RESERVED_BYTES + records + plan.max_tasks * plan.task_memory <= plan.total_bytes
     )
     shards = tokens // plan.rows(44)
-    assert tokens / sorting.sample_step(tokens, shards, plan.rows(64)) <= sorting.MOST_SAMPLES
+    assert tokens / sorting.sample_step(tokens, shards, plan.rows(64)) <= sorting.MAX_SAMPLES
 
 
 def test_there_is_a_slot_for_each_thread_that_the_memory_allows():
-    assert Budget.divide("16G", threads=64).slots == 64
-    assert Budget.divide("2G", threads=64).slots == 14
+    assert Budget.divide("16G", threads=64).max_tasks == 64
+    assert Budget.divide("2G", threads=64).max_tasks == 14
     assert Budget.divide("2G").for_corpus(44_000_000, 20, 2) == Budget.divide("2G")
 
 
@@ -93,15 +94,17 @@ def test_there_is_a_slot_for_each_thread_that_the_memory_allows():
 def test_a_large_corpus_shares_the_whole_budget_among_its_threads(threads):
     small = Budget.divide("2G", threads=threads)
     large = small.for_corpus(2_200_000_000, 20, threads)
-    assert large.slots >= (threads if threads < small.slots else threads - 1)  # one for the records
-    assert threads * large.slot_bytes >= 0.95 * small.slots * small.slot_bytes
+    assert large.max_tasks >= (
+        threads if threads < small.max_tasks else threads - 1
+    )  # one for the records
+    assert threads * large.task_memory >= 0.95 * small.max_tasks * small.task_memory
 
 
 def test_a_range_that_the_samples_misjudge_is_cut_again(
     index, training_text, tmp_path, tiny_tasks, monkeypatch
 ):
     tiny_tasks()
-    monkeypatch.setattr(sorting, "MOST_SAMPLES", 2)
+    monkeypatch.setattr(sorting, "MAX_SAMPLES", 2)
     merged, group = [], sorting.group
     monkeypatch.setattr(sorting, "group", lambda keys: merged.append(len(keys)) or group(keys))
     assert stores.contents(ldangram.index(training_text, tmp_path / "index")) == stores.contents(

@@ -11,7 +11,8 @@ import pytest
 import zarr
 
 import ldangram
-from ldangram import LdangramError, Resources, building
+from ldangram import LdangramError, Resources
+from ldangram.jobs import train as building
 
 from .. import corpora, stores
 

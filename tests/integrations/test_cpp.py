@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ldangram
-from ldangram.model.adaptation import Adaptation
+from ldangram.scoring.adaptation import Adaptation
 
 from .. import backoff, corpora, damage
 from ..text.test_subwords import train_hugging_face

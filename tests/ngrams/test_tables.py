@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ldangram
-from ldangram.ngrams import counting
+from ldangram.ngrams import indexing as counting
 
 from .. import corpora, reference, stores
 

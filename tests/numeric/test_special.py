@@ -2,18 +2,14 @@ import numpy as np
 import pytest
 from scipy import special
 
-from ldangram.numeric.special import digamma, log10, small_exp, trigamma, weighted_log_sum
-from ldangram.numeric.variational import set_weights
+from ldangram.lda.inference import set_weights
+from ldangram.numeric.special import digamma, log10, small_exp, weighted_log_sum
 
 POINTS = np.geomspace(1e-4, 1e7, 300)
 
 
 def test_digamma():
     assert [digamma(x) for x in POINTS] == pytest.approx(special.digamma(POINTS), abs=1e-9)
-
-
-def test_trigamma():
-    assert [trigamma(x) for x in POINTS] == pytest.approx(special.polygamma(1, POINTS), rel=1e-9)
 
 
 def test_small_exp():

@@ -140,12 +140,12 @@ def test_a_hypothesis_takes_under_two_kilobytes(topical):
 def test_an_endless_document_keeps_a_bounded_table_that_sums_to_one(topical):
     words = [word for text in corpora.planted(2400) for words in text for word in words]
     sentences = [words[start : start + 5000] for start in range(0, len(words), 5000)]
-    assert len(words) > 2 * cache.MOST_TOKENS
+    assert len(words) > 2 * cache.MAX_TOKENS
     document, earlier, scores = topical.document(cache=True), [], []
     for sentence in sentences:
         earlier.append(document.copy())
         scores.append(document.score(sentence))
     assert document.next_word_probabilities("the").sum() == pytest.approx(1, abs=1e-4)
-    assert len(document._context.trail.keys_since(None)) < 8 * cache.MOST_TOKENS
+    assert len(document._context.cache_history.keys_since(None)) < 8 * cache.MAX_TOKENS
     assert [old.score(s) for old, s in zip(earlier, sentences, strict=True)] == scores
     assert topical.evaluate([sentences], cache=True).log10_probability == pytest.approx(sum(scores))

@@ -33,7 +33,7 @@ def test_one_call_reads_a_sentence_as_a_batch_does(tmp_path, tokenize):
     options = TextOptions(tokenize=tokenize, lowercase=tokenize)
     model = ldangram.load(ldangram.train(TRAINING[:20], tmp_path / "m", topics=2, options=options))
     generator, pieces = random.Random(0), ["the", "sea0", "山1", "<s>", "</s>", "<unk>", "É", "."]
-    for size in [*range(60), calls.MOST_BYTES // 4, calls.MOST_BYTES]:
+    for size in [*range(60), calls.MAX_BYTES // 4, calls.MAX_BYTES]:
         gaps = generator.choices([*SPACES, "", "\ufeff "], k=size)
         text = "".join(generator.choice(pieces) + gap for gap in gaps)
         for eos in (False, True):
@@ -136,9 +136,9 @@ def test_a_state_from_elsewhere_never_reaches_the_tables(models):
     view = model.document(cache=True).decoding_view()
     _, stale = walk(view, ["the"])
     view.commit("the sea0")
-    strangers = [(view, stale), (model, stale), (view, walk(model, [])[1])]
-    strangers += [(view, walk(other.document(cache=True).decoding_view(), [])[1])]
-    for scorer, state in [*strangers, (model, other.document(cache=True).state)]:
+    oovs = [(view, stale), (model, stale), (view, walk(model, [])[1])]
+    oovs += [(view, walk(other.document(cache=True).decoding_view(), [])[1])]
+    for scorer, state in [*oovs, (model, other.document(cache=True).state)]:
         with pytest.raises(LdangramError, match="another model, view or sentence"):
             scorer.BaseScore(state, "the", State())
 

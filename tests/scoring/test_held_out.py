@@ -8,7 +8,7 @@ import pytest
 
 import ldangram
 from ldangram import LdangramError, TextOptions
-from ldangram.model.stored import StoredModel
+from ldangram.ngrams.model import StoredModel
 from ldangram.scoring import batches
 from ldangram.scoring.familiarity import MappedModel, was_trained_on
 from ldangram.scoring.sampling import draw_sample
@@ -41,7 +41,9 @@ def naive_sketch(corpus):
 
 def sample_of(path, text, *limits, options=None):
     model = ldangram.load(path)
-    return draw_sample(model._batches(model._reader(text, options)), *limits or [10**6])
+    return draw_sample(
+        model._loaded.batches(model._loaded.reader(text, options)), *limits or [10**6]
+    )
 
 
 def share_flagged(path, text, options=None):
@@ -57,7 +59,7 @@ def test_the_sketch_follows_its_definition_however_the_text_is_cut(
     assert len(expected[1]) > 8
     tiny_tasks()
     for smallest_part in (1 << 20, 2000):
-        monkeypatch.setattr("ldangram.text.spooling.SMALLEST_PART", smallest_part)
+        monkeypatch.setattr("ldangram.corpus.spool.MIN_PART", smallest_part)
         index = ldangram.index(text, tmp_path / "index", order=1, min_count=3, force=True)
         found = (np.load(index / f"sketch/{n}.npy").tolist() for n in ("documents", "windows"))
         assert tuple(found) == expected

@@ -5,10 +5,10 @@ import pytest
 
 import ldangram
 from ldangram import LdangramError, Resources
-from ldangram.inspection.verify import find_faults
-from ldangram.model.stored import StoredModel
+from ldangram.jobs.inspect.verify import find_faults
+from ldangram.ngrams.model import StoredModel
 from ldangram.store import arrays, manifest, schema
-from ldangram.store.finished import open_store
+from ldangram.store.opening import open_store
 
 from .. import stores
 from ..test_project import ROOT

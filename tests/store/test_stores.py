@@ -6,7 +6,8 @@ import pytest
 
 import ldangram
 from ldangram import LdangramError
-from ldangram.store import arrays, mapping
+from ldangram.store import arrays
+from ldangram.store import machine as mapping
 from ldangram.store.arrays import ArrayWriter, DiskArray
 from ldangram.store.files import whole_file
 

@@ -15,7 +15,7 @@ import pytest
 
 import ldangram
 from ldangram import LdangramError, TextOptions
-from ldangram.text.reader import Reader
+from ldangram.text.input.reader import Reader
 
 from .. import stores
 from ..release import record

@@ -13,7 +13,7 @@ from xopen import xopen
 import ldangram
 from ldangram import LdangramError, TextOptions
 from ldangram.limits import MAX_LINE_CHARACTERS, MAX_WORD_BYTES
-from ldangram.text.prose import split_prose
+from ldangram.text.tokenize.prose import split_prose
 
 from .. import stores
 

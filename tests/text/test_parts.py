@@ -5,7 +5,7 @@ import random
 import pytest
 
 import ldangram
-from ldangram.text import spooling
+from ldangram.corpus import spool as spooling
 
 from .. import corpora, stores
 
@@ -54,7 +54,7 @@ def test_reading_in_parts_gives_the_same_store_and_warnings(tmp_path, monkeypatc
     )
     whole, warnings = ldangram.index(text, tmp_path / "whole", options=options), caplog.messages
     caplog.clear()
-    monkeypatch.setattr(spooling, "SMALLEST_PART", 100)
+    monkeypatch.setattr(spooling, "MIN_PART", 100)
     in_parts = ldangram.index(text, tmp_path / "parts", options=options)
     assert parts_were_read(in_parts) and not parts_were_read(whole)
     assert stores.contents(in_parts) == stores.contents(whole)
@@ -66,7 +66,7 @@ def test_reading_in_parts_gives_the_same_store_and_warnings(tmp_path, monkeypatc
     ("name", "text", "bad"), [("a.txt", TEXT, "\udcff"), ("a.jsonl", RECORDS, "[")], ids=range(2)
 )
 def test_the_first_fault_is_named_with_its_line(tmp_path, monkeypatch, name, text, bad):
-    monkeypatch.setattr(spooling, "SMALLEST_PART", 100)
+    monkeypatch.setattr(spooling, "MIN_PART", 100)
     folder = write(tmp_path / "text", {name: f"{text}{bad}\n{text}{bad}\n"})
     with pytest.raises(ldangram.LdangramError, match=f"{name}, line {text.count(chr(10)) + 1}:"):
         ldangram.index(folder, tmp_path / "index")

@@ -5,9 +5,9 @@ import pytest
 
 import ldangram
 from ldangram import Resources, TextOptions
-from ldangram.text import tokenizer
-from ldangram.text.formats import lines
-from ldangram.text.prose import split_prose
+from ldangram.text.input import formats as lines
+from ldangram.text.tokenize import tokenizer
+from ldangram.text.tokenize.prose import split_prose
 
 from .. import stores
 from . import prose_rules

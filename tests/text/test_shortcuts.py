@@ -2,15 +2,17 @@
 
 import random
 import unicodedata
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import ldangram
-from ldangram.text import characters, foreign, wordindex
-from ldangram.text.buffers import Buffer
-from ldangram.text.symbols import DOCUMENT_BREAK, SENTENCE_BREAK
-from ldangram.text.tokenizer import Tokenizer
+from ldangram.text.buffers import DOCUMENT_BREAK, SENTENCE_BREAK, Buffer
+from ldangram.text.tokenize import characters
+from ldangram.text.tokenize import characters as foreign
+from ldangram.text.tokenize.tokenizer import Tokenizer
+from ldangram.text.vocabulary import lookup
 from ldangram.text.wordlist import WordList
 
 from .test_prose import PIECES
@@ -61,15 +63,18 @@ def test_a_buffer_is_tokenised_as_its_string_is(prose, lowercase, rules):
         assert spelled(tokenizer.split(Buffer.of(marked(text)))) == spelled(expected)
 
 
-@pytest.mark.parametrize("most", [1, 10, wordindex.MOST_WORDS])
-def test_the_index_finds_what_bisection_does(models, monkeypatch, most):
-    monkeypatch.setattr(wordindex, "MOST_WORDS", most)
+@pytest.mark.parametrize("sets", [1, 1 << 10])
+@pytest.mark.parametrize("filling", [1, 10**9])
+def test_threads_find_the_words_that_a_dictionary_does(models, monkeypatch, sets, filling):
+    monkeypatch.setattr(lookup, "_MAX_SETS", sets)
+    monkeypatch.setattr(lookup, "_WORDS_WORTH_FILLING", filling)
     vocabulary = ldangram.load(models["baseline"]).words
-    known = [word.encode() for word in vocabulary]
-    near = [other for word in known for other in (word + b"x", word[:-1] or b"?", word[::-1])]
-    index = wordindex.WordIndex(vocabulary.lexicon)
-    for words in map(WordList.of, ([*known, *near], known[-1:], [])):
-        assert index.ids(words).tolist() == vocabulary.ids(words).tolist()
+    ids = {word.encode(): number for number, word in enumerate(vocabulary)}
+    near = [other for word in ids for other in (word + b"x", word[:-1] or b"?", word[::-1])]
+    queries = [random.Random(seed).choices([*ids, *near][:: seed + 1], k=9000) for seed in range(8)]
+    with ThreadPoolExecutor(4) as pool:
+        found = pool.map(vocabulary.ids, map(WordList.of, [*queries, []]))
+    assert [own.tolist() for own in found] == [[ids.get(w, 2) for w in q] for q in [*queries, []]]
 
 
 @pytest.mark.parametrize("dtype", ["i4", "i8"])

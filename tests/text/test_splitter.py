@@ -5,12 +5,11 @@ import numpy as np
 import pytest
 
 from ldangram import TextOptions
-from ldangram.text import inputs
-from ldangram.text.buffers import Buffer
-from ldangram.text.reader import Reader
-from ldangram.text.segments import OVERRUN_TOKENS, segment_ends
-from ldangram.text.splitter import split
-from ldangram.text.symbols import END
+from ldangram.corpus.tokens import OVERRUN_TOKENS, segment_ends
+from ldangram.text.buffers import END, Buffer
+from ldangram.text.input import files as inputs
+from ldangram.text.input.reader import Reader
+from ldangram.text.tokenize.splitter import split
 from ldangram.text.wordlist import WordList, bucket_of
 
 SPACES = [c for c in map(chr, range(sys.maxunicode)) if c.isspace()]

@@ -8,7 +8,7 @@ import tokenizers
 
 import ldangram
 from ldangram import LdangramError, Resources, TextOptions
-from ldangram.inspection.verify import find_faults
+from ldangram.jobs.inspect.verify import find_faults
 
 from .. import corpora, stores
 

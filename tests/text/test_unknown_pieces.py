@@ -4,7 +4,7 @@ import pytest
 
 import ldangram
 from ldangram import TextOptions
-from ldangram.text.subwords import Subwords
+from ldangram.text.tokenize.subwords import SubwordModel
 
 from .test_subwords import train_sentencepiece
 
@@ -45,7 +45,7 @@ def tokenizer_json(model, **fields):
 
 @pytest.mark.parametrize(("model", "spelled"), KINDS.values(), ids=KINDS)
 def test_an_unknown_piece_is_unk_or_the_text_that_it_stands_for(model, spelled):
-    subwords = Subwords(tokenizer_json(model).encode(), "it")
+    subwords = SubwordModel(tokenizer_json(model).encode(), "it")
     assert subwords.split(LINE, spell_unknown=True) == spelled
     counted = [piece if piece in (*PIECES, "[SEP]") else "<unk>" for piece in spelled.split()]
     assert subwords.split(LINE).split() == counted
@@ -53,7 +53,7 @@ def test_an_unknown_piece_is_unk_or_the_text_that_it_stands_for(model, spelled):
 
 def test_a_character_that_is_a_piece_only_at_a_words_start_stays_unknown():
     model = BPE | {"merges": [], "unk_token": "[UNK]", "continuing_subword_prefix": "##"}
-    subwords = Subwords(tokenizer_json(model).encode(), "it")
+    subwords = SubwordModel(tokenizer_json(model).encode(), "it")
     assert subwords.split("cbc", spell_unknown=True) == "c ##b c\ufffd"
 
 
@@ -85,9 +85,9 @@ def test_unknown_text_is_unknown_in_training_and_paid_for_in_scoring(options, tm
 
 def test_a_model_that_has_the_unknown_piece_as_a_word_pays_too(tmp_path, monkeypatch):
     (tmp_path / "tokenizer").write_text(tokenizer_json(WORD_PIECE))
-    options, split = TextOptions(tokenizer=tmp_path / "tokenizer"), Subwords.split
+    options, split = TextOptions(tokenizer=tmp_path / "tokenizer"), SubwordModel.split
     with monkeypatch.context() as patch:  # as format version 2 was trained
-        patch.setattr(Subwords, "split", lambda *given: split(*given).replace("<unk>", "[UNK]"))
+        patch.setattr(SubwordModel, "split", lambda *given: split(*given).replace("<unk>", "[UNK]"))
         path = ldangram.train(["a b ᚠ ᚦ ᚱ"] * 20, tmp_path / "model", topics=1, options=options)
     model = ldangram.load(path)
     assert "[UNK]" in model.words and model.word_id("[UNK]") == model.word_id("<unk>")

@@ -1,0 +1,41 @@
+# The public interface. `__init__.py` reads this list, and type checkers and editors follow it.
+from .api.document import DecodingView as DecodingView
+from .api.document import Document as Document
+from .api.kenlm import ARPALoadComplain as ARPALoadComplain
+from .api.kenlm import Config as Config
+from .api.kenlm import LoadMethod as LoadMethod
+from .api.kenlm import State as State
+from .api.model import LanguageModel as LanguageModel
+from .api.model import Model as Model
+from .api.model import load as load
+from .arpa.importing import import_arpa as import_arpa
+from .engine.budget import Resources as Resources
+from .errors import LdangramError as LdangramError
+from .jobs.filter.criteria import Verdict as Verdict
+from .jobs.filter.criteria import judge as judge
+from .jobs.filter.cutoffs import Cutoffs as Cutoffs
+from .jobs.filter.cutoffs import calibrate as calibrate
+from .jobs.filter.job import Filtered as Filtered
+from .jobs.filter.job import filter_corpus as filter_corpus
+from .jobs.mix import mix as mix
+from .jobs.pack import pack as pack
+from .jobs.prune import prune as prune
+from .jobs.rescore.errors import ErrorRates as ErrorRates
+from .jobs.rescore.job import Rescored as Rescored
+from .jobs.rescore.job import error_rates as error_rates
+from .jobs.rescore.job import rescore as rescore
+from .jobs.rescore.job import tune_weights as tune_weights
+from .jobs.rescore.nbest import NBest as NBest
+from .jobs.train import index as index
+from .jobs.train import train as train
+from .jobs.tune.job import Tuning as Tuning
+from .jobs.tune.job import tune as tune
+from .scoring.results import DocumentScore as DocumentScore
+from .scoring.results import Evaluation as Evaluation
+from .scoring.results import FullScoreReturn as FullScoreReturn
+from .scoring.results import SentenceScore as SentenceScore
+from .scoring.results import Topic as Topic
+from .scoring.results import WordScore as WordScore
+from .text.options import TextOptions as TextOptions
+
+__version__: str

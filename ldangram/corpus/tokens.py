@@ -1,0 +1,167 @@
+"""The stored corpus: word ids, and the segments of documents that topics are inferred for."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from ..engine import Engine, concatenate, copy_rows
+from ..jit import Array, kernel
+from ..store import ArrayWriter, DiskArray, Root, Summary
+from ..store.rows import Constant, Rows, Span, cut
+from ..store.schema import Corpus, Words
+from ..text.buffers import END, UNKNOWN
+from ..text.vocabulary.runs import StoredWords
+from .spool import Spool
+
+SEGMENT_TOKENS = 300
+# A segment runs on past its length to the end of its sentence, but no further than this.
+OVERRUN_TOKENS = 300
+_BLOCK = 1 << 19
+
+
+def _cut_documents(
+    tokens: Rows, documents: Rows, length: int, folder: Path, span: Span
+) -> DiskArray:
+    """Where the segments of the documents in `span` end."""
+    offsets = ArrayWriter(folder / f"{span.start}.npy", np.int64)
+    bounds = documents.read(span.start, span.stop + 1)
+    last_cut = int(bounds[0])
+    for start in range(bounds[0], bounds[-1], _BLOCK):
+        block = tokens.read(start, min(start + _BLOCK, bounds[-1]))
+        ends = bounds[np.searchsorted(bounds, start, side="right") :]
+        cuts = segment_ends(block, ends - start, last_cut - start, length) + start
+        offsets.append(cuts)
+        last_cut = int(cuts[-1]) if len(cuts) else last_cut
+    return offsets.finish()
+
+
+def write_segments(
+    engine: Engine, tokens: Rows, documents: Rows, length: int, path: Path
+) -> DiskArray:
+    """The offsets of the segments, from 0 to the number of tokens."""
+    count, label = len(documents) - 1, "cutting segments"
+    tasks = min(engine.executor.min_tasks(), len(tokens) // _BLOCK + 1)
+    with engine.scratch() as scratch:
+        task = partial(_cut_documents, tokens, documents, length, scratch)
+        ends = engine.map(label, task, cut(count, min(-(-count // tasks), _BLOCK)))
+        return concatenate(engine, label, [Constant(np.int64(0), 1), *ends], path)
+
+
+def segment_ends(tokens: Array, document_ends: Array, last_cut: int, length: int) -> Array:
+    """Where segments end in `tokens`. The open one began at `last_cut`, which is 0 or less."""
+    cuts = np.empty(len(tokens), np.int64)
+    ends = np.append(document_ends[: len(tokens)], -1)
+    return cuts[: _cut_segments(tokens, ends, last_cut, length, cuts)]
+
+
+@kernel
+def _cut_segments(
+    tokens: Array, document_ends: Array, last_cut: int, length: int, cuts: Array
+) -> int:
+    """Fill `cuts`, (tokens) at most, and return how many. `document_ends` closes with -1."""
+    count = document = 0
+    for stop in range(1, len(tokens) + 1):
+        size = stop - last_cut
+        ends_document = stop == document_ends[document]
+        ends_sentence = size >= length and tokens[stop - 1] == END
+        if ends_document or ends_sentence or size == length + OVERRUN_TOKENS:
+            cuts[count] = last_cut = stop
+            count += 1
+            document += ends_document
+    return count
+
+
+def shard_spans(segments: DiskArray, tokens_each: int) -> list[Span]:
+    """Spans of tokens that hold whole segments: as many as fit, and at least one."""
+    spans = []
+    first, last = 0, len(segments) - 1
+    while first < last:
+        start = segments[first]
+        first = max(first + 1, segments.search(start + tokens_each + 1) - 1)
+        spans.append(Span(start, segments[first]))
+    return spans
+
+
+def segments_in(segments: DiskArray, span: Span) -> tuple[int, Array]:
+    """The number of a shard's first segment, and its segments' offsets from the shard's start."""
+    first = segments.search(span.start)
+    return first, segments.read(first, segments.search(span.stop) + 1) - span.start
+
+
+def _look_up_runs(
+    words: StoredWords, vocabulary: Root, memory: int, ids: DiskArray, runs: list[Span]
+) -> None:
+    """By one sweep over the sorted vocabulary."""
+    known, known_ids = StoredWords.of_vocabulary(vocabulary), Words.ids.open(vocabulary)
+    rest = list(runs)
+    for span in known.cut(Span(0, len(known)), memory):
+        block = known.read(*span)
+        buckets = block.buckets()
+        block_ids = np.append(known_ids.read(*span), UNKNOWN)  # -1, for a stranger, picks this
+        for number, run in enumerate(rest):
+            is_last = span.stop == len(known)
+            stop = run.stop if is_last else words.search(run, known.word(span.stop), True)
+            found = block.find_sorted(buckets, words.read(run.start, stop))
+            ids.write(run.start, block_ids[found])
+            rest[number] = Span(stop, run.stop)
+
+
+def _look_up(engine: Engine, spool: Spool, vocabulary: Root, path: Path) -> DiskArray:
+    """The id of every word in the spool's runs."""
+    ids, count = DiskArray.create(path, np.int32, len(spool.words)), len(spool.runs)
+    groups = [spool.runs[a:b] for a, b in cut(count, -(-count // engine.executor.min_tasks()))]
+    task = partial(_look_up_runs, spool.words, vocabulary, engine.budget.task_memory, ids)
+    engine.map("looking words up", task, groups)
+    return ids
+
+
+@dataclass(frozen=True)
+class _TokenIds:
+    spool: Spool
+    ids: DiskArray
+
+    def __len__(self) -> int:
+        return len(self.spool.tokens)
+
+    def read(self, start: int, stop: int) -> Array:
+        tokens = self.spool.tokens.read(start, stop)
+        edges = np.append(self.spool.token_starts, len(self)).clip(start, stop) - start
+        for buffer in np.flatnonzero(np.diff(edges)):
+            run, part = self.spool.runs[buffer], tokens[edges[buffer] : edges[buffer + 1]]
+            id_of_number = np.empty(run.size, np.int32)
+            id_of_number[self.spool.numbers.read(*run)] = self.ids.read(*run)
+            part[:] = id_of_number.take(part)
+        return tokens
+
+
+def _count_words(own: DiskArray, ids: DiskArray, rows: int, counts: DiskArray, span: Span) -> None:
+    """`own` has the count in its buffer of each word of `ids`."""
+    totals = np.zeros(span.size, np.int64)
+    for first, block in ids.blocks(rows):
+        inside = (block >= span.start) & (block < span.stop)
+        block_counts = own.read(first, first + len(block))
+        np.add.at(totals, block[inside] - span.start, block_counts[inside].astype(np.int64))
+    counts.write(span.start, totals)
+
+
+def write_corpus(engine: Engine, spool: Spool, vocabulary: Root, folder: Path) -> Summary:
+    tokens = Corpus.tokens.create(folder, len(spool.tokens))
+    with engine.scratch() as scratch:
+        ids = _look_up(engine, spool, vocabulary, scratch / "ids.npy")
+        copy_rows(engine, "writing the corpus", _TokenIds(spool, ids), tokens)
+        size = len(Words.ids.open(vocabulary))
+        counts = Corpus.counts.create(folder, size, largest=len(tokens))
+        count = partial(_count_words, spool.counts, ids, engine.budget.rows(64), counts)
+        engine.map("counting words", count, cut(size, engine.budget.rows(24)))
+    documents = Corpus.documents.create(folder, len(spool.documents))
+    copy_rows(engine, "writing the corpus", spool.documents, documents)
+    segments = write_segments(
+        engine, spool.tokens, spool.documents, SEGMENT_TOKENS, Corpus.segments.inside(folder)
+    )
+    return {
+        "segments": len(segments) - 1,
+        "segment_tokens": SEGMENT_TOKENS,
+        "unknown": counts[UNKNOWN],
+    }

@@ -1,1 +1,0 @@
-"""A model from others: a base for topics, mixing, pruning and packing."""

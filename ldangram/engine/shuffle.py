@@ -1,0 +1,249 @@
+"""Random access to a table larger than memory, by reading and writing in order.
+
+A long array of keys (rows of the table, usually) is cut into **shards**. A shard's **plan** is
+the sorted list of its distinct keys, and each key's place in that list. A task that holds a
+**range** of the table then finds its business with any shard in one contiguous **piece** of
+that list. It deals rows out to the shards' slices, or collects the shards' sums from them.
+Either way the bytes moved are linear in the number of keys.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..jit import Array
+from ..numeric import GROUP_BYTES, group
+from ..store import ChunkedArray, DiskArray, integer_type
+from ..store.rows import Joined, Rows, Span, cut
+from .engine import Engine
+
+_MAX_ROUNDS = 8
+
+# (totals, rows, values): `add_rows` or `max_rows`. Combining with 0 must change nothing.
+Combine = Callable[[Array, Array, Array], None]
+
+
+class Plan(NamedTuple):
+    span: Span  # the shard's place in the array of keys
+    distinct: DiskArray
+    local: DiskArray
+
+
+class Shard(NamedTuple):
+    plan: Plan
+    slice: Span  # its rows in any array made by `Exchange.slices`
+
+    @property
+    def size(self) -> int:
+        return self.plan.span.size
+
+
+class ShardRange(NamedTuple):
+    shard: int
+    first: int  # the first key's place in the shard's list
+    slice: Span
+    stored_keys: DiskArray
+
+    @property
+    def keys(self) -> Array:
+        """Read anew each time."""
+        return self.stored_keys.read().astype(np.int64, copy=False)
+
+
+def save_plan(folder: Path, span: Span, distinct: Array, local: Array) -> Plan:
+    dtype = integer_type(int(distinct[-1]) if len(distinct) else 0)
+    return Plan(
+        span,
+        DiskArray.save(folder / f"distinct-{span.start}.npy", distinct.astype(dtype, copy=False)),
+        DiskArray.save(folder / f"local-{span.start}.npy", local),
+    )
+
+
+def _plan_shard(keys: Rows, folder: Path, span: Span) -> Plan:
+    return save_plan(folder, span, *group(keys.read(*span)))
+
+
+@dataclass(frozen=True)
+class Shuffle:
+    shards: tuple[Shard, ...]
+
+    @classmethod
+    def of(cls, plans: Sequence[Plan]) -> "Shuffle":
+        ends = accumulate(len(plan.distinct) for plan in plans)
+        return cls(
+            tuple(
+                Shard(plan, Span(end - len(plan.distinct), end))
+                for plan, end in zip(plans, ends, strict=True)
+            )
+        )
+
+    @classmethod
+    def plan(
+        cls, engine: Engine, label: str, keys: Rows, spans: Sequence[Span], folder: Path
+    ) -> "Shuffle":
+        return cls.of(engine.map(label, partial(_plan_shard, keys, folder), spans))
+
+    def slices(self, path: Path, dtype: DTypeLike, *row_shape: int) -> DiskArray:
+        """A new array with one row for each distinct key of each shard."""
+        rows = self.shards[-1].slice.stop if self.shards else 0
+        return DiskArray.create(path, dtype, rows, *row_shape)
+
+    def pieces(self, low: int, high: int) -> Iterator[ShardRange]:
+        """Each shard's keys from `low` up to `high`, where it has any."""
+        for number, (plan, (start, _)) in enumerate(self.shards):
+            first, last = plan.distinct.search(low), plan.distinct.search(high)
+            if first < last:
+                keys = plan.distinct.view(first, last)
+                yield ShardRange(number, first, Span(start + first, start + last), keys)
+
+    def scatter(self, first_row: int, values: Array, slices: DiskArray) -> None:
+        """Give each shard the rows that it wants out of a range of the table."""
+        for piece in self.pieces(first_row, first_row + len(values)):
+            slices.write(piece.slice.start, values.take(piece.keys - first_row, axis=0))
+
+    def reduce(self, first_row: int, totals: Array, slices: DiskArray, combine: Combine) -> None:
+        """Combine each shard's slice into a range of the table."""
+        for piece in self.pieces(first_row, first_row + len(totals)):
+            combine(totals, piece.keys - first_row, slices.read(*piece.slice))
+
+    def scatter_table(self, engine: Engine, label: str, table: DiskArray, path: Path) -> DiskArray:
+        """Deal out a whole table, and return the slices."""
+        slices = self.slices(path, table.dtype, *table.row_shape)
+        spans = engine.spans(len(table), 2 * table.row_bytes + 24)
+        engine.map(label, partial(_scatter_range, self, table, slices), spans)
+        return slices
+
+
+def _scatter_range(shuffle: Shuffle, table: DiskArray, slices: DiskArray, span: Span) -> None:
+    shuffle.scatter(span.start, table.read(*span), slices)
+
+
+def take(
+    engine: Engine, label: str, table: DiskArray, rows: Rows, out: DiskArray, missing: float = 0
+) -> DiskArray:
+    """`out[:] = table[rows]`, however large the three are. The row -1 gives `missing`."""
+    if len(table) <= engine.budget.rows(2 * table.row_bytes):
+        spans = engine.spans(len(rows), 2 * (table.row_bytes + 24))
+        engine.map(label, partial(_take_directly, table, rows, missing, out), spans)
+        return out
+    # An exchange takes more disk than its result, so it goes in rounds. Each reads the table.
+    row_bytes = max(GROUP_BYTES + 8, 2 * table.row_bytes + 16)
+    least = max(-(-len(rows) // _MAX_ROUNDS), len(table) // 2, engine.budget.rows(row_bytes))
+    for part in cut(len(rows), least):
+        spans = [
+            Span(part.start + a, part.start + b) for a, b in engine.spans(part.size, row_bytes)
+        ]
+        with engine.scratch() as folder:
+            shuffle = Shuffle.plan(engine, label, rows, spans, folder)
+            slices = shuffle.scatter_table(engine, label, table, folder / "slices.npy")
+            take_from_slices(engine, label, shuffle, slices, out, missing)
+    return out
+
+
+def take_from_slices(
+    engine: Engine,
+    label: str,
+    shuffle: Shuffle,
+    slices: DiskArray,
+    out: DiskArray,
+    missing: float = 0,
+    shift: int = 0,
+) -> None:
+    """Give every key of every shard its row of that shard's slice, plus `shift`."""
+    engine.map(label, partial(_take_from_slice, slices, missing, shift, out), shuffle.shards)
+
+
+def _pick(table: Array, rows: Array, missing: float) -> Array:
+    if not len(table):
+        return np.full((len(rows), *table.shape[1:]), missing, table.dtype)
+    values = table.take(rows, axis=0)
+    values[rows < 0] = missing
+    return values
+
+
+def _take_directly(
+    table: DiskArray, rows: Rows, missing: float, out: DiskArray, span: Span
+) -> None:
+    wanted = rows.read(*span)
+    low, high = max(int(wanted.min()), 0), int(wanted.max()) + 1
+    out.write(span.start, _pick(table.read(low, high), wanted - low, missing))
+
+
+def _take_from_slice(
+    slices: DiskArray, missing: float, shift: int, out: DiskArray, shard: Shard
+) -> None:
+    values = _pick(slices.read(*shard.slice), shard.plan.local.read(), missing)
+    values += shift
+    out.write(shard.plan.span.start, values)
+
+
+@dataclass(frozen=True)
+class Reduced:
+    """A table of `length` rows, each combined on demand from the shards' slices."""
+
+    shuffle: Shuffle
+    slices: DiskArray
+    combine: Combine
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
+
+    def read(self, start: int, stop: int) -> Array:
+        totals = np.zeros((stop - start, *self.slices.row_shape), self.slices.dtype)
+        self.shuffle.reduce(start, totals, self.slices, self.combine)
+        return totals
+
+
+def _combine_shard(values: Rows, combine: Combine, slices: DiskArray, shard: Shard) -> None:
+    totals = np.zeros((shard.slice.size, *slices.row_shape), slices.dtype)
+    combine(totals, shard.plan.local.read(), values.read(*shard.plan.span))
+    slices.write(shard.slice.start, totals)
+
+
+def scatter_reduce(
+    engine: Engine,
+    label: str,
+    rows: Rows,
+    spans: Sequence[Span],
+    values: Rows,
+    combine: Combine,
+    length: int,
+    folder: Path,
+) -> Reduced:
+    """The table that `combine(zeros, rows, values)` would give. `spans` cut `rows` into shards."""
+    shuffle, none = Shuffle.plan(engine, label, rows, spans, folder), values.read(0, 0)
+    slices = shuffle.slices(folder / "slices.npy", none.dtype, *none.shape[1:])
+    engine.map(label, partial(_combine_shard, values, combine, slices), shuffle.shards)
+    return Reduced(shuffle, slices, combine, length)
+
+
+def copy_rows(
+    engine: Engine,
+    label: str,
+    source: Rows,
+    target: DiskArray | ChunkedArray,
+    source_row_bytes: int = 0,
+) -> None:
+    """`source_row_bytes` counts what `source` reads for a row, if that is more than it gives."""
+    whole_chunks = target.chunk_rows if isinstance(target, ChunkedArray) else 1
+    spans = engine.spans(len(source), 3 * target.row_bytes + source_row_bytes + 16, whole_chunks)
+    engine.map(label, partial(_copy_span, source, target), spans)
+
+
+def _copy_span(source: Rows, target: DiskArray | ChunkedArray, span: Span) -> None:
+    target.write(span.start, source.read(*span))
+
+
+def concatenate(engine: Engine, label: str, parts: Sequence[Rows], path: Path) -> DiskArray:
+    """Write `parts` end to end, in the type of the last."""
+    none = parts[-1].read(0, 0)
+    out = DiskArray.create(path, none.dtype, sum(map(len, parts)), *none.shape[1:])
+    copy_rows(engine, label, Joined(parts), out)
+    return out

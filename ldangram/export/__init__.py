@@ -1,1 +1,0 @@
-"""Files for other programs and for people: counts, ARPA and the report."""

@@ -1,1 +1,0 @@
-"""ARPA files, read into the one format."""

@@ -1,1 +1,0 @@
-"""Look into a finished store: its facts, and whether it is sound."""

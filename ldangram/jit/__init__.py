@@ -1,0 +1,23 @@
+"""All that touches numba's insides: compiling and caching kernels, intrinsics and vectors."""
+
+from .cache import on_first_compile
+from .intrinsics import (
+    copy_bytes,
+    count_bits,
+    load_eight_bytes,
+    multiplicative_hash,
+    prefetch,
+    select,
+    try_lock,
+    unlock,
+    wrapped_sum,
+)
+from .kernels import (
+    Array,
+    brief_kernel,
+    by_type,
+    inline_kernel,
+    kernel,
+    vector_kernel,
+)
+from .pinning import FarCall, Pinned, entry_point, unpin

@@ -1,0 +1,124 @@
+"""Processor instructions that numba does not expose. They can be called from kernels only."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+
+def element_pointer(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+    return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
+
+
+@intrinsic
+def try_lock(typing_context: Any, locks: Any, index: Any) -> Any:
+    """Swap the int32 `locks[index]` from 0 to 1, and tell whether this call did it."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = element_pointer(context, builder, signature.args[0], *arguments)
+        free, held = (context.get_constant(types.int32, value) for value in (0, 1))
+        return builder.extract_value(
+            builder.cmpxchg(pointer, free, held, "acquire", "monotonic"), 1
+        )
+
+    return types.boolean(locks, types.int64), generate
+
+
+@intrinsic
+def unlock(typing_context: Any, locks: Any, index: Any) -> Any:
+    """Release `locks[index]`, publishing every write made under it."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = element_pointer(context, builder, signature.args[0], *arguments)
+        builder.store_atomic(context.get_constant(types.int32, 0), pointer, "release", 4)
+        return context.get_dummy_value()
+
+    return types.void(locks, types.int64), generate
+
+
+@intrinsic
+def prefetch(typing_context: Any, array: Any, flat_index: Any) -> Any:
+    """Start loading an element of a contiguous array. An index out of range does no harm."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = element_pointer(context, builder, signature.args[0], *arguments)
+        int32 = ir.IntType(32)
+        function_type = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
+        function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
+        for_reading, keep_in_all_caches, is_data = int32(0), int32(3), int32(1)
+        address = builder.bitcast(pointer, cgutils.voidptr_t)
+        builder.call(function, [address, for_reading, keep_in_all_caches, is_data])
+        return context.get_dummy_value()
+
+    return types.void(array, types.int64), generate
+
+
+@intrinsic
+def count_bits(typing_context: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(arguments[0])
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
+def copy_bytes(typing_context: Any, target: Any, source: Any, count: Any) -> Any:
+    """Copy the first `count` bytes of one contiguous array, or `bytes`, to another."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        to, start = (
+            context.make_array(kind)(context, builder, value).data
+            for kind, value in zip(signature.args[:2], arguments, strict=False)
+        )
+        cgutils.raw_memcpy(builder, to, start, arguments[2], 1)
+        return context.get_dummy_value()
+
+    return types.void(target, source, types.int64), generate
+
+
+@intrinsic
+def load_eight_bytes(typing_context: Any, array: Any, flat_index: Any) -> Any:
+    """The int64 that starts at an element of a contiguous array, however it is aligned."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = element_pointer(context, builder, signature.args[0], *arguments)
+        return builder.load(builder.bitcast(pointer, ir.IntType(64).as_pointer()), align=1)
+
+    return types.int64(array, types.int64), generate
+
+
+# numba lets LLVM assume that signed arithmetic never overflows, so a hash must use these two.
+@intrinsic
+def multiplicative_hash(typing_context: Any, value: Any) -> Any:
+    """`value` times a large odd number, modulo 2⁶⁴. The high bits are the best mixed."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.mul(arguments[0], arguments[0].type(0x2545F4914F6CDD1D))
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
+def wrapped_sum(typing_context: Any, left: Any, right: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.add(*arguments)
+
+    return types.int64(types.int64, types.int64), generate
+
+
+def select_evenly(builder: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
+    result = builder.select(condition, chosen, otherwise)
+    result.set_metadata("unpredictable", builder.module.add_metadata([]))
+    return result
+
+
+@intrinsic
+def select(typing_context: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
+    """One of two integers, with no branch. LLVM would often make one."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return select_evenly(builder, *arguments)
+
+    return types.int64(types.boolean, types.int64, types.int64), generate

@@ -1,0 +1,86 @@
+"""What was found of each document of one file of the pool. It waits on disk for the copying."""
+
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ...jit import Array
+from ...numeric import value_of_rank
+from ...store import ArrayWriter, DiskArray, files
+from ...text.vocabulary.runs import StoredWords, WordWriter
+from ...text.wordlist import WordList
+from .criteria import Assessments
+from .cutoffs import KEPT, OUT_OF_DOMAIN
+
+_BLOCK_ROWS = 1 << 15
+
+
+class Entries(NamedTuple):
+    first: int  # the first document's number in the file
+    lines: Array  # the last that each takes up
+    reasons: Array
+    distances: Array
+    values: Array
+
+
+@dataclass(frozen=True)
+class ScoreLog:
+    folder: Path
+    # Under a ranking, a document past this distance goes, and so many at it stay.
+    limit: float = np.inf
+    ties: int = 0
+
+    def write(self, judged: Iterator[Assessments], signals: int, with_openings: bool) -> None:
+        """The folder appears whole, so it is also the sign that this work is done."""
+        temporary = self.folder.with_name(f".{uuid.uuid4().hex}")
+        temporary.mkdir()
+        rows = ArrayWriter(temporary / "rows.npy", np.float64, 2 + 2 * signals)
+        openings = WordWriter(temporary)
+        for labels, *columns in judged:
+            rows.append(np.column_stack(([label.line for label in labels], *columns)))
+            if with_openings:
+                openings.append(WordList.of(label.opening.encode() for label in labels))
+        rows.finish()
+        openings.finish()
+        for path in temporary.iterdir():
+            files.sync(path)
+        if not self.folder.exists():  # A worker that was given up for lost may have got there.
+            files.rename(temporary, self.folder)
+
+    def blocks(self) -> Iterator[Entries]:
+        ties = self.ties
+        for first, rows in DiskArray.open(self.folder / "rows.npy").blocks(_BLOCK_ROWS):
+            lines, reasons = rows[:, :2].T.astype(np.int64)
+            distances, values = np.split(rows[:, 2:], 2, axis=1)
+            ranked = np.where(reasons == KEPT, distances[:, 0], -np.inf)
+            tied = np.flatnonzero(ranked == self.limit)
+            reasons[ranked > self.limit] = reasons[tied[ties:]] = OUT_OF_DOMAIN
+            ties = max(0, ties - len(tied))
+            yield Entries(first, lines, reasons, distances, values)
+
+    def opening(self, number: int) -> str:
+        return StoredWords.open(self.folder).word(number).decode()
+
+    def ranked(self) -> Iterator[Array]:
+        return (own.distances[own.reasons == KEPT, 0] for own in self.blocks())
+
+
+def keeping(score_logs: Sequence[ScoreLog], share: float) -> list[ScoreLog]:
+    """The same, with only that share of all their documents kept. Of equals, the first are."""
+
+    def distances() -> Iterator[Array]:
+        return (block for score_log in score_logs for block in score_log.ranked())
+
+    wanted = round(share * sum(map(len, distances())))
+    if not wanted:
+        return [ScoreLog(score_log.folder, -np.finfo(float).max) for score_log in score_logs]
+    limit, lower = value_of_rank(distances, wanted - 1)
+    ties, limited = wanted - lower, []
+    for score_log in score_logs:
+        limited.append(ScoreLog(score_log.folder, limit, ties))
+        ties = max(0, ties - sum(int((block == limit).sum()) for block in score_log.ranked()))
+    return limited

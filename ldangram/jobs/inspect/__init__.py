@@ -1,0 +1,1 @@
+"""Describe and check a finished store."""

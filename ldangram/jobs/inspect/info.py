@@ -1,0 +1,88 @@
+"""What a store's manifest says of it."""
+
+from ...engine import format_size
+from ...ngrams.model import StoredModel, live_topics
+from ...store import Manifest, Store, Summary
+from ...store.schema import Baseline, LeanRows, Text
+
+
+def em_passes(manifest: Manifest) -> list[Summary]:
+    """Each pass's order, tokens, bound, α and seconds."""
+    seconds = {record["stage"]: record["seconds"] for record in manifest.run["stages"]}
+    return [
+        {key: summary[key] for key in ("order", "tokens", "bound", "alpha")}
+        | {"seconds": seconds[name]}
+        for name, summary in manifest.stages.items()
+        if "bound" in summary
+    ]
+
+
+def facts_of(store: Store) -> Summary:
+    manifest = store.manifest
+    facts: Summary = {
+        "kind": manifest.kind,
+        "format_version": manifest.version,
+        "settings": manifest.settings,
+        "text": store.summary(Text),
+        "vocabulary": store.sizes[0],
+        "bytes": sum(record["bytes"] for record in manifest.files.values()),
+        "seconds": round(sum(record["seconds"] for record in manifest.run["stages"]), 3),
+        "peak_rss": max((record["peak_rss"] for record in manifest.run["stages"]), default=0),
+    }
+    if manifest.kind != "vocabulary":
+        facts["ngrams"] = store.sizes
+    if manifest.kind == "model":
+        facts["discounts"] = [columns[0] for columns in store.summary(Baseline)["discounts"]]
+        facts["sum_error"] = StoredModel.of(store).sum_error
+        facts["passes"] = em_passes(manifest)
+        facts["live_topics"] = live_topics(StoredModel.of(store).topic_tokens)
+    if rows := store.summary(LeanRows):
+        facts["rows"] = rows["sizes"]
+    return facts
+
+
+def _by_order(counts: list[int]) -> str:
+    return "  ".join(f"{order}: {count:,}" for order, count in enumerate(counts, 1))
+
+
+def readable(facts: Summary) -> list[tuple[str, str]]:
+    settings, text = facts["settings"], facts["text"]
+    rows = [("kind", f"{facts['kind']}, format version {facts['format_version']}")]
+    if settings["made_by"] != "train" or settings["base"]:
+        rows.append(("made by", settings["made_by"].replace("train", "train `base`")))
+    names = (
+        "method",
+        "topics",
+        "order",
+        "seed",
+        "min_count",
+        "max_size",
+        "tokenize",
+        "lowercase",
+        "tokenizer",
+    )
+    rows += [
+        (name.replace("_", " "), "yes" if settings[name] is True else str(settings[name]))
+        for name in names
+        if settings.get(name) is not None and settings[name] is not False
+    ]
+    if text:
+        rows += [(name, f"{text[name]:,}") for name in ("documents", "sentences", "words")]
+        rows.append(("median document", f"{text['median_document_tokens']:,} tokens"))
+    rows.append(("vocabulary", f"{facts['vocabulary']:,}"))
+    if "ngrams" in facts:
+        rows.append(("n-grams", _by_order(facts["ngrams"])))
+    if "rows" in facts:
+        rows.append(("with topic rows", _by_order(facts["rows"])))
+    if settings.get("topics", 1) > 1:
+        rows.append(("live topics", f"{facts['live_topics']} of {settings['topics']}"))
+    if passes := facts.get("passes"):
+        rows.append(("EM", f"{len(passes)} passes, ending with alpha {passes[-1]['alpha']:.4g}"))
+    if facts.get("sum_error", 0) > 1e-5:
+        rows.append(("sums to one within", f"{facts['sum_error']:.2g}"))
+    rows.append(("size", format_size(facts["bytes"])))
+    if facts["peak_rss"]:
+        rows.append(
+            ("built in", f"{facts['seconds']:.1f} s, peak RSS {format_size(facts['peak_rss'])}")
+        )
+    return rows

@@ -1,0 +1,93 @@
+"""Check a store: every file against its checksum, and then the rules of data_specs/."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ...engine import Checker, Engine, Resources
+from ...errors import LdangramError
+from ...methods.registry import method_of, open_model
+from ...ngrams.checks import check_kneser_ney, check_successors
+from ...ngrams.index import Index
+from ...ngrams.model import StoredModel
+from ...store import DiskArray, Stage, Store, check_stamp, file_fault, is_packed, open_store
+from ...store.rows import Span
+from ...store.schema import BUCKETS, KINDS, Baseline, Words
+from ...text.vocabulary.runs import StoredWords
+
+
+def _check_arrays(rules: Checker, store: Store, stages: Sequence[type[Stage]]) -> None:
+    """All that the schema says of each array."""
+    for order, field in store.fields(stages):
+        store.check_layout(field, order)
+        array = field.open(store)
+        low, high = (store.resolve(bound, order) for bound in (field.low, field.high))
+        if low is None or high is None:
+            continue  # It depends on another array, and has a rule of its own.
+        if field.step is not None:
+            rules.offsets(array, low, high, field.step)
+        rules.within(array, low, high)
+
+
+def _pair_digest(engine: Engine, array: DiskArray, swapped: bool) -> int:
+    """A hash of the set of (row, value), by which a permutation is matched with its inverse."""
+    total = 0
+    for start, values in array.blocks(engine.budget.rows(64)):
+        pair = np.arange(start, start + len(values), dtype=np.uint64), values.astype(np.uint64)
+        mixed = (pair[swapped] << 32 | pair[not swapped]) * np.uint64(0x9E3779B97F4A7C15)
+        total += int(((mixed ^ mixed >> 29) * mixed).sum())
+    return total % 2**64
+
+
+def _check_vocabulary(rules: Checker, store: Store) -> None:
+    words, engine, size = StoredWords.of_vocabulary(store), rules.engine, store.sizes[0]
+    ids, positions, buckets = (f.open(store) for f in (Words.ids, Words.positions, Words.buckets))
+    rules.offsets(words.offsets, 0, len(words.text), 1)
+    inverse = _pair_digest(engine, ids, False) == _pair_digest(engine, positions, True)
+    rules.require(inverse, positions, "it is the inverse of ids.npy")
+    starts = np.zeros(BUCKETS + 1, np.int64)
+    for start, stop in words.cut(Span(0, size), engine.budget.task_memory):
+        block = words.read(start, min(stop + 1, size))
+        ordered = (block.order(hashed=True) == np.arange(block.size)).all()
+        distinct = len(block.firsts()) == block.size
+        rules.require(ordered and distinct, words.text, "its words are distinct and in hash order")
+        starts += words.read(start, stop).buckets()
+    rules.require(np.array_equal(starts, buckets.read()), buckets, "it matches the words' hashes")
+
+
+def _check_rules(rules: Checker, store: Store) -> None:
+    model = StoredModel.of(store) if store.manifest.kind == "model" else None
+    _check_arrays(
+        rules, store, KINDS[store.manifest.kind] + (method_of(model).stages if model else ())
+    )
+    _check_vocabulary(rules, store)
+    if store.order > 1:
+        for table in (model or Index(store, store.order)).tables[1:]:
+            check_successors(rules, table)
+    if model:
+        for order in model.layout.orders[1:] if model.has_own_counts else ():
+            rules.within(model.counts(order), 1, np.inf)
+        check_kneser_ney(rules, model, model.layout, Baseline, model.sum_error)
+        method_of(model).check_rules(rules, model)
+
+
+def find_faults(path: Path, resources: Resources) -> list[str]:
+    """Every damaged file, or else the first broken rule."""
+    if is_packed(path):
+        open_model(path)  # Opening a packed file checks all of it.
+        return []
+    store, engine = open_store(path, check_sizes=False), Engine.start(resources)
+    files = store.manifest.files
+    checked = engine.map(
+        "checksums", lambda name: file_fault(path / name, files[name]), list(files)
+    )
+    faults = list(filter(None, checked))
+    try:
+        if not faults:
+            _check_rules(Checker(engine), store)
+    except LdangramError as fault:
+        faults = [str(fault)]
+    for name, stamp in store.stamps.items():  # A store that was replaced is not a damaged one.
+        check_stamp(store.path / name, stamp)
+    return faults

@@ -1,0 +1,345 @@
+"""`mix`: static interpolation. Each n-gram gets Σ λ_i · P_i(w | h), and backoffs do the rest.
+
+A word that only other models have gets what the open vocabulary gives it: P(`<unk>` | h) times the
+probability of its spelling. `<unk>` keeps the rest, so a new word stays about as likely as it was.
+"""
+
+import logging
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial, reduce
+from itertools import compress
+from pathlib import Path
+
+import numpy as np
+
+from ..arpa.importing import TABLES, finish_plain, opened_folder, plain_settings
+from ..corpus import sketches_of, write_sketch
+from ..engine import Engine, Job, Resources, Source, StoreOutput, Workspace, copy_rows, take
+from ..errors import LdangramError, Unworkable
+from ..jit import Array
+from ..limits import MAX_MIXED_MODELS
+from ..ngrams.index import Index
+from ..ngrams.keys import KeysWithValues, TranslatedKeys, join_suffixes, locate
+from ..ngrams.masses import levels_of, report_normalising, write_masses
+from ..ngrams.model import BaselineArrays, StoredModel
+from ..ngrams.sorting import sort_keys
+from ..ngrams.tables import Layout, NgramTable
+from ..scoring.batches import THREAD_BYTES, read_batches
+from ..scoring.familiarity import MappedModel, look_up, without_training_text
+from ..scoring.sampling import Documents, draw_sample
+from ..scoring.spelling import Spelling
+from ..store import MANIFEST, DiskArray, Manifest, Root, Summary, integer_type
+from ..store.rows import Computed, Constant, Joined, Rows, Span, cut
+from ..store.schema import Baseline, Sketch, Words
+from ..text.buffers import END, UNKNOWN
+from ..text.input import Reader
+from ..text.options import TextInput, TextOptions
+from ..text.tokenize import Tokenizer, check_words_suit
+from ..text.vocabulary.building import Likelihoods
+from ..text.vocabulary.lookup import Vocabulary
+from ..text.vocabulary.runs import StoredWords
+from ..text.wordlist import WordList
+from .tune.fitting import mixture_weights
+
+_WORDS_PER_BLOCK = 1 << 14
+log = logging.getLogger("ldangram")
+
+_WEIGHTS = "weights"  # a checkpoint, of which only the summary matters
+_MAX_PROBABILITIES = 1 << 20  # tokens × models that the weights are fitted to
+_EM_STEPS = 500
+_MIN_HELD_OUT_TOKENS = 200  # that must remain, where training text is left out
+_MIN_TOKENS_EXPLAINED = 0.1  # by a model, or else its weight is 0
+
+
+def unigram_blocks(model: StoredModel) -> Iterator[tuple[WordList, Array]]:
+    """The model's words, with their probabilities."""
+    vocabulary = Vocabulary(model)
+    for start, block in model.baseline.masses_of(1).blocks(_WORDS_PER_BLOCK):
+        yield vocabulary.spell(np.arange(start, start + len(block))), block
+
+
+def _write_union_words(engine: Engine, models: Sequence[StoredModel], folder: Path) -> Summary:
+    with engine.scratch() as scratch:
+        ranked = Likelihoods(scratch)
+        for model in models:
+            words = StoredWords.of_vocabulary(model)
+            unigrams = DiskArray.create(scratch / "unigrams.npy", np.float32, len(words))
+            take(engine, "words", model.baseline.masses_of(1), Words.ids.open(model), unigrams)
+            for span in words.cut(Span(0, len(words)), engine.budget.task_memory):
+                ranked.add(words.read(*span), unigrams.read(*span))
+        return ranked.write_vocabulary(engine, folder)
+
+
+def _translate(source: Root, target: Root, path: Path) -> DiskArray:
+    """For each word of `source`, its id in `target`, or that of `<unk>`."""
+    own, other = Vocabulary(source), Vocabulary(target)
+    ids = DiskArray.create(path, np.int32, len(own))
+    for span in cut(len(own), _WORDS_PER_BLOCK):
+        ids.write(span.start, other.ids(own.spell(np.arange(*span))))
+    return ids
+
+
+def _words_as(engine: Engine, ids: DiskArray, table: NgramTable, path: Path) -> DiskArray:
+    out = DiskArray.create(path, np.int32, table.size)
+    return take(engine, f"order {table.order}: words", ids, table.all_words, out)
+
+
+def _write_union_tables(
+    engine: Engine, models: Sequence[StoredModel], words: Root, index: Index
+) -> None:
+    size, suffixes = index.table(1).size, None
+    with engine.scratch() as scratch:
+        ids = [_translate(m, words, scratch / f"ids-{i}.npy") for i, m in enumerate(models)]
+        rows = dict(enumerate(ids))  # each model's n-grams of the last order, in the union
+        for order in range(2, index.order + 1):
+            parts: dict[int, TranslatedKeys] = {}
+            spans: list[Span] = []
+            for i in (i for i in rows if models[i].order >= order):
+                table = models[i].tables[order - 1]
+                renamed = _words_as(engine, ids[i], table, scratch / f"words-{order}-{i}.npy")
+                parts[i] = TranslatedKeys(table, rows[i], renamed, size)
+                spans += parts[i].spans(engine, spans[-1].stop if spans else 0)
+            folder, tables = index.folder(order), [index.table(n) for n in range(1, order)]
+            folder.mkdir()
+            keys = KeysWithValues(Joined(list(parts.values())), spans)
+            tables.append(sort_keys(engine, keys, tables[-1], size, {}, folder))
+            rows = dict(
+                zip(parts, index.rows_of_keys(order, map(len, parts.values())), strict=True)
+            )
+            suffixes = join_suffixes(engine, tables, suffixes, folder)
+    index.delete_rows_of_keys()
+
+
+def _shares(model: StoredModel, union: Root, ids: DiskArray, path: Path) -> DiskArray:
+    """For each word of `union`, its share of the word of `model` that `ids` gives for it."""
+    words, spelling = Vocabulary(union), Spelling(Vocabulary(model))
+    shares, given_away = DiskArray.create(path, np.float64, len(ids)), 0.0
+    for start, own_ids in ids.blocks(_WORDS_PER_BLOCK):
+        block = np.ones(len(own_ids))
+        lacking = np.flatnonzero(own_ids == UNKNOWN)
+        if len(lacking := lacking[lacking + start != UNKNOWN]):
+            block[lacking] = 10 ** spelling.log10(words.spell(lacking + start))
+            given_away += block[lacking].sum()
+        shares.write(start, block)
+    shares.write(UNKNOWN, np.array([1 - given_away]))
+    return shares
+
+
+def probabilities_in_union(
+    engine: Engine, model: StoredModel, words: Root, index: Index, folder: Path
+) -> list[Rows]:
+    """P(w | h) under `model` for each of the union's n-grams, whether it has them or not."""
+    folder.mkdir()
+    tables, own = index.tables, model.baseline
+    layout = Layout.of_tables(tables)
+    out = BaselineArrays.create(layout, folder)  # A mass that is never written is 0.
+    rows = all_ids = _translate(words, model, folder / "ids.npy")
+    word_shares = _shares(model, words, all_ids, folder / "shares.npy")
+    copy_rows(engine, "backoffs", Constant(np.float32(1), layout.histories), out.backoffs)
+    for table, own_table in zip(tables, model.tables, strict=False):
+        order, label = table.order, f"order {table.order}: finding"
+        ids = _words_as(engine, all_ids, table, folder / f"words-{order}.npy")
+        if order > 1:
+            keys = TranslatedKeys(table, rows, ids, model.sizes[0])
+            rows = DiskArray.create(
+                folder / f"rows-{order}.npy", integer_type(own_table.size), len(ids)
+            )
+            locate(
+                engine,
+                label,
+                KeysWithValues(keys, keys.spans(engine)),
+                own_table,
+                model.sizes[0],
+                rows,
+            )
+        masses = DiskArray.create(folder / f"masses-{order}.npy", np.float32, table.size)
+        take(engine, label, own.masses_of(order), rows, masses)
+        shares = DiskArray.create(folder / f"shares-{order}.npy", np.float64, table.size)
+        take(engine, label, word_shares, table.all_words, shares)
+        copy_rows(engine, label, Computed(np.multiply, masses, shares), out.masses_of(order), 32)
+        shares.delete()
+        if order < model.order:
+            backoffs = own.layout.part(own.backoffs, order)
+            take(engine, label, backoffs, rows, layout.part(out.backoffs, order), missing=1)
+    return [level.probabilities for level in levels_of(engine, tables, index.suffixes, out, folder)]
+
+
+def _probabilities(model: MappedModel, sample: Documents) -> tuple[Array, Array]:
+    """Each token's probability under the open vocabulary, and whether the model has its word."""
+    tokens = [batch.tokens for batch in sample.batches(model.encoder, open_vocabulary=True)]
+    probabilities = [look_up(model, own.ids).baseline * 10**own.spelling for own in tokens]
+    return np.concatenate(probabilities), np.concatenate([own.ids != UNKNOWN for own in tokens])
+
+
+def _fit(engine: Engine, models: Sequence[MappedModel], reader: Reader) -> list[float]:
+    batches = read_batches(reader, models[0].encoder, 1, 1, engine.progress, warn=False)
+    sample = draw_sample(batches, _MAX_PROBABILITIES // len(models))
+    if not len(sample.ends):
+        raise Unworkable(f"no words in {reader.name}; check that it is the right input")
+    sample = without_training_text(models, sample, reader.name, _MIN_HELD_OUT_TOKENS)
+    rows, known = zip(*(_probabilities(model, sample) for model in models), strict=True)
+    # A word that no model knows would only tell which toolkit gives `<unk>` the most.
+    is_known = np.any(known, axis=0)
+    if is_known.sum() == np.count_nonzero(sample.numbers == END):
+        raise Unworkable(
+            f"no model knows any word of {reader.name}; check that it is the right input"
+        )
+    weights = mixture_weights(np.array(rows)[:, is_known], _EM_STEPS)
+    weights[weights * is_known.sum() < _MIN_TOKENS_EXPLAINED] = 0
+    return (weights / weights.sum()).tolist()
+
+
+def _weighted_sum(weights: Sequence[float], *probabilities: Array) -> Array:
+    return reduce(np.add, map(np.multiply, weights, probabilities))
+
+
+def _write_baseline(
+    workspace: Workspace,
+    models: Sequence[StoredModel],
+    weights: list[float],
+    index: Index,
+    folder: Path,
+) -> Summary:
+    engine = workspace.engine
+    with engine.scratch() as scratch:
+        each = [
+            probabilities_in_union(engine, model, workspace.root(), index, scratch / str(i))
+            for i, model in enumerate(models)
+        ]
+        mixed = [
+            Computed(partial(_weighted_sum, weights), *parts) for parts in zip(*each, strict=True)
+        ]
+        summary = write_masses(engine, index.tables, index.suffixes, mixed, None, folder)
+    return summary
+
+
+def _merge(
+    workspace: Workspace, models: Sequence[StoredModel], weights: list[float]
+) -> tuple[Index, Callable[[Path], Summary]]:
+    """Write the mixture's words and tables. Returns those, and what will write its baseline."""
+    engine, order = workspace.engine, max(model.order for model in models)
+    size = workspace.stage(Words.name, partial(_write_union_words, engine, models))["size"]
+
+    def sort(folder: Path) -> None:
+        _write_union_tables(engine, models, workspace.root(), Index.of_words(folder, order, size))
+
+    workspace.stage(TABLES, sort, keep=False)
+    index = Index.of_words(workspace.path(TABLES, keep=False), order, size)
+    return index, partial(_write_baseline, workspace, models, weights, index)
+
+
+def _copy(workspace: Workspace, model: StoredModel) -> tuple[Index, Callable[[Path], Summary]]:
+    """The same for a mixture of one model, which is that model."""
+    workspace.engine.executor.check_shared(model.path / MANIFEST)
+    workspace.stage(Words.name, partial(model.copy_stage, Words))
+    return Index(model, model.order, tuple(model.tables)), partial(model.copy_stage, Baseline)
+
+
+def _build(
+    named: Sequence[tuple[object, StoredModel]],
+    tokenizer: Tokenizer,
+    given: list[float] | Reader,
+    workspace: Workspace,
+) -> None:
+    engine = workspace.engine
+
+    def choose(folder: Path) -> Summary:
+        if isinstance(given, list):
+            return {"weights": given}
+        fitted = _fit(engine, [MappedModel.of(model) for _, model in named], given)
+        workspace.manifest.input["digest"] = given.digest()
+        return {"weights": fitted}
+
+    weights = workspace.stage(_WEIGHTS, choose, keep=False)["weights"]
+    # A model of weight 0 adds no words, since those would change how new words are spelt.
+    used = list(compress(named, weights))
+    models = [model for _, model in used]
+    if len(models) == 1:
+        index, baseline = _copy(workspace, models[0])
+    else:
+        for name, model in used:
+            report_normalising(model, name)
+        index, baseline = _merge(workspace, models, list(filter(None, weights)))
+    workspace.stage(Baseline.name, lambda folder: baseline(folder) | {"weights": weights})
+    if sketches := sketches_of(*models):
+        workspace.stage(Sketch.name, partial(write_sketch, engine, sketches))
+    finish_plain(workspace, index, tokenizer)
+
+
+def _common_tokenizer(
+    named: Sequence[tuple[object, StoredModel]], options: TextOptions
+) -> Tokenizer:
+    """It does all that any model's does, so it must suit the words of the others."""
+    each = [Tokenizer.of(model) for _, model in named]
+    if len({own.subwords.digest for own in each if own.subwords}) > 1:
+        raise LdangramError("the models differ in their `tokenizer`; train them with the same one")
+    common = Tokenizer(
+        any(own.prose for own in each),
+        any(own.lowercase for own in each),
+        any(own.ascii_spaces for own in each),
+        next((own.subwords for own in each if own.subwords), None),
+        max(own.rules for own in each),
+    ).adding(options)
+    for own, (name, model) in zip(each, named, strict=True):
+        if own.settings | {"split": None} != common.settings | {"split": None}:
+            advice = (
+                "the mixture would have that option, so mix models that split and case text alike"
+            )
+            check_words_suit(common, unigram_blocks(model), name, advice)
+    return common
+
+
+def _checked(weights: Sequence[float], models: int) -> list[float]:
+    if len(weights) != models or not all(0 <= weight < math.inf for weight in weights):
+        raise LdangramError(f"`weights` needs {models} numbers, one for each model, none below 0")
+    if abs(sum(weights) - 1) > 0.02:
+        raise LdangramError(f"`weights` must sum to 1, and these sum to {sum(weights):g}")
+    return [float(weight / sum(weights)) for weight in weights]
+
+
+def mix(
+    models: Sequence[str | os.PathLike[str]],
+    output: str | os.PathLike[str],
+    *,
+    weights: Sequence[float] | None = None,
+    tune_on: TextInput | None = None,
+    options: TextOptions | None = None,
+    resources: Resources | None = None,
+    force: bool = False,
+) -> list[float]:
+    """Interpolate models or ARPA files into one, in the folder `output`, and return the weights.
+
+    Give the `weights`, or a held-out text to fit them on. The result has no topics, which
+    `train(base=...)` can then add. A call that was stopped resumes when it is repeated.
+    """
+    if isinstance(models, str | os.PathLike) or not 2 <= len(models) <= MAX_MIXED_MODELS:
+        raise LdangramError(f"mix takes from 2 to {MAX_MIXED_MODELS} models")
+    if (weights is None) == (tune_on is None):
+        raise LdangramError("give either `weights` or `tune_on`")
+    chosen = None if weights is None else _checked(weights, len(models))
+    with ExitStack() as stack:
+        opened = [
+            stack.enter_context(opened_folder(Path(path), resources, Path(output)))
+            for path in models
+        ]
+        if any(model.topics > 1 for model in opened):
+            log.warning("a mixture leaves its models' topics out; add new ones with train `base`")
+        named = list(zip(models, opened, strict=True))
+        used = list(compress(named, chosen)) if chosen else named
+        tokenizer = _common_tokenizer(used, options or TextOptions())
+        identities = " ".join(model.manifest.identity for model in opened)
+        settings = plain_settings("mix", tokenizer) | {"models": identities, "weights": chosen}
+        given: list[float] | Reader = chosen or []
+        source, inputs = Source.known_by(identities), list(map(Path, models))
+        if tune_on is not None:
+            given = Reader(tune_on, options, tokenizer)
+            settings |= given.held_out_settings
+            source, inputs = given.source(), inputs + given.inputs
+        reserve = 2 * sum(model.bytes_in(Words) for model in opened)
+        build, needs = partial(_build, named, tokenizer, given), 0 if chosen else THREAD_BYTES
+        wanted, outputs = Manifest("model", settings), [StoreOutput(Path(output))]
+        Job("mix", build, inputs, outputs, wanted, source, needs, reserve).run(resources, force)
+    return StoredModel.open(Path(output)).summary(Baseline)["weights"]

@@ -1,0 +1,104 @@
+"""Count word errors, and say how sure a difference between two systems is."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from rapidfuzz.distance import Levenshtein
+
+from ...errors import LdangramError
+from ...jit import Array
+from .features import UtteranceBatch, best_of
+from .nbest import Utterance
+from .weights import SYSTEMS, Weights
+
+_RESAMPLES = 2000
+_CONFIDENCE = 0.95
+
+
+@dataclass(frozen=True, kw_only=True)
+class ErrorRates:
+    """Word error rates, in per cent.
+
+    `kneser_ney` has penalties for words and unknown words, and `kneser_ney_with_support` has all
+    that `full` has but the topics and the cache. `oracle` takes the best of each list. An interval
+    holds `full` minus another with 95% confidence, by a paired bootstrap over documents. With one
+    document it is None.
+    """
+
+    first_pass: float
+    kneser_ney: float
+    kneser_ney_with_support: float
+    full: float
+    oracle: float
+    interval_against_first_pass: tuple[float, float] | None
+    interval_against_kneser_ney: tuple[float, float] | None
+    words: int
+    utterances: int
+    documents: int
+
+
+def _words(text: str, lowercase: bool) -> list[str]:
+    return (text.lower() if lowercase else text).split()
+
+
+def _reference(utterance: Utterance, lowercase: bool) -> list[str]:
+    if utterance.reference is None:
+        raise LdangramError(f"{utterance.id} has no reference; give them by `references`")
+    return _words(utterance.reference, lowercase)
+
+
+def count_errors(part: UtteranceBatch, lowercase: bool) -> Array:
+    """For each hypothesis."""
+
+    def errors() -> Iterator[int]:
+        for utterance in part.utterances:
+            reference = _reference(utterance, lowercase)
+            yield from (
+                Levenshtein.distance(_words(t, lowercase), reference) for t in utterance.texts
+            )
+
+    return np.fromiter(errors(), np.int64)
+
+
+def _interval(differences: Array, words: Array) -> tuple[float, float] | None:
+    if len(words) < 2:
+        return None
+    generator = np.random.default_rng(0)
+    draws = (generator.integers(len(words), size=len(words)) for _ in range(_RESAMPLES))
+    rates = [100 * differences[draw].sum() / max(1, words[draw].sum()) for draw in draws]
+    low, high = np.quantile(rates, [(1 - _CONFIDENCE) / 2, (1 + _CONFIDENCE) / 2]).tolist()
+    return low, high
+
+
+class Tally:
+    """The words of each document, and the errors of each system in it."""
+
+    def __init__(self, weights: Weights, lowercase: bool) -> None:
+        self._weights, self._lowercase = weights, lowercase
+        self._documents: dict[str, Array] = defaultdict(lambda: np.zeros(len(SYSTEMS) + 4, int))
+
+    def add(self, parts: Iterable[UtteranceBatch]) -> "Tally":
+        for part in parts:
+            errors, bounds = count_errors(part, self._lowercase), part.lists.utterances
+            chosen = [bounds[:-1] + [utterance.first for utterance in part.utterances]]
+            chosen += [best_of(part.totals(self._weights[name]), bounds) for name in SYSTEMS]
+            rows = errors[np.column_stack([*chosen, best_of(errors, bounds)])].tolist()
+            for utterance, row in zip(part.utterances, rows, strict=True):
+                self._documents[utterance.document] += (1, len(_reference(utterance, False)), *row)
+        return self
+
+    def rates(self) -> ErrorRates:
+        utterances, words, *columns = np.array(list(self._documents.values())).T
+        if not words.any():
+            raise LdangramError("the references have no words; check that they are the right file")
+        errors = dict(zip(("first_pass", *SYSTEMS, "oracle"), columns, strict=True))
+        return ErrorRates(
+            **{name: float(100 * own.sum() / words.sum()) for name, own in errors.items()},
+            interval_against_first_pass=_interval(errors["full"] - errors["first_pass"], words),
+            interval_against_kneser_ney=_interval(errors["full"] - errors["kneser_ney"], words),
+            words=int(words.sum()),
+            utterances=int(utterances.sum()),
+            documents=len(words),
+        )

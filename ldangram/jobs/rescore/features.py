@@ -1,0 +1,231 @@
+"""Stream utterances through the model on every core, and work out each hypothesis's features."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import NamedTuple
+
+import numpy as np
+
+from ...api.loaded import LoadedModel
+from ...engine import ordered_map
+from ...errors import LdangramError
+from ...jit import Array
+from ...lazy import cached_property
+from ...scoring.encoder import take_tokens
+from ...text.buffers import BEGIN, DOCUMENT_BREAK, DOCUMENT_MARK, END, UNKNOWN
+from ...text.vocabulary.lookup import warn_of_unknown_words
+from .nbest import NBest, Utterance, utterances
+from .scoring import SUPPORT_FEATURES, Carry, Hypotheses, Support, score_lists
+
+_MAX_CHECKED_WORDS = 2000
+_MIN_WORDS = 3
+_CLEAR_GAP = 0.3  # in the share of words that match, between one way to write them and another
+# Besides the decoder's costs and the model's. All but the counts are in nats.
+PENALTIES = ("words", "unknown_words")
+EXTRAS = ("spelling", "unigram", *SUPPORT_FEATURES)
+SHARPNESS = 2.0  # Posteriors are softmax(−SHARPNESS · total).
+
+_PART_CHARACTERS = 1 << 18  # A part ends with the first document that takes it past this,
+_DOCUMENT_CHARACTERS = 1 << 21  # or inside a document that has had this many more.
+_MAX_THREADS = 8  # More would only wait for the one that reads.
+
+
+def _sample(texts: Iterable[str], lowercase: bool) -> list[str]:
+    words = (word for text in texts for word in (text.lower() if lowercase else text).split())
+    return list(islice(words, _MAX_CHECKED_WORDS))
+
+
+def _helps(change: Callable[[str], str], words: list[str], known: Callable[[str], bool]) -> bool:
+    gained = sum(known(change(word)) - known(word) for word in words)
+    return len(words) >= _MIN_WORDS and gained > _CLEAR_GAP * len(words)
+
+
+def _mismatch(model: LoadedModel, utterances: list[Utterance], lowercase: bool) -> str | None:
+    words = _sample((utterance.texts[utterance.first] for utterance in utterances), lowercase)
+
+    def known(word: str) -> bool:
+        is_split = model.encoder.tokenizer.subwords is not None
+        return is_split or model.stepper.tokens[False](word)[0] != UNKNOWN
+
+    if _helps(str.lower, words, known):
+        return "the hypotheses have capitals where the model has none; pass `lowercase=True`"
+    if _helps(str.upper, words, known):
+        remedy = "leave out `lowercase`" if lowercase else "put the hypotheses in upper case"
+        return f"the model's words are in upper case; {remedy}"
+    if len(words) >= _MIN_WORDS and all(map(str.isdigit, words)):
+        unknown = sum(not known(word) for word in words)
+        if unknown > _CLEAR_GAP * len(words):
+            return "the hypotheses look like word ids; name the symbol table with `words`"
+    references = _sample((utterance.reference or "" for utterance in utterances), lowercase)
+    heard, folded = set(words), set(map(str.lower, words))
+    gained = sum((word.lower() in folded) - (word in heard) for word in references)
+    if len(references) >= _MIN_WORDS and gained > _CLEAR_GAP * len(references):
+        remedy = "pass `lowercase=True`"
+        if _helps(str.upper, list(map(str.lower, words)), known):
+            remedy = "put the references in upper case, as the model's words are"
+        return f"the references and the hypotheses differ in case; {remedy}"
+    return None
+
+
+def check_words(model: LoadedModel, utterances: list[Utterance], lowercase: bool) -> None:
+    if mismatch := _mismatch(model, utterances, lowercase):
+        raise LdangramError(mismatch)
+
+
+def cost_name(kind: int) -> str:
+    return f"cost_{kind + 1}" if kind else "cost"
+
+
+def posteriors_of(totals: Array, utterances: Array) -> Array:
+    """`utterances` (utterances + 1) is where each starts among the hypotheses."""
+    starts, sizes = utterances[:-1], np.diff(utterances)
+    odds = np.exp(-SHARPNESS * (totals - np.minimum.reduceat(totals, starts).repeat(sizes)))
+    return odds / np.add.reduceat(odds, starts).repeat(sizes)
+
+
+def best_of(totals: Array, utterances: Array) -> Array:
+    """The first hypothesis of each utterance that has its lowest total."""
+    owners = np.repeat(np.arange(len(utterances) - 1), np.diff(utterances))
+    return np.lexsort((totals, owners))[utterances[:-1]]
+
+
+def weighted_sum(features: Mapping[str, Array], weights: Mapping[str, float]) -> Array:
+    terms = (weight * features[name] for name, weight in weights.items() if name in features)
+    return sum(terms, np.zeros(len(features["words"])))
+
+
+@dataclass(frozen=True)
+class UtteranceBatch:
+    """Whole utterances, and all of their features that depend on no weight."""
+
+    utterances: list[Utterance]
+    lists: Hypotheses
+    spellings: Array
+    unigram_log10: Array
+    features: dict[str, Array]
+
+    @cached_property
+    def _support(self) -> Support:
+        return Support.of(self.lists, self.spellings, self.unigram_log10)
+
+    def with_support(self, weights: Mapping[str, float]) -> dict[str, Array]:
+        """The features, with the support that follows from the totals without it."""
+        posteriors = posteriors_of(weighted_sum(self.features, weights), self.lists.utterances)
+        return self.features | self._support.features(posteriors)
+
+    def totals(self, weights: Mapping[str, float]) -> Array:
+        is_supported = any(map(weights.get, SUPPORT_FEATURES))
+        return weighted_sum(self.with_support(weights) if is_supported else self.features, weights)
+
+
+class ScoringOptions(NamedTuple):
+    """How to score. Only the list's own output uses the closed vocabulary, or a weight."""
+
+    cache: bool
+    open_vocabulary: bool = True
+    weight: float = 0.0
+
+
+class _Work(NamedTuple):
+    utterances: list[Utterance]
+    starts: list[bool]
+    before: Future[Carry]
+    after: Future[Carry]
+
+
+def _cut(stream: Iterator[Utterance]) -> Iterator[_Work]:
+    work, document = _Work([], [], Future(), Future()), None
+    in_part = in_document = 0
+    for utterance in stream:
+        is_start, document = utterance.document != document, utterance.document
+        if in_part >= _PART_CHARACTERS if is_start else in_document >= _DOCUMENT_CHARACTERS:
+            yield work
+            work, in_part, in_document = _Work([], [], work.after, Future()), 0, 0
+        size = sum(map(len, utterance.texts)) + len(utterance.texts)
+        in_part, in_document = in_part + size, size if is_start else in_document + size
+        work.utterances.append(utterance)
+        work.starts.append(is_start)
+    yield work
+
+
+def _encode(
+    model: LoadedModel, work: _Work, lowercase: bool, reading: ScoringOptions
+) -> tuple[Hypotheses, Array]:
+    """The lists, and a number for each token's spelling."""
+    texts = chain.from_iterable(utterance.texts for utterance in work.utterances)
+    encoded = map(model.encoder.text, map(str.lower, texts) if lowercase else texts)
+    marks, words = model.encoder.split(DOCUMENT_BREAK.join([*encoded, b""]), "the hypotheses")
+    marks = marks[(marks != BEGIN) & (marks != END)]
+    spellings = np.where(marks < 0, np.int32(END), marks)
+    tokens = take_tokens(model.encoder.tokens(words, reading.open_vocabulary), spellings)
+    bounds = np.cumsum([0, *(len(utterance.texts) for utterance in work.utterances)])
+    first_pass_scores = np.zeros(bounds[-1])
+    first_pass_scores[bounds[:-1] + [utterance.first for utterance in work.utterances]] = 1
+    if reading.weight:
+        first_pass_scores = -np.concatenate([utterance.costs[0] for utterance in work.utterances])
+    hypotheses = np.r_[0, np.flatnonzero(marks == DOCUMENT_MARK) + 1]
+    return Hypotheses(
+        tokens, hypotheses, bounds, np.array(work.starts), first_pass_scores
+    ), spellings
+
+
+def _describe(
+    model: LoadedModel, lowercase: bool, reading: ScoringOptions, work: _Work
+) -> UtteranceBatch:
+    try:
+        lists, spellings = _encode(model, work, lowercase, reading)
+        carry = None if work.starts[0] else work.before.result()
+        log10, carry = score_lists(model.scorer, lists, reading.cache, reading.weight, carry)
+        work.after.set_result(carry)
+    except BaseException as error:
+        work.after.set_exception(error)
+        raise
+    ids, _, spelling = lists.tokens
+    unigram = np.log10(np.maximum(model.scorer.weights.trie.unigrams.take(ids), 1e-30), dtype=float)
+
+    def cost(log10: Array) -> Array:
+        return np.add.reduceat(log10, lists.hypotheses[:-1]) * -math.log(10)
+
+    costs = np.hstack([np.array(utterance.costs, ndmin=2) for utterance in work.utterances])
+    features = {cost_name(kind): own for kind, own in enumerate(costs) if len(own)}
+    features |= {
+        "model": cost(log10[-2] - spelling),
+        "kneser_ney": cost(log10[1] - spelling),
+        "words": np.diff(lists.hypotheses) - 1.0,
+        "unknown_words": np.add.reduceat(ids == UNKNOWN, lists.hypotheses[:-1], dtype=float),
+        "spelling": cost(spelling),
+        "unigram": cost(unigram),
+    }
+    return UtteranceBatch(work.utterances, lists, spellings, unigram + spelling, features)
+
+
+def _weighable(stream: Iterator[Utterance]) -> Iterator[Utterance]:
+    for utterance in stream:
+        if not utterance.costs:
+            raise LdangramError("Kaldi's lists have no scores of their own; give them by `costs`")
+        if not math.isfinite(sum(map(sum, utterance.costs))):
+            raise LdangramError(f"a score of {utterance.id} is not finite; remove that hypothesis")
+        yield utterance
+
+
+def utterance_batches(
+    model: LoadedModel, nbest: NBest, reading: ScoringOptions, threads: int, weighed: bool = True
+) -> Iterator[UtteranceBatch]:
+    """If the features are to be `weighed`, every hypothesis needs a cost."""
+    works = _cut(_weighable(utterances(nbest)) if weighed else utterances(nbest))
+    first = next(works)
+    check_words(model, first.utterances, nbest.lowercase)
+    words = unknown = 0
+    for part in ordered_map(
+        lambda work: _describe(model, nbest.lowercase, reading, work),
+        chain([first], works),
+        min(threads, _MAX_THREADS),
+        ahead=1,
+    ):
+        words += int(part.features["words"].sum())
+        unknown += int(part.features["unknown_words"].sum())
+        yield part
+    warn_of_unknown_words(unknown, words, "the hypotheses")

@@ -1,0 +1,285 @@
+"""An n-best list and the files beside it, as one stream of utterances."""
+
+import logging
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ...errors import LdangramError
+from ...text.input import check_inputs, open_text
+from ...text.options import check_encoding
+from ...text.vocabulary.building import is_word
+from .formats import BAD_LINE, FORMATS, Line, from_mapping, likely_format
+
+log = logging.getLogger("ldangram")
+
+_LINES_TO_JUDGE = 20
+
+Row = tuple[int, str, str]  # the line's number, its id, and the rest
+File = str | os.PathLike[str]
+Record = tuple[str, int, list[Line]]  # its place and number for messages, and its hypotheses
+
+
+def _numbered_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
+    check_inputs([path])
+    with open_text(path, encoding) as file:
+        yield from file.lines()
+
+
+def _rows(lines: Iterator[tuple[int, str]]) -> Iterator[Row]:
+    for number, line in lines:
+        if fields := line.split(None, 1):
+            yield number, fields[0], fields[1] if len(fields) > 1 else ""
+
+
+class KeyedFile:
+    """Every id is asked for once. It holds only the lines that come before their turn."""
+
+    def __init__(self, path: Path, rows: Iterator[Row]) -> None:
+        self.path = path
+        self._rows = rows
+        self._early: dict[str, Row] = {}
+
+    @classmethod
+    def open(cls, path: Path, encoding: str) -> "KeyedFile":
+        return cls(path, _rows(_numbered_lines(path, encoding)))
+
+    @classmethod
+    def of_translations(cls, path: Path, encoding: str) -> "KeyedFile":
+        """Moses's references have no ids: line 1 is for sentence 0. These may have them or not."""
+        lines = _numbered_lines(path, encoding)
+        first = list(islice(lines, _LINES_TO_JUDGE))
+        keys = [key for _, key, _ in _rows(iter(first))]
+        if all(map(str.isdigit, keys)) and len(set(keys)) == len(keys):
+            return cls(path, _rows(chain(first, lines)))
+        return cls(path, ((n, str(n - 1), line) for n, line in chain(first, lines)))
+
+    def take(self, key: str) -> Row:
+        if key in self._early:
+            return self._early.pop(key)
+        for row in self._rows:
+            if row[1] == key:
+                return row
+            if self._early.setdefault(row[1], row) is not row:
+                raise LdangramError(f"{self.path}, line {row[0]}: {row[1]} came earlier too")
+        raise LdangramError(f"{self.path} has no line for {key}; check that the files go together")
+
+    def take_number(self, key: str) -> float:
+        number, _, text = self.take(key)
+        try:
+            return float(text)
+        except ValueError:
+            raise LdangramError(
+                f"{self.path}, line {number}: expected 'utterance-N cost'"
+            ) from None
+
+    def check_used_up(self, blanks_are_spare: bool = False) -> None:
+        for number, key, text in chain(self._early.values(), self._rows):
+            if text.strip() or not blanks_are_spare:
+                raise LdangramError(
+                    f"{self.path}, line {number}: {key} is not in the n-best list, or is here "
+                    "twice; check that the files go together"
+                )
+
+
+def read_symbols(path: Path, encoding: str) -> dict[str, str]:
+    """Kaldi's `words.txt`, from an id to its word. ε and disambiguation symbols are no words."""
+    words = {}
+    for number, word, key in _rows(_numbered_lines(path, encoding)):
+        if not key.strip().isdigit():
+            raise LdangramError(f"{path}, line {number}: expected 'word id'")
+        words[key.strip()] = word if is_word(word) else ""
+    return words
+
+
+class Boundaries:
+    """Which document each utterance is in. With no file, all are in one."""
+
+    def __init__(self, path: Path | None, encoding: str) -> None:
+        self._path = path
+        self._unseen_starts: set[str] = set()
+        self._documents: dict[str, str] = {}
+        self._current = ""
+        for number, key, rest in _rows(_numbered_lines(path, encoding)) if path else ():
+            fields = rest.split()
+            if not fields and not self._documents:
+                self._unseen_starts.add(key)
+            elif len(fields) in (1, 3, 4) and not self._unseen_starts:
+                self._documents[key] = fields[0]
+            else:
+                raise LdangramError(
+                    f"{path}, line {number}: lines must all be 'ID', or all be 'ID DOCUMENT' "
+                    "with or without a start and an end"
+                )
+
+    def document_of(self, utterance: str) -> str:
+        if utterance in self._unseen_starts:
+            self._unseen_starts.remove(utterance)
+            self._current = utterance
+        if self._documents and utterance not in self._documents:
+            raise LdangramError(
+                f"{self._path} gives no document for {utterance}; add a line for it"
+            )
+        return self._documents.get(utterance, self._current)
+
+    def warn_of_unseen(self) -> None:
+        if unseen := self._unseen_starts:
+            log.warning(
+                f"{len(unseen):,} ids in {self._path}, such as {min(unseen)}, are not in the list"
+            )
+
+
+class Utterance(NamedTuple):
+    id: str
+    document: str
+    texts: Sequence[str]  # as they will be printed
+    costs: list[Sequence[float]]  # the decoder's: for each kind, one for each hypothesis
+    first: int  # the decoder's own choice
+    sources: Sequence[Any]
+    reference: str | None
+
+
+@dataclass(frozen=True)
+class NBest:
+    """N-best lists. Each field has the meaning of the option of `ldangram rescore` of its name.
+
+    `lists` is a path, or an iterable of mappings shaped as the lines of the format "jsonl" are.
+    """
+
+    lists: File | Iterable[Mapping[str, Any]]
+    _: KW_ONLY
+    format: str = "moses"
+    costs: File | Sequence[File] = ()
+    boundaries: File | None = None
+    references: File | None = None
+    words: File | None = None
+    lowercase: bool = False
+    encoding: str = "utf-8"
+
+    def __post_init__(self) -> None:
+        if self.format not in FORMATS:
+            raise LdangramError(f"`format` must be one of {', '.join(FORMATS)}")
+        if self.costs and self.format != "kaldi":
+            raise LdangramError("`costs` needs `format='kaldi'`; other lists have their own scores")
+        check_encoding(self.encoding)
+
+
+def _file_lines(path: Path, format: str, encoding: str) -> Iterator[Record]:
+    check_inputs([path])
+    parse, shape = FORMATS[format]
+    with open_text(path, encoding) as file:
+        place = f"{file.name}, line"
+        for number, text in file.lines():
+            try:
+                lines = parse(text) if text and not text.isspace() else []
+            except BAD_LINE:
+                other = likely_format(text)
+                hint = f"; for this one, pass `format='{other}'`" if other else ""
+                raise LdangramError(f"{place} {number}: expected {shape}{hint}") from None
+            if lines:
+                yield place, number, lines
+
+
+def _mapping_lines(mappings: Iterable[Mapping[str, Any]]) -> Iterator[Record]:
+    for number, fields in enumerate(mappings, 1):
+        try:
+            lines = from_mapping(fields)
+        except BAD_LINE:
+            raise LdangramError(f"item {number}: expected {FORMATS['jsonl'].shape}") from None
+        yield "item", number, lines
+
+
+def _segment(line: Line) -> tuple[str | None, ...]:
+    """What tells apart two utterances that share an id."""
+    return line.document, line.offset, line.reference
+
+
+def _continues(first: Line, line: Line) -> bool:
+    """Whether `line` is one more hypothesis of the utterance that starts with `first`."""
+    if line.utterance != first.utterance or line.is_listed or first.is_listed:
+        return False
+    pairs = zip(_segment(first), _segment(line), strict=True)
+    return all(ours is None or theirs is None or ours == theirs for ours, theirs in pairs)
+
+
+def _groups(nbest: NBest) -> Iterator[list[Line]]:
+    """The hypotheses of each utterance."""
+    if isinstance(nbest.lists, str | os.PathLike):
+        records = _file_lines(Path(nbest.lists), nbest.format, nbest.encoding)
+    else:
+        records = _mapping_lines(nbest.lists)
+    seen: set[object] = set()
+    group: list[Line] = []
+    ranks: set[int] = set()
+    for place, number, lines in records:
+        line = lines[0]
+        if not group or not _continues(group[0], line):
+            if group:
+                yield group
+            group, ranks = [], set()
+            if not line.is_listed:
+                segment = _segment(line)
+                key = (line.utterance, *segment) if any(segment) else line.utterance
+                if key in seen:
+                    raise LdangramError(
+                        f"{place} {number}: {line.utterance} came earlier too; sort the list"
+                    )
+                seen.update((key, line.utterance))
+        if line.rank is not None:
+            if line.rank in ranks:
+                raise LdangramError(
+                    f"{place} {number}: {line.source} came earlier too; give each its own key"
+                )
+            ranks.add(line.rank)
+        group += lines
+    if not group:
+        raise LdangramError("no hypotheses in the n-best list; check that it is the right input")
+    yield group
+
+
+def _spell(text: str, symbols: dict[str, str], path: File | None) -> str:
+    try:
+        return " ".join(filter(None, map(symbols.__getitem__, text.split())))
+    except KeyError as missing:
+        raise LdangramError(f"{path} has no word with the id {missing.args[0]}") from None
+
+
+def utterances(nbest: NBest) -> Iterator[Utterance]:
+    encoding, references = nbest.encoding, None
+    paths = [nbest.costs] if isinstance(nbest.costs, str | os.PathLike) else nbest.costs
+    tables = [KeyedFile.open(Path(path), encoding) for path in paths]
+    boundaries = Boundaries(Path(nbest.boundaries) if nbest.boundaries else None, encoding)
+    symbols = read_symbols(Path(nbest.words), encoding) if nbest.words else None
+    by_line = is_scattered = False
+    ended: set[str] = set()
+    current = None
+    for group in _groups(nbest):
+        (key, *_), texts, own_costs, sources, documents, given, _, ranks, _ = zip(
+            *group, strict=True
+        )
+        costs: list[Sequence[float]] = [list(map(t.take_number, sources)) for t in tables]
+        if own_costs[0] is None:
+            first = ranks.index(min(ranks))
+        else:
+            costs, first = [own_costs], own_costs.index(min(own_costs))
+        if nbest.references and references is None:
+            by_line = isinstance(sources[0], list) and key == "0"
+            opener = KeyedFile.of_translations if by_line else KeyedFile.open
+            references = opener(Path(nbest.references), encoding)
+        if symbols is not None:
+            texts = tuple(_spell(text, symbols, nbest.words) for text in texts)
+        document = boundaries.document_of(key) if nbest.boundaries else documents[0] or ""
+        if document != current and document in ended and not is_scattered:
+            is_scattered = True
+            log.warning(f"the utterances of {document} are not together; sort the list by document")
+        ended.add(current := document)
+        reference = references.take(key)[2] if references else given[0]
+        yield Utterance(key, document, texts, costs, first, sources, reference)
+    for table in tables:
+        table.check_used_up()
+    if references:
+        references.check_used_up(blanks_are_spare=by_line)
+    boundaries.warn_of_unseen()

@@ -1,0 +1,68 @@
+"""The weights of a hypothesis's features. Its total is their weighted sum, and the lowest wins."""
+
+import json
+import math
+import os
+import re
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from ...errors import LdangramError
+from ...text.input import check_inputs
+from .features import EXTRAS, PENALTIES
+
+Weights = Mapping[str, Any]
+
+DEFAULTS = "weights.json"  # tools/benchmarks/speech.py writes it.
+# What each system weighs besides the decoder's costs. The first is all that KenLM offers.
+SYSTEMS = {
+    "kneser_ney": ("kneser_ney", *PENALTIES),
+    "kneser_ney_with_support": ("kneser_ney", *PENALTIES, *EXTRAS),
+    "full": ("model", *PENALTIES, *EXTRAS),
+}
+_FEATURE = re.compile("|".join((r"cost(_\d+)?", "kneser_ney", *SYSTEMS["full"])))
+
+
+def _check(weights: Any, name: object) -> Weights:
+    if not isinstance(weights, Mapping) or not all(
+        isinstance(weights.get(system), Mapping) for system in SYSTEMS
+    ):
+        raise LdangramError(f"{name}: expected weights for {', '.join(SYSTEMS)}, as `tune` writes")
+    for system in SYSTEMS:
+        for feature, weight in weights[system].items():
+            if not _FEATURE.fullmatch(feature):
+                raise LdangramError(f"{name}: there is no feature {feature!r}")
+            if not isinstance(weight, int | float) or not math.isfinite(weight):
+                raise LdangramError(f"{name}: the weight of {feature} is not a number")
+    return weights
+
+
+def load_weights(given: Weights | str | os.PathLike[str] | None, cache: bool) -> Weights:
+    """With None, the defaults. Weights that were tuned with the cache turn it on."""
+    if given is None:
+        shipped = json.loads(files(__package__).joinpath(DEFAULTS).read_text())
+        return next(weights for weights in shipped if weights["cache"] == bool(cache))
+    if isinstance(given, Mapping):
+        weights = _check(given, "the weights")
+    else:
+        check_inputs([Path(given)])
+        try:
+            weights = _check(json.loads(Path(given).read_bytes()), given)
+        except ValueError as error:
+            raise LdangramError(f"{given} is not JSON ({error}); write it with `tune`") from None
+    if cache and not weights.get("cache"):
+        raise LdangramError("these weights were tuned without the cache; leave out `cache`")
+    return weights
+
+
+def check_costs(weights: Weights, features: Mapping[str, object]) -> None:
+    weighed, given = (
+        sum(name.startswith("cost") for name in names) for names in (weights["full"], features)
+    )
+    if weighed != given:
+        raise LdangramError(
+            f"the weights are for {weighed} of the decoder's costs, and the lists have {given}; "
+            "fit them to lists like these with `tune`"
+        )

@@ -1,0 +1,1 @@
+"""Each document's scores, as a file."""

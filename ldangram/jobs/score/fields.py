@@ -1,0 +1,148 @@
+"""Documents' scores as JSON Lines. data_specs/exports.md gives the keys."""
+
+import json
+import re
+import shutil
+import tempfile
+from bisect import bisect_left
+from collections.abc import Container, Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from ...errors import LdangramError
+from ...numeric import value_of_rank
+from ...scoring.results import DETAILS, DocumentScore
+from ...scoring.summaries import DocumentDetails
+from ...store import ArrayWriter
+from ...text.input import compression, format_of
+
+BUCKETS = ("head", "middle", "tail")  # CCNet's
+
+_BLOCK_VALUES = 1 << 16
+_DETAIL_BYTES = 4 << 20  # of one document's, past which they wait on disk
+_DETAILS_PER_CALL = 256  # The encoder takes longer to start than to encode one.
+_ONLY_IF_KNOWN = ("error", *DETAILS)
+# Suffixes that promise a format, an archive or a compression that we do not write.
+_OTHER_SUFFIXES = re.compile(
+    r"\.(xls[xmb]?|ods|numbers|arrow|feather|ipc|orc|avro|db|sqlite3?|duckdb|sql|h5|hdf5?|np[yz]"
+    r"|pkl|pickle|mat|rds|dta|sav|xml|html?|ya?ml|toml|pdf|docx?|zip|tar|tgz|7z|rar|lz4|lzma|br"
+    r"|gzip|bz|zstd|snappy)",
+    re.IGNORECASE,
+)
+
+_encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Which fields each document gets."""
+
+    detail: str | None
+    cache: bool
+    open_vocabulary: bool
+    buckets: tuple[float, float] | None = None  # the highest perplexities of the head and middle
+
+    @property
+    def details(self) -> tuple[str, ...]:
+        return DETAILS[: DETAILS.index(self.detail) + 1 if self.detail else 0]
+
+    def fields(self, score: DocumentScore) -> dict[str, Any]:
+        fields = {k: v for k, v in vars(score).items() if v is not None or k not in _ONLY_IF_KNOWN}
+        fields["topic_weights"] = [round(weight, 7) for weight in score.topic_weights]
+        for name, is_there in (("cache_gain", self.cache), ("bits_per_byte", self.open_vocabulary)):
+            if not is_there:
+                del fields[name]
+        if self.buckets:
+            perplexity = score.perplexity
+            fields["bucket"] = perplexity and BUCKETS[bisect_left(self.buckets, perplexity)]
+        return fields
+
+
+def score_format(output: Path) -> str:
+    """The format that the name of `output` asks for: jsonl, csv, tsv or parquet."""
+    format, is_compressed = (
+        format_of(output),
+        output.suffix.lower() in compression.COMPRESSION_SUFFIXES,
+    )
+    plain = output.with_suffix("") if is_compressed else output
+    if format not in ("text", "jsonl", "csv", "tsv", "parquet") or _OTHER_SUFFIXES.fullmatch(
+        plain.suffix
+    ):
+        raise LdangramError(
+            f"{output}: scores cannot be written as {plain.suffix}; "
+            "end the name in .jsonl, .csv, .tsv or .parquet"
+        )
+    if is_compressed and format == "parquet":
+        raise LdangramError(f"{output}: Parquet compresses itself; leave out {output.suffix}")
+    if is_compressed and not output.suffix.islower():
+        raise LdangramError(f"{output}: write {output.suffix} in lower case")
+    return "jsonl" if format == "text" else format
+
+
+def own_name(name: str, record: Container[str]) -> str:
+    """A record comes back whole, so where it has a field of one of our names, ours gives way."""
+    while name in record and name != "id":
+        name = f"ldangram_{name}"
+    return name
+
+
+def joined(record: Mapping[str, Any] | None, fields: dict[str, Any]) -> dict[str, Any]:
+    if not record:
+        return fields
+    ours = {own_name(name, record): value for name, value in fields.items()}
+    return {**record, **ours, **({"id": record["id"]} if "id" in record else {})}
+
+
+def thirds(scores: Iterable[DocumentScore], scratch: Path) -> tuple[float, float]:
+    """The perplexities that cut the documents into three equal buckets."""
+    perplexities = filter(None, (score.perplexity for score in scores))
+    writer = ArrayWriter(scratch / "perplexities.npy", np.float64)
+    while block := list(islice(perplexities, _BLOCK_VALUES)):
+        writer.append(np.array(block))
+    stored = writer.finish()
+    if not len(stored):
+        raise LdangramError("no document has any words; check the input and `format`")
+    head, middle = (
+        value_of_rank(lambda: (own for _, own in stored.blocks(_BLOCK_VALUES)), rank)[0]
+        for rank in ((len(stored) - 1) // 3, (2 * len(stored) - 1) // 3)
+    )
+    return head, middle
+
+
+def _hold(details: Iterable[object], held: IO[str]) -> None:
+    fields = map(vars, details)
+    while block := list(islice(fields, _DETAILS_PER_CALL)):
+        held.write(", " * (held.tell() > 0) + _encode(block)[1:-1])
+
+
+def write_json_lines(found: Iterator[DocumentDetails], shape: Shape, out: IO[str]) -> int:
+    """Returns the number of documents. Their totals come first, so their details must wait."""
+    documents = 0
+    with ExitStack() as stack:
+        held = {
+            name: stack.enter_context(
+                tempfile.SpooledTemporaryFile(_DETAIL_BYTES, "w+", encoding="utf-8")
+            )
+            for name in shape.details
+        }
+        for stretch in found:
+            for name, file in held.items():
+                _hold(getattr(stretch, name), file)
+            if stretch.score is None:
+                continue
+            out.write(_encode(joined(stretch.label.fields, shape.fields(stretch.score)))[:-1])
+            for name, file in held.items():
+                out.write(f', "{own_name(name, stretch.label.fields or ())}": [')
+                file.seek(0)
+                shutil.copyfileobj(file, out)
+                out.write("]")
+                file.seek(0)
+                file.truncate()
+            out.write("}\n")
+            documents += 1
+    return documents

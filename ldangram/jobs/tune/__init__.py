@@ -1,0 +1,1 @@
+"""Refit how a model adapts."""

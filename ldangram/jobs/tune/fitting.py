@@ -1,0 +1,163 @@
+"""Fit the rates, and then the gates, to a sample of text."""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from ...jit import Array
+from ...jit.vectors import LANES
+from ...ngrams.model import StoredModel
+from ...scoring.adaptation import Adaptation, logs_of_rates, rates_from_logs
+from ...scoring.encoder import closed_tokens
+from ...scoring.gates import CACHE_LANES, MAX_LOGIT
+from ...scoring.sampling import Documents
+from ...scoring.scorer import Scorer
+from ...store.rows import cut
+from ...store.schema import CACHE_FEATURES, MODEL_FEATURES
+from ...text.vocabulary.lookup import Vocabulary
+
+_STEPS, _BATCH, _LEARNING_RATE = 2000, 1024, 0.05
+# The start counts for this many tokens, so that a little text moves the weights only a little.
+_START_TOKENS = 20.0
+MAX_CASES = 200_000  # tokens whose features are kept, evenly from a longer sample
+_RATE_CASES = 50_000
+_TOKENS_PER_CALL = 1 << 15
+_RATE_STEPS = (0.7, 0.7, 0.7, 0.35)  # in ln s and ln(1 − λ)
+_NEIGHBOURS = np.array(list(product((0, -1, 1), repeat=2)))  # Staying put comes first.
+_MIN_GAIN = 3.0  # nats over the whole sample, for a rate to move
+_EM_STEPS, _SETTLED = 12, 1e-6
+
+
+class Cases(NamedTuple):
+    """What a gate saw, with a row for each token."""
+
+    features: Array
+    probabilities: Array  # a column for each expert
+    biases: Array
+
+    @classmethod
+    def of_topics(cls, seen: Array, rates: int) -> "Cases":
+        experts = seen[:, CACHE_FEATURES : CACHE_FEATURES + 1 + rates]
+        return cls(seen[:, :MODEL_FEATURES], experts, np.ones_like(experts))
+
+    @classmethod
+    def of_cache(cls, seen: Array, model: Array) -> "Cases":
+        """`model` is the probability that the cache is mixed with."""
+        probabilities, biases = (seen[:, CACHE_FEATURES + n * LANES + CACHE_LANES] for n in (1, 2))
+        probabilities[:, 0], biases[:, 0] = model, 1
+        return cls(seen[:, :CACHE_FEATURES], probabilities, biases)
+
+    def trust(self, weights: Array) -> Array:
+        trust = np.exp((self.features @ weights).clip(-MAX_LOGIT, MAX_LOGIT)) * self.biases
+        return trust / trust.sum(axis=1, keepdims=True)
+
+    def mixed(self, weights: Array) -> Array:
+        return (self.trust(weights.astype(np.float32)) * self.probabilities).sum(axis=1)
+
+
+def fit_gate(cases: Cases, start: Array) -> Array:
+    # Adam steps in the weights of standardised features. The first feature is the constant.
+    means, spreads = cases.features.mean(axis=0), cases.features.std(axis=0) + 0.1
+    means[0], spreads[0] = 0, 1
+    to_weights = np.diag(1 / spreads)
+    to_weights[0] -= means / spreads
+    generator, start = np.random.default_rng(0), start.astype(np.float32)
+    change, velocity, power = np.zeros((3, *start.shape), np.float32)
+    for step in range(1, _STEPS + 1):
+        rows = generator.integers(len(cases.features), size=_BATCH)
+        batch = Cases._make(column[rows] for column in cases)
+        trust = batch.trust(start + to_weights @ change)
+        joint = trust * batch.probabilities + np.float32(1e-35)
+        slopes = trust - joint / joint.sum(axis=1, keepdims=True)
+        gradient = to_weights.T @ (batch.features.T @ slopes) / _BATCH
+        gradient += change * (_START_TOKENS / len(cases.features))
+        velocity += 0.1 * (gradient - velocity)
+        power += 0.01 * (gradient**2 - power)
+        scale = np.sqrt(power / (1 - 0.99**step)) + 1e-8
+        change -= _LEARNING_RATE * (1 - step / _STEPS) * velocity / scale
+    return start + to_weights @ change
+
+
+class Sample(NamedTuple):
+    """Text in memory, under the closed vocabulary."""
+
+    ids: Array
+    ends: Array
+
+    @classmethod
+    def of(cls, text: Documents, vocabulary: Vocabulary) -> "Sample":
+        return cls(vocabulary.ids(text.words).take(text.numbers), text.ends)
+
+    def part(self, start: int, stop: int) -> "Sample":
+        ends = self.ends[(self.ends > start) & (self.ends <= stop)]
+        return Sample(self.ids[start:stop], ends - start)
+
+
+def watch(scorer: Scorer, sample: Sample, cached: bool, most: int) -> Array:
+    """What the gates see of up to `most` tokens, taken evenly."""
+    context, kept, stride = scorer.start(cached), [], -(-len(sample.ids) // most)
+    for span in cut(len(sample.ids), _TOKENS_PER_CALL):
+        ids, ends = sample.part(*span)
+        scores = scorer.score(context, closed_tokens(ids), ends, keep_features=True)
+        kept.append(scores.seen[::stride].copy())
+        context = scores.context
+    return np.concatenate(kept)
+
+
+def mixture_weights(probabilities: Array, max_steps: int) -> Array:
+    """EM for the weights of a fixed mixture, given (components, tokens)."""
+    probabilities = probabilities[:, probabilities.max(axis=0) > 0]
+    weights = np.full(len(probabilities), 1 / len(probabilities), probabilities.dtype)
+    for _ in range(max_steps if probabilities.size else 0):
+        before = weights
+        weights = before * (probabilities @ (1 / (before @ probabilities))) / probabilities.shape[1]
+        if np.abs(weights - before).max() < _SETTLED:
+            break
+    return weights
+
+
+def _best_fixed_mixture(experts: Array) -> float:
+    """Its log likelihood. `experts` is (experts, tokens)."""
+    return float(np.log(mixture_weights(experts, _EM_STEPS) @ experts).sum(dtype=np.float64))
+
+
+def fit_rates(model: StoredModel, start: Adaptation, sample: Sample) -> Array:
+    """Move one rate at a time to the neighbour that most helps a fixed mixture of them all."""
+    logs, count = logs_of_rates(start.rates), len(start.rates)
+    for step, rate in product(_RATE_STEPS, range(count)):
+        neighbours = logs[rate] + step * _NEIGHBOURS
+        rates = rates_from_logs(np.vstack((np.delete(logs, rate, axis=0), neighbours)))
+        trial = Adaptation(rates, np.zeros((MODEL_FEATURES, 1 + len(rates))), start.cache)
+        seen = watch(Scorer(model, trial), sample, False, _RATE_CASES)
+        experts = Cases.of_topics(seen, len(rates)).probabilities.T.clip(min=1e-30)
+        fits = [_best_fixed_mixture(np.vstack((experts[:count], own))) for own in experts[count:]]
+        if max(fits) > fits[0] + _MIN_GAIN:
+            logs[rate] = logs_of_rates(rates)[count - 1 + int(np.argmax(fits))]
+    return rates_from_logs(logs)
+
+
+def fit_topics_gate(start: Adaptation, seen: Array) -> Array:
+    if not len(start.rates):
+        return start.topics
+    return fit_gate(Cases.of_topics(seen, len(start.rates)), start.topics)
+
+
+def fit_cache_gates(start: Adaptation, seen: Array) -> Array:
+    topics = Cases.of_topics(seen, len(start.rates))
+    models: Sequence[Array] = topics.mixed(start.topics), topics.probabilities[:, 0]
+    pairs = zip(models, start.cache, strict=True)
+    return np.array([fit_gate(Cases.of_cache(seen, model), weights) for model, weights in pairs])
+
+
+def refit_cache(model: StoredModel, start: Adaptation, sample: Sample) -> Adaptation:
+    seen = watch(Scorer(model, start), sample, True, MAX_CASES)
+    return start._replace(cache=fit_cache_gates(start, seen))
+
+
+def fit(model: StoredModel, start: Adaptation, sample: Sample) -> Adaptation:
+    fitted = start._replace(rates=fit_rates(model, start, sample))
+    seen = watch(Scorer(model, fitted), sample, True, MAX_CASES)
+    fitted = fitted._replace(topics=fit_topics_gate(fitted, seen))
+    return fitted._replace(cache=fit_cache_gates(fitted, seen))

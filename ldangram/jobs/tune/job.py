@@ -1,0 +1,145 @@
+"""`tune`: a new model that differs from the old only in how it adapts."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from ...engine import Engine, Job, Resources, StoreOutput, Workspace
+from ...errors import Unworkable
+from ...methods.registry import method_of
+from ...ngrams.model import StoredModel
+from ...scoring.adaptation import Adaptation
+from ...scoring.batches import read_batches
+from ...scoring.encoder import Encoder, closed_tokens
+from ...scoring.familiarity import MappedModel, without_training_text
+from ...scoring.kernel import CACHED_TOPICS, TOPICS
+from ...scoring.results import perplexity_of
+from ...scoring.sampling import draw_sample
+from ...scoring.scorer import Scorer
+from ...store import Manifest, Summary
+from ...store.schema import KINDS, Gate
+from ...text.buffers import END
+from ...text.input import Reader
+from ...text.options import TextInput, TextOptions
+from ...text.tokenize import Tokenizer
+from .fitting import Sample, fit, refit_cache
+
+MIN_TOKENS, MAX_TOKENS = 2_000, 1_000_000
+_FITTED_SHARE = 0.8
+_STRETCH_TOKENS = 1 << 14  # The cache must be fitted to long documents as long ones.
+_TASK_BYTES = 256 << 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tuning:
+    """What `tune` did. Each perplexity is of a fifth of the sample that was not fitted to."""
+
+    fitted_tokens: int
+    held_out_tokens: int
+    perplexity_before: float
+    perplexity_after: float
+    cache_perplexity_before: float
+    cache_perplexity_after: float
+
+
+def _split(sample: Sample) -> tuple[Sample, Sample]:
+    """At the end of a document if one is near, or else of a sentence."""
+    size = len(sample.ids)
+    middle = int(_FITTED_SHARE * size)
+    for places in (sample.ends, np.flatnonzero(sample.ids == END) + 1):
+        near = places[np.abs(places - middle) < size // 10]
+        if len(near):
+            middle = int(near[np.abs(near - middle).argmin()])
+            break
+    return sample.part(0, middle), sample.part(middle, size)
+
+
+def _perplexities(scorer: Scorer, sample: Sample) -> list[float]:
+    log10 = scorer.score(scorer.start(cached=True), closed_tokens(sample.ids), sample.ends).log10
+    return [
+        perplexity_of(float(log10[row].sum()), len(sample.ids)) for row in (TOPICS, CACHED_TOPICS)
+    ]
+
+
+def _candidates(model: StoredModel, sample: Sample) -> Iterator[Adaptation]:
+    """From the one with everything refitted, down to the model's own."""
+    old = start = Adaptation.of(model)
+    if not model.should_have(Gate):
+        start = Adaptation.default(model.method_name, model.topics)
+    yield (fitted := fit(model, start, sample))
+    yield fitted._replace(cache=old.cache)
+    yield refit_cache(model, old, sample)
+    yield old
+
+
+def _fit_and_write(model: StoredModel, sample: Sample, folder: Path) -> Summary:
+    """Write the first candidate that is no worse on the held-out part, cached or not."""
+    fitted_on, held_out = _split(sample)
+    before = _perplexities(Scorer(model), held_out)
+    for fitted in _candidates(model, fitted_on):
+        after = _perplexities(Scorer(model, fitted), held_out)
+        if np.less_equal(after, before).all():
+            break
+    tuning = Tuning(
+        fitted_tokens=len(fitted_on.ids),
+        held_out_tokens=len(held_out.ids),
+        perplexity_before=before[0],
+        perplexity_after=after[0],
+        cache_perplexity_before=before[1],
+        cache_perplexity_after=after[1],
+    )
+    return fitted.write(folder, asdict(tuning))
+
+
+def _read_sample(model: StoredModel, reader: Reader, engine: Engine) -> Sample:
+    encoder = Encoder(model)
+    batches = read_batches(reader, encoder, model.topics, 1, engine.progress)
+    text = draw_sample(batches, MAX_TOKENS, stretch_tokens=_STRETCH_TOKENS)
+    if (tokens := len(text.numbers)) < MIN_TOKENS:
+        raise Unworkable(
+            f"{reader.name} has {tokens:,} tokens; tuning needs {MIN_TOKENS:,} or more"
+        )
+    text = without_training_text(
+        [MappedModel(model, encoder, model.trie())], text, reader.name, MIN_TOKENS
+    )
+    return Sample.of(text, encoder.vocabulary)
+
+
+def tune(
+    model: str | os.PathLike[str],
+    text: TextInput,
+    output: str | os.PathLike[str],
+    *,
+    options: TextOptions | None = None,
+    resources: Resources | None = None,
+    force: bool = False,
+) -> Tuning:
+    """Refit how the model in the folder `model` adapts, and write the result to `output`.
+
+    `text` must be held out from training.
+    """
+    stored = StoredModel.open(Path(model))
+    manifest = stored.manifest
+    reader = Reader(text, options, Tokenizer.of(stored))
+
+    def build(workspace: Workspace) -> None:
+        def refit(folder: Path) -> Summary:
+            sample = _read_sample(stored, reader, workspace.engine)
+            workspace.manifest.input["digest"] = reader.digest()
+            return _fit_and_write(stored, sample, folder)
+
+        workspace.stage(Gate.name, refit)
+        for stage in filter(stored.should_have, KINDS["model"] + method_of(stored).stages):
+            workspace.stage(stage.name, partial(stored.copy_stage, stage))
+        workspace.inherit(manifest, own=Gate.name)
+
+    wanted = Manifest(
+        "model", manifest.settings | reader.held_out_settings | {"tuned_from": manifest.identity}
+    )
+    inputs, outputs = [stored.path, *reader.inputs], [StoreOutput(Path(output))]
+    Job("tune", build, inputs, outputs, wanted, reader.source(), _TASK_BYTES).run(resources, force)
+    return Tuning(**StoredModel.open(Path(output)).summary(Gate)["tuning"])

@@ -1,0 +1,225 @@
+"""The settings of training, and variational EM over one order's n-grams, a checkpoint a pass."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..engine import Engine, Reduced, Workspace
+from ..errors import LdangramError
+from ..lazy import cached_property
+from ..limits import MAX_TOPICS, STARTS
+from ..ngrams.index import Events, Index
+from ..ngrams.tables import opening_rows
+from ..numeric import add_rows
+from ..store import DiskArray, Summary, schema
+from ..store.rows import Computed, Rows, Span
+from .bags import BaggedCorpus, bag_corpus, thread_bytes
+from .e_step import EStep, Statistics, count_scale, run_e_step
+from .inference import Inference
+from .m_step import BetaPart, Normalise, Prior, fit_alpha, normalise, reduce_counts
+
+START_ALPHA = 0.1
+# Fitted before the topics have separated, α runs away and they all come out the same.
+HELD_ALPHA_PASSES = 10
+
+
+@dataclass(frozen=True)
+class Settings:
+    topics: int
+    method: str
+    seed: int
+    alpha: float | None  # None to fit it
+    start: str
+    passes: int
+    tolerance: float
+    inner_iterations: int
+    inner_tolerance: float
+
+    @classmethod
+    def choose(cls, defaults: Mapping[str, float], **given: Any) -> "Settings":
+        """Fill in the method's own stopping rules, `defaults`, wherever they are given as None."""
+        chosen = given | {name: value for name, value in defaults.items() if given[name] is None}
+        # numpy's scalars, as a parameter sweep gives them, cannot be stored as JSON.
+        plain: dict[str, Any] = {
+            name: value.item() if hasattr(value, "item") else value
+            for name, value in chosen.items()
+        }
+        return cls(**plain)
+
+    def __post_init__(self) -> None:
+        for holds, rule in (
+            (1 <= self.topics <= MAX_TOPICS, f"`topics` must be from 1 to {MAX_TOPICS}"),
+            (self.seed >= 0, "`seed` must be 0 or more"),
+            (
+                self.alpha is None or 1e-4 <= self.alpha <= 1e4,
+                "`alpha` must be from 0.0001 to 10000",
+            ),
+            (self.start in STARTS, f"`start` must be one of {', '.join(STARTS)}"),
+            (self.passes >= 1, "`passes` must be 1 or more"),
+            (self.inner_iterations >= 1, "`inner_iterations` must be 1 or more"),
+            (self.tolerance >= 0 and self.inner_tolerance >= 0, "a tolerance must be 0 or more"),
+        ):
+            if not holds:
+                raise LdangramError(rule)
+
+    def converged(self, bound: float, previous: float) -> bool:
+        return abs(bound - previous) < self.tolerance * abs(previous)
+
+
+@dataclass(frozen=True)
+class BetaRows:
+    """The rows of β at one order: the shorter n-grams that start with `<s>`, then its own."""
+
+    parts: list[BetaPart]
+    size: int
+    events: Rows  # each token's row
+
+    @classmethod
+    def of(cls, index: Index, order: int) -> "BetaRows":
+        tables = [index.table(n) for n in range(1, order + 1)]
+        if order == 1:
+            return cls([BetaPart(tables[0], None, 0)], tables[0].size, index.tokens)
+        opening, parts, base = opening_rows(tables), [], 0
+        for table in tables[1:-1]:
+            parts.append(BetaPart(table, opening[table.order - 2], base))
+            base += opening[table.order - 1]
+        parts.append(BetaPart(tables[-1], None, base))
+        return cls(parts, base + tables[-1].size, Events.of(index, [part.base for part in parts]))
+
+
+class PassPlan(NamedTuple):
+    inference: Inference
+    refit_alpha: bool
+    monotone: bool = False  # whether to keep each segment's bound from falling since the last pass
+    sample: Callable[[], tuple[Rows, DiskArray]] | None = None  # tokens and segments, if not all
+    carry: float = 0.0  # the share of the last counts to add to its own
+
+
+def _randomise(
+    seed: int, vocabulary_size: int, quiet_rows: int, counts: DiskArray, span: Span
+) -> None:
+    (topics,) = counts.row_shape
+    # Jumping ahead gives each row the same numbers wherever the ranges are cut.
+    generator = np.random.Generator(np.random.PCG64(seed).advance(span.start * topics))
+    drawn = generator.random((span.size, topics))
+    quiet = drawn[: max(0, quiet_rows - span.start)]
+    quiet -= 0.5
+    quiet *= np.sqrt(np.arange(span.start, span.start + len(quiet)) / max(quiet_rows, 1))[:, None]
+    quiet += 0.5
+    counts.write(span.start, drawn + 1 / vocabulary_size)
+
+
+class EM:
+    """A checkpoint holds `counts.npy`, from which the next pass normalises β, and `gamma.npy`."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        index: Index,
+        order: int,
+        topics: int,
+        segments: Callable[[], DiskArray],
+        scratch: Path,
+        prior: Callable[[], Prior] = Prior,
+    ) -> None:
+        self.workspace = workspace
+        self.engine: Engine = workspace.engine
+        self.index = index
+        self.order = order
+        self.topics = topics
+        self.prior = prior
+        self.passes: list[Summary] = []
+        self._segments = segments
+        self._scratch = scratch
+
+    @cached_property
+    def rows(self) -> BetaRows:
+        return BetaRows.of(self.index, self.order)
+
+    @cached_property
+    def bagged(self) -> BaggedCorpus:
+        segments = self._segments()
+        return bag_corpus(self.engine, self.rows.events, segments, self.topics, self._scratch)
+
+    @property
+    def checkpoint(self) -> str:
+        return self._name(len(self.passes))
+
+    def _name(self, number: int) -> str:
+        return schema.Pass.name.format(order=self.order, number=number)
+
+    def latest(self, name: str) -> DiskArray:
+        return DiskArray.open(self.workspace.path(self.checkpoint, keep=False) / f"{name}.npy")
+
+    def _new_counts(self, folder: Path) -> DiskArray:
+        return DiskArray.create(folder / "counts.npy", np.float32, self.rows.size, self.topics)
+
+    def start(self, fill: Callable[[DiskArray], None]) -> None:
+        self.workspace.stage(self.checkpoint, lambda folder: fill(self._new_counts(folder)), False)
+
+    def fill_at_random(self, seed: int, counts: DiskArray, quiet_rows: int = 0) -> None:
+        """Equation 3.5. The first `quiet_rows`, the commonest words, vary less among the topics."""
+        task = partial(_randomise, seed, self.index.table(1).size, quiet_rows, counts)
+        self.engine.map(
+            "starting at random", task, self.engine.spans(len(counts), 20 * self.topics)
+        )
+
+    def scatter_beta(self, bagged: BaggedCorpus, label: str, folder: Path) -> DiskArray:
+        """Normalise the latest counts, and give each shard its slice of β."""
+        shuffle = bagged.shuffle
+        beta = shuffle.slices(folder / "beta.npy", np.float32, self.topics)
+        job = Normalise(self.latest("counts"), self.prior(), partial(shuffle.scatter, slices=beta))
+        normalise(self.engine, label, self.rows.parts, job)
+        return beta
+
+    def run_pass(self, plan: PassPlan) -> Summary:
+        """One M-step and one E-step."""
+        previous, name = self.checkpoint, self._name(len(self.passes) + 1)
+        self.passes.append(self.workspace.stage(name, partial(self._pass, plan), keep=False))
+        self.workspace.discard(previous)
+        return self.passes[-1]
+
+    def _pass(self, plan: PassPlan, folder: Path) -> Summary:
+        engine, topics, inference = self.engine, self.topics, plan.inference
+        label = f"order {self.order}, pass {len(self.passes) + 1}"
+        with engine.scratch() as scratch:
+            if plan.sample:
+                bagged, gamma = bag_corpus(engine, *plan.sample(), topics, scratch), None
+            else:
+                bagged = self.bagged
+                gamma = DiskArray.create(folder / "gamma.npy", np.float32, bagged.segments, topics)
+            shuffle, scale = bagged.shuffle, count_scale(bagged.tokens)
+            beta = self.scatter_beta(bagged, f"{label}: M-step", scratch)
+            step = EStep(
+                inference,
+                scale,
+                beta,
+                counts=shuffle.slices(scratch / "counts.npy", np.int64, topics),
+                earlier_gamma=self.latest("gamma") if plan.monotone and self.passes else None,
+                gamma=gamma,
+                threads=engine.executor.threads_per_task,
+                thread_bytes=thread_bytes(engine.budget.task_memory * bagged.shares_each),
+            )
+            task = partial(run_e_step, step)
+            results = engine.map(f"{label}: E-step", task, bagged.shards, bagged.shares_each)
+            beta.delete()
+            counts, carried = self._new_counts(folder), None
+            if plan.carry:
+                carried = Computed(partial(np.multiply, plan.carry), self.latest("counts"))
+            merged = Reduced(shuffle, step.counts, add_rows, len(counts))
+            totals = reduce_counts(engine, merged, scale, counts, carried)
+        found = Statistics(*map(sum, zip(*results, strict=True)))
+        alpha = inference.alpha
+        if plan.refit_alpha:
+            alpha = fit_alpha(alpha, topics, found.log_theta_per_segment / topics)
+        return {
+            "order": self.order,
+            "tokens": found.tokens,
+            "bound": found.total_bound,
+            "alpha": alpha,
+            "topic_tokens": totals,
+        }

@@ -1,0 +1,131 @@
+"""The M-step: a reduce over ranges of rows (thesis equation 2.2)."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ..engine import Engine, Reduced
+from ..jit import Array, kernel
+from ..ngrams.tables import HistoryBlock, NgramTable
+from ..store import DiskArray
+from ..store.rows import Rows, Span
+
+# Added to every count. It keeps β above 0, and makes it uniform over the successors of a history
+# that has no count under a topic. It is far too small to move any other β.
+COUNT_FLOOR = 1e-12
+_SMALLEST, _LARGEST = 1e-4, 1e4
+
+
+class BetaPart(NamedTuple):
+    """The first `histories` of an n-gram table, whose rows stand at `base` in β."""
+
+    table: NgramTable
+    histories: int | None
+    base: int
+
+
+@dataclass(frozen=True)
+class Prior:
+    """What is added to each row's count under every topic.
+
+    A word gets `most`, or less in proportion if it occurs under `full_count` times. So the prior's
+    whole mass has a bound that no vocabulary can pass, and rare words cannot drown the data.
+    """
+
+    word_counts: DiskArray | None = None  # None to add only the floor
+    most: float = 0.0
+    full_count: float = 1.0
+
+    def read(self, start: int, stop: int) -> Array:
+        if self.word_counts is None:
+            return np.full(stop - start, COUNT_FLOOR)
+        shares = np.minimum(self.word_counts.read(start, stop) / self.full_count, 1)
+        return COUNT_FLOOR + self.most * shares
+
+
+@dataclass(frozen=True)
+class Normalise:
+    counts: DiskArray
+    prior: Prior
+    sink: Callable[[int, Array], None]  # takes a first row, and β from there
+
+
+@kernel
+def _sum_histories(counts: Array, owners: Array, prior: Array, totals: Array) -> None:
+    """counts (rows, K), owners and prior (rows), totals (histories, K)."""
+    for row in range(len(counts)):
+        values, total = counts[row], totals[owners[row]]
+        for z in range(len(values)):
+            total[z] += values[z] + prior[row]
+
+
+@kernel
+def _divide(counts: Array, owners: Array, prior: Array, totals: Array) -> None:
+    """Turn `counts` into β in place. Shapes are those of `_sum_histories`."""
+    for row in range(len(counts)):
+        values, total = counts[row], totals[owners[row]]
+        for z in range(len(values)):
+            values[z] = (values[z] + prior[row]) / total[z]
+
+
+def _normalise_histories(job: Normalise, part: BetaPart, history_block: HistoryBlock) -> None:
+    totals = np.zeros((history_block.histories.size, *job.counts.row_shape))
+    for block in history_block.blocks:
+        counts = job.counts.read(part.base + block.rows.start, part.base + block.rows.stop)
+        _sum_histories(counts, part.table.owners(block), job.prior.read(*block.rows), totals)
+    for block in history_block.blocks:
+        if len(history_block.blocks) > 1:
+            counts = job.counts.read(part.base + block.rows.start, part.base + block.rows.stop)
+        _divide(counts, part.table.owners(block), job.prior.read(*block.rows), totals)
+        job.sink(part.base + block.rows.start, counts)
+
+
+def normalise(engine: Engine, label: str, parts: list[BetaPart], job: Normalise) -> None:
+    """β_z(w | h) = C_z(h w) / Σ_w C_z(h w)."""
+    row_bytes = 4 * job.counts.row_bytes + 48
+    for part in parts:
+        history_blocks = part.table.history_blocks(engine, row_bytes, part.histories)
+        engine.map(label, partial(_normalise_histories, job, part), history_blocks)
+
+
+def _write_counts(
+    totals: Reduced, scale: float, counts: DiskArray, carried: Rows | None, span: Span
+) -> Array:
+    fixed_point = totals.read(*span)
+    found = np.multiply(fixed_point, np.float32(1 / scale), dtype=np.float32)
+    if carried is not None:
+        found += carried.read(*span)
+    counts.write(span.start, found)
+    return fixed_point.sum(axis=0)
+
+
+def reduce_counts(
+    engine: Engine, totals: Reduced, scale: float, counts: DiskArray, carried: Rows | None
+) -> list[float]:
+    """Write the fixed-point `totals`, plus any `carried`, to `counts`. Returns each topic's sum."""
+    spans = engine.spans(len(counts), 5 * counts.row_bytes + 24)
+    task = partial(_write_counts, totals, scale, counts, carried)
+    return (np.sum(engine.map("merging counts", task, spans), axis=0) / scale).tolist()
+
+
+def fit_alpha(alpha: float, topics: int, mean_log_theta: float) -> float:
+    """Maximise ln Γ(Kα) − K ln Γ(α) + (α − 1) · K · mean_log_theta, starting from `alpha`.
+
+    Newton-Raphson runs on ln α, which keeps α positive.
+    """
+    from scipy.special import digamma, polygamma  # Slow to import.
+
+    if topics == 1:
+        return alpha
+    for _ in range(100):
+        slope = digamma(topics * alpha) - digamma(alpha) + mean_log_theta
+        curvature = topics * polygamma(1, topics * alpha) - polygamma(1, alpha)
+        step = max(-1.0, min(1.0, -slope / (alpha * curvature)))
+        alpha = max(_SMALLEST, min(_LARGEST, alpha * math.exp(step)))
+        if abs(step) < 1e-10:
+            break
+    return alpha

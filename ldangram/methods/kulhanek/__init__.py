@@ -1,0 +1,1 @@
+"""The thesis's method: a Kneser-Ney model for each topic."""

@@ -1,0 +1,104 @@
+"""What training, `verify`, `prune`, `pack` and the exports ask of a method."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from ..engine import Checker, Engine, Workspace, copy_rows
+from ..errors import LdangramError
+from ..jit import Array
+from ..lda import Settings
+from ..ngrams.index import Index
+from ..ngrams.model import BaselineArrays, StoredModel
+from ..store import DiskArray, Npy, Stage
+from ..store.rows import Rows, Span
+from ..store.schema import Baseline
+
+
+class Interpolated(NamedTuple):
+    """P(w | h) ∝ (masses[h w] + backoffs[h] · P(w | h′)) · tilts[h w], with no topics left."""
+
+    masses: DiskArray
+    backoffs: DiskArray
+    tilts: DiskArray | None = None
+
+
+class Expected(NamedTuple):
+    """C_z = scales · table, for some n-grams of one order."""
+
+    rows: Array
+    scales: Array
+    table: Array
+
+
+class Method:
+    """Plain Kneser-Ney, which every model holds. A method with topics overrides what differs."""
+
+    name: ClassVar[str] = "baseline"
+    stages: ClassVar[tuple[type[Stage], ...]] = ()  # those that it adds to a model
+    stopping: ClassVar[Mapping[str, float]] = {
+        "passes": 24,
+        "tolerance": 0.0,
+        "inner_iterations": 10,
+        "inner_tolerance": 0.0,
+    }
+
+    def check_settings(self, settings: Settings) -> None:
+        if settings.start != "lower":
+            raise LdangramError("`start` needs `method='kulhanek'`")
+
+    def task_memory(self, topics: int) -> int:
+        """The most that one indivisible task of training needs."""
+        return 0
+
+    def disk_per_token(self, topics: int, ngrams: float) -> float:
+        """An estimate, given the distinct n-grams for each token."""
+        return 12 * ngrams
+
+    def train(self, workspace: Workspace, index: Index, settings: Settings) -> None:
+        """Add its own stages to a model that has its n-grams and its baseline."""
+
+    def check_rules(self, rules: Checker, model: StoredModel) -> None:
+        """Those that go beyond each array's shape and range."""
+
+    def expected_counts(
+        self, model: StoredModel, order: int, rows: Span, least: int
+    ) -> Iterator[Expected]:
+        """For the n-grams that have topics of their own, and occur `least` times or more."""
+        counts = model.counts(order).read(*rows)
+        chosen = np.flatnonzero(counts >= least)
+        yield Expected(rows.start + chosen, counts[chosen].astype("f4"), np.ones((len(chosen), 1)))
+
+    def write_topic_counts(
+        self, engine: Engine, model: StoredModel, topic: int, out: DiskArray
+    ) -> None:
+        """One topic's expected count of every n-gram."""
+        for order in model.layout.orders:
+            copy_rows(engine, "reading counts", model.counts(order), model.layout.part(out, order))
+
+    def check_mixable(self) -> None:
+        """Raise unless a fixed mixture of the topics is a backoff model."""
+
+    def check_on_baseline(self, command: str) -> None:
+        """Raise unless its topics sit on top of the baseline, so that the baseline may change."""
+
+    def weighted(
+        self, engine: Engine, model: StoredModel, weights: Array | None, folder: Path
+    ) -> Interpolated:
+        """The topics mixed by the fixed u of `weights`, or with None, Kneser-Ney."""
+        return Interpolated(Baseline.masses.open(model), Baseline.backoffs.open(model))
+
+    def columns_to_prune(self, model: StoredModel, order: int, folder: Path) -> dict[Path, Rows]:
+        """Values for one order's n-grams, and the files where `prune` is to put those that stay."""
+        return {}
+
+    def prune(self, workspace: Workspace, model: StoredModel, index: Index) -> None:
+        """Add its own stages to a pruned model. `index` has the tables and columns that stayed."""
+
+    def pack(
+        self, engine: Engine, model: StoredModel, rounded: BaselineArrays, folder: Path
+    ) -> list[Npy]:
+        """Write its sections of a packed file under `folder`, and return their fields."""
+        return []

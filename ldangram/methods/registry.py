@@ -1,0 +1,63 @@
+"""The methods by name. To add one, give it a folder here, and its name in `limits.METHODS`.
+
+A method has two faces: its tables for scoring, and a `Method` for everything else. Each is
+imported when it is first needed, so that loading a model imports no training code.
+"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..errors import LdangramError
+from ..limits import METHODS
+from ..ngrams.model import StoredModel
+from ..store import is_packed
+from .terms import NoTopics
+
+if TYPE_CHECKING:
+    from .method import Method
+
+
+def _check_name(name: str, remedy: str) -> None:
+    if name not in METHODS:
+        raise LdangramError(f"there is no method {name!r}; {remedy}")
+
+
+def method_for(name: str, topics: int) -> "Method":
+    from .kulhanek.method import Kulhanek
+    from .method import Method
+    from .shrinkage.method import Shrinkage
+
+    _check_name(name, f"choose from {', '.join(METHODS)}")
+    return Kulhanek() if name == Kulhanek.name else Shrinkage() if topics > 1 else Method()
+
+
+def method_of(model: StoredModel) -> "Method":
+    _check_name(model.method_name, f"upgrade ldangram to read {model.path}")
+    return method_for(model.method_name, model.topics)
+
+
+def topic_tables(model: StoredModel) -> Any:
+    """The tuple of mapped arrays through which the scoring kernel reads a model's topics."""
+    _check_name(model.method_name, f"upgrade ldangram to read {model.path}")
+    if model.method_name == "kulhanek":
+        from .kulhanek.scoring import TopicTables
+
+        return TopicTables.of(model)
+    if model.topics > 1:
+        from .shrinkage.scoring import LeanTables
+
+        return LeanTables.of(model)
+    return NoTopics(np.ones(1))
+
+
+def open_model(path: Path) -> StoredModel:
+    """A model's folder, or a packed file, which is read once to check all of it."""
+    if not is_packed(path):
+        return StoredModel.open(path)
+    from ..packed.model import PackedModel
+
+    model = PackedModel.open(path)
+    topic_tables(model)
+    return model

@@ -1,1 +1,0 @@
-"""A stored model, the one lookup of its n-grams, and an object for each method."""

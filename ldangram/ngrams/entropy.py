@@ -1,0 +1,106 @@
+"""What losing each n-gram would cost, in relative entropy (Stolcke, 1998).
+
+    loss(h w) = P(h) · [P(w | h) · ln(P(w | h) / (b′ · P(w | h′))) + b · R · ln(b / b′)]
+    b′ = (b · R + P(w | h)) / (R + P(w | h′)),  R = 1 − Σ P(v | h′) over the successors v of h
+
+b is the backoff of h, and b′ what it would become. P(h) comes from the corpus's counts if the model
+has them, since Kneser-Ney's lower orders misjudge it (Chelba and others, 2010).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from ..engine import Engine, copy_rows, scatter_reduce
+from ..numeric import max_rows
+from ..store import DiskArray
+from ..store.rows import Computed, Constant, Joined, Numbers, Rows, Span
+from ..store.schema import Text
+from ..text.buffers import BEGIN, END
+from .keys import TranslatedKeys
+from .masses import ROW_BYTES, Level, sum_successors
+from .model import BaselineArrays, StoredModel
+from .tables import HistoryBlock
+
+_TINY = 1e-30
+
+
+@dataclass(frozen=True)
+class _OrderLosses:
+    stored: BaselineArrays
+    level: Level
+    histories: Rows  # P(h)
+    joints: DiskArray  # P(h) · P(w | h)
+    losses: DiskArray
+
+
+def _family_losses(job: _OrderLosses, history_block: HistoryBlock) -> None:
+    level, table = job.level, job.level.table
+    rests = np.maximum(1 - sum_successors(level, level.probabilities, history_block)[1], 0)
+    backoffs = np.maximum(job.stored.read_backoffs(table.order, history_block.histories), _TINY)
+    weights = job.histories.read(*history_block.histories)
+    for block in history_block.blocks:
+        owners = table.owners(block)
+        own, shorter = (
+            np.maximum(rows.read(*block.rows), _TINY)
+            for rows in (level.probabilities, level.shorter)
+        )
+        rest, backoff, weight = rests[owners], backoffs[owners], weights[owners]
+        after = (backoff * rest + own) / (rest + shorter)
+        losses = own * np.log(own / (after * shorter)) + backoff * rest * np.log(backoff / after)
+        job.losses.write(block.rows.start, weight * np.maximum(losses, 0))
+        job.joints.write(block.rows.start, weight * own)
+
+
+def _raise_to(
+    engine: Engine, table: DiskArray, rows: Rows, spans: Sequence[Span], values: DiskArray
+) -> None:
+    """`table[rows] = max(table[rows], values)`."""
+    label = "keeping what others need"
+    with engine.scratch() as scratch:
+        maxima = scatter_reduce(engine, label, rows, spans, values, max_rows, len(table), scratch)
+        copy_rows(engine, label, Computed(np.maximum, table, maxima), table, 24)
+
+
+def _from_counts(model: StoredModel, order: int) -> Rows:
+    return Computed(partial(np.multiply, 1 / model.summary(Text)["tokens"]), model.counts(order))
+
+
+def _first_histories(model: StoredModel, words: Level) -> Rows:
+    """There is a `<s>` for each `</s>`."""
+    shares = _from_counts(model, 1) if model.has_own_counts else words.probabilities
+    beginning = Constant(shares.read(END, END + 1)[0] - shares.read(BEGIN, END)[0], 1)
+    return Computed(np.add, shares, Joined([beginning, Constant(np.float64(0), len(shares) - 1)]))
+
+
+def write_losses(
+    engine: Engine,
+    model: StoredModel,
+    levels: Sequence[Level],
+    suffixes: Sequence[DiskArray],
+    folder: Path,
+) -> list[DiskArray]:
+    """From order 2 up. An n-gram's is at least that of any which needs it as history or suffix."""
+    histories, losses = _first_histories(model, levels[0]), []
+    for level in levels[1:]:
+        order, size = level.table.order, level.table.size
+        joints = DiskArray.create(folder / f"joints-{order}.npy", np.float64, size)
+        losses.append(DiskArray.create(folder / f"losses-{order}.npy", np.float64, size))
+        task = partial(
+            _family_losses, _OrderLosses(model.baseline, level, histories, joints, losses[-1])
+        )
+        engine.map(
+            f"order {order}: entropy", task, level.table.history_blocks(engine, 2 * ROW_BYTES)
+        )
+        histories = _from_counts(model, order) if model.has_own_counts else joints
+    for order, (lower, upper) in reversed(list(enumerate(pairwise(losses), 3))):
+        owners = TranslatedKeys(
+            levels[order - 1].table, Numbers(len(lower)), Constant(np.int32(0), len(upper)), 1
+        )
+        for rows in (owners, suffixes[order - 2]):
+            _raise_to(engine, lower, rows, owners.spans(engine), upper)
+    return losses

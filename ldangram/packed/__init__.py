@@ -1,0 +1,1 @@
+"""The packed format: a model as one small file."""

@@ -1,0 +1,82 @@
+"""The numbers by which a model adapts: its topics' rates, and the weights of its gates."""
+
+import json
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import LdangramError
+from ..jit import Array
+from ..ngrams.model import StoredModel
+from ..store import DiskArray, Summary
+from ..store.migrations import only_rate
+from ..store.schema import MAX_RATES, MODEL_FEATURES, Gate
+
+DEFAULTS = "adaptation.json"  # tools/benchmarks/fit_defaults.py writes it.
+_MIN_FORGETTING, _MAX_FORGETTING = 1e-4, 0.5  # 1 − λ
+_OFF = -1000.0  # a weight that closes the gate to an expert
+
+
+@cache
+def _shipped() -> dict[str, Any]:
+    return json.loads(files(__package__).joinpath(DEFAULTS).read_text())
+
+
+def rates_from_logs(logs: Array) -> Array:
+    """Rows of (s, λ) from those of (ln s, ln(1 − λ)), in which rates are fitted and compared."""
+    prior, forgetting = np.exp(logs).T
+    return np.column_stack((prior, 1 - forgetting.clip(_MIN_FORGETTING, _MAX_FORGETTING)))
+
+
+def logs_of_rates(rates: Array) -> Array:
+    return np.log(np.column_stack((rates[:, 0], np.maximum(1 - rates[:, 1], _MIN_FORGETTING))))
+
+
+def _rates_for(topics: int, fitted: dict[str, Any]) -> Array:
+    """Follow the rates fitted at a few K. Beyond those, s goes with √K and λ stays."""
+    sizes = np.log([int(size) for size in fitted])
+    logs = np.array([logs_of_rates(np.array(rates)) for rates in fitted.values()])
+    nearest = np.log(topics).clip(sizes[0], sizes[-1])
+    found = np.apply_along_axis(lambda column: np.interp(nearest, sizes, column), 0, logs)
+    found[:, 0] += (np.log(topics) - nearest) / 2
+    return rates_from_logs(found)
+
+
+class Adaptation(NamedTuple):
+    rates: Array  # (E, 2): s and λ. The first gives a document's topic weights.
+    topics: Array  # (features, 1 + E): the gate over Kneser-Ney and the rates
+    cache: Array  # (2, features, 1 + experts): over the cache and the topics, or Kneser-Ney
+
+    @classmethod
+    def default(cls, method: str, topics: int) -> "Adaptation":
+        cache = np.array(_shipped()["cache"])
+        if topics == 1:
+            return cls(np.empty((0, 2)), np.zeros((MODEL_FEATURES, 1)), cache[[1, 1]])
+        own = _shipped()["methods"][method]
+        return cls(_rates_for(topics, own["rates"]), np.array(own["topics"]), cache)
+
+    @classmethod
+    def of(cls, model: StoredModel) -> "Adaptation":
+        if model.should_have(Gate):
+            stored = cls._make(model.mapped(Gate.rates, Gate.topics, Gate.cache))
+            if len(stored.rates) > MAX_RATES:
+                raise LdangramError(f"{model.path} has over {MAX_RATES} rates; rebuild it")
+            return stored
+        default = cls.default(model.method_name, model.topics)
+        if model.topics == 1:
+            return default
+        own_rate_alone = np.zeros((MODEL_FEATURES, 2))
+        own_rate_alone[0, 0] = _OFF
+        return cls(
+            np.array([only_rate(model.manifest.stages, model.topics)]),
+            own_rate_alone,
+            default.cache,
+        )
+
+    def write(self, folder: Path, tuning: Summary | None = None) -> Summary:
+        for field, values in zip((Gate.rates, Gate.topics, Gate.cache), self, strict=True):
+            DiskArray.save(field.inside(folder), values.astype(field.dtype))
+        return {"rates": len(self.rates), "tuning": tuning}

@@ -1,0 +1,109 @@
+"""Arrays that are read a range of rows at a time, and views computed from them on demand."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .arrays import DiskArray, integer_type
+
+
+class Span(NamedTuple):
+    start: int
+    stop: int
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
+
+
+def cut(total: int, size: int) -> list[Span]:
+    return [Span(start, min(start + size, total)) for start in range(0, total, size)]
+
+
+class Rows(Protocol):
+    def __len__(self) -> int: ...
+
+    def read(self, start: int, stop: int) -> NDArray[Any]: ...
+
+
+@dataclass(frozen=True)
+class Shifted:
+    """Row numbers from another table's point of view."""
+
+    rows: Rows
+    shift: int
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def read(self, start: int, stop: int) -> NDArray[Any]:
+        return self.rows.read(start, stop) + np.int64(self.shift)
+
+
+@dataclass(frozen=True)
+class Constant:
+    value: np.generic
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
+
+    def read(self, start: int, stop: int) -> NDArray[Any]:
+        return np.full(stop - start, self.value)
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """0, 1, 2 and so on."""
+
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
+
+    def read(self, start: int, stop: int) -> NDArray[Any]:
+        return np.arange(start, stop, dtype=integer_type(self.length))
+
+
+class Computed:
+    """A function of the same rows of several arrays. To reach a cluster, it has to pickle."""
+
+    def __init__(self, function: Callable[..., NDArray[Any]], *arguments: Rows) -> None:
+        self._function, self._arguments = function, arguments
+
+    def __len__(self) -> int:
+        return len(self._arguments[0])
+
+    def read(self, start: int, stop: int) -> NDArray[Any]:
+        return self._function(*(rows.read(start, stop) for rows in self._arguments))
+
+
+class Joined:
+    """Several arrays end to end."""
+
+    def __init__(self, parts: Sequence[Rows]) -> None:
+        self._parts, self._starts = parts, list(accumulate(map(len, parts), initial=0))
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def read(self, start: int, stop: int) -> NDArray[Any]:
+        found = [] if start < stop else [self._parts[0].read(0, 0)]
+        while start < stop:
+            part = bisect_right(self._starts, start) - 1
+            first, last = self._starts[part], min(self._starts[part + 1], stop)
+            found.append(self._parts[part].read(start - first, last - first))
+            start = last
+        return found[0] if len(found) == 1 else np.concatenate(found)
+
+
+def joined_offsets(parts: Sequence[DiskArray]) -> list[Rows]:
+    """Arrays of offsets, each from 0, as the parts of one for all that they point into."""
+    shifts = accumulate((part[len(part) - 1] for part in parts), initial=0)
+    moved = [Shifted(p.view(1, len(p)), shift) for p, shift in zip(parts, shifts, strict=False)]
+    return [Constant(np.int64(0), 1), *moved]

@@ -1,1 +1,0 @@
-"""Each format of text, as a stream of records."""

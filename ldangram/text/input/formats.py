@@ -1,0 +1,129 @@
+"""Formats that are read a line at a time: plain text, JSON Lines, Kaldi's transcripts and SGML."""
+
+import html
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ...errors import LdangramError
+from ..buffers import DocumentId, Label
+from ..tokenize import LONGEST_PART
+from .files import BadLine, TextFile
+from .records import Parsing, Record, bad_record
+
+NumberedLines = Iterator[tuple[int, str]]
+
+_KEYED = re.compile(r"\s*+(\S++)\s*+", re.ASCII)
+_decode = json.JSONDecoder(strict=False).decode
+# No attribute holds a <, so no search goes past the next one.
+_TAG = re.compile(r"""<(/?)(doc|text|p|seg)\b((?:"[^<"]*+"|[^<>])*+)>""", re.IGNORECASE)
+_ID = re.compile(r"""\b(doc)?id\s*+=\s*+(?:"([^"]*+)"|'([^']*+)'|(\S++))""")
+_HUGE_REFERENCE = re.compile(r"&#\d{10,}+;?")  # No character's, and Python will not convert it.
+_MAX_PARAGRAPH_CHARACTERS = 1 << 20
+
+
+def plain_documents(lines: NumberedLines, parsing: Parsing) -> Iterator[Record]:
+    """For when each document needs an end of its own. Other plain text goes by in blocks."""
+    mode, pattern = parsing.options.documents, parsing.options.document_start
+    spaces = (
+        " \t\v\f" if parsing.tokenizer.ascii_spaces and not parsing.tokenizer.subwords else None
+    )
+    starts = None if pattern is None else re.compile(pattern).search
+    held: list[str] = []
+    size = number = 0
+    has_words = False
+    for number, line in lines:
+        if mode == "lines":
+            yield Record(line, Label(line=number))
+            continue
+        if has_words and starts and starts(line):
+            yield Record("\n".join(held), Label(line=number - 1))
+            held, size, has_words = [], 0, False
+        is_blank = not line.strip(spaces)
+        held.append(line)
+        size, has_words = size + len(line) + 1, has_words or not is_blank
+        if has_words and is_blank and not starts and mode == "blocks":
+            yield Record("\n".join(held), Label(line=number))
+            held, size, has_words = [], 0, False
+        elif size > 2 * LONGEST_PART:
+            text = "\n".join(held)
+            *_, rest = parsing.tokenizer.cut(text) if parsing.tokenizer.prose else [""]
+            yield Record(text[: len(text) - len(rest)], Label(line=number), complete=False)
+            held, size = [rest], 0
+    if has_words:
+        yield Record("\n".join(held), Label(line=number))
+
+
+def _parse(text: str, place: str) -> Any:
+    try:
+        return _decode(text)
+    except (ValueError, RecursionError) as error:
+        cause = f"{error.msg}: column {error.colno}" if hasattr(error, "colno") else error  # type: ignore[union-attr]
+        raise BadLine(f"{place}: not one JSON object ({cause}); repair it") from None
+
+
+def json_lines(file: TextFile, parsing: Parsing) -> Iterator[Record]:
+    for line, text in file.lines(checked=False):
+        if not text or text.isspace():
+            continue
+        place = f"{file.name}, line {line}"
+        if line == 1 and text.startswith("["):
+            raise LdangramError(f"{place}: one JSON array; convert it to JSON Lines by jq -c '.[]'")
+        try:
+            file.check_record(text, line)
+            record = parsing.record(_parse(text, place), place, line, len(text))
+        except BadLine as fault:
+            record = bad_record(fault, line)
+        del text  # It may be many megabytes.
+        yield record
+        del record
+
+
+def kaldi(file: TextFile, parsing: Parsing) -> Iterator[Record]:
+    for line, text in file.lines():
+        if found := _KEYED.match(text):
+            yield Record(text[found.end() :], Label(found[1], line))
+
+
+def _unescaped(text: str) -> str:
+    return html.unescape(_HUGE_REFERENCE.sub("\ufffd", text)).replace("\n", " ")
+
+
+def _opened(tag: str, attributes: str) -> tuple[DocumentId, str | None]:
+    """A document's id, and the tag that its text stands in: None if that is all of it."""
+    found = _ID.search(attributes)
+    key = next(filter(None, found.groups()[1:]), None) if found else None
+    return key, "seg" if found and found[1] else "text" if tag.isupper() else None
+
+
+def sgml(file: TextFile, parsing: Parsing) -> Iterator[Record]:
+    """A paragraph or segment is one line of a record. Where there are none, each line is."""
+    held: list[str] = []
+    key: DocumentId = None
+    container: str | None = "text"
+    in_document = in_text = False
+    for line, text in file.lines():
+        parts = _TAG.split(text)
+        for start in range(0, len(parts), 4):
+            if in_text and parts[start].strip():
+                held.append(_unescaped(parts[start]).strip(" \t"))
+            is_last = start + 1 == len(parts)
+            is_full = len(held) % 1024 == 0 and sum(map(len, held)) > _MAX_PARAGRAPH_CHARACTERS
+            if held and (not is_last or container is None or is_full):
+                yield Record(" ".join(held), Label(line=line), complete=False)
+                held = []
+            if is_last:
+                break
+            closing, tag, attributes = parts[start + 1 : start + 4]
+            if tag.lower() == "doc":
+                if in_document:
+                    yield Record("", Label(key, line))
+                key, container = _opened(tag, attributes)
+                in_document, in_text = not closing, not closing and container is None
+            elif tag.lower() in (container, "seg"):
+                container, in_text = tag.lower(), not closing
+    if in_document:
+        raise LdangramError(
+            f"{file.name}, line {file.line - 1}: it ends inside a <DOC>; copy it again"
+        )

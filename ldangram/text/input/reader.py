@@ -1,0 +1,357 @@
+"""The one reader: any input becomes buffers of UTF-8, marked as `text.buffers` describes."""
+
+import hashlib
+import io
+import logging
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, replace
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from zlib_ng import zlib_ng
+
+from ...engine import Source
+from ...errors import LdangramError
+from ...limits import MAX_LINE_CHARACTERS
+from ..buffers import (
+    DOCUMENT_BREAK,
+    SENTENCE_BREAK,
+    Buffer,
+    Label,
+    Piece,
+    count_line_ends,
+    with_newlines,
+    without_byte_order_marks,
+)
+from ..options import TextInput, TextOptions
+from ..tokenize import Tokenizer, after_separator
+from . import compression, parquet, tables
+from .files import STDIN, FileRange, TextFile, check_inputs, open_text, walk
+from .formats import NumberedLines, json_lines, kaldi, plain_documents, sgml
+from .records import Parsing, Record, python_documents
+from .sniff import SAMPLE_CHARACTERS, check_plain, check_segmented
+
+log = logging.getLogger("ldangram")
+
+
+_FORMAT_OF_SUFFIX = {
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
+    **dict.fromkeys((".parquet", ".pq"), "parquet"),
+    **dict.fromkeys((".sgml", ".sgm"), "sgml"),
+    ".csv": "csv",
+    ".tsv": "tsv",
+}
+_PARSERS: dict[str, Any] = {
+    "jsonl": json_lines,
+    "kaldi": kaldi,
+    "sgml": sgml,
+    "csv": partial(tables.table_records, format="csv"),
+    "tsv": partial(tables.table_records, format="tsv"),
+}
+_LONGEST_PATH = 1024
+_OPENING_CHARACTERS = 400
+_NO_LABEL = Label()
+_MAX_PIECES_PER_BUFFER = 1 << 15
+
+
+def format_of(path: Path, format: str = "auto") -> str:
+    if format != "auto":
+        return format
+    plain = (
+        path.with_suffix("") if path.suffix.lower() in compression.COMPRESSION_SUFFIXES else path
+    )
+    return _FORMAT_OF_SUFFIX.get(plain.suffix.lower(), "text")
+
+
+def _names_files(items: list[Any] | tuple[Any, ...]) -> bool:
+    """Whether strings that should be documents are file names, even if one is mistyped."""
+    if not all(isinstance(item, str) for item in items):
+        return False
+    if any(len(item.split(None, 1)) > 1 for item in items):
+        return all(map(os.path.isfile, items))
+    return any(map(os.path.isfile, items))
+
+
+def _as_paths(text: TextInput) -> list[Path] | None:
+    if isinstance(text, str) and (not text or "\n" in text or len(text) > _LONGEST_PATH):
+        raise LdangramError("a string is taken for a path; to give the text itself, pass [text]")
+    if isinstance(text, io.IOBase | Mapping):
+        raise LdangramError(f"a {type(text).__name__} is not documents; pass a path, or a list")
+    if isinstance(text, str | os.PathLike):
+        return [Path(text)]
+    if isinstance(text, list | tuple) and text:
+        if all(isinstance(item, os.PathLike) for item in text):
+            return [Path(item) for item in text]
+        if _names_files(text):
+            raise LdangramError(
+                "strings in a list are documents, yet these name files; "
+                "give pathlib.Path objects to read files"
+            )
+    return None
+
+
+class Reader:
+    """Reads paths, or an iterable of documents, once."""
+
+    def __init__(
+        self,
+        text: TextInput,
+        options: TextOptions | None = None,
+        tokenizer: Tokenizer | None = None,
+        *,
+        labelled: bool = False,
+        keep_fields: bool = False,
+    ) -> None:
+        """`tokenizer` is a store's own. If `labelled`, plain text's documents get labels too."""
+        self.options = options or TextOptions()
+        self.tokenizer = (tokenizer or Tokenizer()).adding(self.options)
+        self.paths = _as_paths(text)
+        self.skipped = 0
+        self.bytes_read = 0
+        self._parsing = Parsing(self.options, self.tokenizer, keep_fields)
+        self._labelled = labelled or keep_fields
+        self._documents: Any = text
+        self._stretches: Iterable[FileRange] = map(FileRange, walk(self.paths or []))
+        self.crc = self.length = 0  # of the pieces so far
+        self._part_warnings: list[str] | None = None
+        check_inputs(self.paths or [])
+        self._unread = self._digested_pieces()
+
+    @classmethod
+    def of_part(
+        cls,
+        stretches: list[FileRange],
+        options: TextOptions,
+        tokenizer: Tokenizer,
+        warnings: list[str],
+    ) -> "Reader":
+        """For a task, which reads nothing else and keeps its `warnings` for the command to give."""
+        reader = cls([stretches[0].path], replace(options, tokenizer=None), tokenizer)
+        reader._stretches, reader._part_warnings = stretches, warnings
+        return reader
+
+    def count_as_read(self, crc: int, length: int, skipped: int) -> None:
+        """Take in what a task found in the next part. This one then reads nothing itself."""
+        self._unread = iter(())
+        self.crc = zlib_ng.crc32_combine(self.crc, crc, length)
+        self.length, self.skipped = self.length + length, self.skipped + skipped
+
+    def _warn(self, warning: str) -> None:
+        (log.warning if self._part_warnings is None else self._part_warnings.append)(warning)
+
+    def warn_of_skipped(self) -> None:
+        if self.skipped and self._part_warnings is None:
+            log.warning(f"skipped {self.skipped:,} bad lines or rows")
+
+    @property
+    def name(self) -> str:
+        if not self.paths:
+            return "the documents"
+        first = "standard input" if self.paths[0] == STDIN else str(self.paths[0])
+        return first if len(self.paths) == 1 else f"{first} and the other inputs"
+
+    @property
+    def inputs(self) -> list[Path]:
+        """Every file and folder that it reads."""
+        return [*(self.paths or ()), *map(Path, filter(None, [self.options.tokenizer]))]
+
+    @property
+    def held_out_settings(self) -> dict[str, Any]:
+        """How it reads, for the settings of a model that is fitted to this text."""
+        settings = asdict(self.options) | self.tokenizer.settings
+        return {f"held_out_{name}": value for name, value in settings.items()}
+
+    def source(self) -> Source:
+        survey = self.survey()
+        return Source(survey[0] if survey else None, self.digest)
+
+    def survey(self) -> tuple[str, int, int] | None:
+        """A stamp of the files, their bytes, and about how many those are once decompressed."""
+        if self.paths is None:
+            return None
+        stamp, stored, expanded = hashlib.sha256(), 0, 0
+        for path in walk(self.paths):
+            if path == STDIN or not path.is_file():
+                return None
+            facts = path.stat()
+            stamp.update(repr((path.resolve(), facts.st_size, facts.st_mtime_ns)).encode())
+            stored += facts.st_size
+            compressed = (
+                path.suffix.lower() in compression.COMPRESSION_SUFFIXES
+                or format_of(path) == "parquet"
+            )
+            expanded += facts.st_size * (4 if compressed else 1)
+        return stamp.hexdigest()[:32], stored, expanded
+
+    def digest(self) -> str:
+        """A fingerprint of the content. It reads whatever has not been read."""
+        for _ in self._unread:
+            pass
+        return f"{self.crc:08x}-{self.length}"
+
+    def buffers(self, size: int) -> Iterator[Buffer]:
+        """Each is ready for `tokenizer.split`, on any thread."""
+        tokenizer = self.tokenizer
+        buffers = _fill_buffers(
+            self._unread, size, tokenizer.takes_raw_text, tokenizer.ascii_spaces
+        )
+        first = next(buffers)
+        if not tokenizer.subwords:
+            sample = first.data[:SAMPLE_CHARACTERS].decode(errors="replace")
+            if warning := check_segmented(sample, self.name):
+                self._warn(warning)
+        yield first
+        del first
+        yield from buffers
+
+    def _digested_pieces(self) -> Iterator[Piece]:
+        for piece in self._pieces():
+            self.crc = zlib_ng.crc32(piece.data, self.crc)
+            self.length += len(piece.data)
+            yield piece
+        self.warn_of_skipped()
+
+    def _pieces(self) -> Iterator[Piece]:
+        options = self.options
+        if self.paths is None:
+            documents = python_documents(self._documents, self._parsing)
+            yield from self._record_pieces("the documents", documents)
+            yield self._end_of_file("the documents")
+            return
+        for stretch in self._stretches:
+            path, finished = stretch.path, self.bytes_read
+            format = format_of(path, options.format)
+            if options.document_start is not None and format != "text":
+                raise LdangramError(f"`document_start` is for plain text, and {path} is {format}")
+            if format == "parquet":
+                yield from self._record_pieces(
+                    str(path), parquet.parquet_records(path, self._parsing)
+                )
+                self.bytes_read += path.stat().st_size
+            else:
+                with open_text(stretch, options.encoding, options.encoding_errors) as file:
+                    for piece in self._file_pieces(file, format):
+                        self.bytes_read = finished + file.bytes_read
+                        yield piece
+            if stretch.stop is None:
+                yield self._end_of_file(str(path))
+
+    def _end_of_file(self, name: str) -> Piece:
+        if self.options.documents == "files":
+            return Piece(DOCUMENT_BREAK, name, 0, (Label(name),))
+        return Piece(b"\n\n", name, 0)
+
+    def _file_pieces(self, file: TextFile, format: str) -> Iterator[Piece]:
+        if format != "text":
+            return self._record_pieces(file.name, _PARSERS[format](file, self._parsing))
+        by_line = self._labelled or self.options.document_start is not None
+        if by_line or self.tokenizer.takes_raw_text:
+            numbered = self._really_plain(file, file.lines())
+            return self._record_pieces(file.name, plain_documents(numbered, self._parsing))
+        return self._plain_pieces(
+            file, self._really_plain(file, file.blocks(self.tokenizer.ascii_spaces))
+        )
+
+    def _really_plain(self, file: TextFile, parts: NumberedLines) -> NumberedLines:
+        """Unless told that it is plain text, see whether its start looks like something else."""
+        if self.options.format != "auto" or file.line > 1:
+            return parts
+        first, sample = [], ""
+        for part in parts:
+            first.append(part)
+            sample += part[1][:SAMPLE_CHARACTERS] + "\n"
+            if len(sample) >= SAMPLE_CHARACTERS:
+                break
+        line = 1 + sample[: len(sample) - len(sample.lstrip())].count("\n")
+        check_plain(sample, file.name, line)
+        return chain(first, parts)
+
+    def _plain_pieces(self, file: TextFile, blocks: NumberedLines) -> Iterator[Piece]:
+        mode = self.options.documents
+        line_end = {"blocks": b"\n", "lines": DOCUMENT_BREAK, "files": SENTENCE_BREAK}[mode]
+        line_is_open = False
+        for line, text in blocks:
+            data = text.encode().replace(b"\n", line_end)
+            line_is_open = not data.endswith(line_end) if data else line_is_open
+            labels = (_NO_LABEL,) * data.count(DOCUMENT_BREAK) if mode == "lines" else ()
+            yield Piece(data, file.name, line, labels, true_lines=True)
+        if line_is_open and mode == "lines":
+            yield Piece(DOCUMENT_BREAK, file.name, file.line, (_NO_LABEL,))
+
+    def _gathered(self, before: str, text: str, name: str, label: Label) -> str:
+        """As much of a document as its label needs."""
+        if not self._parsing.keep_fields or label.fields is not None:
+            return (before + text[:_OPENING_CHARACTERS])[:_OPENING_CHARACTERS]
+        if len(before) + len(text) > MAX_LINE_CHARACTERS:
+            raise LdangramError(f"{name}, line {label.line}: a document too long for `keep_fields`")
+        return f"{before}\n{text}" if before and text else before or text
+
+    def _described(self, label: Label, text: str) -> Label:
+        if self._parsing.keep_fields and label.fields is None and not label.error:
+            label = label._replace(fields={self.options.field: text.strip("\n")}, size=len(text))
+        return label._replace(opening=text[:_OPENING_CHARACTERS])
+
+    def _record_pieces(self, name: str, records: Iterator[Record]) -> Iterator[Piece]:
+        mode = self.options.documents
+        # Prose takes one break for a wrapped line, and needs a blank line to end a sentence.
+        ending = SENTENCE_BREAK * (1 + self.tokenizer.prose)
+        in_parts, whole = False, ""
+        for text, label, complete in records:
+            if label.error:
+                if not self.options.skip_bad:
+                    raise LdangramError(f"{label.error}, or pass `skip_bad=True`")
+                self.skipped += 1
+            text = with_newlines(without_byte_order_marks(text), "\n" not in text)
+            by_line = mode == "lines" and (text or (complete and not in_parts))
+            if self._labelled:
+                whole = self._gathered(whole if in_parts else "", text, name, label)
+                label = self._described(label, whole)
+            in_parts = not complete
+            for own in _lines(text) if by_line and text else [text]:
+                parts = self.tokenizer.cut(own)
+                last = next(parts)
+                for part in parts:
+                    yield Piece(_marked(last) + ending * self.tokenizer.prose, name, label.line)
+                    last = part
+                if by_line or (complete and mode == "blocks"):
+                    yield Piece(_marked(last) + ending + DOCUMENT_BREAK, name, label.line, (label,))
+                else:
+                    yield Piece(_marked(last) + ending, name, label.line)
+            text = own = ""  # They may be many megabytes, and so may the next.
+
+
+def _marked(text: str) -> bytes:
+    return text.encode().replace(b"\n", SENTENCE_BREAK)
+
+
+def _lines(text: str) -> Iterator[str]:
+    return (match[0] for match in re.finditer(r"[^\n]*+\n|[^\n]++", text))
+
+
+def _fill_buffers(
+    pieces: Iterable[Piece], size: int, whole_pieces: bool, ascii_only: bool
+) -> Iterator[Buffer]:
+    """Buffers of `size` bytes, and about one word more, or one piece."""
+    buffer, held = Buffer(), 0
+    for piece in pieces:
+        buffer.labels += piece.labels
+        held += piece.labels[0].size if piece.labels and piece.labels[0].fields else 0
+        start, line = 0, piece.line
+        while start < len(piece.data):
+            stop = len(piece.data) if whole_pieces else start + size - len(buffer.data)
+            if stop < len(piece.data):
+                stop = after_separator(np.frombuffer(piece.data, np.uint8), stop, ascii_only)
+            part = piece.data[start:stop]
+            buffer.origins.append((len(buffer.data), piece.name, line, piece.true_lines))
+            buffer.data += part
+            if max(len(buffer.data), held) >= size or len(buffer.origins) >= _MAX_PIECES_PER_BUFFER:
+                yield buffer
+                buffer, held = Buffer(), 0
+                line += piece.true_lines * count_line_ends(part)
+            start = stop
+    yield buffer

@@ -1,0 +1,56 @@
+"""Notice from its start that a text is not what it is being read as."""
+
+import re
+
+import regex
+
+from ...errors import LdangramError
+
+SAMPLE_CHARACTERS = 1 << 14
+
+_MARKUP = {
+    "jsonl": re.compile(r'\s*+\[?\s*+\{\s*+"[^"\s]++"\s*+:\s*+\S'),
+    "sgml": re.compile(r'\s*+(<DOC id="|<doc (doc)?id=|<(src|ref|tst)set\b)'),
+}
+_ARPA = re.compile(r"^\\data\\\s++ngram\s++1\s*+=", re.MULTILINE)
+_UTTERANCE_ID = re.compile(r"(?=.*\d)(?=.*\D)[\w.-]{5,200}+", re.ASCII)
+_MIN_LINES, _MAX_LINES = 3, 50
+# No word is so long, in the scripts that are written without spaces.
+_UNSEGMENTED = regex.compile(
+    r"[\p{Han}\p{Hiragana}\p{Katakana}ー]{8,}+|[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]{20,}+"
+)
+_UNSEGMENTED_SHARE = 0.3
+
+
+def _has_utterance_ids(sample: str) -> bool:
+    firsts = [words[0][:201] for line in sample.split("\n") if (words := line.split(None, 1))]
+    firsts = firsts[:_MAX_LINES]
+    are_ids = all(map(_UTTERANCE_ID.fullmatch, firsts))
+    return are_ids and len(set(firsts)) == len(firsts) >= _MIN_LINES
+
+
+def check_plain(sample: str, name: str, line: int) -> None:
+    """Raise at what looks like another format, whose tags or ids would be read as words."""
+    for format, telltale in _MARKUP.items():
+        if telltale.match(sample):
+            raise LdangramError(
+                f"{name}, line {line}: this looks like {format}; "
+                f"pass `format='{format}'`, or `format='text'` to read it as it is"
+            )
+    if _ARPA.search(sample):
+        raise LdangramError(f"{name} is an ARPA language model; expected text")
+    if _has_utterance_ids(sample):
+        raise LdangramError(
+            f"each line of {name} starts with what looks like an id; "
+            "pass `format='kaldi'`, or `format='text'` to read it as it is"
+        )
+
+
+def check_segmented(sample: str, name: str) -> str | None:
+    """A warning, if its words seem to run together."""
+    if sum(map(len, _UNSEGMENTED.findall(sample))) <= _UNSEGMENTED_SHARE * len(sample):
+        return None
+    return (
+        f"{name} seems to have no spaces between its words, so whole phrases are read as "
+        "words; pass `tokenizer` with a SentencePiece model, or segment it first"
+    )

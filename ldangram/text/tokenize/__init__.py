@@ -1,0 +1,12 @@
+"""Tokenising: from a buffer of text to sentences of words."""
+
+from .splitter import (
+    SPLIT_BYTES,
+    Punctuator,
+    Split,
+    after_separator,
+    document_bytes,
+    separator_bytes,
+    warn_of_strays,
+)
+from .tokenizer import LONGEST_PART, Tokenizer, check_words_suit

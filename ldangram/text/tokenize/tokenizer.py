@@ -1,0 +1,180 @@
+"""How text becomes words. A store keeps its tokenizer, which training and scoring share."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ...errors import LdangramError, Unworkable
+from ...jit import Array
+from ...store import DiskArray, Store, Summary, schema
+from ...store.migrations import word_rules
+from ..buffers import DOCUMENT_BREAK, RESERVED_WORDS, SENTENCE_BREAK, UPPER_UNKNOWN, Buffer
+from ..options import TextOptions
+from ..wordlist import WordList
+from .characters import change_non_ascii_words
+from .prose import SAFE_CUT, split_encoded_prose, split_prose
+from .splitter import Split, split
+
+if TYPE_CHECKING:
+    from .subwords import SubwordModel  # Most models have none, so it is imported on demand.
+
+PART_CHARACTERS = 1 << 17  # A longer text is cut at the first good place after so many,
+_SEARCH_CHARACTERS = 3 << 17  # within so many more.
+LONGEST_PART = PART_CHARACTERS + _SEARCH_CHARACTERS
+
+_NEWLINE, _SPACE = re.compile("\n"), re.compile(r"(?<! )(?= )")
+_TO_TEXT = bytes.maketrans(SENTENCE_BREAK + DOCUMENT_BREAK + b"\0", b"\n\0 ")
+_TO_MARKS = bytes.maketrans(b"\n\0", SENTENCE_BREAK + DOCUMENT_BREAK)
+# Of the unigram probability. Tags such as [NOISE] have less, and capitalised words far more.
+_MAX_LOST_SHARE = 0.05
+_DRAWS_PER_BLOCK = 500
+
+
+@dataclass(frozen=True)
+class Tokenizer:
+    prose: bool = False
+    lowercase: bool = False
+    ascii_spaces: bool = False
+    subwords: "SubwordModel | None" = None
+    rules: int = schema.WORD_RULES
+
+    @classmethod
+    def of(cls, store: Store) -> "Tokenizer":
+        settings, subwords = store.manifest.settings, None
+        if settings["tokenizer"]:
+            from .subwords import SubwordModel
+
+            stored = schema.TokenizerFile.file.open(store)
+            subwords = SubwordModel(stored.read().tobytes(), stored.path)
+        rules = word_rules(store.manifest.stages)
+        ascii_spaces = settings["split"] == "ascii"
+        return cls(settings["tokenize"], settings["lowercase"], ascii_spaces, subwords, rules)
+
+    def adding(self, options: TextOptions) -> "Tokenizer":
+        """This one, with whatever more `options` ask for."""
+        subwords = self.subwords
+        if options.tokenizer:
+            from .subwords import SubwordModel
+
+            subwords = SubwordModel.read(Path(options.tokenizer))
+        if self.subwords and subwords and subwords.digest != self.subwords.digest:
+            raise LdangramError(
+                "this store has another tokenizer of its own; leave out `tokenizer`"
+            )
+        return replace(
+            self,
+            prose=self.prose or options.tokenize,
+            lowercase=self.lowercase or options.lowercase,
+            ascii_spaces=self.ascii_spaces or options.split == "ascii" or subwords is not None,
+            subwords=subwords,
+        )
+
+    @property
+    def settings(self) -> Summary:
+        return {
+            "tokenize": self.prose,
+            "lowercase": self.lowercase,
+            "split": "ascii" if self.ascii_spaces else "unicode",
+            "tokenizer": self.subwords and self.subwords.digest,
+        }
+
+    def write_subwords(self, folder: Path) -> None:
+        assert self.subwords is not None
+        DiskArray.save(
+            schema.TokenizerFile.file.inside(folder), np.frombuffer(self.subwords.data, "u1")
+        )
+
+    @property
+    def takes_raw_text(self) -> bool:
+        """If so, a buffer holds whole parts of `cut`, and every document ends by a break."""
+        return self.prose or self.subwords is not None
+
+    def lower(self, text: str) -> str:
+        if not self.lowercase:
+            return text
+        # Python gives the Turkish İ a second dot, so that it would not match i.
+        return text.lower().replace("i\u0307", "i") if self.rules > 1 else text.lower()
+
+    def lines(self, text: str, spell_unknown: bool = False) -> str:
+        """Raw text as a sentence on each line, with spaces between words. A NUL stays.
+
+        `spell_unknown` is for scoring, as in `SubwordModel.split`.
+        """
+        text = self.lower(split_prose(text, self.rules > 1) if self.prose else text)
+        return self.subwords.split(text, spell_unknown) if self.subwords else text
+
+    def cut(self, text: str) -> Iterator[str]:
+        """Parts of bounded size that can be tokenised apart. They depend on `text` alone."""
+        patterns = (SAFE_CUT, _NEWLINE, _SPACE) if self.prose else (_NEWLINE, _SPACE)
+        start = 0
+        while len(text) - start > LONGEST_PART:
+            window = start + PART_CHARACTERS, start + LONGEST_PART
+            found = next(
+                filter(None, (pattern.search(text, *window) for pattern in patterns)), None
+            )
+            if found is None and not self.takes_raw_text:
+                break
+            stop = found.end() if found else window[1]
+            yield text[start:stop]
+            start = stop
+        yield text[start:]
+
+    def split(self, buffer: Buffer, spell_unknown: bool = False) -> Split:
+        data = buffer.data
+        if self.subwords:
+            text = self.lines(
+                data.translate(_TO_TEXT).decode(errors="surrogatepass"), spell_unknown
+            )
+            data = bytearray(text.encode(errors="surrogatepass").translate(_TO_MARKS))
+        else:
+            if self.prose:
+                words = split_encoded_prose(data.translate(_TO_TEXT), self.rules > 1)
+                data = words.translate(_TO_MARKS)
+            if self.lowercase:
+                data = change_non_ascii_words(data, self.lower).lower()
+        return self.split_words(replace(buffer, data=data))
+
+    def split_words(self, buffer: Buffer) -> Split:
+        """For text that has been through `lines` or `lower` already."""
+        return split(buffer, self.ascii_spaces, upper_unknown=self.rules > 1)
+
+
+def _sample(blocks: Iterable[tuple[WordList, Array]]) -> dict[str, float]:
+    """Ordinary words drawn by their probability, each with the probability that it stands for."""
+    drawn: dict[str, float] = {}
+    for words, probabilities in filter(lambda block: block[0].size, blocks):
+        totals = np.cumsum(probabilities, dtype=np.float64)
+        step = totals[-1] / _DRAWS_PER_BLOCK
+        places = totals.searchsorted((np.arange(_DRAWS_PER_BLOCK) + 0.5) * step)
+        for place, count in zip(*np.unique(places, return_counts=True), strict=True):
+            drawn[words.word(place).decode(errors="replace")] = count * step
+    markers = (*RESERVED_WORDS, UPPER_UNKNOWN)
+    return {word: mass for word, mass in drawn.items() if word not in markers}
+
+
+def check_words_suit(
+    tokenizer: Tokenizer, blocks: Iterable[tuple[WordList, Array]], name: object, advice: str
+) -> None:
+    """Raise if text could never have many of the words. `blocks` has their probabilities too."""
+    if not (tokenizer.lowercase or tokenizer.takes_raw_text):
+        return
+    drawn = _sample(blocks)
+    lost = {}
+    if tokenizer.lowercase:
+        lost["`lowercase`"] = [word for word in drawn if tokenizer.lower(word) != word]
+    if tokenizer.subwords:
+        lost["`tokenizer`"] = sorted(drawn.keys() - tokenizer.subwords.pieces)
+    elif tokenizer.prose:
+        lost["`tokenize`"] = [word for word in drawn if len(tokenizer.lines(word).split()) > 1]
+    for option, words in lost.items():
+        share = sum(drawn[word] for word in words) / (sum(drawn.values()) or 1)
+        if share > _MAX_LOST_SHARE:
+            example = max(words, key=drawn.__getitem__)
+            raise Unworkable(
+                f"{share:.0%} of the words of {name}, such as {example!r:.80}, "
+                f"could never occur with {option}; {advice}"
+            )

@@ -1,0 +1,1 @@
+"""The vocabulary: building it, and looking words up in it."""

@@ -1,0 +1,210 @@
+"""Build a vocabulary from sorted runs of words, or from a list of words that the user gives."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from ...engine import Engine
+from ...errors import LdangramError, Unworkable
+from ...jit import Array
+from ...limits import MAX_WORD_BYTES
+from ...store import ArrayWriter, DiskArray, Summary
+from ...store.rows import Span, cut
+from ...store.schema import BUCKETS, WORD_RULES, Words
+from ..buffers import RESERVED_WORDS, UNKNOWN, UPPER_UNKNOWN
+from ..input import check_inputs, open_text
+from ..options import TextOptions
+from ..tokenize import Tokenizer
+from ..wordlist import WordList
+from .runs import WordRuns, WordWriter, merge_runs
+
+LISTED = 1 << 48  # added to the count of a word that is in the list
+_WORDS_PER_RUN = 1 << 17
+_MAX_WORDS = 2**31 - 1
+_STEPS_OF_PROBABILITY = 1 << 24  # Few distinct values keep the histogram small.
+
+
+def is_word(symbol: str) -> bool:
+    """A symbol table's ε and disambiguation symbols are not."""
+    return symbol != "<eps>" and not (symbol[0] == "#" and symbol[1:].isdigit())
+
+
+class ListedWords:
+    def __init__(
+        self, given: Path | Iterable[str], options: TextOptions, tokenizer: Tokenizer
+    ) -> None:
+        self._tokenizer, self._options = tokenizer, options
+        self._fields = re.compile(r"\S+", re.ASCII if tokenizer.ascii_spaces else 0).findall
+        self._given: Path | list[str]
+        if isinstance(given, Path):
+            check_inputs([given])
+            self._given = given if given.is_file() else list(self._file_words(given))  # a pipe
+        else:
+            self._given = list(given)
+        digest = hashlib.sha256()
+        for word in self._words():
+            digest.update(word + b"\n")
+        if digest.digest() == hashlib.sha256().digest():
+            raise LdangramError("`vocab` has no words; check that it is the right file")
+        self.digest = digest.hexdigest()[:32]
+
+    def _file_words(self, path: Path) -> Iterator[str]:
+        with open_text(path, self._options.encoding, self._options.encoding_errors) as file:
+            for number, line in file.lines():
+                word, *rest = self._fields(line) or [""]
+                if len(rest) > 1 or not re.fullmatch(r"-?\d*+\.?\d*+", "".join(rest)):
+                    raise LdangramError(
+                        f"{path}, line {number}: expected one word, and perhaps a number; "
+                        "to take the words of a text, run ldangram-vocab on it"
+                    )
+                if word and (is_word(word) or not rest):
+                    yield word
+
+    def _words(self) -> Iterator[bytes]:
+        given = self._given
+        for word in self._file_words(given) if isinstance(given, Path) else given:
+            if not isinstance(word, str) or self._fields(word) != [word]:
+                raise LdangramError(f"the vocabulary has {word!r:.80}, which is not one word")
+            spelled = word if self._tokenizer.subwords else self._tokenizer.lower(word)
+            if len(data := spelled.encode(errors="replace")) > MAX_WORD_BYTES:
+                raise LdangramError(f"a word of the vocabulary is over {MAX_WORD_BYTES:,} bytes")
+            if word != UPPER_UNKNOWN:
+                yield data
+
+    def merged_with(self, engine: Engine, counted: WordRuns, folder: Path) -> WordRuns:
+        """`counted` is one run. In the result, the count of each listed word is `LISTED` more."""
+        folder.mkdir()
+        words, values = WordWriter(folder), ArrayWriter(folder / "values.npy", np.int64)
+        for span in counted.words.cut(counted.spans[0], engine.budget.task_memory):
+            words.append(counted.words.read(*span))
+            values.append(counted.values.read(*span))
+        spans, listed = [Span(0, len(values))], self._words()
+        while part := set(islice(listed, _WORDS_PER_RUN)):
+            run = WordList.of(part)
+            spans.append(words.append(run.select(run.order(hashed=True))))
+            values.append(np.full(run.size, LISTED))
+        return merge_runs(engine, WordRuns(words.finish(), values.finish(), spans), True, folder)
+
+
+def _reserved_ids(words: WordList) -> Array:
+    """For sorted, distinct words: the id of each that is reserved, and -1 for the others."""
+    found = words.find(words.buckets(), WordList.of(word.encode() for word in RESERVED_WORDS))
+    ids = np.full(words.size, -1)
+    ids[found[found >= 0]] = np.flatnonzero(found >= 0)
+    return ids
+
+
+def _candidates(
+    engine: Engine, merged: WordRuns, min_count: int
+) -> Iterator[tuple[WordList, Array]]:
+    """Blocks of the words that are reserved or frequent enough, with their counts."""
+    for span in merged.words.cut(merged.spans[0], engine.budget.task_memory):
+        words, counts = merged.words.read(*span), merged.values.read(*span)
+        kept = np.flatnonzero((counts >= min_count) | (_reserved_ids(words) >= 0))
+        yield words.select(kept), counts[kept] % LISTED
+
+
+def _histogram(blocks: Iterator[tuple[WordList, Array]]) -> Counter[int]:
+    """How many ordinary words have each count."""
+    histogram: Counter[int] = Counter()
+    for words, counts in blocks:
+        values, repeats = np.unique(counts[_reserved_ids(words) < 0], return_counts=True)
+        histogram.update(dict(zip(values.tolist(), repeats.tolist(), strict=True)))
+    return histogram
+
+
+class _Ranker:
+    """Hands out ids by falling count. Words of one count get theirs in the order they come."""
+
+    def __init__(self, histogram: Counter[int]) -> None:
+        self._counts = np.array(sorted(histogram), np.int64)
+        sizes = np.array([histogram[count] for count in self._counts], np.int64)
+        self._next_id = len(RESERVED_WORDS) + sizes.sum() - np.cumsum(sizes)
+
+    def __call__(self, counts: Array) -> Array:
+        classes = np.searchsorted(self._counts, counts)
+        order = np.argsort(classes, kind="stable")
+        sizes = np.bincount(classes, minlength=len(self._counts))
+        ids = np.empty(len(counts), np.int64)
+        ids[order] = np.arange(len(counts)) + np.repeat(
+            self._next_id - np.cumsum(sizes) + sizes, sizes
+        )
+        self._next_id += sizes
+        return ids
+
+
+def write_vocabulary(
+    engine: Engine,
+    runs: WordRuns,
+    tokens: int | None,
+    folder: Path,
+    min_count: int = 1,
+    max_size: int | None = None,
+    listed: ListedWords | None = None,
+) -> Summary:
+    """With no `tokens`, the runs' numbers only rank the words, and every count is stored as 0."""
+    words = WordWriter(folder)
+    ids = Words.ids.writer(folder)
+    counts = Words.counts.writer(folder)
+    buckets = np.zeros(BUCKETS + 1, np.int64)
+    id_limit = min(len(RESERVED_WORDS) + (max_size or _MAX_WORDS), _MAX_WORDS)
+    dropped = tokens or 0
+    with engine.scratch() as scratch:
+        merged = merge_runs(engine, runs, True, scratch)
+        if listed:
+            merged, min_count = listed.merged_with(engine, merged, scratch / "listed"), LISTED
+        histogram = _histogram(_candidates(engine, merged, min_count))
+        if not histogram and min_count > 1 and not listed:
+            raise Unworkable(f"no word occurs {min_count} times; lower `min_count`")
+        rank = _Ranker(histogram)
+        for block, block_counts in _candidates(engine, merged, min_count):
+            block_ids = _reserved_ids(block)
+            block_ids[block_ids < 0] = rank(block_counts[block_ids < 0])
+            kept = np.flatnonzero(block_ids < id_limit)
+            block = block.select(kept)
+            block_counts = block_counts[kept] * bool(tokens)
+            words.append(block)
+            ids.append(block_ids[kept])
+            counts.append(block_counts)
+            buckets += block.buckets()
+            dropped -= int(block_counts.sum())
+    words.finish()
+    DiskArray.save(Words.buckets.inside(folder), buckets)
+    positions = _invert(engine, ids.finish(), Words.positions.inside(folder))
+    stored_counts, unknown = counts.finish(), positions[UNKNOWN]
+    stored_counts.write(unknown, np.array([stored_counts[unknown] + dropped]))
+    return {"size": len(positions), "rules": WORD_RULES}
+
+
+def _invert(engine: Engine, permutation: DiskArray, path: Path) -> DiskArray:
+    inverse = DiskArray.create(path, np.int32, len(permutation))
+    for start, stop in cut(len(permutation), engine.budget.rows(8)):
+        part = np.empty(stop - start, np.int32)
+        for first, values in permutation.blocks(engine.budget.rows(64)):
+            inside = np.flatnonzero((values >= start) & (values < stop))
+            part[values[inside] - start] = inside + first
+        inverse.write(start, part)
+    return inverse
+
+
+class Likelihoods:
+    """Words that come with probabilities and not counts, on their way to a vocabulary."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._words, self._values = WordWriter(scratch), ArrayWriter(scratch / "values.npy", "i8")
+        self._spans: list[Span] = []
+        self.add(WordList.of(word.encode() for word in RESERVED_WORDS), np.zeros(UNKNOWN + 1))
+
+    def add(self, words: WordList, probabilities: Array) -> None:
+        order = words.order(hashed=True)
+        self._spans.append(self._words.append(words.select(order)))
+        self._values.append(np.ceil(probabilities[order] * _STEPS_OF_PROBABILITY))
+
+    def write_vocabulary(self, engine: Engine, folder: Path) -> Summary:
+        runs = WordRuns(self._words.finish(), self._values.finish(), self._spans)
+        return write_vocabulary(engine, runs, None, folder, min_count=0)

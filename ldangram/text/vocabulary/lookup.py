@@ -1,0 +1,171 @@
+"""A stored vocabulary, and the one lookup of a word's id.
+
+The words are sorted by the thesis's hash, and are bisected in the mapped file. A table in memory
+remembers each answer by the word's 62-bit hash, which is trusted to tell words apart, as in KenLM.
+"""
+
+import logging
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, overload
+
+import numpy as np
+
+from ...jit import Array, inline_kernel, kernel, prefetch
+from ...jit.vectors import aligned_zeros
+from ...lazy import cached_property
+from ...store import Root
+from ...store.schema import Words
+from ..buffers import RESERVED_WORDS, UNKNOWN
+from ..wordlist import WordList, find_word, hash_bytes
+
+log = logging.getLogger("ldangram")
+
+_SUSPICIOUS_UNKNOWN_SHARE = 0.15
+_MIN_WORDS_TO_JUDGE = 50
+_WAYS = 4  # entries in a set of the table, which is one line of the processor's cache
+_MAX_SETS = 1 << 18  # which take 16 MiB
+_WORDS_WORTH_FILLING = 1 << 12  # A call with so many repays filling the table in one sweep.
+_AHEAD = 16  # queries, whose misses of the processor's cache overlap
+
+
+def warn_of_unknown_words(unknown: int, words: int, name: str) -> None:
+    is_telling = words >= _MIN_WORDS_TO_JUDGE or unknown == words > 2
+    if is_telling and unknown > _SUSPICIOUS_UNKNOWN_SHARE * words:
+        log.warning(
+            f"{unknown / words:.0%} of the words in {name} are unknown; "
+            "check that they are tokenised and cased as the vocabulary's are"
+        )
+
+
+class Lexicon(NamedTuple):
+    """What a kernel needs to look a word up."""
+
+    words: WordList
+    buckets: Array
+    ids: Array
+    # (sets, ways, 2): hash ^ id, and id. Threads share it with no lock, since an entry that is
+    # half written matches no hash (Hyatt and Mann, 2002).
+    table: Array
+
+
+@inline_kernel
+def word_key(lexicon: Lexicon, text: Array, start: int, stop: int) -> int:
+    """The hash of `text[start:stop]`, which is never 0. Its set of the table starts to load."""
+    key = hash_bytes(text, start, stop) + 1
+    prefetch(lexicon.table, (key >> 30 & len(lexicon.table) - 1) * 2 * _WAYS)
+    return key
+
+
+@inline_kernel
+def _remember(lexicon: Lexicon, key: int, word: int) -> None:
+    """Put a word first in its set of the table, and drop the set's oldest entry."""
+    entries = lexicon.table[key >> 30 & len(lexicon.table) - 1]
+    for way in range(_WAYS - 1, 0, -1):
+        entries[way, 0], entries[way, 1] = entries[way - 1, 0], entries[way - 1, 1]
+    entries[0, 0], entries[0, 1] = key ^ word, word
+
+
+@inline_kernel
+def word_id(lexicon: Lexicon, key: int, text: Array, start: int, stop: int) -> int:
+    """The id of `text[start:stop]`, whose `word_key` is `key`, or else that of `<unk>`."""
+    entries = lexicon.table[key >> 30 & len(lexicon.table) - 1]
+    for way in range(_WAYS):
+        word = entries[way, 1]
+        if entries[way, 0] ^ word == key:
+            return word
+    position = find_word(lexicon.words, lexicon.buckets, text, start, stop)
+    word = lexicon.ids[position] if position >= 0 else UNKNOWN
+    _remember(lexicon, key, word)
+    return word
+
+
+@kernel
+def _fill(lexicon: Lexicon) -> None:
+    """Remember the commonest words, as many as half fill the table."""
+    text, offsets = lexicon.words
+    for position, word in enumerate(lexicon.ids):
+        if word < len(lexicon.table) * _WAYS // 2:
+            key = word_key(lexicon, text, offsets[position], offsets[position + 1])
+            _remember(lexicon, key, word)
+
+
+@kernel
+def _find_all(lexicon: Lexicon, queries: WordList, keys: Array, ids: Array) -> None:
+    """Set `ids` (queries). `keys` (queries) is a buffer."""
+    text, offsets = queries
+    for ahead in range(len(ids) + _AHEAD):
+        if ahead < len(ids):
+            keys[ahead] = word_key(lexicon, text, offsets[ahead], offsets[ahead + 1])
+        if (i := ahead - _AHEAD) >= 0:
+            ids[i] = word_id(lexicon, keys[i], text, offsets[i], offsets[i + 1])
+
+
+class Vocabulary(Sequence[str]):
+    """The words in order of their ids: `<s>`, `</s>`, `<unk>`, then by falling frequency."""
+
+    def __init__(self, root: Root) -> None:
+        fields = (Words.text, Words.offsets, Words.buckets, Words.ids)
+        text, offsets, buckets, self._ids = (field.open(root).map() for field in fields)
+        if root.sections is None:
+            self._positions = Words.positions.open(root).map()
+        sets = min(1 << len(self._ids).bit_length() - 1, _MAX_SETS)
+        table = aligned_zeros(sets * _WAYS * 4).view(np.int64).reshape(sets, _WAYS, 2)
+        self._words, self._is_filled = WordList(text, offsets), False
+        self.lexicon = Lexicon(self._words, buckets, self._ids, table)
+
+    @cached_property
+    def _positions(self) -> Array:
+        """A packed file leaves them out, since scoring seldom spells a word."""
+        positions = np.zeros(len(self), np.int32)
+        positions[self._ids] = np.arange(len(self), dtype=np.int32)
+        return positions
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    @overload
+    def __getitem__(self, index: int) -> str: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> list[str]: ...
+
+    def __getitem__(self, index: int | slice) -> str | list[str]:
+        if isinstance(index, slice):
+            return [self[word_id] for word_id in range(len(self))[index]]
+        return self._words.word(self._positions[index]).decode()
+
+    def __contains__(self, word: object) -> bool:
+        return self._id_of(word) >= 0
+
+    def index(self, value: str, start: int = 0, stop: int | None = None) -> int:
+        word_id = self._id_of(value)
+        if word_id not in range(len(self))[start:stop]:
+            raise ValueError(f"{value!r} is not in the vocabulary")
+        return word_id
+
+    def _id_of(self, word: object) -> int:
+        if not isinstance(word, str) or not word:
+            return -1
+        found = int(self.ids([word])[0])
+        return found if found != UNKNOWN or word == RESERVED_WORDS[UNKNOWN] else -1
+
+    @property
+    def bytes(self) -> int:
+        return len(self._words.text)
+
+    def spell(self, ids: Array) -> WordList:
+        return self._words.select(self._positions.take(ids))
+
+    def ids(self, words: WordList | Iterable[str]) -> Array:
+        """The int32 id of each word, none of them empty. Unknown words get that of `<unk>`."""
+        queries = words if isinstance(words, WordList) else _encode(words)
+        if queries.size >= _WORDS_WORTH_FILLING and not self._is_filled:
+            self._is_filled = True
+            _fill(self.lexicon)
+        ids = np.empty(queries.size, np.int32)
+        _find_all(self.lexicon, queries, np.empty(queries.size, np.int64), ids)
+        return ids
+
+
+def _encode(words: Iterable[str]) -> WordList:
+    return WordList.of(word.encode(errors="surrogatepass") for word in words)

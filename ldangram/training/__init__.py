@@ -1,1 +1,0 @@
-"""Variational EM, and the two methods built on it."""

@@ -1,1 +1,0 @@
-"""Fit a model's rates and gates to held-out text."""

@@ -1,0 +1,183 @@
+from collections import Counter, defaultdict
+from itertools import accumulate
+
+import numpy as np
+import pytest
+
+import ldangram
+from ldangram.jobs.train import build_vocabulary
+from ldangram.lda.em import EM
+from ldangram.lda.m_step import COUNT_FLOOR
+from ldangram.methods.shrinkage import training as stages
+from ldangram.methods.shrinkage.leans import LeanRule
+
+from .. import corpora, reference, stores
+
+
+@pytest.mark.parametrize("fewest_segments, fewest_successors", [(5, 1), (6, 12)])
+def test_leans_follow_the_equations(tmp_path, monkeypatch, fewest_segments, fewest_successors):
+    rule = LeanRule(fewest_segments, fewest_successors)
+    monkeypatch.setattr(LeanRule, "of", lambda topics: rule)
+    corpus, topics = corpora.TRAINING[:60], 3
+    model = ldangram.train(corpus, tmp_path / "model", topics=topics, passes=5)
+    words = [(word,) for word in stores.words(model)]
+    start = np.random.default_rng(0).random((len(words), topics)) + 1 / len(words)
+    counts = dict(zip(words, start, strict=True))
+    documents = [list(reference.events(document, 3)) for document in corpus]
+    seen = reference.count_ngrams(corpus, 1)
+    for is_counting_pass in [False] * 5 + [True]:
+        totals = sum(counts[word] for word in words)
+        smoothed = {word: counts[word] + stages.SMOOTHING * (word in seen) for word in words}
+        beta = reference.normalise(smoothed, COUNT_FLOOR)
+        rows = [np.array([beta[event[-1:]] for event in events]) for events in documents]
+        if not is_counting_pass:  # which keeps the γ of the pass before
+            gammas = [reference.infer(document_rows, 0.1, 10) for document_rows in rows]
+        counts = defaultdict(lambda: np.zeros(topics))
+        for events, phis in zip(documents, map(reference.phi_of, rows, gammas), strict=True):
+            for event, phi in zip(events, phis, strict=True):
+                for suffix in reference.suffixes(event):
+                    counts[suffix] += phi
+    segments = Counter(
+        ngram for document in corpus for ngram in reference.count_ngrams([document], 3)
+    )
+
+    successors = Counter(ngram[:-1] for ngram in segments)
+
+    def has_lean(ngram):
+        return segments[ngram] >= fewest_segments and successors[ngram[:-1]] >= fewest_successors
+
+    def lean(ngram):
+        if not ngram:
+            return totals / totals.sum()
+        if len(ngram) > 1 and not has_lean(ngram):
+            return lean(ngram[1:])
+        return (counts[ngram] + 5 * lean(ngram[1:])) / (counts[ngram].sum() + 5)
+
+    stored = stores.leans(model)
+    assert sum(len(ngram) == 3 and has_lean(ngram) for ngram in segments) > 10
+    assert np.array(list(stored.values())) == pytest.approx(
+        np.array([lean(g) for g in stored]), abs=1e-3
+    )
+
+
+def test_prediction_follows_the_equations(models):
+    path = models["shrinkage"]
+    leans, shares = stores.leans(path), np.load(path / "topics/shares.npy")
+    baseline = reference.KneserNey(reference.count_ngrams(corpora.TRAINING, 3), 3)
+
+    def joint(ngram):
+        ngram = tuple(word if (word,) in leans else "<unk>" for word in ngram)
+        return baseline.probability(ngram) * next(
+            leans[g] for g in reference.suffixes(ngram) if g in leans
+        )
+
+    events = list(reference.events(corpora.HELD_OUT[0][:3], 3))
+    events = [tuple(word if (word,) in leans else "<unk>" for word in event) for event in events]
+    terms = [(joint(e), sum(joint((*e[:-1], word)) for word in baseline.words)) for e in events]
+    document, (rates, weights, _) = ldangram.load(path).document(), stores.gate(path)
+    for event, by_rate in zip(
+        events, reference.follow_topics(terms, 1 / shares, rates), strict=True
+    ):
+        features = reference.history_features(baseline, event[:-1])
+        expected = reference.gate(features, weights, np.r_[baseline.probability(event), by_rate])
+        assert document.score_word(event[-1]) == pytest.approx(np.log10(expected), abs=1e-5)
+
+
+def test_early_passes_see_samples_that_add_up_to_the_corpus(
+    index, tmp_path, monkeypatch, tiny_tasks
+):
+    tokens = stores.manifest(index)["stages"]["text"]["tokens"]
+    monkeypatch.setattr(stages, "SAMPLE_TOKENS", tokens // 12)
+    model = ldangram.train(index, tmp_path / "model", topics=4, passes=6)
+    seen = [
+        stage["tokens"] for stage in stores.manifest(model)["stages"].values() if "bound" in stage
+    ]
+    assert (sum(seen[:3]), *seen[3:]) == (tokens, seen[0], tokens, tokens)
+    tiny_tasks(100_000)
+    assert stores.contents(
+        ldangram.train(index, tmp_path / "cut", topics=4, passes=6)
+    ) == stores.contents(model)
+
+
+def test_many_topics_carry_counts_from_one_small_sample_to_the_next(
+    index, tmp_path, monkeypatch, tiny_tasks
+):
+    held, latest = [], EM.latest
+
+    def noting(em, name):
+        if name == "counts":
+            held.append((len(em.passes), latest(em, name).read().sum()))
+        return latest(em, name)
+
+    monkeypatch.setattr(EM, "latest", noting)
+    monkeypatch.setattr(stages, "MANY_TOPICS", 4)
+    monkeypatch.setattr(stages, "SMALL_SAMPLE_TOKENS", 10)
+    model = ldangram.train(index, tmp_path / "model", topics=4, passes=11)
+    summaries = stores.manifest(model)["stages"]
+    seen = [stage["tokens"] for stage in summaries.values() if "bound" in stage]
+    assert sum(seen[:10]) == seen[10] == summaries["text"]["tokens"]
+    expected = [*seen[:2], *accumulate(seen[2:10], lambda last, own: 0.7 * last + own), *seen[10:]]
+    assert [dict(held)[passes] for passes in range(1, 12)] == pytest.approx(expected, rel=1e-4)
+    tiny_tasks(100_000)
+    cut = ldangram.train(index, tmp_path / "cut", topics=4, passes=11)
+    assert stores.contents(cut) == stores.contents(model)
+
+
+def test_many_topics_keep_fewer_leans_and_still_sum_to_one(many_topics, models, tmp_path):
+    few, many = (stores.manifest(m)["stages"]["rows"] for m in (models["shrinkage"], many_topics))
+    assert 0 < sum(many["sizes"][1:]) < sum(few["sizes"][1:]) / 2
+    assert 0 < many["corrections"] < few["corrections"] / 2
+    successors = np.diff(np.load(many_topics / "ngrams/offsets.npy"))
+    is_bare = np.load(many_topics / "rows/correction_rows.npy") < 0
+    histories = list(stores.model_ngrams(many_topics))
+    crowded = [histories[row] for row in np.argsort(successors * is_bare)[-20:]]
+    assert successors[is_bare].max() > 24
+    pruned = ldangram.prune(many_topics, tmp_path / "pruned", threshold=1e-5)
+    packed = ldangram.pack(many_topics, tmp_path / "packed")
+    for path, error in ((many_topics, 1e-5), (pruned, 1e-5), (packed, 0.02)):
+        document = ldangram.load(path).document()
+        document.score(corpora.HELD_OUT[0][0])
+        for history in crowded:
+            words = [word for word in history if word != "<s>"]
+            assert document.next_word_probabilities(words).sum() == pytest.approx(1, abs=error)
+
+
+def test_a_common_ngram_has_a_lean_however_few_words_there_are(tmp_path):
+    model = ldangram.train(["a b c"] * 255 + ["d e"] * 254, tmp_path / "m", topics=130, passes=1)
+    assert stores.manifest(model)["stages"]["rows"]["sizes"][1:] == [4, 3]
+
+
+def test_topics_are_not_lost_to_their_first_draw_for_the_commonest_words(
+    tmp_path, monkeypatch, tiny_tasks
+):
+    odds = 1 / np.arange(1, 20_001)
+    ranks = np.random.default_rng(0).choice(len(odds), (300, 300), p=odds / odds.sum())
+    corpus = [" ".join(map(str, document)) for document in ranks]
+
+    def shares(name):
+        model = ldangram.train(corpus, tmp_path / name, topics=300, order=1, passes=1)
+        return np.load(model / "topics/shares.npy") * 300
+
+    whole = shares("whole")
+    assert whole.min() > 0.02
+    tiny_tasks(4_000_000)
+    assert np.array_equal(shares("cut"), whole)
+    monkeypatch.setattr(stages, "QUIET_WORDS", 0)
+    assert (shares("loud") < 0.02).sum() > 30
+
+
+def test_topics_do_not_collapse_on_one_subject(tmp_path):
+    model = ldangram.train(corpora.TRAINING[::4], tmp_path / "model", topics=5)
+    assert stores.manifest(model)["stages"]["topics"]["alpha"] < 10
+    assert np.load(model / "topics/leans.npy")[3:50].std(axis=1).mean() > 0.1 * 65535
+
+
+def test_words_that_never_occur_do_not_kill_topics(index, models, held_out, tmp_path):
+    unused = [[[f"unused{i}-{j}" for j in range(1000)] for i in range(600)]]
+    vocab = build_vocabulary(corpora.TRAINING + unused, tmp_path / "vocab")
+    padded = ldangram.train(corpora.TRAINING, tmp_path / "model", topics=4, vocab=vocab)
+    usual, found = (ldangram.load(m).evaluate(held_out) for m in (models["shrinkage"], padded))
+    assert np.load(padded / "topics/shares.npy").min() > 0.15
+    assert found.perplexity / found.baseline_perplexity == pytest.approx(
+        usual.perplexity / usual.baseline_perplexity, abs=0.02
+    )
