@@ -126,9 +126,12 @@ Criterion = ByCutoffs | ByDomain
 
 @dataclass(frozen=True, kw_only=True)
 class Verdict:
-    """`reason` is why the document is dropped, or None if it is kept.
+    """Whether one document is kept, and why.
 
-    `signals` has its perplexity, topic_gain, cache_gain and recurrence.
+    Attributes:
+        id: The record's id, or else the document's number, from 1.
+        reason: Why it is dropped, such as "high_perplexity", or None if it is kept.
+        signals: Its perplexity, topic_gain, cache_gain and recurrence.
     """
 
     id: str | int
@@ -144,7 +147,21 @@ def judge(
     options: TextOptions | None = None,
     threads: int | None = None,
 ) -> Iterator[Verdict]:
-    """Stream a verdict on each document of `text`, in order."""
+    """Stream a verdict on each document, in order.
+
+    Args:
+        model: The model that `cutoffs` were calibrated with.
+        text: Files or folders, or an iterable of documents.
+        cutoffs: What `calibrate` returned.
+        options: How to read `text`.
+        threads: The default is every core.
+
+    Returns:
+        An iterator with a `Verdict` for each document.
+
+    Raises:
+        LdangramError: If the cutoffs are for another model, or the text cannot be read.
+    """
     loaded = loaded_model(model)
     judging, number = ByCutoffs(loaded, cutoffs), 0
     for found in judging(loaded.reader(text, options), threads, progress=False):

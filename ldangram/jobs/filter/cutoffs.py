@@ -49,7 +49,17 @@ def histograms(distances: Array) -> Array:
 
 @dataclass(frozen=True, kw_only=True)
 class Cutoffs:
-    """What `calibrate` learnt of good text under one model. They can be saved and reused."""
+    """What `calibrate` learnt of good text under one model. They can be saved and reused.
+
+    Attributes:
+        model: The model's checksum.
+        keep_good: The share of good text that is meant to pass.
+        lengths: The document lengths, in tokens, at which the signals were measured.
+        centres: Each signal's median in good text, at each length.
+        spreads: Each signal's robust standard deviation, at each length.
+        limits: For each signal, the most spreads from the centre, towards junk, that pass.
+        sample: For each signal, a histogram of the good sample, for the report.
+    """
 
     model: str  # its checksum
     keep_good: float
@@ -60,6 +70,15 @@ class Cutoffs:
     sample: list[list[int]]  # the sample's histograms
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Write the cutoffs as JSON.
+
+        Args:
+            path: The file to write.
+            force: Whether to replace a different file at `path`.
+
+        Raises:
+            LdangramError: If `path` is in the way.
+        """
         write_file(Path(path), self._dumps, [], force=force)
 
     def _dumps(self) -> bytes:
@@ -67,6 +86,17 @@ class Cutoffs:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Cutoffs":
+        """Read saved cutoffs.
+
+        Args:
+            path: A file from `save`, or from `filter_corpus` with `save_cutoffs`.
+
+        Returns:
+            The cutoffs.
+
+        Raises:
+            LdangramError: If the file is missing, holds no cutoffs, or is from a newer release.
+        """
         check_inputs([Path(path)])
         try:
             fields = json.loads(Path(path).read_bytes())
@@ -168,7 +198,22 @@ def calibrate(
     threads: int | None = None,
     progress: bool = False,
 ) -> Cutoffs:
-    """Cutoffs that about `keep_good` of text like `good`, which is held out, will pass."""
+    """Find cutoffs that tell text like `good` from junk.
+
+    Args:
+        model: A model of the wanted kind of text.
+        good: At least 50 good documents that the model was not trained on.
+        keep_good: About what share of text like `good` is to pass.
+        options: How to read `good`.
+        threads: The default is every core.
+        progress: Whether to show progress on stderr.
+
+    Returns:
+        Cutoffs for `judge` and `filter_corpus`.
+
+    Raises:
+        LdangramError: If `good` has too few held-out documents, or `keep_good` is no share.
+    """
     loaded = loaded_model(model)
     if not 0 < keep_good < 1:
         raise LdangramError("`keep_good` must be a share between 0 and 1, such as 0.9")

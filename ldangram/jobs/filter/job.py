@@ -33,7 +33,12 @@ File = str | os.PathLike[str]
 
 @dataclass(frozen=True, kw_only=True)
 class Filtered:
-    """How many documents `filter_corpus` kept, and how many it dropped for each reason."""
+    """What `filter_corpus` did.
+
+    Attributes:
+        kept: How many documents it kept.
+        dropped: How many it dropped, by reason.
+    """
 
     kept: int
     dropped: dict[str, int]
@@ -171,10 +176,32 @@ def filter_corpus(
     resources: Resources | None = None,
     force: bool = False,
 ) -> Filtered:
-    """Write the good records of the files and folders `pool` to `output`, unchanged and in order.
+    """Copy the good records of a pool, unchanged and in order. A stopped run resumes.
 
-    Give one of `like`, `cutoffs` and `against`. The arguments are the options of `ldangram filter`.
-    For documents that are not in files, see `judge`.
+    Give one of `like`, `cutoffs` and `against`. For documents that are not in files, see `judge`.
+
+    Args:
+        model: A model of the wanted kind of text.
+        pool: The files and folders to filter.
+        output: A file in the pool's format. It is a folder if `pool` names one, or if there are
+            several files and `output` has no suffix.
+        like: Good held-out text, on which to `calibrate` cutoffs.
+        keep_good: With `like`, the share of such text that is to pass. The default is 0.9.
+        cutoffs: Cutoffs from before, or their file.
+        save_cutoffs: With `like`, a file to write the cutoffs to.
+        against: A general model. The documents that `model` most prefers to it are kept.
+        keep: With `against`, the share of the pool to keep.
+        dropped: Where to write the other records, each with its reason.
+        report: A web page to write, of the signals, the cutoffs and examples.
+        options: How to read `pool` and `like`.
+        resources: Memory, threads, scratch space and a cluster.
+        force: Whether to replace outputs that exist.
+
+    Returns:
+        How many documents were kept and dropped.
+
+    Raises:
+        LdangramError: If the arguments conflict, an input is bad or an output is in the way.
     """
     loaded = loaded_model(model)
     options, resources = options or TextOptions(), resources or Resources()

@@ -19,12 +19,20 @@ _CONFIDENCE = 0.95
 
 @dataclass(frozen=True, kw_only=True)
 class ErrorRates:
-    """Word error rates, in per cent.
+    """Word error rates, in per cent, of several ways to choose from the same lists.
 
-    `kneser_ney` has penalties for words and unknown words, and `kneser_ney_with_support` has all
-    that `full` has but the topics and the cache. `oracle` takes the best of each list. An interval
-    holds `full` minus another with 95% confidence, by a paired bootstrap over documents. With one
-    document it is None.
+    Attributes:
+        first_pass: The decoder's own choices.
+        kneser_ney: Kneser-Ney, with penalties for words and unknown words.
+        kneser_ney_with_support: All that `full` weighs, but for the topics and the cache.
+        full: The model and every other feature.
+        oracle: The best hypothesis of each list.
+        interval_against_first_pass: A 95% interval for `full` minus `first_pass`, by a paired
+            bootstrap over documents. With one document it is None.
+        interval_against_kneser_ney: The same for `full` minus `kneser_ney`.
+        words: How many words the references have.
+        utterances: How many lists there are.
+        documents: How many documents they are in.
     """
 
     first_pass: float

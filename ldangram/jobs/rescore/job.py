@@ -21,9 +21,14 @@ GivenWeights = Weights | str | os.PathLike[str] | None
 
 @dataclass(frozen=True, kw_only=True)
 class Rescored:
-    """One utterance. `hypotheses`, `totals` and each of `features` are in the list's own order.
+    """One utterance, with its hypotheses in the list's own order.
 
-    `best` is the hypothesis with the lowest total.
+    Attributes:
+        id: The utterance's id.
+        best: The hypothesis with the lowest total.
+        hypotheses: Each hypothesis's text.
+        totals: Each hypothesis's weighted sum of features.
+        features: For each feature, its value for each hypothesis.
     """
 
     id: str
@@ -72,11 +77,22 @@ def rescore(
     cache: bool = False,
     threads: int | None = None,
 ) -> Iterator[Rescored]:
-    """Stream each utterance with its best hypothesis, in order.
+    """Choose the best hypothesis of each utterance.
 
-    `lists` is an `NBest`, or mappings such as {"id": …, "document": …, "hypotheses": [{"text": …,
-    "score": …}]}. `weights` is what `tune_weights` returned, or a JSON file of that. The defaults
-    are for an end-to-end recogniser whose scores are natural logarithms.
+    Args:
+        model: The model to score with.
+        lists: An `NBest`, or mappings such as
+            {"id": …, "document": …, "hypotheses": [{"text": …, "score": …}]}.
+        weights: What `tune_weights` returned, or a JSON file of that. The defaults are for an
+            end-to-end recogniser whose scores are natural logarithms.
+        cache: Whether to favour the document's earlier n-grams. Weights tuned so turn it on.
+        threads: The default is every core.
+
+    Returns:
+        An iterator with a `Rescored` for each utterance, in order.
+
+    Raises:
+        LdangramError: If the lists are malformed, or do not suit the weights or the model's words.
     """
     loaded = load_weights(weights, cache)
     stream = weighed_parts(loaded_model(model), _nbest(lists), loaded, threads)
@@ -86,7 +102,20 @@ def rescore(
 def tune_weights(
     model: Model, lists: Lists, *, cache: bool = False, threads: int | None = None
 ) -> dict[str, Any]:
-    """The weights that give the fewest errors against the lists' references, ready for JSON."""
+    """Fit the weights that give the fewest word errors.
+
+    Args:
+        model: The model to score with.
+        lists: As for `rescore`, with references. They are held in memory.
+        cache: Whether to favour the document's earlier n-grams.
+        threads: The default is every core.
+
+    Returns:
+        Weights for `rescore` and `error_rates`, which can be saved as JSON.
+
+    Raises:
+        LdangramError: If the lists are malformed, lack a reference or have over 50 million words.
+    """
     nbest = _nbest(lists)
     held = hold(
         utterance_batches(
@@ -104,7 +133,21 @@ def error_rates(
     cache: bool = False,
     threads: int | None = None,
 ) -> ErrorRates:
-    """Compare the first pass, Kneser-Ney, the full model and the oracle with the references."""
+    """Compare the first pass, Kneser-Ney, the full model and the oracle with the references.
+
+    Args:
+        model: The model to score with.
+        lists: As for `rescore`, with references.
+        weights: As for `rescore`.
+        cache: As for `rescore`.
+        threads: The default is every core.
+
+    Returns:
+        Each word error rate, and how sure the differences are.
+
+    Raises:
+        LdangramError: As `rescore` does, or if a reference is missing.
+    """
     nbest, loaded = _nbest(lists), load_weights(weights, cache)
     return (
         Tally(loaded, nbest.lowercase)

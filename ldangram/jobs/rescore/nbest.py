@@ -144,9 +144,21 @@ class Utterance(NamedTuple):
 
 @dataclass(frozen=True)
 class NBest:
-    """N-best lists. Each field has the meaning of the option of `ldangram rescore` of its name.
+    """N-best lists, and the files that go with them. data_specs/nbest.md gives the formats.
 
-    `lists` is a path, or an iterable of mappings shaped as the lines of the format "jsonl" are.
+    Attributes:
+        lists: A file, or an iterable of mappings shaped like the lines of the format "jsonl".
+        format: The file's format: "moses", "kaldi" or "jsonl".
+        costs: For "kaldi", a file of "utterance-N cost" lines for each kind of cost.
+        boundaries: A file with "ID" for each utterance that starts a document, or "ID DOCUMENT"
+            for every utterance. Without it, lists that name no document are all in one.
+        references: A file of the true texts, for tuning and error rates.
+        words: Kaldi's words.txt, for hypotheses made of word ids.
+        lowercase: Whether to score and compare the words in lower case.
+        encoding: The encoding of every file.
+
+    Raises:
+        LdangramError: If the format or the encoding is unknown, or the format takes no `costs`.
     """
 
     lists: File | Iterable[Mapping[str, Any]]
