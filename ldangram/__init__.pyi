@@ -11,12 +11,14 @@ from .api.model import load as load
 from .arpa.importing import import_arpa as import_arpa
 from .engine.budget import Resources as Resources
 from .errors import LdangramError as LdangramError
+from .jobs.export.arpa import export_arpa as export_arpa
 from .jobs.filter.criteria import Verdict as Verdict
 from .jobs.filter.criteria import judge as judge
 from .jobs.filter.cutoffs import Cutoffs as Cutoffs
 from .jobs.filter.cutoffs import calibrate as calibrate
 from .jobs.filter.job import Filtered as Filtered
 from .jobs.filter.job import filter_corpus as filter_corpus
+from .jobs.inspect.verify import verify as verify
 from .jobs.mix import mix as mix
 from .jobs.pack import pack as pack
 from .jobs.prune import prune as prune

@@ -178,4 +178,4 @@ def arpa(adapt_to: tuple[Path, ...], **given: Any) -> None:
     from ..jobs.export.arpa import export_arpa
 
     reading, resources = take_text_options(given), take_resources(given)
-    export_arpa(**given, adapt_to=list(adapt_to), options=reading, resources=resources)
+    export_arpa(**given, adapt_to=list(adapt_to) or None, options=reading, resources=resources)

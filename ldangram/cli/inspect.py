@@ -78,9 +78,9 @@ def info(store: Path, as_json: bool) -> None:
 @options.running
 def verify(store: Path, **given: Any) -> None:
     """Check every array against its checksum and the format's rules."""
-    from ..jobs.inspect.verify import find_faults
+    from ..jobs.inspect.verify import verify
 
-    faults = find_faults(store, take_resources(given))
+    faults = verify(store, resources=take_resources(given))
     if faults:
         with suppress(BrokenPipeError):  # The status must tell, even if nobody reads the list.
             printing.line("\n".join(faults))

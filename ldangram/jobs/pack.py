@@ -76,9 +76,21 @@ def pack(
     resources: Resources | None = None,
     force: bool = False,
 ) -> Path:
-    """Write a model or an ARPA file as the one small file `output`, and return its path for `load`.
+    """Write a model as one small, read-only file, with its values rounded to a byte each.
 
-    Values are rounded to a byte each. A packed model can only score, so keep the folder.
+    A packed model can only score, so keep the folder for everything else.
+
+    Args:
+        model: A model's folder, or an ARPA file.
+        output: The file to write.
+        resources: The memory, threads and scratch space to use.
+        force: Replace `output` if it exists and differs.
+
+    Returns:
+        The path of `output`, for `load`.
+
+    Raises:
+        LdangramError: The model is too large or its method cannot pack, or `output` is in the way.
     """
     path = Path(output)
     with opened_folder(Path(model), resources, path) as stored:

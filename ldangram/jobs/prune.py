@@ -136,10 +136,22 @@ def prune(
     resources: Resources | None = None,
     force: bool = False,
 ) -> Path:
-    """Prune a model or an ARPA file into the folder `output`, and return its path.
+    """Drop the n-grams that matter least, by relative entropy. A stopped call resumes if repeated.
 
-    An n-gram goes if that raises the perplexity by a share of `threshold` or less. Or else at
-    most `ngrams` stay, counting the words, which all do. A stopped call resumes when repeated.
+    Args:
+        model: A model's folder, or an ARPA file.
+        output: The folder to write.
+        threshold: Drop an n-gram if that raises the perplexity by this share or less.
+        ngrams: In place of `threshold`, the most n-grams to keep, counting the words, which stay.
+        resources: The memory, threads and scratch space to use.
+        force: Replace `output` if it exists and differs.
+
+    Returns:
+        The path of `output`, for `load`.
+
+    Raises:
+        LdangramError: An argument is out of range, the model's method cannot prune, or `output` is
+            in the way.
     """
     if (threshold is None) == (ngrams is None):
         raise LdangramError("give either `threshold` or `ngrams`")

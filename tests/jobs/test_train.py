@@ -7,7 +7,6 @@ import pytest
 
 import ldangram
 from ldangram import Resources
-from ldangram.jobs.inspect.verify import find_faults
 from ldangram.lda import e_step
 
 from .. import corpora, stores
@@ -82,7 +81,7 @@ def test_awkward_corpora_train(tmp_path, name, method):
         corpus, tmp_path / "model", topics=topics, method=method, order=5, passes=12
     )
     model = ldangram.load(path)
-    assert find_faults(path, Resources()) == []
+    assert ldangram.verify(path) == []
     assert model.document().next_word_probabilities("a").sum() == pytest.approx(1, abs=1e-5)
     for protocol in ("left-to-right", "bound"):
         assert 1 <= model.evaluate(corpus, protocol=protocol).perplexity < math.inf

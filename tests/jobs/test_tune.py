@@ -7,8 +7,6 @@ import numpy as np
 import pytest
 
 import ldangram
-from ldangram import Resources
-from ldangram.jobs.inspect.verify import find_faults
 from ldangram.jobs.tune.fitting import Cases, fit_gate
 from ldangram.scoring.sampling import draw_sample
 
@@ -43,7 +41,7 @@ def test_tuning_helps_on_text_that_it_did_not_see_and_shares_the_files(model, tm
     assert result.cache_perplexity_after == pytest.approx(new.perplexity)
     assert new.perplexity < old.perplexity == pytest.approx(result.cache_perplexity_before)
     assert {path.stat().st_nlink for path in tuned.path.rglob("*.npy")} == {1}
-    assert find_faults(tuned.path, Resources()) == []
+    assert ldangram.verify(tuned.path) == []
     assert stores.contents(model.path) == before
 
 

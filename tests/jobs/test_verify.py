@@ -4,8 +4,7 @@ import shutil
 import numpy as np
 import pytest
 
-from ldangram import Resources
-from ldangram.jobs.inspect.verify import find_faults
+import ldangram
 from ldangram.store.files import checksum
 from ldangram.store.manifest import Manifest
 
@@ -19,15 +18,15 @@ def copy(models, index, tmp_path):
 def test_a_flipped_bit_or_a_lost_file_is_caught_in_every_file(copy, kind, tiny_tasks):
     tiny_tasks()
     store, generator = copy(kind), random.Random(0)
-    assert find_faults(store, Resources()) == []
+    assert ldangram.verify(store) == []
     for path in [path for path in store.glob("*/**/*") if path.is_file()]:
         sound = path.read_bytes()
         flipped = bytearray(sound)
         flipped[generator.randrange(len(sound))] ^= 1 << generator.randrange(8)
         path.write_bytes(flipped)
-        assert find_faults(store, Resources()) == [f"{path} fails its checksum"]
+        assert ldangram.verify(store) == [f"{path} fails its checksum"]
         path.unlink()
-        assert find_faults(store, Resources()) == [f"{path} is missing"]
+        assert ldangram.verify(store) == [f"{path} is missing"]
         path.write_bytes(sound)
 
 
@@ -61,5 +60,5 @@ def test_a_broken_rule_is_caught_behind_a_good_checksum(copy, kind, name, value,
     manifest = Manifest.read(store)
     manifest.files[name]["crc32"] = checksum(store / name)
     manifest.save(store)
-    (fault,) = find_faults(store, Resources())
+    (fault,) = ldangram.verify(store)
     assert rule in fault

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import ldangram
-from ldangram import LdangramError, Resources
-from ldangram.jobs.inspect.verify import find_faults
+from ldangram import LdangramError
 from ldangram.ngrams.model import StoredModel
 from ldangram.store import arrays, manifest, schema
 from ldangram.store.opening import open_store
@@ -72,7 +71,7 @@ def test_a_store_that_mixes_32_and_64_bits_gives_the_same_results(
     mixed = ldangram.train(training_text, tmp_path / "mixed", topics=4)
     assert np.load(mixed / "ngrams/offsets.npy").dtype == np.int64
     assert np.load(mixed / "rows/lean_rows.npy").dtype == np.int32
-    assert find_faults(mixed, Resources()) == []
+    assert ldangram.verify(mixed) == []
     assert ldangram.load(mixed).evaluate(held_out) == ldangram.load(narrow).evaluate(held_out)
     for model in (narrow, mixed):
         cli("export", "arpa", model, "-o", f"{model.name}.arpa", "--adapt-to", held_out)

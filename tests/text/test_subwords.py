@@ -7,8 +7,7 @@ import sentencepiece
 import tokenizers
 
 import ldangram
-from ldangram import LdangramError, Resources, TextOptions
-from ldangram.jobs.inspect.verify import find_faults
+from ldangram import LdangramError, TextOptions
 
 from .. import corpora, stores
 
@@ -69,7 +68,7 @@ def test_raw_text_gives_what_its_pieces_do_at_both_ends(encode, tmp_path, cli):
     (tmp_path / "tokenizer").unlink()
     ours = ldangram.load(ldangram.train(tmp_path / "index", tmp_path / "ours", topics=2))
     plain = ldangram.load(ldangram.train(pieces(DOCUMENTS), tmp_path / "plain", topics=2))
-    assert find_faults(ours.path, Resources()) == []
+    assert ldangram.verify(ours.path) == []
     assert ours.evaluate(HELD_OUT, cache=True) == plain.evaluate(pieces(HELD_OUT), cache=True)
     for line in HELD_OUT[0]:
         assert pickle.loads(pickle.dumps(ours)).score(line) == plain.score(encode(line))

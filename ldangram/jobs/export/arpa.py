@@ -1,6 +1,7 @@
 """`export_arpa`: the baseline, one topic, or the topics adapted to a text."""
 
 import logging
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -26,7 +27,7 @@ from ...store.rows import cut
 from ...store.schema import LEAN_SCALE, LeanRows, Leans, Words
 from ...text.buffers import END
 from ...text.input import COMPRESSOR_BYTES, Reader, open_compressed
-from ...text.options import TextOptions
+from ...text.options import TextInput, TextOptions
 from ...text.tokenize import Tokenizer
 
 log = logging.getLogger("ldangram")
@@ -53,25 +54,44 @@ def _prunings(model: StoredModel, thresholds: Sequence[int]) -> list[Pruning]:
 
 
 def export_arpa(
-    model: Path,
-    output: Path,
+    model: str | os.PathLike[str],
+    output: str | os.PathLike[str],
     *,
     topic: int | None = None,
-    adapt_to: Sequence[Path] = (),
+    adapt_to: TextInput | None = None,
     prune: Sequence[int] = (0,),
     options: TextOptions | None = None,
     resources: Resources | None = None,
     force: bool = False,
-) -> None:
+) -> Path:
+    """Write an ARPA file: of Kneser-Ney, of one topic, or of the topics adapted to a text.
+
+    Args:
+        model: A model's folder.
+        output: The file to write. A suffix of .gz, .bz2, .xz or .zst compresses it.
+        topic: Write this topic's model, counted from 0.
+        adapt_to: In place of `topic`, write the mixture of topics that suits this text.
+        prune: For each order, drop n-grams seen this often or less. The last count repeats.
+        options: How to read `adapt_to`.
+        resources: The memory, threads and scratch space to use.
+        force: Replace `output` if it exists and differs.
+
+    Returns:
+        The path of `output`.
+
+    Raises:
+        LdangramError: The model cannot give what is asked, or `output` is in the way.
+    """
+    model, output = Path(model), Path(output)
     stored = StoredModel.open(model)
     prunings = _prunings(stored, prune)
     if topic is not None:
         stored.check_topic(topic)
-    if adapt_to and topic is not None:
+    if adapt_to is not None and topic is not None:
         raise LdangramError("give `topic` or `adapt_to`, and not both")
-    if adapt_to:
+    if adapt_to is not None:
         method_of(stored).check_mixable()
-    reader = Reader(list(adapt_to), options, Tokenizer.of(stored)) if adapt_to else None
+    reader = None if adapt_to is None else Reader(adapt_to, options, Tokenizer.of(stored))
     if stored.layout.order == 1:
         log.warning("this is a model of order 1, which KenLM does not load")
     if stored.order > _KENLM_MAX_ORDER:
@@ -98,6 +118,7 @@ def export_arpa(
         task_needs=THREAD_BYTES if reader else 0,
         reserve=COMPRESSOR_BYTES + stored.bytes_in(Words),  # Words are looked up at random.
     ).run(resources, force)
+    return output
 
 
 def _search_by_blocks(engine: Engine, table: NgramTable, tokens: Array, histories: Array) -> Array:

@@ -1,5 +1,6 @@
 """Check a store: every file against its checksum, and then the rules of data_specs/."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -72,22 +73,35 @@ def _check_rules(rules: Checker, store: Store) -> None:
         method_of(model).check_rules(rules, model)
 
 
-def find_faults(path: Path, resources: Resources) -> list[str]:
-    """Every damaged file, or else the first broken rule."""
+def verify(store: str | os.PathLike[str], *, resources: Resources | None = None) -> list[str]:
+    """Check every array of a store against its checksum and the format's rules.
+
+    Args:
+        store: A vocabulary, an index, a model's folder or a packed file.
+        resources: The memory and threads to use.
+
+    Returns:
+        A line for each damaged file, or else for the first broken rule. A sound store has none.
+
+    Raises:
+        LdangramError: `store` cannot be opened: it is no store, or its manifest is damaged, or it
+            is a damaged packed file.
+    """
+    path = Path(store)
     if is_packed(path):
         open_model(path)  # Opening a packed file checks all of it.
         return []
-    store, engine = open_store(path, check_sizes=False), Engine.start(resources)
-    files = store.manifest.files
+    opened, engine = open_store(path, check_sizes=False), Engine.start(resources or Resources())
+    files = opened.manifest.files
     checked = engine.map(
         "checksums", lambda name: file_fault(path / name, files[name]), list(files)
     )
     faults = list(filter(None, checked))
     try:
         if not faults:
-            _check_rules(Checker(engine), store)
+            _check_rules(Checker(engine), opened)
     except LdangramError as fault:
         faults = [str(fault)]
-    for name, stamp in store.stamps.items():  # A store that was replaced is not a damaged one.
-        check_stamp(store.path / name, stamp)
+    for name, stamp in opened.stamps.items():  # A store that was replaced is not a damaged one.
+        check_stamp(opened.path / name, stamp)
     return faults
