@@ -96,7 +96,8 @@ def _find_all(lexicon: Lexicon, queries: WordList, keys: Array, ids: Array) -> N
     for ahead in range(len(ids) + _AHEAD):
         if ahead < len(ids):
             keys[ahead] = word_key(lexicon, text, offsets[ahead], offsets[ahead + 1])
-        if (i := ahead - _AHEAD) >= 0:
+        i = ahead - _AHEAD
+        if i >= 0:
             ids[i] = word_id(lexicon, keys[i], text, offsets[i], offsets[i + 1])
 
 
