@@ -11,7 +11,7 @@ from ..scoring.encoder import Sentence, closed_tokens
 from ..scoring.kernel import Tokens
 from ..scoring.results import FullScoreReturn
 from ..scoring.scorer import Context
-from ..text.buffers import BEGIN, UNKNOWN
+from ..text.symbols import BEGIN, UNKNOWN
 from .kenlm import State, state_of
 from .loaded import LoadedModel
 

@@ -20,8 +20,8 @@ from ..scoring.results import (
     perplexity_of,
 )
 from ..scoring.scorer import Context, wrong_state
-from ..text.buffers import UNKNOWN
 from ..text.options import TextInput, TextOptions
+from ..text.symbols import UNKNOWN
 from .document import Document
 from .kenlm import Config, LoadMethod, State
 from .loaded import LoadedModel

@@ -20,7 +20,7 @@ from ..ngrams.tables import word_ids
 from ..store import ArrayWriter, DiskArray, Root, Summary, remove
 from ..store.rows import Computed, Constant, Joined, Rows, Span
 from ..store.schema import Order
-from ..text.buffers import BEGIN, END, RESERVED_WORDS, UNKNOWN, UPPER_UNKNOWN
+from ..text.symbols import BEGIN, END, RESERVED_WORDS, UNKNOWN, UPPER_UNKNOWN
 from ..text.tokenize import Tokenizer, check_words_suit
 from ..text.vocabulary.building import Likelihoods
 from ..text.vocabulary.lookup import Vocabulary

@@ -30,7 +30,7 @@ from ..ngrams.model import StoredModel
 from ..ngrams.tables import HistoryBlock, Layout, NgramTable, word_ids
 from ..store import ChunkedArray, DiskArray
 from ..store.rows import Constant, Span, cut
-from ..text.buffers import END
+from ..text.symbols import END
 
 _CONVERSION_ROW_BYTES = 224
 _MAX_LINES_PER_TASK = 1 << 17

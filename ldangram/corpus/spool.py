@@ -19,9 +19,9 @@ from ..jit import Array
 from ..numeric import tally, value_of_rank
 from ..store import ArrayWriter, DiskArray, Summary
 from ..store.rows import Span, cut, joined_offsets
-from ..text.buffers import END, Buffer
 from ..text.input import FileRange, Reader
 from ..text.options import TextOptions
+from ..text.symbols import END, Buffer
 from ..text.tokenize import SPLIT_BYTES, Punctuator, Tokenizer, warn_of_strays
 from ..text.vocabulary.runs import StoredWords, WordWriter, join_words
 from ..text.wordlist import WordList

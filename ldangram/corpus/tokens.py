@@ -11,7 +11,7 @@ from ..jit import Array, kernel
 from ..store import ArrayWriter, DiskArray, Root, Summary
 from ..store.rows import Constant, Rows, Span, cut
 from ..store.schema import Corpus, Words
-from ..text.buffers import END, UNKNOWN
+from ..text.symbols import END, UNKNOWN
 from ..text.vocabulary.runs import StoredWords
 from .spool import Spool
 

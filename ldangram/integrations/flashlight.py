@@ -7,7 +7,7 @@ from flashlight.lib.text.decoder import LM, LMState
 
 from ..api.kenlm import State
 from ..api.model import Model
-from ..text.buffers import END
+from ..text.symbols import END
 from .following import Following
 
 _FINISH = -1  # the child of a state that ends the sentence, as in flashlight's own adapter

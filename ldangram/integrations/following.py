@@ -8,7 +8,7 @@ from collections.abc import Callable
 from ..api.model import Model, loaded_model
 from ..errors import LdangramError
 from ..scoring.encoder import Encoder, Sentence, sentence_text
-from ..text.buffers import RESERVED_WORDS
+from ..text.symbols import RESERVED_WORDS
 
 
 def _case_of(encoder: Encoder) -> Callable[[str], str]:

@@ -34,9 +34,9 @@ from ..scoring.spelling import Spelling
 from ..store import MANIFEST, DiskArray, Manifest, Root, Summary, integer_type
 from ..store.rows import Computed, Constant, Joined, Rows, Span, cut
 from ..store.schema import Baseline, Sketch, Words
-from ..text.buffers import END, UNKNOWN
 from ..text.input import Reader
 from ..text.options import TextInput, TextOptions
+from ..text.symbols import END, UNKNOWN
 from ..text.tokenize import Tokenizer, check_words_suit
 from ..text.vocabulary.building import Likelihoods
 from ..text.vocabulary.lookup import Vocabulary

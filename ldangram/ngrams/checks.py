@@ -8,7 +8,7 @@ from ..engine import Checker
 from ..store import Root
 from ..store.rows import Rows
 from ..store.schema import Baseline, TopicModels
-from ..text.buffers import BEGIN
+from ..text.symbols import BEGIN
 from .tables import HistoryBlock, Layout, NgramTable
 
 

@@ -20,7 +20,7 @@ from ..numeric import max_rows
 from ..store import DiskArray
 from ..store.rows import Computed, Constant, Joined, Numbers, Rows, Span
 from ..store.schema import Text
-from ..text.buffers import BEGIN, END
+from ..text.symbols import BEGIN, END
 from .keys import TranslatedKeys
 from .masses import ROW_BYTES, Level, sum_successors
 from .model import BaselineArrays, StoredModel

@@ -23,8 +23,8 @@ from ..numeric import GROUP_BYTES
 from ..store import ChunkedArray, DiskArray, Store, Summary, integer_type
 from ..store.rows import Span
 from ..store.schema import MAX_SEGMENTS, Corpus, Order, Sketch, Text, TokenizerFile, Words
-from ..text.buffers import BEGIN, END
 from ..text.input import Reader
+from ..text.symbols import BEGIN, END
 from ..text.vocabulary.building import ListedWords, write_vocabulary
 from ..text.vocabulary.lookup import warn_of_unknown_words
 from ..text.vocabulary.runs import WordRuns

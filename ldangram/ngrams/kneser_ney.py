@@ -20,7 +20,7 @@ from ..jit import Array, kernel
 from ..store import DiskArray, Summary
 from ..store.rows import Rows, Shifted, Span
 from ..store.schema import Baseline, Ngrams, Order, TopicModels
-from ..text.buffers import BEGIN
+from ..text.symbols import BEGIN
 from .index import Index
 from .tables import HistoryBlock, Layout, NgramTable, opening_rows
 

@@ -11,7 +11,7 @@ import numpy as np
 from ..jit import Array, inline_kernel, select
 from ..jit.vectors import LANES
 from ..numeric import at, at_order, find, prefetch_at
-from ..text.buffers import BEGIN, END
+from ..text.symbols import BEGIN, END
 
 # Binary searches that advance in step, so that their cache misses overlap.
 SEARCHES = 128

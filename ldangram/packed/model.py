@@ -14,7 +14,7 @@ from ..ngrams.tables import Layout
 from ..numeric import at
 from ..store import Store, fits_in_memory, read_ahead
 from ..store.schema import Packed, Words
-from ..text.buffers import UNKNOWN
+from ..text.symbols import UNKNOWN
 from .file import damaged, read_packed
 from .succinct import GROUP, PADDING, BitPacked, FrameOfReference, Quantized
 

@@ -12,8 +12,8 @@ import numpy as np
 from ..engine import Budget, Progress, Resources, ordered_map
 from ..jit import Array
 from ..store import available_cores
-from ..text.buffers import END, UNKNOWN, Buffer, Label
 from ..text.input import Reader
+from ..text.symbols import END, UNKNOWN, Buffer, Label
 from ..text.tokenize import Punctuator, Tokenizer, document_bytes, warn_of_strays
 from ..text.vocabulary.lookup import warn_of_unknown_words
 from ..text.wordlist import WordList

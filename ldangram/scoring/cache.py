@@ -28,7 +28,7 @@ from ..jit.vectors import (
     with_last,
 )
 from ..store.schema import CACHE_FEATURES, MODEL_FEATURES
-from ..text.buffers import END
+from ..text.symbols import END
 
 UPDATE = 0  # as the document's next words
 SPECULATE = (

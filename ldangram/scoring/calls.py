@@ -21,7 +21,7 @@ from ..jit import (
     unpin,
 )
 from ..lazy import cached_property
-from ..text.buffers import BEGIN, END, UNKNOWN
+from ..text.symbols import BEGIN, END, UNKNOWN
 from ..text.tokenize import separator_bytes
 from ..text.vocabulary.lookup import Lexicon, word_id, word_key
 from ..text.wordlist import WordList

@@ -8,7 +8,7 @@ import numpy as np
 from ..jit import Array
 from ..lazy import cached_property
 from ..ngrams.model import StoredModel
-from ..text.buffers import (
+from ..text.symbols import (
     BEGIN,
     END,
     RESERVED_WORDS,

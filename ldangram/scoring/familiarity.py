@@ -18,7 +18,7 @@ from ..ngrams.model import StoredModel
 from ..numeric import at
 from ..store import DiskArray
 from ..store.schema import Sketch
-from ..text.buffers import BEGIN, END, UNKNOWN
+from ..text.symbols import BEGIN, END, UNKNOWN
 from ..text.wordlist import WordList
 from .encoder import Encoder
 from .sampling import Documents

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..corpus import Sketcher, segment_ends
 from ..jit import Array, kernel, multiplicative_hash, wrapped_sum
-from ..text.buffers import RESERVED_WORDS, Label
+from ..text.symbols import RESERVED_WORDS, Label
 from ..text.wordlist import WordList, offsets_of
 from .batches import Batch
 from .encoder import Encoder, take_tokens

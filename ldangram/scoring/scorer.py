@@ -13,7 +13,7 @@ from ..methods.registry import topic_tables
 from ..methods.terms import Terms, fill_terms
 from ..ngrams.lookup import Found, find_ngrams
 from ..ngrams.model import StoredModel
-from ..text.buffers import BEGIN
+from ..text.symbols import BEGIN
 from .adaptation import Adaptation
 from .cache import ROOT, UPDATE, CacheTable, no_table
 from .cache_history import CacheHistory, SharedTable

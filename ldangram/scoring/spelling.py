@@ -10,7 +10,7 @@ from ..jit import Array
 from ..ngrams.lookup import Found, Trie, find_ngrams, follow
 from ..numeric import group
 from ..store.rows import cut
-from ..text.buffers import BEGIN, END, UNKNOWN
+from ..text.symbols import BEGIN, END, UNKNOWN
 from ..text.vocabulary.lookup import Vocabulary
 from ..text.wordlist import WordList
 

@@ -19,7 +19,7 @@ from ..errors import LdangramError
 from ..jit import Array
 from ..lda import Inference, Work, gather, infer, start_evenly
 from ..limits import MAX_INFERENCE_TOKENS
-from ..text.buffers import END, UNKNOWN, Label
+from ..text.symbols import END, UNKNOWN, Label
 from .batches import Batch, part_sums
 from .kernel import BASELINE, CACHED_TOPICS, TOPICS
 from .results import (

@@ -27,7 +27,7 @@ from ..ngrams.lookup import Trie
 from ..ngrams.model import StoredModel
 from ..store import CHUNK_VALUES
 from ..store.rows import cut
-from ..text.buffers import UNKNOWN
+from ..text.symbols import UNKNOWN
 from ..text.vocabulary.lookup import Vocabulary
 from .batches import Batch
 from .results import Topic

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import ldangram
-from ldangram.text.buffers import DOCUMENT_BREAK, SENTENCE_BREAK, Buffer
+from ldangram.text.symbols import DOCUMENT_BREAK, SENTENCE_BREAK, Buffer
 from ldangram.text.tokenize import characters
 from ldangram.text.tokenize import characters as foreign
 from ldangram.text.tokenize.tokenizer import Tokenizer

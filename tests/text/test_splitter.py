@@ -6,9 +6,9 @@ import pytest
 
 from ldangram import TextOptions
 from ldangram.corpus.tokens import OVERRUN_TOKENS, segment_ends
-from ldangram.text.buffers import END, Buffer
 from ldangram.text.input import files as inputs
 from ldangram.text.input.reader import Reader
+from ldangram.text.symbols import END, Buffer
 from ldangram.text.tokenize.splitter import split
 from ldangram.text.wordlist import WordList, bucket_of
 

@@ -18,7 +18,7 @@ from ldangram.scoring.adaptation import Adaptation
 from ldangram.scoring.sampling import draw_sample
 from ldangram.scoring.scorer import Scorer
 from ldangram.store.schema import CACHE_EXPERTS, CACHE_FEATURES, MODEL_FEATURES
-from ldangram.text.buffers import END
+from ldangram.text.symbols import END
 
 FIRST_RATES = np.array([(3, 0.97), (1, 0.999), (0.3, 0.85)])  # at 20 topics
 SHORT_TOKENS = 30

@@ -12,7 +12,7 @@ from xopen import xopen
 
 import ldangram
 from ldangram.jit.kernels import Array
-from ldangram.text.buffers import BEGIN, END, UNKNOWN
+from ldangram.text.symbols import BEGIN, END, UNKNOWN
 
 Text = list[list[str]]  # sentences of words
 

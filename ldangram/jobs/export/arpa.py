@@ -25,9 +25,9 @@ from ...scoring.gates import Rates, mix_topics
 from ...store import DiskArray
 from ...store.rows import cut
 from ...store.schema import LEAN_SCALE, LeanRows, Leans, Words
-from ...text.buffers import END
 from ...text.input import COMPRESSOR_BYTES, Reader, open_compressed
 from ...text.options import TextInput, TextOptions
+from ...text.symbols import END
 from ...text.tokenize import Tokenizer
 
 log = logging.getLogger("ldangram")

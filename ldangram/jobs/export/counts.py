@@ -19,8 +19,8 @@ from ...ngrams.tables import Layout, NgramTable, word_ids
 from ...store import ArrayWriter, DiskArray, open_store
 from ...store.rows import Rows, Span, cut
 from ...store.schema import Words
-from ...text.buffers import BEGIN, END
 from ...text.input import COMPRESSION_SUFFIXES, COMPRESSOR_BYTES, open_compressed
+from ...text.symbols import BEGIN, END
 from ...text.vocabulary.runs import StoredWords, WordRuns, WordWriter, merge_runs
 from ...text.wordlist import WordList
 

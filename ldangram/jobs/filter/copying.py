@@ -13,7 +13,6 @@ from typing import IO, Any
 from ...engine import Output, ShardsOutput
 from ...errors import LdangramError
 from ...store import replaced
-from ...text.buffers import without_byte_order_marks
 from ...text.input import (
     MAX_TITLE_LINES,
     compression,
@@ -25,6 +24,7 @@ from ...text.input import (
     walk,
 )
 from ...text.options import TextOptions
+from ...text.symbols import without_byte_order_marks
 from ..score.fields import own_name
 from .cutoffs import REASONS
 from .score_log import ScoreLog

@@ -16,9 +16,9 @@ from ...scoring.batches import Batch, part_sums, score_batches
 from ...scoring.encoder import take_tokens
 from ...scoring.kernel import TOPICS
 from ...store import threads_or_cores
-from ...text.buffers import Label
 from ...text.input import Reader
 from ...text.options import TextInput, TextOptions
+from ...text.symbols import Label
 from .cutoffs import EMPTY, KEPT, REASONS, UNREADABLE, Cutoffs
 from .signals import SIGNALS, measure, plain_values
 

@@ -15,7 +15,7 @@ from ...errors import LdangramError
 from ...jit import Array
 from ...lazy import cached_property
 from ...scoring.encoder import take_tokens
-from ...text.buffers import BEGIN, DOCUMENT_BREAK, DOCUMENT_MARK, END, UNKNOWN
+from ...text.symbols import BEGIN, DOCUMENT_BREAK, DOCUMENT_MARK, END, UNKNOWN
 from ...text.vocabulary.lookup import warn_of_unknown_words
 from .nbest import NBest, Utterance, utterances
 from .scoring import SUPPORT_FEATURES, Carry, Hypotheses, Support, score_lists

@@ -26,7 +26,7 @@ from ...scoring.cache import (
 )
 from ...scoring.kernel import ThreadBuffers, Tokens, TokenScores, score_tokens
 from ...scoring.scorer import Scorer
-from ...text.buffers import END, UNKNOWN
+from ...text.symbols import END, UNKNOWN
 
 STRENGTH = 5000.0
 MAX_SUPPORT_TOKENS = 1000  # of speech that supports itself

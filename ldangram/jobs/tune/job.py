@@ -22,9 +22,9 @@ from ...scoring.sampling import draw_sample
 from ...scoring.scorer import Scorer
 from ...store import Manifest, Summary
 from ...store.schema import KINDS, Gate
-from ...text.buffers import END
 from ...text.input import Reader
 from ...text.options import TextInput, TextOptions
+from ...text.symbols import END
 from ...text.tokenize import Tokenizer
 from .fitting import Sample, fit, refit_cache
 

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, NamedTuple
 from ...errors import LdangramError
 from ...limits import MAX_LINE_CHARACTERS, MAX_WORD_BYTES
 from ...store import is_store
-from ..buffers import with_newlines, without_byte_order_marks, word_too_long
+from ..symbols import with_newlines, without_byte_order_marks, word_too_long
 from .compression import decompressed
 
 STDIN = Path("-")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...errors import LdangramError
-from ..buffers import DocumentId, Label
+from ..symbols import DocumentId, Label
 from ..tokenize import LONGEST_PART
 from .files import BadLine, TextFile
 from .records import Parsing, Record, bad_record

@@ -1,4 +1,4 @@
-"""The one reader: any input becomes buffers of UTF-8, marked as `text.buffers` describes."""
+"""The one reader: any input becomes buffers of UTF-8, marked as `text.symbols` describes."""
 
 import hashlib
 import io
@@ -18,7 +18,8 @@ from zlib_ng import zlib_ng
 from ...engine import Source
 from ...errors import LdangramError
 from ...limits import MAX_LINE_CHARACTERS
-from ..buffers import (
+from ..options import TextInput, TextOptions
+from ..symbols import (
     DOCUMENT_BREAK,
     SENTENCE_BREAK,
     Buffer,
@@ -28,7 +29,6 @@ from ..buffers import (
     with_newlines,
     without_byte_order_marks,
 )
-from ..options import TextInput, TextOptions
 from ..tokenize import Tokenizer, after_separator
 from . import compression, parquet, tables
 from .files import STDIN, FileRange, TextFile, check_inputs, open_text, walk

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from ...errors import LdangramError
 from ...limits import MAX_WORD_BYTES
-from ..buffers import DocumentId, Label
 from ..options import TextOptions
+from ..symbols import DocumentId, Label
 from ..tokenize import Tokenizer
 from .files import BadLine, is_clean
 

@@ -11,7 +11,7 @@ import threading
 from typing import Any
 
 from ...lazy import cached_property
-from ..buffers import RESERVED_WORDS, UNKNOWN
+from ..symbols import RESERVED_WORDS, UNKNOWN
 
 _WORD_END = "\0"  # No line has one.
 _BYTE_PIECES = [f"<0x{byte:02X}>" for byte in range(256)]

@@ -15,7 +15,7 @@ from ...jit import (
     wrapped_sum,
 )
 from ...limits import MAX_WORD_BYTES
-from ..buffers import (
+from ..symbols import (
     BEGIN,
     DOCUMENT_BREAK,
     DOCUMENT_MARK,

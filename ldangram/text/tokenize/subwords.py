@@ -9,7 +9,7 @@ from typing import Any
 
 from ...errors import LdangramError
 from ...limits import MAX_TOKENIZER_BYTES, MAX_WORD_BYTES
-from ..buffers import RESERVED_WORDS, UNKNOWN
+from ..symbols import RESERVED_WORDS, UNKNOWN
 from .huggingface import HuggingFace
 
 _CHARACTERS_PER_CALL = 1 << 16  # Hugging Face keeps hundreds of bytes for each piece.

@@ -12,8 +12,8 @@ from ...errors import LdangramError, Unworkable
 from ...jit import Array
 from ...store import DiskArray, Store, Summary, schema
 from ...store.migrations import word_rules
-from ..buffers import DOCUMENT_BREAK, RESERVED_WORDS, SENTENCE_BREAK, UPPER_UNKNOWN, Buffer
 from ..options import TextOptions
+from ..symbols import DOCUMENT_BREAK, RESERVED_WORDS, SENTENCE_BREAK, UPPER_UNKNOWN, Buffer
 from ..wordlist import WordList
 from .characters import change_non_ascii_words
 from .prose import SAFE_CUT, split_encoded_prose, split_prose

@@ -16,9 +16,9 @@ from ...limits import MAX_WORD_BYTES
 from ...store import ArrayWriter, DiskArray, Summary
 from ...store.rows import Span, cut
 from ...store.schema import BUCKETS, WORD_RULES, Words
-from ..buffers import RESERVED_WORDS, UNKNOWN, UPPER_UNKNOWN
 from ..input import check_inputs, open_text
 from ..options import TextOptions
+from ..symbols import RESERVED_WORDS, UNKNOWN, UPPER_UNKNOWN
 from ..tokenize import Tokenizer
 from ..wordlist import WordList
 from .runs import WordRuns, WordWriter, merge_runs

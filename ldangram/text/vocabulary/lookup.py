@@ -15,7 +15,7 @@ from ...jit.vectors import aligned_zeros
 from ...lazy import cached_property
 from ...store import Root
 from ...store.schema import Words
-from ..buffers import RESERVED_WORDS, UNKNOWN
+from ..symbols import RESERVED_WORDS, UNKNOWN
 from ..wordlist import WordList, find_word, hash_bytes
 
 log = logging.getLogger("ldangram")
