@@ -1,4 +1,4 @@
-"""Cut the input into parts that tasks can read apart: some whole files, or a stretch of one."""
+"""Cut the input into parts that tasks can read apart: some whole files, or a range of one."""
 
 import codecs
 import re
@@ -9,18 +9,15 @@ from typing import NamedTuple
 from ..text.input import FileRange, decompressed, format_of, walk
 from ..text.options import TextOptions
 
-_WINDOW_BYTES = 1 << 20  # in which a document has to end, if a file is to be cut there
+_WINDOW_BYTES = 1 << 20  # A file is cut only where a document ends within so many bytes.
 _LINE_END, _BLOCK_END = re.compile(rb"\n"), re.compile(rb"\S[ \t\r]{0,9}+\n[ \t\r]{0,9}+\n")
 
 
 class InputPart(NamedTuple):
     number: int
-    stretches: list[FileRange]
-    size: int  # as they are stored
-
-    @property
-    def unit(self) -> str:
-        return "bytes"
+    ranges: list[FileRange]
+    size: int  # in bytes, as they are stored
+    unit: str = "bytes"  # of `size`, for the progress meter
 
 
 def _document_end(path: Path, options: TextOptions) -> re.Pattern[bytes] | None:
@@ -35,26 +32,27 @@ def _document_end(path: Path, options: TextOptions) -> re.Pattern[bytes] | None:
     return _BLOCK_END if format == "text" and options.documents == "blocks" else _LINE_END
 
 
-def _stretches(path: Path, options: TextOptions, size: int) -> Iterator[tuple[FileRange, int]]:
+def _ranges(path: Path, options: TextOptions, size: int) -> Iterator[tuple[FileRange, int]]:
+    """A file as ranges of about `size` bytes, each with its length. Some files stay whole."""
     length, start = path.stat().st_size, 0
     if length > size and (pattern := _document_end(path, options)):
         with path.open("rb") as file:
             for aim in range(size, length - size // 2, size):
-                found = pattern.search(file.read(_WINDOW_BYTES)) if file.seek(aim) > start else None
-                if found:
-                    yield FileRange(path, start, aim + found.end()), aim + found.end() - start
-                    start = aim + found.end()
+                end = pattern.search(file.read(_WINDOW_BYTES)) if file.seek(aim) > start else None
+                if end:
+                    yield FileRange(path, start, aim + end.end()), aim + end.end() - start
+                    start = aim + end.end()
     yield FileRange(path, start), length - start
 
 
 def cut_into_parts(paths: list[Path], options: TextOptions, size: int) -> list[InputPart]:
-    """`paths` are regular files and folders of them. A part has about `size` bytes."""
+    """Cut `paths`, regular files and folders of them, into parts of about `size` bytes."""
     parts: list[InputPart] = []
     for path in walk(paths):
-        for stretch, length in _stretches(path.absolute(), options, size):
+        for file_range, length in _ranges(path.absolute(), options, size):
             if parts and parts[-1].size + length <= size:
-                parts[-1].stretches.append(stretch)
+                parts[-1].ranges.append(file_range)
                 parts[-1] = parts[-1]._replace(size=parts[-1].size + length)
             else:
-                parts.append(InputPart(len(parts), [stretch], length))
+                parts.append(InputPart(len(parts), [file_range], length))
     return parts

@@ -25,7 +25,7 @@ class Hashes(NamedTuple):
 
 
 class Sketcher:
-    """Carries an open document's hashes from one buffer to the next."""
+    """Hashes a text buffer by buffer, and carries the open document's hashes between them."""
 
     def __init__(self, stride: int = WINDOW_STRIDE) -> None:
         self._stride, self._state = stride, np.zeros(3, np.int64)
@@ -74,6 +74,6 @@ def sketches_of(*stores: Store | None) -> list[list[DiskArray]]:
 
 
 def write_sketch(engine: Engine, sketches: Sequence[Sequence[DiskArray]], folder: Path) -> None:
-    """Write the sketch of several texts, given the arrays of each."""
+    """Join the sketches of several texts, each given as its arrays, into one in `folder`."""
     for field, *parts in zip(Sketch.fields(), *sketches, strict=True):
         concatenate(engine, "writing the sketch", parts, field.inside(folder))

@@ -1,15 +1,14 @@
-"""Read the text once, before there is a vocabulary, so that a pipe works.
+"""Read the text once into a spool on disk, before there is a vocabulary, so that a pipe works.
 
 Each buffer leaves its tokens, numbered its own way, and a sorted run of its distinct words.
 Nothing is kept from one buffer to the next, however many words the corpus has.
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -33,18 +32,21 @@ log = logging.getLogger("ldangram")
 
 _MAX_BUFFER = 16 << 20
 MIN_PART, _MAX_PART = 16 << 20, 256 << 20
-_MAX_PROBES = 16  # of the inputs, to learn whether a cluster's workers see them
+_MAX_PROBES = 16  # So many inputs are probed, to learn whether a cluster's workers see them.
+
+_Totals = tuple[int, int]  # how many sentences a text has, and how many stray <s> and </s>
+_Fill = Callable[[Reader, Path, int, Advance], _Totals]  # `_fill_spool`, with its settings bound
 
 
 @dataclass(frozen=True)
 class Spool:
     words: StoredWords
-    counts: DiskArray  # beside `words`
-    numbers: DiskArray  # beside `words`: what the buffer's tokens call each word
+    counts: DiskArray  # beside `words`: each one's count in its buffer
+    numbers: DiskArray  # beside `words`: the number that stands for each in its buffer's tokens
     tokens: DiskArray
-    documents: DiskArray
+    documents: DiskArray  # offsets into `tokens`
     runs: list[Span]  # of `words`, one for each buffer
-    token_starts: Array  # of the buffers
+    token_starts: Array  # where each buffer starts in `tokens`
     sketch: list[DiskArray]
 
     @classmethod
@@ -65,17 +67,10 @@ def _split_and_sort(tokenizer: Tokenizer, buffer: Buffer) -> tuple[Array, WordLi
     return marks, words.select(order), order, words.hashes()
 
 
-class SpoolTotals(NamedTuple):
-    """What is known of some text once it is spooled."""
-
-    sentences: int
-    strays: int
-
-
-def fill_spool(
-    reader: Reader, buffer_bytes: int, threads: int, keep_tokens: bool, folder: Path, shown: Advance
-) -> SpoolTotals:
-    """`shown` is given each buffer's tokens."""
+def _fill_spool(
+    buffer_bytes: int, keep_tokens: bool, reader: Reader, folder: Path, threads: int, show: Advance
+) -> _Totals:
+    """Write a `Spool` of all that `reader` gives. `show` is told each buffer's count of tokens."""
     words = WordWriter(folder)
     counts = ArrayWriter(folder / "counts.npy", np.int32)
     numbers = ArrayWriter(folder / "numbers.npy", np.int32)
@@ -89,31 +84,32 @@ def fill_spool(
     token_total = sentence_total = last_end = 0
     split = partial(_split_and_sort, reader.tokenizer)
     for marks, run, order, word_hashes in ordered_map(split, reader.buffers(buffer_bytes), threads):
-        found, ends, _ = punctuate(marks)
+        local_ids, ends, _ = punctuate(marks)
         word_counts = np.zeros(run.size, np.int64)
-        tally(found, word_counts)
+        tally(local_ids, word_counts)
         buffers.append(np.array([[*words.append(run), token_total]]))
         counts.append(word_counts[order])
         numbers.append(order)
         if keep_tokens:
-            tokens.append(found)
-            for writer, hashes in zip(sketch, sketcher(found, word_hashes, ends), strict=True):
+            tokens.append(local_ids)
+            sketched = sketcher(local_ids, word_hashes, ends)
+            for writer, hashes in zip(sketch, sketched, strict=True):
                 writer.append(hashes)
 
         sizes = np.diff(ends + token_total, prepend=last_end)
         documents.append(ends[sizes > 0] + token_total)
         last_end += int(sizes.sum())
-        token_total += len(found)
+        token_total += len(local_ids)
         sentence_total += int(word_counts[END])
-        shown(len(found))
+        show(len(local_ids))
         release_memory()
     words.finish()
     for writer in (counts, numbers, tokens, documents, buffers, *sketch):
         writer.finish()
-    return SpoolTotals(sentence_total, punctuate.strays)
+    return sentence_total, punctuate.strays
 
 
-def join_spools(engine: Engine, folders: list[Path], folder: Path) -> None:
+def _join_spools(engine: Engine, folders: list[Path], folder: Path) -> None:
     spools, label = list(map(Spool.open, folders)), "joining the parts"
     join_words(engine, label, [spool.words for spool in spools], folder)
     for name in ("counts", "numbers", "tokens"):
@@ -129,12 +125,10 @@ def join_spools(engine: Engine, folders: list[Path], folder: Path) -> None:
     buffers.finish()
 
 
-def _spool_here(
-    engine: Engine, reader: Reader, size: int, keep_tokens: bool, folder: Path
-) -> SpoolTotals:
-    """One thread reads, and the others split."""
+def _spool_here(engine: Engine, reader: Reader, fill: _Fill, folder: Path) -> _Totals:
+    """Spool in this process: one thread reads, and the others split."""
     survey, bytes_shown = reader.survey(), 0
-    total, unit = (survey[1], "bytes") if survey else (None, "words")
+    total, unit = (survey.stored_bytes, "bytes") if survey else (None, "words")
     with engine.progress.meter("reading", total, unit) as advance:
 
         def show(tokens: int) -> None:
@@ -142,62 +136,52 @@ def _spool_here(
             advance(reader.bytes_read - bytes_shown if survey else tokens)
             bytes_shown = reader.bytes_read
 
-        return fill_spool(reader, size, engine.tasks_at_once, keep_tokens, folder, show)
+        return fill(reader, folder, engine.tasks_at_once, show)
 
 
-@dataclass(frozen=True)
-class _PartJob:
-    options: TextOptions
-    tokenizer: Tokenizer
-    buffer_bytes: int
-    keep_tokens: bool
-    scratch: Path
+def _spool_part(
+    options: TextOptions, tokenizer: Tokenizer, fill: _Fill, scratch: Path, part: InputPart
+) -> tuple[Path, _Totals, list[str], tuple[int, int, int]]:
+    """A task. It returns its folder, totals and warnings, and what `count_as_read` takes."""
+    folder, warnings = scratch / str(part.number), list[str]()
+    folder.mkdir(exist_ok=True)
 
-    def __call__(
-        self, part: InputPart
-    ) -> tuple[Path, SpoolTotals, list[str], tuple[int, int, int]]:
-        """Its folder, what it held, its warnings, and the arguments of `Reader.count_as_read`."""
-        folder, warnings = self.scratch / str(part.number), list[str]()
-        folder.mkdir(exist_ok=True)
+    def spool(ranges: list[FileRange]) -> tuple[Reader, _Totals]:
+        reader = Reader.of_part(ranges, options, tokenizer, warnings)
+        return reader, fill(reader, folder, 1, lambda tokens: None)
 
-        def spool(stretches: list[FileRange]) -> tuple[Reader, SpoolTotals]:
-            reader = Reader.of_part(stretches, self.options, self.tokenizer, warnings)
-            return reader, fill_spool(reader, self.buffer_bytes, 1, self.keep_tokens, folder, int)
-
-        try:
-            reader, read = spool(part.stretches)
-        except LdangramError:  # It comes again, and now names the right line.
-            reader, read = spool([stretch.with_its_line() for stretch in part.stretches])
-        return folder, read, warnings, (reader.crc, reader.length, reader.skipped)
+    try:
+        reader, totals = spool(part.ranges)
+    except LdangramError:  # Count the lines before the part, and fail again with the true line.
+        reader, totals = spool([file_range.with_its_line() for file_range in part.ranges])
+    return folder, totals, warnings, (reader.crc, reader.length, reader.skipped)
 
 
 def _spool_parts(
-    engine: Engine,
-    reader: Reader,
-    parts: list[InputPart],
-    size: int,
-    keep_tokens: bool,
-    folder: Path,
-) -> SpoolTotals:
+    engine: Engine, reader: Reader, parts: list[InputPart], fill: _Fill, folder: Path
+) -> _Totals:
+    """Spool each part in a task of its own, and join the spools."""
     with engine.scratch() as scratch:
-        job = _PartJob(reader.options, reader.tokenizer, size, keep_tokens, scratch)
-        folders, reads, warnings, counted = zip(*engine.map("reading", job, parts), strict=True)
-        join_spools(engine, list(folders), folder)
+        task = partial(_spool_part, reader.options, reader.tokenizer, fill, scratch)
+        folders, totals, warnings, counted = zip(*engine.map("reading", task, parts), strict=True)
+        _join_spools(engine, list(folders), folder)
     for part in counted:
         reader.count_as_read(*part)
     reader.warn_of_skipped()
     for warning in next(filter(None, warnings), ()):
         log.warning(warning)
-    return SpoolTotals._make(map(sum, zip(*reads, strict=True)))
+    sentences, strays = map(sum, zip(*totals, strict=True))
+    return sentences, strays
 
 
 def _parts(engine: Engine, reader: Reader) -> list[InputPart]:
-    """None, unless the input is files that every task can see, and can keep them busy."""
+    """Parts for tasks to read. Empty unless the input is files that all see, and cuts evenly."""
     if reader.paths is None or not (survey := reader.survey()):
         return []
-    size = min(max(survey[1] // engine.executor.min_tasks(), MIN_PART), _MAX_PART)
+    size = min(max(survey.stored_bytes // engine.executor.min_tasks(), MIN_PART), _MAX_PART)
     parts = cut_into_parts(reader.paths, reader.options, size)
-    if len(parts) < 2 or max(part.size for part in parts) > max(survey[1] / 4, 2 * size):
+    max_size = max(survey.stored_bytes / 4, 2 * size)
+    if len(parts) < 2 or any(part.size > max_size for part in parts):
         return []
     try:
         for path in reader.paths[:: -(-len(reader.paths) // _MAX_PROBES)]:
@@ -208,14 +192,14 @@ def _parts(engine: Engine, reader: Reader) -> list[InputPart]:
 
 
 def write_spool(engine: Engine, reader: Reader, keep_tokens: bool, folder: Path) -> Summary:
+    """Spool the text into `folder`. A vocabulary alone has no need to `keep_tokens`."""
     # A thread that reads holds a buffer, as well as those that split.
-    size = min(
-        engine.budget.rows((1.5 + reader.tokenizer.takes_raw_text) * SPLIT_BYTES), _MAX_BUFFER
-    )
+    size = engine.budget.rows((1.5 + reader.tokenizer.takes_raw_text) * SPLIT_BYTES)
+    fill = partial(_fill_spool, min(size, _MAX_BUFFER), keep_tokens)
     if parts := _parts(engine, reader):
-        sentences, strays = _spool_parts(engine, reader, parts, size, keep_tokens, folder)
+        sentences, strays = _spool_parts(engine, reader, parts, fill, folder)
     else:
-        sentences, strays = _spool_here(engine, reader, size, keep_tokens, folder)
+        sentences, strays = _spool_here(engine, reader, fill, folder)
     documents = DiskArray.open(folder / "documents.npy")
     tokens = documents[len(documents) - 1]
     if tokens == 0:

@@ -50,7 +50,7 @@ def write_segments(
 
 
 def segment_ends(tokens: Array, document_ends: Array, last_cut: int, length: int) -> Array:
-    """Where segments end in `tokens`. The open one began at `last_cut`, which is 0 or less."""
+    """Where segments end in `tokens`. The first of them began at `last_cut`, which is 0 or less."""
     cuts = np.empty(len(tokens), np.int64)
     ends = np.append(document_ends[: len(tokens)], -1)
     return cuts[: _cut_segments(tokens, ends, last_cut, length, cuts)]
@@ -93,18 +93,18 @@ def segments_in(segments: DiskArray, span: Span) -> tuple[int, Array]:
 def _look_up_runs(
     words: StoredWords, vocabulary: Root, memory: int, ids: DiskArray, runs: list[Span]
 ) -> None:
-    """By one sweep over the sorted vocabulary."""
+    """Write the id of each word of `runs` to `ids`, by one sweep over the sorted vocabulary."""
     known, known_ids = StoredWords.of_vocabulary(vocabulary), Words.ids.open(vocabulary)
     rest = list(runs)
     for span in known.cut(Span(0, len(known)), memory):
         block = known.read(*span)
         buckets = block.buckets()
-        block_ids = np.append(known_ids.read(*span), UNKNOWN)  # -1, for a stranger, picks this
+        block_ids = np.append(known_ids.read(*span), UNKNOWN)  # A place of -1 picks <unk>.
         for number, run in enumerate(rest):
             is_last = span.stop == len(known)
             stop = run.stop if is_last else words.search(run, known.word(span.stop), True)
-            found = block.find_sorted(buckets, words.read(run.start, stop))
-            ids.write(run.start, block_ids[found])
+            places = block.find_sorted(buckets, words.read(run.start, stop))
+            ids.write(run.start, block_ids[places])
             rest[number] = Span(stop, run.stop)
 
 
@@ -119,6 +119,8 @@ def _look_up(engine: Engine, spool: Spool, vocabulary: Root, path: Path) -> Disk
 
 @dataclass(frozen=True)
 class _TokenIds:
+    """The spool's tokens as the vocabulary's ids, which `ids` has for each of the spool's words."""
+
     spool: Spool
     ids: DiskArray
 
@@ -136,12 +138,12 @@ class _TokenIds:
         return tokens
 
 
-def _count_words(own: DiskArray, ids: DiskArray, rows: int, counts: DiskArray, span: Span) -> None:
-    """`own` has the count in its buffer of each word of `ids`."""
+def _count_words(spool: Spool, ids: DiskArray, rows: int, counts: DiskArray, span: Span) -> None:
+    """Write the `counts` of the word ids in `span`, by summing each one's counts in the buffers."""
     totals = np.zeros(span.size, np.int64)
     for first, block in ids.blocks(rows):
         inside = (block >= span.start) & (block < span.stop)
-        block_counts = own.read(first, first + len(block))
+        block_counts = spool.counts.read(first, first + len(block))
         np.add.at(totals, block[inside] - span.start, block_counts[inside].astype(np.int64))
     counts.write(span.start, totals)
 
@@ -153,7 +155,7 @@ def write_corpus(engine: Engine, spool: Spool, vocabulary: Root, folder: Path) -
         copy_rows(engine, "writing the corpus", _TokenIds(spool, ids), tokens)
         size = len(Words.ids.open(vocabulary))
         counts = Corpus.counts.create(folder, size, largest=len(tokens))
-        count = partial(_count_words, spool.counts, ids, engine.budget.rows(64), counts)
+        count = partial(_count_words, spool, ids, engine.budget.rows(64), counts)
         engine.map("counting words", count, cut(size, engine.budget.rows(24)))
     documents = Corpus.documents.create(folder, len(spool.documents))
     copy_rows(engine, "writing the corpus", spool.documents, documents)

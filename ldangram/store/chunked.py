@@ -19,7 +19,7 @@ CHUNK_VALUES = 1 << 19
 def _open(path: Path, mode: Literal["r", "r+"]) -> Any:
     import zarr  # Slow to import, and scoring never needs it.
 
-    # zarr reads a missing chunk as zeros. With every chunk written, the manifest misses none.
+    # zarr reads a missing chunk as zeros. If all are written, the manifest notices a lost one.
     return zarr.open_array(path, mode=mode).with_config({"write_empty_chunks": True})
 
 
@@ -33,7 +33,7 @@ def _reading(path: Path, stamp: Stamp | None) -> Iterator[Any]:
 
 @dataclass(frozen=True)
 class ChunkedArray:
-    """Tasks may write at the same time as long as they write different chunks."""
+    """An array in zarr. Tasks may write at the same time, if they write different chunks."""
 
     path: Path
     dtype: np.dtype
@@ -71,7 +71,7 @@ class ChunkedArray:
         return self.dtype.itemsize * math.prod(self.row_shape)
 
     def _chunks(self, start: int, stop: int) -> list[tuple[int, int]]:
-        # One chunk a call keeps zarr's own threads from adding to our threads and buffers.
+        # zarr is given one chunk a call, or it would add threads and buffers of its own to ours.
         first = start - start % self.chunk_rows
         return [
             (max(start, row), min(stop, row + self.chunk_rows))

@@ -37,7 +37,7 @@ def check_stamp(path: Path, expected: Stamp | None, descriptor: int | None = Non
 
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """A failed write names no file by itself."""
+    """Add `path` to an `OSError` that names no file, as that of a failed write does not."""
     try:
         yield
     except OSError as error:
@@ -48,7 +48,7 @@ def naming(path: Path) -> Iterator[None]:
 
 @contextmanager
 def noting_writes() -> Iterator[set[Path]]:
-    """Gather the arrays' files that this thread writes to."""
+    """Gather the files of arrays that this thread writes to, so that a worker can sync them."""
     paths: set[Path] = set()
     token = _written.set(paths)
     try:

@@ -49,19 +49,20 @@ def threads_or_cores(threads: int | None) -> int:
 
 
 def machine_limit() -> int:
+    """The bytes of memory that the machine has, or fewer under a control group's limit."""
     limits = [*_group_limits("", "memory.max"), *_group_limits("memory", "memory.limit_in_bytes")]
     return min([psutil.virtual_memory().total, *(limit for (limit,) in limits)])
 
 
 def fits_in_memory(size: int) -> bool:
-    """If a model does not, every miss would read a whole huge page."""
+    """Whether `size` bytes can stay cached. If not, each miss would read a whole huge page."""
     return size < machine_limit() // 2
 
 
 def map_file(descriptor: int, huge: bool) -> mmap.mmap:
     mapped = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
     if huge and hasattr(mmap, "MADV_HUGEPAGE"):
-        with suppress(OSError):  # This kernel has none.
+        with suppress(OSError):  # This build of Linux has no huge pages.
             mapped.madvise(mmap.MADV_HUGEPAGE)
     return mapped
 

@@ -79,14 +79,14 @@ class Manifest:
         return [name for name in self.files if stage.matches(name.partition("/")[0])]
 
     def fingerprint(self, stage: type[Stage] | None = None) -> str:
-        """Two stores with the same one hold the same arrays, in `stage` or in all."""
+        """A hash that two stores share if they hold the same arrays, in `stage` or in all."""
         names = self.files_of(stage) if stage else self.files
         records = [(name, self.files[name]["crc32"]) for name in names]
         return hashlib.sha256(repr(sorted(records)).encode()).hexdigest()[:32]
 
     @property
     def identity(self) -> str:
-        """Two stores with the same one give the same results."""
+        """A hash that two stores share if they give the same results."""
         whole = json.dumps([self.settings, self.stages, self.files], sort_keys=True)
         return hashlib.sha256(whole.encode()).hexdigest()[:32]
 
@@ -112,7 +112,7 @@ def file_fault(path: Path, record: Summary) -> str | None:
 
 
 def is_store(path: Path) -> bool:
-    """Whether `path` is one of our stores, sound or not, and so neither text nor a stranger's."""
+    """Whether `path` is a folder with one of our manifests, even a damaged one."""
     manifest = path / MANIFEST
     if not manifest.is_file():
         return False

@@ -33,7 +33,7 @@ class Rows(Protocol):
 
 @dataclass(frozen=True)
 class Shifted:
-    """Row numbers from another table's point of view."""
+    """`rows` with `shift` added to each, as when row numbers must count from another start."""
 
     rows: Rows
     shift: int
@@ -93,17 +93,17 @@ class Joined:
         return self._starts[-1]
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
-        found = [] if start < stop else [self._parts[0].read(0, 0)]
+        blocks = [] if start < stop else [self._parts[0].read(0, 0)]
         while start < stop:
             part = bisect_right(self._starts, start) - 1
             first, last = self._starts[part], min(self._starts[part + 1], stop)
-            found.append(self._parts[part].read(start - first, last - first))
+            blocks.append(self._parts[part].read(start - first, last - first))
             start = last
-        return found[0] if len(found) == 1 else np.concatenate(found)
+        return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
 
 
 def joined_offsets(parts: Sequence[DiskArray]) -> list[Rows]:
-    """Arrays of offsets, each from 0, as the parts of one for all that they point into."""
+    """Arrays of offsets, each from 0, as the parts of one that points into their joined data."""
     shifts = accumulate((part[len(part) - 1] for part in parts), initial=0)
     moved = [Shifted(p.view(1, len(p)), shift) for p, shift in zip(parts, shifts, strict=False)]
     return [Constant(np.int64(0), 1), *moved]

@@ -1,1 +1,1 @@
-"""From text as users have it to words."""
+"""From text as users have it to word ids: `input/`, then `tokenize/`, then `vocabulary/`."""

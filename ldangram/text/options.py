@@ -1,17 +1,34 @@
-"""How to read text."""
+"""The options for reading text, and the table of its formats."""
 
 import io
 import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import LdangramError
 
 TextInput = str | os.PathLike[str] | Iterable[Any]  # a path, a list of them, or documents
 
-FORMATS = ("auto", "text", "jsonl", "parquet", "sgml", "csv", "tsv", "kaldi")
+
+class InputFormat(NamedTuple):
+    suffixes: tuple[str, ...]  # by which `format='auto'` knows it
+    parser: str | None  # "module:function" in `text/input/`, by name so that `--help` is quick
+
+
+# To add a format, write a function like `formats.kaldi`, and list it here. Plain text and Parquet
+# are not parsed from decoded lines, so `Reader` has a branch for each.
+INPUT_FORMATS = {
+    "text": InputFormat((), None),
+    "jsonl": InputFormat((".jsonl", ".ndjson", ".json"), "formats:json_lines"),
+    "parquet": InputFormat((".parquet", ".pq"), None),
+    "sgml": InputFormat((".sgml", ".sgm"), "formats:sgml"),
+    "csv": InputFormat((".csv",), "tables:csv_records"),
+    "tsv": InputFormat((".tsv",), "tables:tsv_records"),
+    "kaldi": InputFormat((), "formats:kaldi"),
+}
+FORMATS = ("auto", *INPUT_FORMATS)
 DOCUMENT_MODES = ("blocks", "lines", "files")
 SPLITS = ("unicode", "ascii")
 ENCODING_ERRORS = ("strict", "replace")
@@ -51,7 +68,7 @@ class TextOptions:
             ("encoding_errors", ENCODING_ERRORS),
         ):
             if getattr(self, name) not in choices:
-                raise LdangramError(f"{name} must be one of {', '.join(choices)}")
+                raise LdangramError(f"`{name}` must be one of {', '.join(choices)}")
         check_encoding(self.encoding)
         if self.document_start is not None:
             if self.documents != "blocks":

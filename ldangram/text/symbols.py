@@ -1,4 +1,8 @@
-"""Text on its way from the reader to the tokenizer: UTF-8 with marks for its structure."""
+"""The special symbols of text, and the buffers that carry text from the reader to the tokenizer.
+
+First come the reserved words. Then come the bytes that mark where sentences and documents end,
+and the pieces and buffers of UTF-8 that is marked with them.
+"""
 
 from bisect import bisect_right
 from dataclasses import dataclass, field
@@ -7,7 +11,7 @@ from typing import Any, NamedTuple
 from ..errors import LdangramError
 from ..limits import MAX_WORD_BYTES
 
-BEGIN, END, UNKNOWN = 0, 1, 2
+BEGIN, END, UNKNOWN = 0, 1, 2  # the ids of the reserved words, in every vocabulary
 RESERVED_WORDS = ("<s>", "</s>", "<unk>")
 UPPER_UNKNOWN = "<UNK>"  # as Kaldi writes it
 
@@ -15,8 +19,9 @@ UPPER_UNKNOWN = "<UNK>"  # as Kaldi writes it
 SENTENCE_BREAK = b"\xfe"  # ends a sentence, and never a document
 DOCUMENT_BREAK = b"\xff"  # ends a document, even an empty one
 
-# What the splitter puts for those three among its word numbers.
+# What the splitter puts among its word numbers for a newline and for each of the two breaks.
 NEWLINE_MARK, SENTENCE_MARK, DOCUMENT_MARK = -1, -2, -3
+
 DocumentId = str | int | None
 
 
@@ -24,7 +29,7 @@ class Label(NamedTuple):
     """What is known of a document besides its text."""
 
     id: DocumentId = None
-    line: int = 0  # the last of the file that it takes up, or its row
+    line: int = 0  # its last line in the file, or its row
     error: str | None = None  # why it could not be read
     fields: Any = None  # its whole record, if that was asked for
     size: int = 0  # about how many bytes `fields` holds
@@ -32,7 +37,7 @@ class Label(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """Marked-up bytes that end between words."""
+    """UTF-8 with break bytes, from the file `name` at `line`. It never ends inside a word."""
 
     data: bytes
     name: str
@@ -43,8 +48,11 @@ class Piece(NamedTuple):
 
 @dataclass
 class Buffer:
+    """Pieces end to end, which one thread tokenises at once, and their documents' labels."""
+
     data: bytearray = field(default_factory=bytearray)
     labels: list[Label] = field(default_factory=list)
+    # For each piece: its offset in `data`, and its `name`, `line` and `true_lines`.
     origins: list[tuple[int, str, int, bool]] = field(default_factory=list)
 
     @classmethod
@@ -70,7 +78,7 @@ def word_too_long(name: str, line: int) -> LdangramError:
 
 
 def with_newlines(text: str, ends_lines: bool) -> str:
-    """CR before LF goes. Another is a newline if it `ends_lines`, and otherwise a space."""
+    """Make CR LF a newline, and a lone CR a newline if it `ends_lines`, or else a space."""
     if "\r" not in text:
         return text
     text = text.replace("\r\r\n", "\n").replace("\r\n", "\n")
@@ -78,5 +86,5 @@ def with_newlines(text: str, ends_lines: bool) -> str:
 
 
 def without_byte_order_marks(text: str) -> str:
-    """Files joined by `cat` have one at the start of each part, so all of them go."""
-    return text.replace("\ufeff", "") if "\ufeff" in text else text  # The search is far quicker.
+    """Remove every one, since files joined by `cat` have one at the start of each part."""
+    return text.replace("\ufeff", "") if "\ufeff" in text else text  # `in` is far quicker.

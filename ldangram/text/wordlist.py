@@ -59,7 +59,7 @@ class WordList(NamedTuple):
         return order
 
     def hashes(self) -> Array:
-        """A 62-bit number for each word."""
+        """A 62-bit hash of each word, which unlike `bucket_of` tells words apart."""
         hashes = np.empty(self.size, np.int64)
         _hash_words(self.text, self.offsets, hashes)
         return hashes
@@ -71,20 +71,14 @@ class WordList(NamedTuple):
         return np.flatnonzero(is_first)
 
     def buckets(self) -> Array:
-        """In a list sorted by hash, where each hash value starts."""
+        """In a list sorted by hash, the index at which each value of `bucket_of` starts."""
         return np.searchsorted(self._keys(hashed=True) >> 48, np.arange(BUCKETS + 1))
 
-    def find(self, buckets: Array, queries: "WordList") -> Array:
-        """In a list sorted by hash, the index of each query, or -1."""
-        found = np.empty(queries.size, np.int64)
-        _find(self, buckets, queries, found)
-        return found
-
     def find_sorted(self, buckets: Array, queries: "WordList") -> Array:
-        """`find`, for queries that are sorted as the list is. It sweeps both once."""
-        found = np.empty(queries.size, np.int64)
-        _find_sorted(self, buckets, queries, found)
-        return found
+        """The index of each query, or -1, by one sweep. Both lists must be sorted by hash."""
+        indices = np.empty(queries.size, np.int64)
+        _find_sorted(self, buckets, queries, indices)
+        return indices
 
 
 def offsets_of(lengths: Array) -> Array:
@@ -111,7 +105,7 @@ def _compare_bytes(text: Array, start: int, stop: int, other: Array, first: int,
 
 @inline_kernel
 def _compare(text: Array, offsets: Array, i: int, j: int) -> int:
-    """The same for words i and j of one list."""
+    """`_compare_bytes`, for words i and j of one list."""
     return _compare_bytes(text, offsets[i], offsets[i + 1], text, offsets[j], offsets[j + 1])
 
 
@@ -167,7 +161,7 @@ def hash_bytes(text: Array, start: int, stop: int) -> int:
 
 @kernel
 def _hash_words(text: Array, offsets: Array, hashes: Array) -> None:
-    """`hashes` is (words)."""
+    """Fill `hashes` (words) with each word's `hash_bytes`."""
     for i in range(len(hashes)):
         hashes[i] = hash_bytes(text, offsets[i], offsets[i + 1])
 
@@ -209,24 +203,15 @@ def find_word(words: WordList, buckets: Array, query: Array, start: int, stop: i
 
 
 @kernel
-def _find(words: WordList, buckets: Array, queries: WordList, found: Array) -> None:
-    """`found` (queries): the index of each, or -1."""
-    for i in range(len(found)):
-        found[i] = find_word(
-            words, buckets, queries.text, queries.offsets[i], queries.offsets[i + 1]
-        )
-
-
-@kernel
-def _find_sorted(words: WordList, buckets: Array, queries: WordList, found: Array) -> None:
-    """As `_find`, by galloping on from the last query's place."""
+def _find_sorted(words: WordList, buckets: Array, queries: WordList, indices: Array) -> None:
+    """Fill `indices` (queries), by a galloping search from the last query's place."""
     low = 0
-    for i in range(len(found)):
+    for i in range(len(indices)):
         start, stop = queries.offsets[i], queries.offsets[i + 1]
         bucket = _bucket(queries.text, start, stop)
         low, high, step = max(low, buckets[bucket]), buckets[bucket + 1], 1
         while low + step < high and _against(words, low + step, queries.text, start, stop) <= 0:
             low += step
             step *= 2
-        found[i] = _bisect(words, low, min(low + step, high), queries.text, start, stop)
-        low = max(low, found[i])
+        indices[i] = _bisect(words, low, min(low + step, high), queries.text, start, stop)
+        low = max(low, indices[i])

@@ -160,6 +160,18 @@ def test_a_text_is_not_taken_for_a_list_of_words(refused, training_text):
     )
 
 
+@pytest.mark.parametrize("preamble", ["", "\n", "made by some other tool\n\n"])
+def test_an_arpa_file_is_imported_for_its_words(refused, cli, training_text, tmp_path, preamble):
+    unigrams = "-99\t<s>\n-0.5\t</s>\n-0.5\t<unk>\n-0.4\tthe\n"
+    arpa = tmp_path / "a.arpa"
+    arpa.write_text(f"{preamble}\\data\\\nngram 1=4\n\n\\1-grams:\n{unigrams}\n\\end\\\n")
+    index = ("index", training_text, "-o", tmp_path / "index", "--order", 1, "--vocab")
+    assert "ldangram import on it, and give the result as --vocab" in refused(*index, arpa)
+    cli("import", arpa, "-o", tmp_path / "imported")
+    cli(*index, tmp_path / "imported")
+    assert stores.words(tmp_path / "index") == ["<s>", "</s>", "<unk>", "the"]
+
+
 def test_bad_records_keep_their_places(models, cli):
     lines = b'{"text": "the"}\n{broken\n{"id": "x", "text": null}\n{"text": "of"}\n'
     printed = cli("score", models["baseline"], "--format", "jsonl", "--skip-bad", stdin=lines).out

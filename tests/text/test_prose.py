@@ -5,7 +5,7 @@ import pytest
 
 import ldangram
 from ldangram import Resources, TextOptions
-from ldangram.text.input import formats as lines
+from ldangram.text.input import formats
 from ldangram.text.tokenize import tokenizer
 from ldangram.text.tokenize.prose import split_prose
 
@@ -56,11 +56,11 @@ def test_a_long_text_is_cut_where_that_changes_nothing(
         for _ in range(900)
     )
     (tmp_path / "text").write_text(text)
-    for module in (tokenizer, lines):
+    for module in (tokenizer, formats):
         monkeypatch.setattr(module, "LONGEST_PART", 2000)
     monkeypatch.setattr(tokenizer, "PART_CHARACTERS", 500)
     tiny_tasks()
     options = {"options": TextOptions(tokenize=True), "resources": Resources(threads=3), "order": 1}
     for name, source in (("file", tmp_path / "text"), ("record", [text])):
         index = ldangram.index(source, tmp_path / name, **options)
-        assert stores.corpus(index) == [[re.split(" ", own) for own in by_the_rules(text)]]
+        assert stores.corpus(index) == [[re.split(" ", line) for line in by_the_rules(text)]]

@@ -10,7 +10,6 @@ import pytest
 import ldangram
 from ldangram.text.symbols import DOCUMENT_BREAK, SENTENCE_BREAK, Buffer
 from ldangram.text.tokenize import characters
-from ldangram.text.tokenize import characters as foreign
 from ldangram.text.tokenize.tokenizer import Tokenizer
 from ldangram.text.vocabulary import lookup
 from ldangram.text.wordlist import WordList
@@ -18,11 +17,11 @@ from ldangram.text.wordlist import WordList
 from .test_prose import PIECES
 
 # Case or composition depends on what stands beside each of these.
-FOREIGN = [*"ΣσΑİ’\xad\u200b\u0301\u0307\u0338=K😀", "\u1100", "\u1161", "ΟΔΟΣ"]
+NON_ASCII = [*"ΣσΑİ’\xad\u200b\u0301\u0307\u0338=K😀", "\u1100", "\u1161", "ΟΔΟΣ"]
 
 
 def mixed_text(generator):
-    pieces = [*PIECES, *FOREIGN, "A Long Run Of Plain Words " * 4, "Unbroken" * 12]
+    pieces = [*PIECES, *NON_ASCII, "A Long Run Of Plain Words " * 4, "Unbroken" * 12]
     return "".join(generator.choices(pieces, k=generator.choice([0, 3, 40, 400])))
 
 
@@ -37,13 +36,13 @@ def test_characters_are_those_of_the_string():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_changing_foreign_words_is_changing_the_whole(seed):
+def test_changing_non_ascii_words_is_changing_the_whole(seed):
     def compose(text):
         return unicodedata.normalize("NFC", text)
 
     generator = random.Random(seed)
     for text in (*(mixed_text(generator) for _ in range(200)), "e\u0301 " * 20_000):
-        changed = foreign.change_foreign_words(bytearray(text.encode()), compose)
+        changed = characters.change_non_ascii_words(bytearray(text.encode()), compose)
         assert changed.decode() == compose(text)
 
 
@@ -74,7 +73,7 @@ def test_threads_find_the_words_that_a_dictionary_does(models, monkeypatch, sets
     queries = [random.Random(seed).choices([*ids, *near][:: seed + 1], k=9000) for seed in range(8)]
     with ThreadPoolExecutor(4) as pool:
         found = pool.map(vocabulary.ids, map(WordList.of, [*queries, []]))
-    assert [own.tolist() for own in found] == [[ids.get(w, 2) for w in q] for q in [*queries, []]]
+    assert [row.tolist() for row in found] == [[ids.get(w, 2) for w in q] for q in [*queries, []]]
 
 
 @pytest.mark.parametrize("dtype", ["i4", "i8"])

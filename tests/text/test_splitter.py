@@ -6,7 +6,7 @@ import pytest
 
 from ldangram import TextOptions
 from ldangram.corpus.tokens import OVERRUN_TOKENS, segment_ends
-from ldangram.text.input import files as inputs
+from ldangram.text.input import files
 from ldangram.text.input.reader import Reader
 from ldangram.text.symbols import END, Buffer
 from ldangram.text.tokenize.splitter import split
@@ -32,7 +32,7 @@ def test_it_splits_as_str_split_does_wherever_a_boundary_falls(tmp_path, monkeyp
     text = "".join(generator.choices(LETTERS * 3 + SPACES, k=120))
     (tmp_path / "text").write_bytes(text.encode())
     for size in range(1, 60):
-        monkeypatch.setattr(inputs, "BLOCK_CHARACTERS", generator.randint(1, 40))
+        monkeypatch.setattr(files, "BLOCK_CHARACTERS", generator.randint(1, 40))
         assert split_words(tmp_path / "text", size) == text.split()
 
 
@@ -63,15 +63,6 @@ def test_sorting_words(hashed):
     ]
     ordered = [words[i] for i in WordList.of(words).order(hashed)]
     assert ordered == sorted(words, key=lambda word: (hashed * bucket_of(word), word))
-
-
-def test_finding_words():
-    known = sorted(
-        {b"a", b"A", b"ab", b"aB", b"abc", b"!b"}, key=lambda word: (bucket_of(word), word)
-    )
-    stored = WordList.of(known)
-    found = stored.find(stored.buckets(), WordList.of([*known, b"abcd", b"z"]))
-    assert found.tolist() == [0, 1, 2, 3, 4, 5, -1, -1]
 
 
 @pytest.mark.parametrize("sizes", [(2000, 30), (30, 2000), (500, 500), (1, 1)])

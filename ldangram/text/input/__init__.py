@@ -1,4 +1,4 @@
-"""Reading: files, compression and each format of text."""
+"""Reading: files, compression and each format. `text.options.INPUT_FORMATS` lists the formats."""
 
 from .compression import COMPRESSION_SUFFIXES, COMPRESSOR_BYTES, decompressed, open_compressed
 from .files import STDIN, FileRange, check_inputs, open_text, walk

@@ -1,4 +1,4 @@
-"""Undo gzip, bzip2, xz and zstd, and lose nothing silently."""
+"""Read and write gzip, bzip2, xz and zstd. A damaged archive is an error, never a shorter text."""
 
 import bz2
 import io
@@ -14,7 +14,7 @@ COMPRESSION_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
 
 _BZIP2 = re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)")  # "BZh" alone could start a word.
 _XZ = b"\xfd7zXZ\0"
-_OTHERS = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd")
+_GZIP_AND_ZSTD = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd")
 COMPRESSOR_BYTES = 32 << 20  # the most memory that `open_compressed` takes
 _READ_BYTES = 1 << 16
 # The slower levels cost many times the job itself, and xz's need much more memory.
@@ -33,7 +33,7 @@ class _Streams(io.RawIOBase):
         return True
 
     def _next_stream(self) -> bytes:
-        """The bytes that start it, past any padding."""
+        """The first bytes of the next stream, past any padding. Empty at the file's end."""
         data = self._decompressor.unused_data.lstrip(b"\0")
         while not data and (block := self._file.read(_READ_BYTES)):
             data = block.lstrip(b"\0")
@@ -54,11 +54,12 @@ class _Streams(io.RawIOBase):
 
 
 def decompressed(file: BinaryIO, suffix: str) -> BinaryIO:
+    """A reader of the plain bytes of `file`, or `file` itself if it is not compressed."""
     start = cast(io.BufferedReader, file).peek(10)
     if _BZIP2.match(start) or start.startswith(_XZ):
         kind = lzma.LZMADecompressor if start.startswith(_XZ) else bz2.BZ2Decompressor
         return io.BufferedReader(_Streams(file, kind), _READ_BYTES)
-    if suffix in COMPRESSION_SUFFIXES or start.startswith(_OTHERS):
+    if suffix in COMPRESSION_SUFFIXES or start.startswith(_GZIP_AND_ZSTD):
         return xopen(file, "rb", threads=0)
     return file
 

@@ -17,8 +17,8 @@ from .compression import decompressed
 
 STDIN = Path("-")
 BLOCK_CHARACTERS = 1 << 18
-_BY_ANY_END = re.compile(r"[^\r\n]*+(?:\r\r\n|\r\n|\r|\n|$)")
-_NOT_DATA = ("_common_metadata", "_metadata", "_SUCCESS")  # Spark and Dask leave them by Parquet.
+_LINE_WITH_ANY_END = re.compile(r"[^\r\n]*+(?:\r\r\n|\r\n|\r|\n|$)")
+_NOT_DATA = ("_common_metadata", "_metadata", "_SUCCESS")  # Spark's and Dask's, beside Parquet
 
 
 class BadLine(LdangramError):
@@ -42,35 +42,33 @@ def walk(paths: Sequence[Path]) -> Iterator[Path]:
         if path != STDIN and path.is_dir():
             for name in sorted(os.listdir(path)):  # noqa: PTH208 (names take far less memory)
                 child = path / name
-                ours = is_store(child) or name.startswith("ldangram-scratch-")
-                if not name.startswith(".") and name not in _NOT_DATA and not ours:
+                is_ours = is_store(child) or name.startswith("ldangram-scratch-")
+                if not name.startswith(".") and name not in _NOT_DATA and not is_ours:
                     yield from walk([child])
         else:
             yield path
 
 
 class FileRange(NamedTuple):
-    """A file, or whole documents of one that is not compressed."""
+    """A file, or a range of bytes that holds whole documents of an uncompressed file."""
 
     path: Path
     start: int = 0
     stop: int | None = None  # None for the file's end
-    line: int = 2  # where it starts, if not at 0. Only an error makes that worth counting.
+    line: int = 2  # of `start`, if that is not 0: a stand-in, until an error needs `with_its_line`
 
     def with_its_line(self) -> "FileRange":
-        with _Bytes(self.path, 0, self.start) as before:
+        with _RangeReader(self.path, 0, self.start) as before:
             blocks = iter(lambda: before.read(1 << 20), b"")
             return self._replace(line=1 + sum(block.count(b"\n") for block in blocks))
 
 
-class _Bytes(io.RawIOBase):
+class _RangeReader(io.RawIOBase):
     """A file from `start` up to `stop`."""
 
     def __init__(self, path: Path, start: int, stop: int | None) -> None:
-        self._file, self._left = (
-            path.open("rb", buffering=0),
-            sys.maxsize if stop is None else stop - start,
-        )
+        self._file = path.open("rb", buffering=0)
+        self._left = sys.maxsize if stop is None else stop - start
         self._file.seek(start)
 
     def readable(self) -> bool:
@@ -87,7 +85,7 @@ class _Bytes(io.RawIOBase):
 
 
 class TextFile:
-    """A decoded stream, which knows its line for the sake of errors."""
+    """A decoded file, read in blocks or lines. It counts lines, so that errors can name them."""
 
     def __init__(self, name: str, raw: BinaryIO, stream: io.TextIOWrapper) -> None:
         self.name = name
@@ -98,11 +96,11 @@ class TextFile:
         self._stream = stream
 
     def _read(self) -> str:
-        """A block whose lines end in LF."""
+        """The next block, with its line ends made LF."""
         return with_newlines(self._read_raw(), self.line_end == "\r")
 
     def _read_raw(self) -> str:
-        """CR ends a line only in a file that has no LF at its start."""
+        """The next block, unchanged. CR ends lines only if the first with a line end has no LF."""
         block = self._decode(BLOCK_CHARACTERS)
         for _ in range(2):  # CR LF and CR CR LF must not be cut.
             block += self._decode(1) if block.endswith("\r") else ""
@@ -152,7 +150,7 @@ class TextFile:
             raise self._wrong_encoding(f"line {line}") from None
 
     def check_record(self, text: str, line: int) -> None:
-        """After a first line that is text, a NUL spoils only its record."""
+        """As `check`, but after the first line a NUL spoils only its record, and not the file."""
         if is_clean(text):
             return
         if line > 1 and "\0" in text:
@@ -200,7 +198,9 @@ class TextFile:
         parts: list[str] = []
         while block := self._read_raw():
             if self.line_end == "\r":
-                *lines, last = _BY_ANY_END.findall(block)[:-1] + [""] * block.endswith(("\r", "\n"))
+                *lines, last = _LINE_WITH_ANY_END.findall(block)[:-1] + [""] * block.endswith(
+                    ("\r", "\n")
+                )
             else:
                 *lines, last = block.split("\n")
                 lines = [line + "\n" for line in lines]
@@ -212,7 +212,7 @@ class TextFile:
 
 
 def is_clean(text: str) -> bool:
-    """Whether it has neither a NUL nor a surrogate."""
+    """Whether `text` has neither a NUL nor a surrogate, which stands for an undecodable byte."""
     try:
         return "\0" not in text if text.isascii() else 0 not in text.encode()
     except UnicodeEncodeError:
@@ -229,7 +229,7 @@ def open_text(
     plain: BinaryIO
     with ExitStack() as stack:
         if start or stop is not None:
-            raw = plain = stack.enter_context(io.BufferedReader(_Bytes(path, start, stop)))
+            raw = plain = stack.enter_context(io.BufferedReader(_RangeReader(path, start, stop)))
         else:
             raw = sys.stdin.buffer if path == STDIN else stack.enter_context(path.open("rb"))
             plain = decompressed(raw, path.suffix)
@@ -242,5 +242,5 @@ def open_text(
         try:
             yield file
         finally:
-            if not stream.closed:  # The collector may have been here before its generator.
+            if not stream.closed:  # Garbage collection may close it before this generator.
                 stream.detach()

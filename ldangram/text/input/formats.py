@@ -1,4 +1,4 @@
-"""Formats that are read a line at a time: plain text, JSON Lines, Kaldi's transcripts and SGML."""
+"""Parsers of plain text, JSON Lines, Kaldi's transcripts and SGML: lines in, and `Record`s out."""
 
 import html
 import json
@@ -19,18 +19,18 @@ _decode = json.JSONDecoder(strict=False).decode
 # No attribute holds a <, so no search goes past the next one.
 _TAG = re.compile(r"""<(/?)(doc|text|p|seg)\b((?:"[^<"]*+"|[^<>])*+)>""", re.IGNORECASE)
 _ID = re.compile(r"""\b(doc)?id\s*+=\s*+(?:"([^"]*+)"|'([^']*+)'|(\S++))""")
-_HUGE_REFERENCE = re.compile(r"&#\d{10,}+;?")  # No character's, and Python will not convert it.
+_HUGE_REFERENCE = re.compile(r"&#\d{10,}+;?")  # It is no character, and `html` may raise at it.
 _MAX_PARAGRAPH_CHARACTERS = 1 << 20
 
 
 def plain_documents(lines: NumberedLines, parsing: Parsing) -> Iterator[Record]:
-    """For when each document needs an end of its own. Other plain text goes by in blocks."""
+    """Plain text as records, to be labelled or tokenised. A long document takes several."""
     mode, pattern = parsing.options.documents, parsing.options.document_start
     spaces = (
         " \t\v\f" if parsing.tokenizer.ascii_spaces and not parsing.tokenizer.subwords else None
     )
     starts = None if pattern is None else re.compile(pattern).search
-    held: list[str] = []
+    pending: list[str] = []
     size = number = 0
     has_words = False
     for number, line in lines:
@@ -38,21 +38,21 @@ def plain_documents(lines: NumberedLines, parsing: Parsing) -> Iterator[Record]:
             yield Record(line, Label(line=number))
             continue
         if has_words and starts and starts(line):
-            yield Record("\n".join(held), Label(line=number - 1))
-            held, size, has_words = [], 0, False
+            yield Record("\n".join(pending), Label(line=number - 1))
+            pending, size, has_words = [], 0, False
         is_blank = not line.strip(spaces)
-        held.append(line)
+        pending.append(line)
         size, has_words = size + len(line) + 1, has_words or not is_blank
         if has_words and is_blank and not starts and mode == "blocks":
-            yield Record("\n".join(held), Label(line=number))
-            held, size, has_words = [], 0, False
+            yield Record("\n".join(pending), Label(line=number))
+            pending, size, has_words = [], 0, False
         elif size > 2 * LONGEST_PART:
-            text = "\n".join(held)
+            text = "\n".join(pending)
             *_, rest = parsing.tokenizer.cut(text) if parsing.tokenizer.prose else [""]
             yield Record(text[: len(text) - len(rest)], Label(line=number), complete=False)
-            held, size = [rest], 0
+            pending, size = [rest], 0
     if has_words:
-        yield Record("\n".join(held), Label(line=number))
+        yield Record("\n".join(pending), Label(line=number))
 
 
 def _parse(text: str, place: str) -> Any:
@@ -81,9 +81,10 @@ def json_lines(file: TextFile, parsing: Parsing) -> Iterator[Record]:
 
 
 def kaldi(file: TextFile, parsing: Parsing) -> Iterator[Record]:
+    """Each line is a document: an utterance's id, and then its words."""
     for line, text in file.lines():
-        if found := _KEYED.match(text):
-            yield Record(text[found.end() :], Label(found[1], line))
+        if match := _KEYED.match(text):
+            yield Record(text[match.end() :], Label(match[1], line))
 
 
 def _unescaped(text: str) -> str:
@@ -91,15 +92,15 @@ def _unescaped(text: str) -> str:
 
 
 def _opened(tag: str, attributes: str) -> tuple[DocumentId, str | None]:
-    """A document's id, and the tag that its text stands in: None if that is all of it."""
-    found = _ID.search(attributes)
-    key = next(filter(None, found.groups()[1:]), None) if found else None
-    return key, "seg" if found and found[1] else "text" if tag.isupper() else None
+    """From a <doc> tag: its id, and the tag that holds its text, or None if all of it is text."""
+    match = _ID.search(attributes)
+    key = next(filter(None, match.groups()[1:]), None) if match else None
+    return key, "seg" if match and match[1] else "text" if tag.isupper() else None
 
 
 def sgml(file: TextFile, parsing: Parsing) -> Iterator[Record]:
-    """A paragraph or segment is one line of a record. Where there are none, each line is."""
-    held: list[str] = []
+    """Each <doc> is a document. Each <p> or <seg> is a sentence, or if it has none, each line."""
+    pending: list[str] = []
     key: DocumentId = None
     container: str | None = "text"
     in_document = in_text = False
@@ -107,12 +108,14 @@ def sgml(file: TextFile, parsing: Parsing) -> Iterator[Record]:
         parts = _TAG.split(text)
         for start in range(0, len(parts), 4):
             if in_text and parts[start].strip():
-                held.append(_unescaped(parts[start]).strip(" \t"))
+                pending.append(_unescaped(parts[start]).strip(" \t"))
             is_last = start + 1 == len(parts)
-            is_full = len(held) % 1024 == 0 and sum(map(len, held)) > _MAX_PARAGRAPH_CHARACTERS
-            if held and (not is_last or container is None or is_full):
-                yield Record(" ".join(held), Label(line=line), complete=False)
-                held = []
+            is_full = (
+                len(pending) % 1024 == 0 and sum(map(len, pending)) > _MAX_PARAGRAPH_CHARACTERS
+            )
+            if pending and (not is_last or container is None or is_full):
+                yield Record(" ".join(pending), Label(line=line), complete=False)
+                pending = []
             if is_last:
                 break
             closing, tag, attributes = parts[start + 1 : start + 4]

@@ -1,4 +1,4 @@
-"""Parquet, by pyarrow."""
+"""Read and write Parquet, by pyarrow."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ _ROW_GROUP_BYTES, _BYTES_BESIDE_A_BATCH = 16 << 20, 1 << 12
 
 
 def import_arrow(path: Path) -> Any:
-    """The module `pyarrow`, for the sake of the file at `path`."""
+    """The module `pyarrow`. If it is missing, the error names `path` as what needs it."""
     try:
         import pyarrow
         import pyarrow.parquet
@@ -43,7 +43,7 @@ def open_parquet(path: Path) -> Iterator[Any]:
 
 
 def parquet_batches(file: Any, columns: list[str] | None = None) -> Iterator[Any]:
-    """Of about a megabyte each, or of one row."""
+    """The rows of an open file, in batches of about a megabyte, or of one larger row."""
     for number in range(file.num_row_groups):
         group = file.metadata.row_group(number)
         rows = _BATCH_BYTES * group.num_rows // max(1, group.total_byte_size)
@@ -94,9 +94,8 @@ def parquet_records(path: Path, parsing: Parsing) -> Iterator[Record]:
                 "name it with `field`"
             )
         wanted |= {options.id_field, options.id_field.split(".")[0]}
-        for batch in parquet_batches(
-            file, [n for n in names if parsing.keep_fields or n in wanted]
-        ):
+        columns = [name for name in names if parsing.keep_fields or name in wanted]
+        for batch in parquet_batches(file, columns):
             size = batch.nbytes // max(1, len(batch))
             for fields in batch.to_pylist():
                 row += 1

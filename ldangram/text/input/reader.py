@@ -1,4 +1,8 @@
-"""The one reader: any input becomes buffers of UTF-8, marked as `text.symbols` describes."""
+"""The one reader: files or Python's documents in, and the buffers of `text.symbols` out.
+
+A format's parser yields records. Those, or blocks of plain text, become pieces of UTF-8 with
+break bytes, and the pieces are packed into buffers.
+"""
 
 import hashlib
 import io
@@ -7,10 +11,10 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, replace
-from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
 
 import numpy as np
 from zlib_ng import zlib_ng
@@ -18,7 +22,7 @@ from zlib_ng import zlib_ng
 from ...engine import Source
 from ...errors import LdangramError
 from ...limits import MAX_LINE_CHARACTERS
-from ..options import TextInput, TextOptions
+from ..options import INPUT_FORMATS, TextInput, TextOptions
 from ..symbols import (
     DOCUMENT_BREAK,
     SENTENCE_BREAK,
@@ -30,29 +34,16 @@ from ..symbols import (
     without_byte_order_marks,
 )
 from ..tokenize import Tokenizer, after_separator
-from . import compression, parquet, tables
+from .compression import COMPRESSION_SUFFIXES
 from .files import STDIN, FileRange, TextFile, check_inputs, open_text, walk
-from .formats import NumberedLines, json_lines, kaldi, plain_documents, sgml
+from .formats import NumberedLines, plain_documents
+from .parquet import parquet_records
 from .records import Parsing, Record, python_documents
-from .sniff import SAMPLE_CHARACTERS, check_plain, check_segmented
+from .sniff import SAMPLE_CHARACTERS, check_plain, segmentation_warning
 
 log = logging.getLogger("ldangram")
 
-
-_FORMAT_OF_SUFFIX = {
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
-    **dict.fromkeys((".parquet", ".pq"), "parquet"),
-    **dict.fromkeys((".sgml", ".sgm"), "sgml"),
-    ".csv": "csv",
-    ".tsv": "tsv",
-}
-_PARSERS: dict[str, Any] = {
-    "jsonl": json_lines,
-    "kaldi": kaldi,
-    "sgml": sgml,
-    "csv": partial(tables.table_records, format="csv"),
-    "tsv": partial(tables.table_records, format="tsv"),
-}
+_FORMAT_OF_SUFFIX = {suffix: name for name, row in INPUT_FORMATS.items() for suffix in row.suffixes}
 _LONGEST_PATH = 1024
 _OPENING_CHARACTERS = 400
 _NO_LABEL = Label()
@@ -60,11 +51,10 @@ _MAX_PIECES_PER_BUFFER = 1 << 15
 
 
 def format_of(path: Path, format: str = "auto") -> str:
+    """The name of a file's format: `format`, or for 'auto', what its suffix says."""
     if format != "auto":
         return format
-    plain = (
-        path.with_suffix("") if path.suffix.lower() in compression.COMPRESSION_SUFFIXES else path
-    )
+    plain = path.with_suffix("") if path.suffix.lower() in COMPRESSION_SUFFIXES else path
     return _FORMAT_OF_SUFFIX.get(plain.suffix.lower(), "text")
 
 
@@ -95,6 +85,12 @@ def _as_paths(text: TextInput) -> list[Path] | None:
     return None
 
 
+class InputSurvey(NamedTuple):
+    stamp: str  # a hash of the files' names, sizes and times
+    stored_bytes: int
+    plain_bytes: int  # a guess, if they are compressed
+
+
 class Reader:
     """Reads paths, or an iterable of documents, once."""
 
@@ -107,7 +103,11 @@ class Reader:
         labelled: bool = False,
         keep_fields: bool = False,
     ) -> None:
-        """`tokenizer` is a store's own. If `labelled`, plain text's documents get labels too."""
+        """`tokenizer` is that of a model or vocabulary, which `options` may add to.
+
+        If `labelled`, each document's `Label` has its line and opening, even in plain text. With
+        `keep_fields`, it also has the whole record.
+        """
         self.options = options or TextOptions()
         self.tokenizer = (tokenizer or Tokenizer()).adding(self.options)
         self.paths = _as_paths(text)
@@ -116,7 +116,7 @@ class Reader:
         self._parsing = Parsing(self.options, self.tokenizer, keep_fields)
         self._labelled = labelled or keep_fields
         self._documents: Any = text
-        self._stretches: Iterable[FileRange] = map(FileRange, walk(self.paths or []))
+        self._ranges: Iterable[FileRange] = map(FileRange, walk(self.paths or []))
         self.crc = self.length = 0  # of the pieces so far
         self._part_warnings: list[str] | None = None
         check_inputs(self.paths or [])
@@ -125,18 +125,18 @@ class Reader:
     @classmethod
     def of_part(
         cls,
-        stretches: list[FileRange],
+        ranges: list[FileRange],
         options: TextOptions,
         tokenizer: Tokenizer,
         warnings: list[str],
     ) -> "Reader":
-        """For a task, which reads nothing else and keeps its `warnings` for the command to give."""
-        reader = cls([stretches[0].path], replace(options, tokenizer=None), tokenizer)
-        reader._stretches, reader._part_warnings = stretches, warnings
+        """A task's reader of only `ranges`. It appends to `warnings`, and logs nothing."""
+        reader = cls([ranges[0].path], replace(options, tokenizer=None), tokenizer)
+        reader._ranges, reader._part_warnings = ranges, warnings
         return reader
 
     def count_as_read(self, crc: int, length: int, skipped: int) -> None:
-        """Take in what a task found in the next part. This one then reads nothing itself."""
+        """Add the totals of the next part, which a task has read in this reader's place."""
         self._unread = iter(())
         self.crc = zlib_ng.crc32_combine(self.crc, crc, length)
         self.length, self.skipped = self.length + length, self.skipped + skipped
@@ -168,10 +168,10 @@ class Reader:
 
     def source(self) -> Source:
         survey = self.survey()
-        return Source(survey[0] if survey else None, self.digest)
+        return Source(survey.stamp if survey else None, self.digest)
 
-    def survey(self) -> tuple[str, int, int] | None:
-        """A stamp of the files, their bytes, and about how many those are once decompressed."""
+    def survey(self) -> InputSurvey | None:
+        """What is known of the input without reading it. None for a pipe or Python's documents."""
         if self.paths is None:
             return None
         stamp, stored, expanded = hashlib.sha256(), 0, 0
@@ -181,12 +181,9 @@ class Reader:
             facts = path.stat()
             stamp.update(repr((path.resolve(), facts.st_size, facts.st_mtime_ns)).encode())
             stored += facts.st_size
-            compressed = (
-                path.suffix.lower() in compression.COMPRESSION_SUFFIXES
-                or format_of(path) == "parquet"
-            )
+            compressed = path.suffix.lower() in COMPRESSION_SUFFIXES or format_of(path) == "parquet"
             expanded += facts.st_size * (4 if compressed else 1)
-        return stamp.hexdigest()[:32], stored, expanded
+        return InputSurvey(stamp.hexdigest()[:32], stored, expanded)
 
     def digest(self) -> str:
         """A fingerprint of the content. It reads whatever has not been read."""
@@ -195,15 +192,12 @@ class Reader:
         return f"{self.crc:08x}-{self.length}"
 
     def buffers(self, size: int) -> Iterator[Buffer]:
-        """Each is ready for `tokenizer.split`, on any thread."""
-        tokenizer = self.tokenizer
-        buffers = _fill_buffers(
-            self._unread, size, tokenizer.takes_raw_text, tokenizer.ascii_spaces
-        )
+        """The text in buffers of about `size` bytes, for `tokenizer.split` on any thread."""
+        buffers = _fill_buffers(self._unread, size, self.tokenizer)
         first = next(buffers)
-        if not tokenizer.subwords:
+        if not self.tokenizer.subwords:
             sample = first.data[:SAMPLE_CHARACTERS].decode(errors="replace")
-            if warning := check_segmented(sample, self.name):
+            if warning := segmentation_warning(sample, self.name):
                 self._warn(warning)
         yield first
         del first
@@ -223,22 +217,20 @@ class Reader:
             yield from self._record_pieces("the documents", documents)
             yield self._end_of_file("the documents")
             return
-        for stretch in self._stretches:
-            path, finished = stretch.path, self.bytes_read
+        for file_range in self._ranges:
+            path, finished = file_range.path, self.bytes_read
             format = format_of(path, options.format)
             if options.document_start is not None and format != "text":
                 raise LdangramError(f"`document_start` is for plain text, and {path} is {format}")
             if format == "parquet":
-                yield from self._record_pieces(
-                    str(path), parquet.parquet_records(path, self._parsing)
-                )
+                yield from self._record_pieces(str(path), parquet_records(path, self._parsing))
                 self.bytes_read += path.stat().st_size
             else:
-                with open_text(stretch, options.encoding, options.encoding_errors) as file:
+                with open_text(file_range, options.encoding, options.encoding_errors) as file:
                     for piece in self._file_pieces(file, format):
                         self.bytes_read = finished + file.bytes_read
                         yield piece
-            if stretch.stop is None:
+            if file_range.stop is None:
                 yield self._end_of_file(str(path))
 
     def _end_of_file(self, name: str) -> Piece:
@@ -247,18 +239,18 @@ class Reader:
         return Piece(b"\n\n", name, 0)
 
     def _file_pieces(self, file: TextFile, format: str) -> Iterator[Piece]:
-        if format != "text":
-            return self._record_pieces(file.name, _PARSERS[format](file, self._parsing))
+        if parser := INPUT_FORMATS[format].parser:
+            parse = resolve_name(f"{__package__}.{parser}")
+            return self._record_pieces(file.name, parse(file, self._parsing))
         by_line = self._labelled or self.options.document_start is not None
         if by_line or self.tokenizer.takes_raw_text:
-            numbered = self._really_plain(file, file.lines())
+            numbered = self._sniffed(file, file.lines())
             return self._record_pieces(file.name, plain_documents(numbered, self._parsing))
-        return self._plain_pieces(
-            file, self._really_plain(file, file.blocks(self.tokenizer.ascii_spaces))
-        )
+        blocks = self._sniffed(file, file.blocks(self.tokenizer.ascii_spaces))
+        return self._plain_pieces(file, blocks)
 
-    def _really_plain(self, file: TextFile, parts: NumberedLines) -> NumberedLines:
-        """Unless told that it is plain text, see whether its start looks like something else."""
+    def _sniffed(self, file: TextFile, parts: NumberedLines) -> NumberedLines:
+        """`parts` unchanged. Under `format='auto'`, raise if they start like another format."""
         if self.options.format != "auto" or file.line > 1:
             return parts
         first, sample = [], ""
@@ -283,15 +275,15 @@ class Reader:
         if line_is_open and mode == "lines":
             yield Piece(DOCUMENT_BREAK, file.name, file.line, (_NO_LABEL,))
 
-    def _gathered(self, before: str, text: str, name: str, label: Label) -> str:
-        """As much of a document as its label needs."""
+    def _text_for_label(self, before: str, text: str, name: str, label: Label) -> str:
+        """`before` and then `text`, cut to the opening unless the label must keep it all."""
         if not self._parsing.keep_fields or label.fields is not None:
             return (before + text[:_OPENING_CHARACTERS])[:_OPENING_CHARACTERS]
         if len(before) + len(text) > MAX_LINE_CHARACTERS:
             raise LdangramError(f"{name}, line {label.line}: a document too long for `keep_fields`")
         return f"{before}\n{text}" if before and text else before or text
 
-    def _described(self, label: Label, text: str) -> Label:
+    def _with_text(self, label: Label, text: str) -> Label:
         if self._parsing.keep_fields and label.fields is None and not label.error:
             label = label._replace(fields={self.options.field: text.strip("\n")}, size=len(text))
         return label._replace(opening=text[:_OPENING_CHARACTERS])
@@ -309,11 +301,11 @@ class Reader:
             text = with_newlines(without_byte_order_marks(text), "\n" not in text)
             by_line = mode == "lines" and (text or (complete and not in_parts))
             if self._labelled:
-                whole = self._gathered(whole if in_parts else "", text, name, label)
-                label = self._described(label, whole)
+                whole = self._text_for_label(whole if in_parts else "", text, name, label)
+                label = self._with_text(label, whole)
             in_parts = not complete
-            for own in _lines(text) if by_line and text else [text]:
-                parts = self.tokenizer.cut(own)
+            for passage in _lines(text) if by_line and text else [text]:
+                parts = self.tokenizer.cut(passage)
                 last = next(parts)
                 for part in parts:
                     yield Piece(_marked(last) + ending * self.tokenizer.prose, name, label.line)
@@ -322,7 +314,7 @@ class Reader:
                     yield Piece(_marked(last) + ending + DOCUMENT_BREAK, name, label.line, (label,))
                 else:
                     yield Piece(_marked(last) + ending, name, label.line)
-            text = own = ""  # They may be many megabytes, and so may the next.
+            text = passage = ""  # Free what may be many megabytes, before the next is read.
 
 
 def _marked(text: str) -> bytes:
@@ -333,11 +325,10 @@ def _lines(text: str) -> Iterator[str]:
     return (match[0] for match in re.finditer(r"[^\n]*+\n|[^\n]++", text))
 
 
-def _fill_buffers(
-    pieces: Iterable[Piece], size: int, whole_pieces: bool, ascii_only: bool
-) -> Iterator[Buffer]:
-    """Buffers of `size` bytes, and about one word more, or one piece."""
-    buffer, held = Buffer(), 0
+def _fill_buffers(pieces: Iterable[Piece], size: int, tokenizer: Tokenizer) -> Iterator[Buffer]:
+    """Buffers that pass `size` bytes by about a word at most, or for raw text, by a piece."""
+    whole_pieces, ascii_only = tokenizer.takes_raw_text, tokenizer.ascii_spaces
+    buffer, held = Buffer(), 0  # `held` is the bytes of the records that its labels keep.
     for piece in pieces:
         buffer.labels += piece.labels
         held += piece.labels[0].size if piece.labels and piece.labels[0].fields else 0

@@ -1,4 +1,4 @@
-"""A document, or a part of one, and the checks that a record's text must pass."""
+"""The `Record` that every parser yields, the checks on its text, and Python's own documents."""
 
 import json
 import logging
@@ -16,9 +16,8 @@ from .files import BadLine, is_clean
 
 _SURELY_SHORT = MAX_WORD_BYTES // 4  # characters
 _LONG_RUN = re.compile(rf"(?<!\S)\S{{{_SURELY_SHORT},}}")
+_MIN_TOKEN_LIST = 3  # Fewer single words may well be sentences.
 log = logging.getLogger("ldangram")
-
-_MIN_TOKENS_TO_JUDGE = 3
 
 
 class Record(NamedTuple):
@@ -41,7 +40,7 @@ def _field(fields: Any, name: str) -> Any:
 
 @dataclass(frozen=True)
 class Parsing:
-    """What every format is given."""
+    """The settings that every parser is given, and its way from a row's fields to a `Record`."""
 
     options: TextOptions
     tokenizer: Tokenizer
@@ -77,16 +76,16 @@ class Parsing:
             kind = "null" if text is None else f"a {type(text).__name__}"
             raise BadLine(f'{place}: the field "{name}" is {kind}, and not text; repair it')
         if text is None:
-            found = ", ".join(map(str, list(fields)[:8]))
+            names = ", ".join(map(str, list(fields)[:8]))
             raise BadLine(
-                f'{place}: no text in the field "{name}" (found: {found[:200]}); '
+                f'{place}: no text in the field "{name}" (found: {names[:200]}); '
                 "name the field with `field`"
             )
         self.check(text, place)
         return text
 
     def record(self, fields: Any, place: str, line: int, size: int) -> Record:
-        """`size` is about how many bytes the fields take."""
+        """The record of a row whose `fields` take about `size` bytes. Its label has any fault."""
         key = _field(fields, self.options.id_field)
         if not isinstance(key, DocumentId):
             key = json.dumps(key, default=str).strip('"')
@@ -112,28 +111,28 @@ def _sentences(document: Any, number: int, parsing: Parsing) -> Iterator[str]:
 def _is_token_list(document: Any) -> bool:
     return (
         isinstance(document, list | tuple)
-        and len(document) >= _MIN_TOKENS_TO_JUDGE
+        and len(document) >= _MIN_TOKEN_LIST
         and all(isinstance(word, str) and len(word.split(None, 1)) == 1 for word in document)
     )
 
 
 def python_documents(documents: Iterable[Any], parsing: Parsing) -> Iterator[Record]:
     """A document is a record, a string, or sentences that are each a string or a list of words."""
-    is_judged = parsing.tokenizer.subwords is not None
-    for number, given in enumerate(documents, 1):
-        document = given.as_py() if hasattr(given, "as_py") else given  # one of Arrow's scalars
+    may_warn = parsing.tokenizer.subwords is None
+    for number, item in enumerate(documents, 1):
+        document = item.as_py() if hasattr(item, "as_py") else item  # one of Arrow's scalars
         if isinstance(document, Mapping):
             yield parsing.record(document, f"document {number}", number, 0)
             continue
-        if not is_judged and _is_token_list(document):
-            is_judged = True
+        if may_warn and _is_token_list(document):
+            may_warn = False
             log.warning(
                 f"document {number} is a list of words, and each is read as a sentence; "
                 "to give it as one sentence, put it in a list of its own"
             )
         sentences: Iterable[str] = _sentences(document, number, parsing)
         try:
-            # An iterator may be huge, and what it has given cannot be taken back.
+            # A list is checked first, so that it can be skipped. An iterator may be too long.
             sentences = sentences if isinstance(document, Iterator) else list(sentences)
         except BadLine as fault:
             yield bad_record(fault, number)

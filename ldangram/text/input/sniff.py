@@ -12,10 +12,10 @@ _MARKUP = {
     "jsonl": re.compile(r'\s*+\[?\s*+\{\s*+"[^"\s]++"\s*+:\s*+\S'),
     "sgml": re.compile(r'\s*+(<DOC id="|<doc (doc)?id=|<(src|ref|tst)set\b)'),
 }
-_ARPA = re.compile(r"^\\data\\\s++ngram\s++1\s*+=", re.MULTILINE)
+ARPA_HEADER = re.compile(r"^\\data\\\s++ngram\s++1\s*+=", re.MULTILINE)
 _UTTERANCE_ID = re.compile(r"(?=.*\d)(?=.*\D)[\w.-]{5,200}+", re.ASCII)
 _MIN_LINES, _MAX_LINES = 3, 50
-# No word is so long, in the scripts that are written without spaces.
+# Runs of letters that are longer than any word, in the scripts that are written without spaces.
 _UNSEGMENTED = regex.compile(
     r"[\p{Han}\p{Hiragana}\p{Katakana}ー]{8,}+|[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]{20,}+"
 )
@@ -31,13 +31,13 @@ def _has_utterance_ids(sample: str) -> bool:
 
 def check_plain(sample: str, name: str, line: int) -> None:
     """Raise at what looks like another format, whose tags or ids would be read as words."""
-    for format, telltale in _MARKUP.items():
-        if telltale.match(sample):
+    for format, pattern in _MARKUP.items():
+        if pattern.match(sample):
             raise LdangramError(
                 f"{name}, line {line}: this looks like {format}; "
                 f"pass `format='{format}'`, or `format='text'` to read it as it is"
             )
-    if _ARPA.search(sample):
+    if ARPA_HEADER.search(sample):
         raise LdangramError(f"{name} is an ARPA language model; expected text")
     if _has_utterance_ids(sample):
         raise LdangramError(
@@ -46,8 +46,8 @@ def check_plain(sample: str, name: str, line: int) -> None:
         )
 
 
-def check_segmented(sample: str, name: str) -> str | None:
-    """A warning, if its words seem to run together."""
+def segmentation_warning(sample: str, name: str) -> str | None:
+    """A warning if the words of `sample` seem to have no spaces between them, or else None."""
     if sum(map(len, _UNSEGMENTED.findall(sample))) <= _UNSEGMENTED_SHARE * len(sample):
         return None
     return (

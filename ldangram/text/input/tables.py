@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain, islice, product
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from .files import BadLine, TextFile
 from .records import Parsing, Record, bad_record
 
 _DELIMITERS = {"csv": ",;\t|", "tsv": "\t"}
-MAX_TITLE_LINES = 20
+MAX_TITLE_LINES = 20  # The header must be among so many first lines.
 
 
 class Header(NamedTuple):
@@ -49,7 +50,7 @@ def find_header(lines: list[str], format: str, field: str, name: str) -> Header:
 
 
 def _unquoted(cell: str) -> str:
-    """Spreadsheets quote a TSV cell that holds a quote, and double that. Others never do."""
+    """Undo a spreadsheet's quoting of a TSV cell that holds a quote. Other quotes are text."""
     inner = cell[1:-1]
     is_quoted = (
         cell[:1] == cell[-1:] == '"' and '""' in inner and '"' not in inner.replace('""', "")
@@ -65,17 +66,19 @@ def _ragged(place: str, cells: int, columns: int, may_be_quoted: bool) -> BadLin
     return BadLine(f"{place}: {count}, where the header has {columns}; {remedy}")
 
 
-def table_records(file: TextFile, parsing: Parsing, format: str) -> Iterator[Record]:
+def _table_records(file: TextFile, parsing: Parsing, format: str) -> Iterator[Record]:
     lines = (text for _, text in file.lines(checked=False))
     first = list(islice(lines, MAX_TITLE_LINES))
     if not any(map(str.strip, first)):
         return
     file.check("\n".join(first[:1]), 1)
-    above, columns, dialect = find_header(first, format, parsing.options.field, file.name)
-    rows = csv.reader((f"{text}\n" for text in chain(first[above:], lines)), strict=True, **dialect)
-    is_bare = dialect["quoting"] == csv.QUOTE_NONE
+    header_line, columns, dialect = find_header(first, format, parsing.options.field, file.name)
+    rows = csv.reader(
+        (f"{text}\n" for text in chain(first[header_line:], lines)), strict=True, **dialect
+    )
+    is_unquoted = dialect["quoting"] == csv.QUOTE_NONE
     while True:
-        start = above + rows.line_num + 1
+        start = header_line + rows.line_num + 1
         place = f"{file.name}, line {start}"
         try:
             row = next(rows, None)
@@ -84,14 +87,18 @@ def table_records(file: TextFile, parsing: Parsing, format: str) -> Iterator[Rec
             raise LdangramError(f"{place}: a quote is out of place ({error}); repair it") from None
         if row is None:
             return
-        line, whole = above + rows.line_num, "".join(row)
+        line, whole = header_line + rows.line_num, "".join(row)
         if not whole.strip() or (len(row) > 1 and row == columns):  # `cat` repeats the header.
             continue
-        row = list(map(_unquoted, row)) if is_bare else row
+        row = list(map(_unquoted, row)) if is_unquoted else row
         try:
             file.check_record(whole, start)
             if len(row) < len(columns) or any(map(str.strip, row[len(columns) :])):
-                raise _ragged(place, len(row), len(columns), is_bare and '"' in whole)
+                raise _ragged(place, len(row), len(columns), is_unquoted and '"' in whole)
             yield parsing.record(dict(zip(columns, row, strict=False)), place, line, len(whole))
         except BadLine as fault:
             yield bad_record(fault, line)
+
+
+csv_records = partial(_table_records, format="csv")
+tsv_records = partial(_table_records, format="tsv")

@@ -1,8 +1,8 @@
-"""What the rules for prose need to know of each character, looked up when it is first met.
+"""Unicode for kernels, which see only bytes.
 
-Change the words of UTF-8 that go beyond ASCII, and pass over the rest.
-
-One such character makes Python take a whole string the slow way, and most long texts have one.
+`characters_of` gives each character the class that the rules for prose test.
+`change_non_ascii_words` lowers or normalises only the words that need Python for it: one
+non-ASCII character makes Python take a whole string the slow way, and most long texts have one.
 """
 
 from collections.abc import Callable
@@ -35,7 +35,7 @@ _PATTERNS = {
 }
 _MATCHERS = {flag: regex.compile(pattern).match for flag, pattern in _PATTERNS.items()}
 _FOLDS = regex.compile("(?i)" + "|".join(f"({letter})" for letter in ascii_lowercase))
-# Threads share it. They can only write the same value to the same place.
+# Each code point's class, or 0 until it is met. Threads need no lock, as they write equal values.
 _TABLE = np.zeros(0x110000, np.int32)
 _SPACE, _NEWLINE = b" \n"
 
@@ -48,20 +48,21 @@ def _classify(character: str) -> int:
 
 
 class Characters(NamedTuple):
-    """UTF-8, with a place in each array for each character."""
+    """Decoded UTF-8: each array has an element for each character."""
 
-    codes: Array  # uint8: its first byte, which tells it if it is ASCII
-    classes: Array  # int32
+    codes: Array  # uint8: its first byte, which for ASCII is the character
+    classes: Array  # int32: its flags, such as LETTER
     starts: Array  # int32: where its bytes start, and then where the last one's end
 
 
 @kernel
 def _decode(data: Array, table: Array, out: Characters) -> tuple[int, int]:
-    """Fill `out` (bytes + 1) from the UTF-8 in `data` (bytes). Count them, and those not known.
+    """Fill `out` (bytes + 1) from the UTF-8 in `data` (bytes).
 
-    The class of a character that `table` lacks is the complement of its code point.
+    Returns how many characters there are, and how many of them `table` lacks. The class of such
+    a one is the complement of its code point.
     """
-    at = count = strangers = 0
+    at = count = unclassified = 0
     while at < len(data):
         code: Any = np.int64(data[at])
         out.codes[count], out.starts[count] = code, at
@@ -74,17 +75,17 @@ def _decode(data: Array, table: Array, out: Characters) -> tuple[int, int]:
             code = min(code, len(table) - 1)
         known = table[code]
         out.classes[count] = known or ~code
-        count, strangers = count + 1, strangers + (known == 0)
+        count, unclassified = count + 1, unclassified + (known == 0)
     out.starts[count] = at
-    return count, strangers
+    return count, unclassified
 
 
 def characters_of(data: Array) -> Characters:
     out = Characters(*(np.empty(len(data) + 1, kind) for kind in (np.uint8, np.int32, np.int32)))
     while True:
-        count, strangers = _decode(data, _TABLE, out)
+        count, unclassified = _decode(data, _TABLE, out)
         classes = out.classes[:count]
-        if not strangers:
+        if not unclassified:
             return Characters(out.codes[:count], classes, out.starts[: count + 1])
         for code in np.unique(~classes[classes < 0]).tolist():
             _TABLE[code] = _classify(chr(code))
@@ -92,15 +93,16 @@ def characters_of(data: Array) -> Characters:
 
 @inline_kernel
 def _is_break(byte: int) -> bool:
-    """A space, a newline or a mark. Neither case nor composition reaches across one."""
+    """Whether it is a space, newline or break byte, which case and composition never cross."""
     return byte in (_SPACE, _NEWLINE) or byte >= 0xFE
 
 
 @kernel
 def _gather(data: Array, spans: Array, lines: Array) -> tuple[int, int]:
-    """Copy each run of such words in `data` (bytes) to a line of `lines` (bytes + 1).
+    """Copy each run of non-ASCII words in `data` (bytes) to a line of `lines` (bytes + 1).
 
-    `spans` (bytes / 2 + 1, 2) gets their bounds. Returns how many spans and bytes there are.
+    `spans` (bytes
+    2 + 1, 2) gets their bounds. Returns how many spans and bytes there are.
     """
     count = size = at = 0
     while at < len(data):
@@ -139,7 +141,7 @@ def _scatter(data: Array, spans: Array, lines: Array, out: Array) -> None:
 
 
 def change_non_ascii_words(data: bytearray, change: Callable[[str], str]) -> bytearray:
-    """`change` is given them all at once, on lines that it must neither join nor split."""
+    """Apply `change` to those words of `data`. It gets them as lines, and must keep the lines."""
     source = np.frombuffer(data, np.uint8)
     spans, lines = np.empty((len(data) // 2 + 1, 2), np.int32), np.empty(len(data) + 1, np.uint8)
     count, size = _gather(source, spans, lines)

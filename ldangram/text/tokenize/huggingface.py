@@ -13,7 +13,7 @@ from typing import Any
 from ...lazy import cached_property
 from ..symbols import RESERVED_WORDS, UNKNOWN
 
-_WORD_END = "\0"  # No line has one.
+_WORD_END = "\0"  # No line of input has a NUL.
 _BYTE_PIECES = [f"<0x{byte:02X}>" for byte in range(256)]
 _PRINTABLE_BYTES = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _BYTE_LEVEL_ALPHABET = [
@@ -22,7 +22,7 @@ _BYTE_LEVEL_ALPHABET = [
 ]
 
 # A fork waits for a call to end, or the child could inherit the library's own locks held.
-# The library spreads each call over its own threads.
+# One call at a time is enough, since the library spreads each over its own threads.
 _in_library = threading.Lock()
 os.register_at_fork(
     before=_in_library.acquire,
@@ -44,7 +44,7 @@ class _Pipeline:
     def __call__(self, lines: list[str]) -> list[list[str]]:
         with _in_library:
             encodings = self._tokenizer.encode_batch(lines, add_special_tokens=False)
-        return [list(map(self._pieces.__getitem__, found.ids)) for found in encodings]
+        return [list(map(self._pieces.__getitem__, encoding.ids)) for encoding in encodings]
 
 
 def _is_byte_level(fields: dict[str, Any]) -> bool:
@@ -52,7 +52,7 @@ def _is_byte_level(fields: dict[str, Any]) -> bool:
 
 
 def _renumber_added_tokens(fields: dict[str, Any], ids: dict[str, int]) -> None:
-    """Those that the model's `ids` lack must follow its last."""
+    """Give the added tokens of `fields` their `ids`, or if they have none, the next free ones."""
     first = max(ids.values(), default=-1) + 1
     added = fields.get("added_tokens") or []
     outside = [token["content"] for token in added if token["content"] not in ids]
@@ -121,7 +121,7 @@ class HuggingFace:
 
     @cached_property
     def _speller(self) -> _Pipeline:
-        """Its pieces are the bytes of each word and then `_WORD_END`, or are added tokens."""
+        """A tokenizer whose pieces are each word's bytes and `_WORD_END`, or added tokens."""
         ids = {piece: number for number, piece in enumerate(_BYTE_PIECES)}
         model = {"type": "BPE", "vocab": ids, "merges": [], "byte_fallback": True}
         fields = self._fields | {"model": model | {"end_of_word_suffix": _WORD_END}}
@@ -149,8 +149,8 @@ class HuggingFace:
             else:
                 stop = words.find(_WORD_END, start)
                 if not self._unknown_is_a_word and following.startswith(self._prefix):
-                    found = words.find(self._without_affixes(following), start + 1, stop)
-                    stop = stop if found < 0 else found
+                    resumes = words.find(self._without_affixes(following), start + 1, stop)
+                    stop = stop if resumes < 0 else resumes
                 texts.append(text := words[start:stop])
             if not text or not words.startswith(text, start):
                 return None
@@ -161,7 +161,7 @@ class HuggingFace:
         return piece.removeprefix(self._prefix).removesuffix(self._suffix)
 
     def _as_no_piece(self, text: str) -> str:
-        """A character can be unknown inside a word, and yet be a piece at the start of one."""
+        """Pad unknown `text` until it is no piece: one unknown inside a word may start others."""
         if text == self.unknown_piece:
             return RESERVED_WORDS[UNKNOWN]
         while text in self._pipeline.ids:

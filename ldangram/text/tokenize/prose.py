@@ -50,6 +50,7 @@ _HYPHEN, _AT, _COMMA, _COLON = b"-@,:"
 
 
 def _packed(words: str) -> Array:
+    """Each short ASCII word as one integer, which a kernel can compare."""
     return np.array([int.from_bytes(word.encode()) for word in words.split()])
 
 
@@ -105,13 +106,10 @@ def _is_abbreviation(text: Characters, start: int, at: int, dot: int, stop: int)
     for known in _BEFORE_NUMBERS:
         if folded == known:
             return spaced and _has(text, dot + 2, stop, DIGIT)
-    if at - 3 < start or not (
-        _reads(text, at, stop, _AL, 3) and _reads(text, at - 3, stop, _ET, 2)
-    ):
+    et = at - 3  # where "et al." would start
+    if et < start or not (_reads(text, at, stop, _AL, 3) and _reads(text, et, stop, _ET, 2)):
         return False
-    return _has(text, at - 1, stop, SPACE) and not (
-        at - 3 > start and text.classes[at - 4] & BOUNDED
-    )
+    return _has(text, at - 1, stop, SPACE) and not (et > start and text.classes[et - 1] & BOUNDED)
 
 
 @inline_kernel
@@ -153,7 +151,10 @@ def _symbol_end(text: Characters, at: int, stop: int, upper_unknown: bool) -> in
 
 @inline_kernel
 def _word_end(text: Characters, start: int, at: int, stop: int, no_acronym: int) -> tuple[int, int]:
-    """Where the word at `at` ends, and before where no acronym can start, as `no_acronym` was."""
+    """Where the word at `at` ends, and the new `no_acronym`.
+
+    No acronym starts before `no_acronym`, so that a run such as a.b.c.de is scanned only once.
+    """
     end = _letters_end(text, at, stop)
     if text.codes[end] == _SPACE:
         return end, no_acronym
@@ -197,15 +198,15 @@ def _split(data: Array, text: Characters, upper_unknown: bool, out: Array) -> in
             out[size - 1], words, stopped = _NEWLINE, 0, False
         at = no_acronym = start
         while at < stop:
-            code, own = codes[at], classes[at]
-            if own & BLANK:
+            code, flags = codes[at], classes[at]
+            if flags & BLANK:
                 at += 1
                 continue
-            if own & WORDLIKE:
+            if flags & WORDLIKE:
                 end, no_acronym = _word_end(text, start, at, stop, no_acronym)
             else:
                 end = _symbol_end(text, at, stop, upper_unknown)
-            alone = own if end == at + 1 else 0
+            alone = flags if end == at + 1 else 0  # the class of a word of one character
             is_quote = alone != 0 and code == _QUOTE
             is_apostrophe = alone != 0 and code == _APOSTROPHE
             closes = (is_quote and quotes % 2 == 1) or (is_apostrophe and apostrophes % 2 == 1)
@@ -213,7 +214,7 @@ def _split(data: Array, text: Characters, upper_unknown: bool, out: Array) -> in
                 is_stop = alone & STOP != 0 or (end == at + 3 and code == codes[at + 1] == _DOT)
                 if words >= _LONGEST_SENTENCE or (
                     stopped
-                    and not (is_stop or alone & CONTINUER != 0 or own & LOWER != 0)
+                    and not (is_stop or alone & CONTINUER != 0 or flags & LOWER != 0)
                     and not _reads(text, at, end, _END, 4)
                 ):
                     out[size - 1], words = _NEWLINE, 0
@@ -237,7 +238,7 @@ def _split(data: Array, text: Characters, upper_unknown: bool, out: Array) -> in
     return size
 
 
-def _plain(text: str) -> str:
+def _normalized(text: str) -> str:
     if not text.isascii():  # Line by line, since one accent would send it all the slow way.
         text = "\n".join(map(partial(unicodedata.normalize, "NFC"), text.split("\n")))
         for form, plain in _PLAIN_FORMS:
@@ -245,7 +246,7 @@ def _plain(text: str) -> str:
     return text
 
 
-def _split_plain(data: bytes | bytearray, upper_unknown: bool) -> bytearray:
+def _split_normalized(data: bytes | bytearray, upper_unknown: bool) -> bytearray:
     padded = np.frombuffer(b"".join((data, b"\n" * _SHORT_WORD)), np.uint8)
     text = characters_of(padded[: len(data) + 1])
     out = np.empty(len(padded) + len(text.codes), np.uint8)
@@ -257,10 +258,10 @@ def split_prose(text: str, upper_unknown: bool) -> str:
 
     With `upper_unknown`, `<UNK>` is one word.
     """
-    data = _plain(text).encode(errors="surrogatepass")
-    return _split_plain(data, upper_unknown).decode(errors="surrogatepass")
+    data = _normalized(text).encode(errors="surrogatepass")
+    return _split_normalized(data, upper_unknown).decode(errors="surrogatepass")
 
 
 def split_encoded_prose(data: bytearray, upper_unknown: bool) -> bytearray:
     """`split_prose` for a long text in UTF-8, most of which is never made a string."""
-    return _split_plain(change_non_ascii_words(data, _plain), upper_unknown)
+    return _split_normalized(change_non_ascii_words(data, _normalized), upper_unknown)

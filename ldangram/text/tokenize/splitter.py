@@ -30,18 +30,16 @@ from ..symbols import (
 )
 from ..wordlist import WordList
 
-LONGEST_SPACE = 3  # bytes
+_MAX_SPACE_BYTES = 3
 # Peak bytes for each byte of the worst buffer: short words that are all different.
 SPLIT_BYTES = 32
 
-# Read first, so that the reserved words have their own ids in every buffer.
+# It is put before each buffer, so that the reserved words have their own ids in every buffer.
 _PREFIX = " ".join((*RESERVED_WORDS, UPPER_UNKNOWN)).encode() + b" "
 _TABLE_FULL, _WORD_TOO_LONG = -1, -2
 _CHUNK = 8  # bytes, which are read as one integer
 _ONES = 0x0101010101010101
 log = logging.getLogger("ldangram")
-
-_IN_SENTENCE, _IN_DOCUMENT, _OPENED, _CLOSED, _STRAYS = range(5)
 
 
 @inline_kernel
@@ -73,7 +71,7 @@ def separator_bytes(data: Array, position: int, ascii_only: bool) -> int:
 @kernel
 def after_separator(data: Array, start: int, ascii_only: bool) -> int:
     """Where the first separator from `start` on ends in `data` (bytes), or else its length."""
-    for position in range(start, len(data) - LONGEST_SPACE):
+    for position in range(start, len(data) - _MAX_SPACE_BYTES):
         width = separator_bytes(data, position, ascii_only)
         if width:
             return position + width
@@ -82,7 +80,7 @@ def after_separator(data: Array, start: int, ascii_only: bool) -> int:
 
 @kernel
 def _count_bytes(data: Array, sizes: Array) -> None:
-    """`sizes` is (document breaks + 1)."""
+    """Add each document's bytes to `sizes` (document breaks + 1), as `document_bytes` says."""
     document, in_word = 0, False
     for byte in data:
         is_word = byte < 0xFE and byte != 0x20 and not 0x09 <= byte <= 0x0D
@@ -91,19 +89,19 @@ def _count_bytes(data: Array, sizes: Array) -> None:
 
 
 def document_bytes(data: bytearray) -> Array:
-    """For each document break and then the rest: the words' bytes, with one more for each word."""
+    """The bytes of each document's words, plus one a word. The last is of the open document."""
     sizes = np.zeros(data.count(DOCUMENT_BREAK) + 1, np.int64)
     _count_bytes(np.frombuffer(data, np.uint8), sizes)
     return sizes
 
 
 class Split(NamedTuple):
-    marks: Array  # int32: numbers of words, and the negative marks of `symbols`
+    marks: Array  # int32: indices into `words`, and negative marks such as NEWLINE_MARK
     words: WordList  # the distinct words, as first seen
 
 
 def split(buffer: Buffer, ascii_only: bool = False, upper_unknown: bool = False) -> Split:
-    """With `upper_unknown`, `<UNK>` is read as `<unk>`."""
+    """Number the distinct words of `buffer`. With `upper_unknown`, `<UNK>` is read as `<unk>`."""
     # The spaces at the end let the kernel look ahead.
     data = np.frombuffer(bytearray().join((_PREFIX, buffer.data, b" " * _CHUNK)), np.uint8)
     marks = np.empty(len(data), np.int32)
@@ -127,7 +125,7 @@ def split(buffer: Buffer, ascii_only: bool = False, upper_unknown: bool = False)
 
 @inline_kernel
 def _chunk(data: Array, start: int) -> int:
-    """Eight bytes, of which the first is the lowest."""
+    """The eight bytes at `start` as one little-endian integer."""
     part, value = data[start:], 0
     for step in range(_CHUNK):
         value |= np.int64(part[step]) << 8 * step  # type: ignore[assignment]
@@ -136,7 +134,7 @@ def _chunk(data: Array, start: int) -> int:
 
 @inline_kernel
 def _word_end(data: Array, position: int, ascii_only: bool) -> int:
-    """Printable ASCII is passed over a chunk at a time, with no branch for each byte."""
+    """Where the word at `position` ends. Printable ASCII is passed eight bytes at a time."""
     plain = _CHUNK
     while plain == _CHUNK:
         chunk = _chunk(data, position)
@@ -150,7 +148,7 @@ def _word_end(data: Array, position: int, ascii_only: bool) -> int:
 
 @inline_kernel
 def _key(data: Array, start: int, stop: int) -> int:
-    """A word shorter than a chunk is its own key, under a 1. A longer one has a negative hash."""
+    """A nonzero key: a word of under eight bytes with a 1 above them, or else a negative hash."""
     if stop - start < _CHUNK:
         top = 1 << 8 * (stop - start)
         return top | _chunk(data, start) & (top - 1)
@@ -229,21 +227,25 @@ class Punctuated(NamedTuple):
 
 
 class Punctuator:
-    """Carries an open sentence and document from one buffer to the next."""
+    """Turns a `Split`'s marks into tokens, with `</s>` after each sentence, and ends documents.
+
+    It carries an open sentence and document from one buffer to the next.
+    """
 
     def __init__(self) -> None:
-        self._state = np.zeros(5, np.int64)
+        self._state = np.zeros(5, np.int64)  # as `_punctuate` unpacks it
 
     def __call__(self, marks: Array) -> Punctuated:
         """It overwrites `marks`. A document break after no words ends an empty document."""
-        most_ends = int(np.count_nonzero(marks < 0))
-        ends, explicit = np.empty(most_ends, np.int64), np.empty(most_ends, np.bool_)
+        max_ends = int(np.count_nonzero(marks < 0))
+        ends, explicit = np.empty(max_ends, np.int64), np.empty(max_ends, np.bool_)
         token_count, end_count = _punctuate(marks, self._state, ends, explicit)
         return Punctuated(marks[:token_count], ends[:end_count], explicit[:end_count])
 
     @property
     def strays(self) -> int:
-        return int(self._state[_STRAYS])
+        """How many `<s>` and `</s>` stood inside lines, and were left out."""
+        return int(self._state[-1])
 
 
 def warn_of_strays(strays: int) -> None:
@@ -254,8 +256,8 @@ def warn_of_strays(strays: int) -> None:
 @kernel
 def _punctuate(marks: Array, state: Array, ends: Array, explicit: Array) -> tuple[int, int]:
     """Turn `marks` into tokens in place. Returns how many tokens and `ends` there are."""
-    in_sentence, in_document = state[_IN_SENTENCE], state[_IN_DOCUMENT]
-    opened, closed, strays = state[_OPENED], state[_CLOSED], state[_STRAYS]
+    # `opened` and `closed` say that the line has had a <s>, and that its last word was </s>.
+    in_sentence, in_document, opened, closed, strays = state
     token_count = end_count = 0
     for i in range(len(marks)):
         mark = marks[i]
@@ -278,6 +280,6 @@ def _punctuate(marks: Array, state: Array, ends: Array, explicit: Array) -> tupl
             end_count += 1
             in_document = 0
         in_sentence = opened = closed = 0
-    state[_IN_SENTENCE], state[_IN_DOCUMENT] = in_sentence, in_document
-    state[_OPENED], state[_CLOSED], state[_STRAYS] = opened, closed, strays
+    state[0], state[1] = in_sentence, in_document
+    state[2], state[3], state[4] = opened, closed, strays
     return token_count, end_count

@@ -41,7 +41,7 @@ class _SentencePiece:
         return encoded
 
 
-def _in_calls(lines: list[str]) -> Iterator[list[str]]:
+def _batches(lines: list[str]) -> Iterator[list[str]]:
     first = size = 0
     for last, line in enumerate(lines, 1):
         size += len(line) + 1
@@ -51,9 +51,10 @@ def _in_calls(lines: list[str]) -> Iterator[list[str]]:
 
 
 def _joined(pieces: list[str]) -> str:
-    text, most = " ".join(pieces), _MAX_PIECE_CHARACTERS
-    if len(text) > most and max(map(len, pieces)) > most:  # Unknown text may be of any length.
-        pieces = [piece[at : at + most] for piece in pieces for at in range(0, len(piece), most)]
+    """The pieces with spaces between them, each made a valid word: short, and with no space."""
+    text, limit = " ".join(pieces), _MAX_PIECE_CHARACTERS
+    if len(text) > limit and max(map(len, pieces)) > limit:  # Unknown text may be of any length.
+        pieces = [piece[at : at + limit] for piece in pieces for at in range(0, len(piece), limit)]
         text = " ".join(pieces)
     if text.count(" ") == len(pieces) - 1 and text.isprintable():
         return text
@@ -61,7 +62,7 @@ def _joined(pieces: list[str]) -> str:
 
 
 class SubwordModel:
-    """Neither kind of file holds code."""
+    """Either kind of tokenizer, from the bytes of its file. Loading one runs no code from it."""
 
     def __init__(self, data: bytes, name: object) -> None:
         self.data, self.digest = data, hashlib.sha256(data).hexdigest()[:32]
@@ -84,7 +85,7 @@ class SubwordModel:
     def read(cls, path: Path) -> "SubwordModel":
         if not path.is_file() or path.stat().st_size > MAX_TOKENIZER_BYTES:
             raise LdangramError(
-                f"{path} is not a file of at most {MAX_TOKENIZER_BYTES >> 20} MiB; "
+                f"{path} is not a file of at limit {MAX_TOKENIZER_BYTES >> 20} MiB; "
                 "`tokenizer` takes a SentencePiece model or a tokenizer.json"
             )
         return cls(path.read_bytes(), path)
@@ -97,8 +98,8 @@ class SubwordModel:
         """
         lines = text.replace("\0", "\n\0\n").split("\n")
         places = [place for place, line in enumerate(lines) if line != "\0" and line.strip()]
-        calls = _in_calls([lines[place] for place in places])
-        encoded = (pieces for call in calls for pieces in self._model.encode(call, spell_unknown))
+        batches = _batches([lines[place] for place in places])
+        encoded = (pieces for part in batches for pieces in self._model.encode(part, spell_unknown))
         result = [line if line == "\0" else "" for line in lines]
         for place, pieces in zip(places, encoded, strict=True):
             result[place] = _joined(pieces)

@@ -22,14 +22,14 @@ from .splitter import Split, split
 if TYPE_CHECKING:
     from .subwords import SubwordModel  # Most models have none, so it is imported on demand.
 
-PART_CHARACTERS = 1 << 17  # A longer text is cut at the first good place after so many,
-_SEARCH_CHARACTERS = 3 << 17  # within so many more.
-LONGEST_PART = PART_CHARACTERS + _SEARCH_CHARACTERS
+# `Tokenizer.cut` ends a part of a long text at the first good place between these two lengths.
+PART_CHARACTERS, LONGEST_PART = 1 << 17, 1 << 19
 
 _NEWLINE, _SPACE = re.compile("\n"), re.compile(r"(?<! )(?= )")
 _TO_TEXT = bytes.maketrans(SENTENCE_BREAK + DOCUMENT_BREAK + b"\0", b"\n\0 ")
 _TO_MARKS = bytes.maketrans(b"\n\0", SENTENCE_BREAK + DOCUMENT_BREAK)
-# Of the unigram probability. Tags such as [NOISE] have less, and capitalised words far more.
+# The unigram probability that a tokenizer may put out of reach. Tags such as [NOISE] have less,
+# and capitalised words far more.
 _MAX_LOST_SHARE = 0.05
 _DRAWS_PER_BLOCK = 500
 
@@ -40,7 +40,7 @@ class Tokenizer:
     lowercase: bool = False
     ascii_spaces: bool = False
     subwords: "SubwordModel | None" = None
-    rules: int = schema.WORD_RULES
+    rules: int = schema.WORD_RULES  # the version of the rules, which an older store keeps
 
     @classmethod
     def of(cls, store: Store) -> "Tokenizer":
@@ -55,7 +55,7 @@ class Tokenizer:
         return cls(settings["tokenize"], settings["lowercase"], ascii_spaces, subwords, rules)
 
     def adding(self, options: TextOptions) -> "Tokenizer":
-        """This one, with whatever more `options` ask for."""
+        """This tokenizer, with whatever further steps `options` ask for."""
         subwords = self.subwords
         if options.tokenizer:
             from .subwords import SubwordModel
@@ -84,13 +84,12 @@ class Tokenizer:
 
     def write_subwords(self, folder: Path) -> None:
         assert self.subwords is not None
-        DiskArray.save(
-            schema.TokenizerFile.file.inside(folder), np.frombuffer(self.subwords.data, "u1")
-        )
+        data = np.frombuffer(self.subwords.data, np.uint8)
+        DiskArray.save(schema.TokenizerFile.file.inside(folder), data)
 
     @property
     def takes_raw_text(self) -> bool:
-        """If so, a buffer holds whole parts of `cut`, and every document ends by a break."""
+        """Whether it needs whole sentences: then buffers end only where `cut` does."""
         return self.prose or self.subwords is not None
 
     def lower(self, text: str) -> str:
@@ -113,12 +112,11 @@ class Tokenizer:
         start = 0
         while len(text) - start > LONGEST_PART:
             window = start + PART_CHARACTERS, start + LONGEST_PART
-            found = next(
-                filter(None, (pattern.search(text, *window) for pattern in patterns)), None
-            )
-            if found is None and not self.takes_raw_text:
+            matches = (pattern.search(text, *window) for pattern in patterns)
+            match = next(filter(None, matches), None)
+            if match is None and not self.takes_raw_text:
                 break
-            stop = found.end() if found else window[1]
+            stop = match.end() if match else window[1]
             yield text[start:stop]
             start = stop
         yield text[start:]
@@ -126,9 +124,8 @@ class Tokenizer:
     def split(self, buffer: Buffer, spell_unknown: bool = False) -> Split:
         data = buffer.data
         if self.subwords:
-            text = self.lines(
-                data.translate(_TO_TEXT).decode(errors="surrogatepass"), spell_unknown
-            )
+            text = data.translate(_TO_TEXT).decode(errors="surrogatepass")
+            text = self.lines(text, spell_unknown)
             data = bytearray(text.encode(errors="surrogatepass").translate(_TO_MARKS))
         else:
             if self.prose:
@@ -139,7 +136,7 @@ class Tokenizer:
         return self.split_words(replace(buffer, data=data))
 
     def split_words(self, buffer: Buffer) -> Split:
-        """For text that has been through `lines` or `lower` already."""
+        """Split at spaces only, for text that has been through `lines` or `lower` already."""
         return split(buffer, self.ascii_spaces, upper_unknown=self.rules > 1)
 
 
@@ -159,7 +156,10 @@ def _sample(blocks: Iterable[tuple[WordList, Array]]) -> dict[str, float]:
 def check_words_suit(
     tokenizer: Tokenizer, blocks: Iterable[tuple[WordList, Array]], name: object, advice: str
 ) -> None:
-    """Raise if text could never have many of the words. `blocks` has their probabilities too."""
+    """Raise if `tokenizer` could never produce many of a model's words.
+
+    `blocks` has the words with their probabilities. The error has the model's `name`, and `advice`.
+    """
     if not (tokenizer.lowercase or tokenizer.takes_raw_text):
         return
     drawn = _sample(blocks)

@@ -17,35 +17,39 @@ from ...store import ArrayWriter, DiskArray, Summary
 from ...store.rows import Span, cut
 from ...store.schema import BUCKETS, WORD_RULES, Words
 from ..input import check_inputs, open_text
+from ..input.sniff import ARPA_HEADER
 from ..options import TextOptions
 from ..symbols import RESERVED_WORDS, UNKNOWN, UPPER_UNKNOWN
 from ..tokenize import Tokenizer
 from ..wordlist import WordList
-from .runs import WordRuns, WordWriter, merge_runs
+from .runs import WordRuns, WordWriter, merge_runs, sort_key
 
-LISTED = 1 << 48  # added to the count of a word that is in the list
+_LISTED = 1 << 48  # added to the count of a word that the user listed, to mark it
 _WORDS_PER_RUN = 1 << 17
 _MAX_WORDS = 2**31 - 1
-_STEPS_OF_PROBABILITY = 1 << 24  # Few distinct values keep the histogram small.
+_STEPS_OF_PROBABILITY = 1 << 24  # Probabilities are rounded, to keep their histogram small.
+_MAX_PREAMBLE_LINES = 100  # before an ARPA file's header
 
 
 def is_word(symbol: str) -> bool:
-    """A symbol table's ε and disambiguation symbols are not."""
+    """Whether an entry of a Kaldi symbol table is a word, unlike `<eps>` or `#0`."""
     return symbol != "<eps>" and not (symbol[0] == "#" and symbol[1:].isdigit())
 
 
 class ListedWords:
+    """The words that the user gives as `vocab`: a file with one on each line, or strings."""
+
     def __init__(
-        self, given: Path | Iterable[str], options: TextOptions, tokenizer: Tokenizer
+        self, source: Path | Iterable[str], options: TextOptions, tokenizer: Tokenizer
     ) -> None:
         self._tokenizer, self._options = tokenizer, options
         self._fields = re.compile(r"\S+", re.ASCII if tokenizer.ascii_spaces else 0).findall
-        self._given: Path | list[str]
-        if isinstance(given, Path):
-            check_inputs([given])
-            self._given = given if given.is_file() else list(self._file_words(given))  # a pipe
+        self._source: Path | list[str]
+        if isinstance(source, Path):
+            check_inputs([source])
+            self._source = source if source.is_file() else list(self._file_words(source))  # a pipe
         else:
-            self._given = list(given)
+            self._source = list(source)
         digest = hashlib.sha256()
         for word in self._words():
             digest.update(word + b"\n")
@@ -55,19 +59,27 @@ class ListedWords:
 
     def _file_words(self, path: Path) -> Iterator[str]:
         with open_text(path, self._options.encoding, self._options.encoding_errors) as file:
-            for number, line in file.lines():
+            lines, previous = file.lines(), ""
+            for number, line in lines:
                 word, *rest = self._fields(line) or [""]
                 if len(rest) > 1 or not re.fullmatch(r"-?\d*+\.?\d*+", "".join(rest)):
+                    following = (text[:80] for _, text in islice(lines, _MAX_PREAMBLE_LINES))
+                    if ARPA_HEADER.search("\n".join([previous, line, *following])):
+                        raise LdangramError(
+                            f"{path} is an ARPA language model; to take its words, "
+                            "run ldangram import on it, and give the result as `vocab`"
+                        )
                     raise LdangramError(
                         f"{path}, line {number}: expected one word, and perhaps a number; "
                         "to take the words of a text, run ldangram-vocab on it"
                     )
+                previous = word or previous
                 if word and (is_word(word) or not rest):
                     yield word
 
     def _words(self) -> Iterator[bytes]:
-        given = self._given
-        for word in self._file_words(given) if isinstance(given, Path) else given:
+        source = self._source
+        for word in self._file_words(source) if isinstance(source, Path) else source:
             if not isinstance(word, str) or self._fields(word) != [word]:
                 raise LdangramError(f"the vocabulary has {word!r:.80}, which is not one word")
             spelled = word if self._tokenizer.subwords else self._tokenizer.lower(word)
@@ -77,7 +89,7 @@ class ListedWords:
                 yield data
 
     def merged_with(self, engine: Engine, counted: WordRuns, folder: Path) -> WordRuns:
-        """`counted` is one run. In the result, the count of each listed word is `LISTED` more."""
+        """Merge with the one run `counted`, and add `_LISTED` to the count of each listed word."""
         folder.mkdir()
         words, values = WordWriter(folder), ArrayWriter(folder / "values.npy", np.int64)
         for span in counted.words.cut(counted.spans[0], engine.budget.task_memory):
@@ -87,15 +99,18 @@ class ListedWords:
         while part := set(islice(listed, _WORDS_PER_RUN)):
             run = WordList.of(part)
             spans.append(words.append(run.select(run.order(hashed=True))))
-            values.append(np.full(run.size, LISTED))
+            values.append(np.full(run.size, _LISTED))
         return merge_runs(engine, WordRuns(words.finish(), values.finish(), spans), True, folder)
 
 
 def _reserved_ids(words: WordList) -> Array:
     """For sorted, distinct words: the id of each that is reserved, and -1 for the others."""
-    found = words.find(words.buckets(), WordList.of(word.encode() for word in RESERVED_WORDS))
+    queries = sorted(map(str.encode, RESERVED_WORDS), key=lambda word: sort_key(word, True))
+    places = words.find_sorted(words.buckets(), WordList.of(queries))
     ids = np.full(words.size, -1)
-    ids[found[found >= 0]] = np.flatnonzero(found >= 0)
+    for word, place in zip(queries, places, strict=True):
+        if place >= 0:
+            ids[place] = RESERVED_WORDS.index(word.decode())
     return ids
 
 
@@ -106,7 +121,7 @@ def _candidates(
     for span in merged.words.cut(merged.spans[0], engine.budget.task_memory):
         words, counts = merged.words.read(*span), merged.values.read(*span)
         kept = np.flatnonzero((counts >= min_count) | (_reserved_ids(words) >= 0))
-        yield words.select(kept), counts[kept] % LISTED
+        yield words.select(kept), counts[kept] % _LISTED
 
 
 def _histogram(blocks: Iterator[tuple[WordList, Array]]) -> Counter[int]:
@@ -118,7 +133,7 @@ def _histogram(blocks: Iterator[tuple[WordList, Array]]) -> Counter[int]:
     return histogram
 
 
-class _Ranker:
+class _IdAssigner:
     """Hands out ids by falling count. Words of one count get theirs in the order they come."""
 
     def __init__(self, histogram: Counter[int]) -> None:
@@ -131,9 +146,8 @@ class _Ranker:
         order = np.argsort(classes, kind="stable")
         sizes = np.bincount(classes, minlength=len(self._counts))
         ids = np.empty(len(counts), np.int64)
-        ids[order] = np.arange(len(counts)) + np.repeat(
-            self._next_id - np.cumsum(sizes) + sizes, sizes
-        )
+        starts = np.cumsum(sizes) - sizes
+        ids[order] = np.arange(len(counts)) + np.repeat(self._next_id - starts, sizes)
         self._next_id += sizes
         return ids
 
@@ -147,7 +161,11 @@ def write_vocabulary(
     max_size: int | None = None,
     listed: ListedWords | None = None,
 ) -> Summary:
-    """With no `tokens`, the runs' numbers only rank the words, and every count is stored as 0."""
+    """Merge `runs` of counted words, and store those that are kept, with ids by falling count.
+
+    `tokens` is the text's length: those of dropped words count as `<unk>`. If it is None, the runs'
+    values only rank the words, and every count is stored as 0.
+    """
     words = WordWriter(folder)
     ids = Words.ids.writer(folder)
     counts = Words.counts.writer(folder)
@@ -157,14 +175,14 @@ def write_vocabulary(
     with engine.scratch() as scratch:
         merged = merge_runs(engine, runs, True, scratch)
         if listed:
-            merged, min_count = listed.merged_with(engine, merged, scratch / "listed"), LISTED
+            merged, min_count = listed.merged_with(engine, merged, scratch / "listed"), _LISTED
         histogram = _histogram(_candidates(engine, merged, min_count))
         if not histogram and min_count > 1 and not listed:
             raise Unworkable(f"no word occurs {min_count} times; lower `min_count`")
-        rank = _Ranker(histogram)
+        assign_ids = _IdAssigner(histogram)
         for block, block_counts in _candidates(engine, merged, min_count):
             block_ids = _reserved_ids(block)
-            block_ids[block_ids < 0] = rank(block_counts[block_ids < 0])
+            block_ids[block_ids < 0] = assign_ids(block_counts[block_ids < 0])
             kept = np.flatnonzero(block_ids < id_limit)
             block = block.select(kept)
             block_counts = block_counts[kept] * bool(tokens)
@@ -193,7 +211,7 @@ def _invert(engine: Engine, permutation: DiskArray, path: Path) -> DiskArray:
 
 
 class Likelihoods:
-    """Words that come with probabilities and not counts, on their way to a vocabulary."""
+    """Gathers a vocabulary that is ranked by probabilities, for a model that has no counts."""
 
     def __init__(self, scratch: Path) -> None:
         self._words, self._values = WordWriter(scratch), ArrayWriter(scratch / "values.npy", "i8")

@@ -22,10 +22,10 @@ log = logging.getLogger("ldangram")
 
 _SUSPICIOUS_UNKNOWN_SHARE = 0.15
 _MIN_WORDS_TO_JUDGE = 50
-_WAYS = 4  # entries in a set of the table, which is one line of the processor's cache
+_WAYS = 4  # The table is set-associative, and a set of so many entries fills one cache line.
 _MAX_SETS = 1 << 18  # which take 16 MiB
-_WORDS_WORTH_FILLING = 1 << 12  # A call with so many repays filling the table in one sweep.
-_AHEAD = 16  # queries, whose misses of the processor's cache overlap
+_WORDS_WORTH_FILLING = 1 << 12  # A call with so many words first fills the table in one sweep.
+_AHEAD = 16  # Queries are hashed and prefetched so far ahead, so that their cache misses overlap.
 
 
 def warn_of_unknown_words(unknown: int, words: int, name: str) -> None:
@@ -116,7 +116,7 @@ class Vocabulary(Sequence[str]):
 
     @cached_property
     def _positions(self) -> Array:
-        """A packed file leaves them out, since scoring seldom spells a word."""
+        """Each id's place in the sorted words. A packed file omits them, as few jobs spell ids."""
         positions = np.zeros(len(self), np.int32)
         positions[self._ids] = np.arange(len(self), dtype=np.int32)
         return positions
@@ -147,8 +147,8 @@ class Vocabulary(Sequence[str]):
     def _id_of(self, word: object) -> int:
         if not isinstance(word, str) or not word:
             return -1
-        found = int(self.ids([word])[0])
-        return found if found != UNKNOWN or word == RESERVED_WORDS[UNKNOWN] else -1
+        word_id = int(self.ids([word])[0])
+        return word_id if word_id != UNKNOWN or word == RESERVED_WORDS[UNKNOWN] else -1
 
     @property
     def bytes(self) -> int:
@@ -159,14 +159,11 @@ class Vocabulary(Sequence[str]):
 
     def ids(self, words: WordList | Iterable[str]) -> Array:
         """The int32 id of each word, none of them empty. Unknown words get that of `<unk>`."""
-        queries = words if isinstance(words, WordList) else _encode(words)
-        if queries.size >= _WORDS_WORTH_FILLING and not self._is_filled:
+        if not isinstance(words, WordList):
+            words = WordList.of(word.encode(errors="surrogatepass") for word in words)
+        if words.size >= _WORDS_WORTH_FILLING and not self._is_filled:
             self._is_filled = True
             _fill(self.lexicon)
-        ids = np.empty(queries.size, np.int32)
-        _find_all(self.lexicon, queries, np.empty(queries.size, np.int64), ids)
+        ids = np.empty(words.size, np.int32)
+        _find_all(self.lexicon, words, np.empty(words.size, np.int64), ids)
         return ids
-
-
-def _encode(words: Iterable[str]) -> WordList:
-    return WordList.of(word.encode(errors="surrogatepass") for word in words)

@@ -1,4 +1,8 @@
-"""Sorted runs of byte strings on disk, and their merge a range at a time."""
+"""An external merge sort of byte strings, which sums the values of equal ones.
+
+A run is a sorted span of a list on disk. Runs are cut at the same words into ranges that each fit
+in memory, and a task merges each range.
+"""
 
 import shutil
 from bisect import bisect_left
@@ -32,6 +36,8 @@ def sort_key(word: bytes, hashed: bool) -> tuple[int, bytes]:
 
 @dataclass(frozen=True)
 class StoredWords:
+    """A `WordList` on disk."""
+
     text: DiskArray
     offsets: DiskArray
 
@@ -117,6 +123,8 @@ def join_words(
 
 
 class WordRuns(NamedTuple):
+    """Words with a value each, such as a count. Each of `spans` is a sorted run."""
+
     words: StoredWords
     values: DiskArray
     spans: Sequence[Span]
@@ -152,7 +160,7 @@ def _merge_round(engine: Engine, runs: WordRuns, hashed: bool, folder: Path) -> 
     with engine.scratch() as scratch:
         merge = partial(_merge_range, runs._replace(spans=()), hashed, scratch)
         merged = engine.map("merging", merge, list(chain(*planned)))
-        values = [DiskArray.open(own / _VALUES) for own in merged]
+        values = [DiskArray.open(part / _VALUES) for part in merged]
         starts = list(accumulate(map(len, values), initial=0))
         edges = [starts[ranges] for ranges in accumulate(map(len, planned), initial=0)]
         return WordRuns(
@@ -163,7 +171,7 @@ def _merge_round(engine: Engine, runs: WordRuns, hashed: bool, folder: Path) -> 
 
 
 def merge_runs(engine: Engine, runs: WordRuns, hashed: bool, folder: Path) -> WordRuns:
-    """One run of distinct strings, stored under `folder`."""
+    """Merge into one run of distinct words with summed values, stored under `folder`."""
     rounds = 0
     while rounds == 0 or len(runs.spans) > 1:
         rounds += 1
