@@ -5,6 +5,7 @@ import pytest
 
 import ldangram
 from ldangram import LdangramError
+from ldangram.methods.registry import method_of
 from ldangram.ngrams.model import StoredModel
 from ldangram.store import arrays, manifest, schema
 from ldangram.store.opening import open_store
@@ -21,7 +22,8 @@ def copy(models, tmp_path):
 def test_the_schema_and_the_specs_have_every_array_and_summary(index, models):
     specs = "".join(page.read_text() for page in ROOT.glob("data_specs/*.md"))
     opened = [(open_store(index), schema.KINDS["index"])]
-    opened += [(model, model.stages) for model in map(StoredModel.open, models.values())]
+    for model in map(StoredModel.open, models.values()):
+        opened.append((model, schema.KINDS["model"] + method_of(model).stages))
     for store, stages in opened:
         stored = {"/".join(name.split("/")[:2]) for name in store.manifest.files}
         assert stored == {field.name for _, field in store.fields(stages)}

@@ -86,7 +86,9 @@ def test_each_kind_has_its_right_value(documents, tmp_path, text, options, expec
     assert documents(save(tmp_path / "text", text), **options) == expected
 
 
-@pytest.mark.parametrize(("text", "option"), [(KALDI, "--format kaldi"), (WIKI, "--format sgml")])
+@pytest.mark.parametrize(
+    ("text", "option"), [(KALDI, "`format='kaldi'`"), (WIKI, "`format='sgml'`")]
+)
 def test_tags_and_ids_are_words_only_on_request(documents, tmp_path, text, option):
     path = save(tmp_path / "text", text)
     with pytest.raises(LdangramError, match=option):
@@ -105,12 +107,12 @@ def tar_of(text):
 @pytest.mark.parametrize(
     ("name", "data", "message"),
     [
-        ("a.tsv", "path\tsentence\nx\ty\n", r"found: path, sentence\); name it with --field"),
+        ("a.tsv", "path\tsentence\nx\ty\n", r"found: path, sentence\); name it with `field`"),
         ("a.csv", "id,text\n1,a,b\n", "line 2: 3 cells, where the header has 2"),
         ("a.csv", 'id,text\n1,"a\n2,b\n', "line 2: a quote is out of place"),
-        ("a.tsv", 'id\ttext\n1\t"a\nb"\n', "line 3: 1 cell, .*--format csv if quotes"),
-        ("a.tsv", "id;text\n1;a\n", "not separated by tabs; pass --format csv"),
-        ("a.txt", b"a\ncaf\xe9", "line 2.*--encoding-errors replace"),
+        ("a.tsv", 'id\ttext\n1\t"a\nb"\n', "line 3: 1 cell, .*`format='csv'` if quotes"),
+        ("a.tsv", "id;text\n1;a\n", "not separated by tabs; pass `format='csv'`"),
+        ("a.txt", b"a\ncaf\xe9", "line 2.*`encoding_errors='replace'`"),
         ("a.lm", "made by x\n\n\\data\\\nngram 1=3\n", "is an ARPA language model"),
         ("a.tgz", tar_of(b"the sea"), "is a tar archive"),
     ],

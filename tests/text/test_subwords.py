@@ -34,11 +34,13 @@ def train_hugging_face(path):
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
     model = {"type": "BPE", "vocab": vocab, "merges": [" ".join(pair) for pair in merges]}
     fields = {"version": "1.0", "added_tokens": [], "pre_tokenizer": byte_level, "model": model}
-    own = tokenizers.Tokenizer.from_str(json.dumps(fields))
+    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(fields))
     cut = {"max_length": 3, "strategy": "LongestFirst", "stride": 0, "direction": "Right"}
     path.write_text(json.dumps(fields | {"truncation": cut}))
     return (
-        own.compile().tokenize if hasattr(own, "compile") else lambda line: own.encode(line).tokens
+        tokenizer.compile().tokenize
+        if hasattr(tokenizer, "compile")
+        else lambda line: tokenizer.encode(line).tokens
     )
 
 
@@ -49,13 +51,13 @@ def encode(request, tmp_path):
 
 def test_a_mixture_takes_a_tokenizer_only_for_its_pieces_and_knows_its_text(encode, tmp_path, cli):
     documents = [[*document, "SEA0 ΩΩ"] for document in DOCUMENTS]
-    ldangram.train(documents, "own", topics=1, order=1, options=TextOptions(tokenizer="tokenizer"))
+    ldangram.train(documents, "raw", topics=1, order=1, options=TextOptions(tokenizer="tokenizer"))
     ldangram.train([list(map(encode, LINES))], "pieces", topics=1, order=1)
     ldangram.train(DOCUMENTS, "words", topics=1, order=1)
-    with pytest.raises(LdangramError, match="could never occur with --tokenizer"):
-        ldangram.mix(["own", "words"], "mixed", weights=[0.5, 0.5])
+    with pytest.raises(LdangramError, match="could never occur with `tokenizer`"):
+        ldangram.mix(["raw", "words"], "mixed", weights=[0.5, 0.5])
     with pytest.raises(LdangramError, match="trained on 40 of the 40"):
-        ldangram.mix(["own", "pieces"], "mixed", tune_on=documents)
+        ldangram.mix(["raw", "pieces"], "mixed", tune_on=documents)
 
 
 def test_raw_text_gives_what_its_pieces_do_at_both_ends(encode, tmp_path, cli):
@@ -73,12 +75,15 @@ def test_raw_text_gives_what_its_pieces_do_at_both_ends(encode, tmp_path, cli):
     for line in HELD_OUT[0]:
         assert pickle.loads(pickle.dumps(ours)).score(line) == plain.score(encode(line))
     again = ldangram.train(DOCUMENTS, tmp_path / "again", topics=1, vocab=ours.path)
-    ldangram.tune(again, DOCUMENTS, tmp_path / "tuned")
+    unseen = [list(map(" ".join, document)) for document in corpora.TRAINING[40:80]]
+    ldangram.tune(
+        again, [list(map(str.upper, document)) for document in unseen], tmp_path / "tuned"
+    )
     assert ldangram.load(tmp_path / "tuned").score("OF") == ldangram.load(again).score("OF")
 
 
 def test_bits_are_counted_over_the_raw_text(encode, tmp_path):
-    sizes = [sum(len(" ".join(line.split()).encode()) + 1 for line in own) for own in HELD_OUT]
+    sizes = [sum(len(" ".join(line.split()).encode()) + 1 for line in text) for text in HELD_OUT]
     for number, options in enumerate(
         ({"tokenizer": tmp_path / "tokenizer"}, {"tokenize": True}, {})
     ):

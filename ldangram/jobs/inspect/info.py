@@ -1,6 +1,7 @@
 """What a store's manifest says of it."""
 
 from ...engine import format_size
+from ...methods.registry import method_of
 from ...ngrams.model import StoredModel, live_topics
 from ...store import Manifest, Store, Summary
 from ...store.schema import Baseline, LeanRows, Text
@@ -32,6 +33,7 @@ def facts_of(store: Store) -> Summary:
     if manifest.kind != "vocabulary":
         facts["ngrams"] = store.sizes
     if manifest.kind == "model":
+        method_of(StoredModel.of(store))  # It refuses a method that this release lacks.
         facts["discounts"] = [columns[0] for columns in store.summary(Baseline)["discounts"]]
         facts["sum_error"] = StoredModel.of(store).sum_error
         facts["passes"] = em_passes(manifest)
