@@ -27,6 +27,7 @@ from .jobs.rescore.job import Rescored as Rescored
 from .jobs.rescore.job import error_rates as error_rates
 from .jobs.rescore.job import rescore as rescore
 from .jobs.rescore.job import tune_weights as tune_weights
+from .jobs.rescore.job import write_rescored as write_rescored
 from .jobs.rescore.nbest import NBest as NBest
 from .jobs.train import index as index
 from .jobs.train import train as train

@@ -1,5 +1,6 @@
 import json
 import sys
+from importlib import import_module
 
 import numpy as np
 import show_profile
@@ -16,6 +17,14 @@ def invoke(command, *arguments):
     result = CliRunner().invoke(command, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return result.stdout
+
+
+def test_every_script_imports():
+    """mypy checks the names that the scripts use, but not that their imports can run."""
+    scripts = sorted((ROOT / "tools").rglob("*.py"))
+    assert len(scripts) > 10
+    for script in scripts:
+        assert import_module(script.stem).__file__ == str(script)
 
 
 def test_the_launchers(index, training_text, tmp_path):

@@ -9,5 +9,5 @@ if __name__ == "__main__":
     project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
     extras = (line for lines in project["optional-dependencies"].values() for line in lines)
     for requirement in (*project["dependencies"], *extras):
-        if found := re.match(r"([\w-]+)>=([\d.]+)", requirement):
-            print(f"{found[1]}=={found[2]}")
+        if match := re.match(r"([\w-]+)>=([\d.]+)", requirement):
+            print(f"{match[1]}=={match[2]}")

@@ -8,7 +8,9 @@ import ldangram
 from .. import corpora
 
 _generator = random.Random(0)
-GOOD = [corpora.as_text([own]).strip() for own in corpora.planted(6, seed=3, sentences=30)]
+GOOD = [
+    corpora.as_text([document]).strip() for document in corpora.planted(6, seed=3, sentences=30)
+]
 JUNK = {
     "high_perplexity": " ".join("".join(_generator.choices("qwxzjk", k=7)) for _ in range(80)),
     "high_cache_gain": "sea90 sea91 sea92 sea93\n" * 40,
@@ -34,10 +36,14 @@ def cutoffs(wanted):
 @pytest.fixture(scope="session")
 def reasons(wanted, cutoffs):
     """Why each of `POOL` is dropped."""
-    return [own.reason for own in ldangram.judge(wanted, [{"text": t} for t in POOL], cutoffs)]
+    return [
+        verdict.reason for verdict in ldangram.judge(wanted, [{"text": t} for t in POOL], cutoffs)
+    ]
 
 
 @pytest.fixture
 def run(wanted, cutoffs, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return lambda *files, **given: ldangram.filter_corpus(wanted, *files, cutoffs=cutoffs, **given)
+    return lambda *files, **arguments: ldangram.filter_corpus(
+        wanted, *files, cutoffs=cutoffs, **arguments
+    )

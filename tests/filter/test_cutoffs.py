@@ -6,6 +6,7 @@ import pytest
 
 import ldangram
 from ldangram import Cutoffs, LdangramError
+from ldangram.api.model import loaded_model
 from ldangram.jobs.filter import signals
 from ldangram.scoring import batches
 
@@ -18,7 +19,7 @@ def naive_signals(model, document):
         return next(iter(model.score_documents([document], open_vocabulary=True, **options)))
 
     plain, cached = scored(), scored(cache=True)
-    unigrams = model._scorer.weights.trie.masses
+    unigrams = loaded_model(model).scorer.weights.trie.masses
     first, rare, recurring = {}, 0, 0
     for position, word in enumerate(w for words in document for w in [*words, "</s>"]):
         rarity = signals.COMMON_WORD / unigrams[model.word_id(word)] if word in model else math.inf
@@ -37,17 +38,19 @@ def naive_signals(model, document):
 
 def test_signals_match_their_definitions(wanted, cutoffs, monkeypatch):
     documents = [*corpora.HELD_OUT, [["new", "sea0"], *corpora.GOOD[0] * 2, ["new"]]]
-    expected = [naive_signals(wanted, own) for own in documents]
+    expected = [naive_signals(wanted, document) for document in documents]
     assert expected[-1]["recurrence"] > 0
     monkeypatch.setattr(batches, "BUFFER_BYTES", 256)  # Documents then span batches.
-    for verdict, own in zip(ldangram.judge(wanted, documents, cutoffs), expected, strict=True):
-        assert verdict.signals == pytest.approx(own, rel=1e-5)
+    for verdict, naive in zip(ldangram.judge(wanted, documents, cutoffs), expected, strict=True):
+        assert verdict.signals == pytest.approx(naive, rel=1e-5)
 
 
 def test_the_start_of_a_document_measures_as_a_document(wanted):
+    model = loaded_model(wanted)
+
     def measures(document, with_starts):
-        text = wanted._loaded.reader([document], None)
-        return next(signals.measure(wanted, text, 1, False, with_starts))[1]
+        scored = model.scored(model.reader([document], None), True, True, 1, False)
+        return next(signals.measure(model, scored, with_starts))[1]
 
     sentence = ["sea0", "the", "sea99", "new", "sea1", "of", "sea99"]
     whole, start = measures([sentence] * 3, True), measures([sentence] * 2, False)
@@ -60,13 +63,15 @@ def test_the_start_of_a_document_measures_as_a_document(wanted):
 def test_about_the_stated_share_of_good_text_passes(wanted, share, sentences):
     cutoffs = ldangram.calibrate(wanted, corpora.GOOD, share)
     verdicts = ldangram.judge(wanted, corpora.planted(600, 4, sentences), cutoffs)
-    assert np.mean([own.reason is None for own in verdicts]) == pytest.approx(share, abs=0.07)
+    assert np.mean([verdict.reason is None for verdict in verdicts]) == pytest.approx(
+        share, abs=0.07
+    )
 
 
 def test_junk_is_dropped_for_its_own_reason(wanted, cutoffs):
     records = [{"text": text} for text in JUNK.values()]
-    assert [own.reason for own in ldangram.judge(wanted, records, cutoffs)] == list(JUNK)
-    spliced = [own[0] for own in corpora.GOOD[:60]]
+    assert [verdict.reason for verdict in ldangram.judge(wanted, records, cutoffs)] == list(JUNK)
+    spliced = [document[0] for document in corpora.GOOD[:60]]
     assert next(ldangram.judge(wanted, [spliced], cutoffs)).reason == "low_topic_gain"
 
 
@@ -94,5 +99,5 @@ def test_a_useless_sample_is_refused(wanted, sample, message):
 def test_a_sample_of_single_sentences_gets_a_warning(wanted, caplog):
     ldangram.calibrate(wanted, corpora.GOOD)
     assert not caplog.text
-    ldangram.calibrate(wanted, [own[:1] for own in corpora.GOOD])
-    assert "check --documents" in caplog.text
+    ldangram.calibrate(wanted, [document[:1] for document in corpora.GOOD])
+    assert "check `documents`" in caplog.text

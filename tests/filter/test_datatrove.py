@@ -22,7 +22,9 @@ def test_a_pipeline_keeps_what_the_command_would(wanted, cutoffs, reasons, tmp_p
     pipeline = [JsonlReader(str(tmp_path / "pool")), block, writer("kept")]
     LocalPipelineExecutor(pipeline, logging_dir=str(tmp_path / "logs")).run()
     kept, dropped = read("kept"), read("dropped")
-    assert [own["text"] for own in kept] == [t for t, r in zip(POOL, reasons, strict=True) if not r]
+    assert [record["text"] for record in kept] == [
+        t for t, r in zip(POOL, reasons, strict=True) if not r
+    ]
     assert kept[0]["metadata"]["topic_gain"] > 1
     expected = [reason for reason in reasons if reason not in (None, "empty")]  # Its reader's job.
-    assert [own["metadata"]["filter_reason"] for own in dropped] == expected
+    assert [record["metadata"]["filter_reason"] for record in dropped] == expected

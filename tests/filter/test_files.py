@@ -20,7 +20,7 @@ from .conftest import GOOD, JUNK, POOL, as_jsonl
 
 
 def those(records, reasons, kept=True):
-    return [own for own, why in zip(records, reasons, strict=True) if (why is None) == kept]
+    return [record for record, why in zip(records, reasons, strict=True) if (why is None) == kept]
 
 
 def test_json_lines_are_kept_byte_for_byte(run, reasons):
@@ -31,7 +31,7 @@ def test_json_lines_are_kept_byte_for_byte(run, reasons):
     assert gzip.decompress(Path("kept.jsonl.gz").read_bytes()) == b"".join(those(lines, reasons))
     broken, *dropped = map(json.loads, Path("dropped.jsonl").read_text().splitlines())
     assert broken == {"line": "{broken", "drop_reason": "unreadable"}
-    assert [(own["text"], own["drop_reason"]) for own in dropped] == [
+    assert [(record["text"], record["drop_reason"]) for record in dropped] == [
         pair for pair in zip(POOL, reasons, strict=True) if pair[1]
     ]
     assert summary.kept == reasons.count(None) > 0
@@ -44,7 +44,7 @@ def test_plain_text_keeps_its_documents(run, reasons):
     assert re.split("\n\n+", Path("kept.txt").read_text().strip()) == those(POOL, reasons)
     dropped = map(json.loads, Path("dropped.jsonl").read_text().splitlines())
     expected = [text.strip() for text in those(POOL, reasons, kept=False) if text]
-    assert [own["text"].strip() for own in dropped] == expected
+    assert [record["text"].strip() for record in dropped] == expected
 
 
 def test_a_table_keeps_its_header_and_dialect(run, reasons):
@@ -84,15 +84,15 @@ def shards(run, reasons):
 
 
 def test_a_stopped_run_leaves_no_output_and_resumes(run, shards, monkeypatch):
-    judge_file, started = job._judge_file, []
+    score_file, started = job._score_file, []
 
-    def stopping(own, number):
+    def stopping(filtering, number):
         started.append(number)
         if len(started) == 2:
             raise KeyboardInterrupt
-        judge_file(own, number)
+        score_file(filtering, number)
 
-    monkeypatch.setattr(job, "_judge_file", stopping)
+    monkeypatch.setattr(job, "_score_file", stopping)
     with pytest.raises(KeyboardInterrupt):
         run("pool", "kept")
     assert not Path("kept").exists()
@@ -112,7 +112,7 @@ def test_workers_give_the_same_shards(run, shards):
 
 def test_nothing_of_the_user_s_is_replaced(run, shards):
     run("pool", "kept")
-    with pytest.raises(LdangramError, match="--force"):
+    with pytest.raises(LdangramError, match="force=True"):
         run("pool/more", "kept")
     run("pool", "kept", force=True)
     Path("kept/notes").touch()
@@ -163,26 +163,26 @@ def test_the_report_shows_what_each_cutoff_decided(run):
     run("pool.jsonl", "kept.jsonl", report="report.html")
     _, perplexity, _, cache_gain, _ = Path("report.html").read_text().split("<h2>")
     gibberish, spam = JUNK["high_perplexity"][:30], JUNK["high_cache_gain"][:30]
-    assert [own in perplexity for own in (gibberish, spam)] == [True, False]
-    assert [own in cache_gain for own in (gibberish, spam)] == [False, True]
+    assert [text in perplexity for text in (gibberish, spam)] == [True, False]
+    assert [text in cache_gain for text in (gibberish, spam)] == [False, True]
 
 
 @pytest.mark.parametrize(
-    ("pool", "given", "message"),
+    ("pool", "arguments", "message"),
     [
         ("pool.jsonl", {"output": "kept.csv"}, "would hold jsonl"),
         ("pool.parquet", {"dropped": "dropped.jsonl"}, "would hold parquet"),
         ("pool.txt", {"dropped": "dropped.csv"}, "would hold jsonl"),
         ("pool.parquet", {"output": "kept.parquet.gz"}, "compresses itself"),
         ("pool.txt", {"output": "-"}, "standard output"),
-        ("pool.txt", {"keep_good": 0.5}, "--keep-good needs --like"),
-        ("pool.txt", {"keep": 0.5}, "takes --keep-good"),
+        ("pool.txt", {"keep_good": 0.5}, "`keep_good` needs `like`"),
+        ("pool.txt", {"keep": 0.5}, "takes `keep_good`"),
     ],
 )
-def test_what_would_not_be_honoured_is_refused(run, pool, given, message):
+def test_what_would_not_be_honoured_is_refused(run, pool, arguments, message):
     Path(pool).touch()
     with pytest.raises(LdangramError, match=message):
-        run(pool, **{"output": "kept"} | given)
+        run(pool, **{"output": "kept"} | arguments)
     assert list(Path().iterdir()) == [Path(pool)]
 
 

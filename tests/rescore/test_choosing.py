@@ -1,6 +1,7 @@
 """On synthetic lists: noisy copies of true sentences, with noisy costs."""
 
 import gzip
+import io
 import json
 import math
 import random
@@ -30,18 +31,22 @@ def synthetic_lists(documents, seed):
                 score = round(generator.gauss(-sum(map(str.__ne__, heard, words)), 1.5), 3)
                 hypotheses.append({"text": " ".join(heard), "score": score})
             hypotheses.sort(key=lambda hypothesis: -hypothesis["score"])
-            own = {"id": str(len(lists)), "document": f"d{number}", "reference": " ".join(words)}
-            lists.append(own | {"hypotheses": hypotheses})
+            record = {"id": str(len(lists)), "document": f"d{number}", "reference": " ".join(words)}
+            lists.append(record | {"hypotheses": hypotheses})
     return lists
 
 
 LISTS = synthetic_lists(24, seed=3)
-RIVALS = [(own, f"{own['id']}-{n}", h) for own in LISTS for n, h in enumerate(own["hypotheses"], 1)]
+HYPOTHESES = [
+    (record, f"{record['id']}-{n}", h)
+    for record in LISTS
+    for n, h in enumerate(record["hypotheses"], 1)
+]
 FILES = {
-    "text": [f"{key} {h['text']}" for _, key, h in RIVALS],
-    "costs": [f"{key} {-h['score']}" for _, key, h in RIVALS],
-    "utt2doc": [f"{own['id']} {own['document']}" for own in LISTS],
-    "ref": [f"{own['id']} {own['reference']}" for own in LISTS],
+    "text": [f"{key} {h['text']}" for _, key, h in HYPOTHESES],
+    "costs": [f"{key} {-h['score']}" for _, key, h in HYPOTHESES],
+    "utt2doc": [f"{record['id']} {record['document']}" for record in LISTS],
+    "ref": [f"{record['id']} {record['reference']}" for record in LISTS],
 }
 
 
@@ -71,7 +76,8 @@ def distance(a, b):
 
 def rate(texts):
     pairs = [
-        (text.split(), own["reference"].split()) for text, own in zip(texts, LISTS, strict=True)
+        (text.split(), record["reference"].split())
+        for text, record in zip(texts, LISTS, strict=True)
     ]
     return 100 * sum(distance(*pair) for pair in pairs) / sum(len(truth) for _, truth in pairs)
 
@@ -82,9 +88,11 @@ def test_tuned_weights_help_on_other_lists_and_the_rates_are_right(path):
     rates = ldangram.error_rates(model, LISTS, weights)
     assert rates.oracle < rates.full < rates.kneser_ney < rates.first_pass
     assert rates.full == pytest.approx(
-        rate(own.best for own in ldangram.rescore(model, LISTS, weights))
+        rate(record.best for record in ldangram.rescore(model, LISTS, weights))
     )
-    assert rates.first_pass == pytest.approx(rate(own["hypotheses"][0]["text"] for own in LISTS))
+    assert rates.first_pass == pytest.approx(
+        rate(record["hypotheses"][0]["text"] for record in LISTS)
+    )
     low, high = rates.interval_against_first_pass
     assert low < rates.full - rates.first_pass < high < 0
     assert (rates.documents, rates.utterances) == (24, len(LISTS))
@@ -93,8 +101,8 @@ def test_tuned_weights_help_on_other_lists_and_the_rates_are_right(path):
 def test_tuning_does_not_depend_on_the_units_of_the_costs(path):
     model = ldangram.load(path)
     scaled = [
-        own | {"hypotheses": [[h["text"], 50 * h["score"]] for h in own["hypotheses"]]}
-        for own in LISTS
+        record | {"hypotheses": [[h["text"], 50 * h["score"]] for h in record["hypotheses"]]}
+        for record in LISTS
     ]
     plain, other = (ldangram.tune_weights(model, lists)["full"] for lists in (LISTS, scaled))
     assert other == pytest.approx(plain | {"cost": plain["cost"] / 50}, rel=1e-2, abs=1e-3)
@@ -104,10 +112,10 @@ def test_support_follows_its_definition(path):
     model, lists = ldangram.load(path), LISTS[:40]
     weights = dict.fromkeys(("kneser_ney", "kneser_ney_with_support", "full"), {"cost": 0.5})  # noqa: RUF024
     counts = []
-    for own in lists:
-        odds = [math.exp(h["score"]) for h in own["hypotheses"]]
+    for record in lists:
+        odds = [math.exp(h["score"]) for h in record["hypotheses"]]
         counts.append(Counter())
-        for hypothesis, share in zip(own["hypotheses"], odds, strict=True):
+        for hypothesis, share in zip(record["hypotheses"], odds, strict=True):
             words = ["</s>", *hypothesis["text"].split(), "</s>"]
             for item in (*words[1:], *pairwise(words)):
                 counts[-1][item] += share / sum(odds)
@@ -117,27 +125,30 @@ def test_support_follows_its_definition(path):
         spelling = document.copy().score_word(word) - document.score_word(model.word_id(word))
         return np.load(path / "baseline/masses.npy")[model.word_id(word)] * 10**spelling
 
-    for own, found in zip(lists, ldangram.rescore(model, lists, weights), strict=True):
+    for record, rescored in zip(lists, ldangram.rescore(model, lists, weights), strict=True):
         pairs = zip(lists, counts, strict=True)
         others = sum(
-            (c for o, c in pairs if o is not own and o["document"] == own["document"]), Counter()
+            (c for o, c in pairs if o is not record and o["document"] == record["document"]),
+            Counter(),
         )
-        words = ["</s>", *own["hypotheses"][0]["text"].split(), "</s>"]
+        words = ["</s>", *record["hypotheses"][0]["text"].split(), "</s>"]
         expected = Counter(bigram_support=sum(math.log1p(others[pair]) for pair in pairwise(words)))
         for word in words[1:]:
             name = "known_support" if word in model else "unknown_support"
             expected[name] += math.log1p(others[word] / (5000 * unigram(word)))
         for name in ("known_support", "unknown_support", "bigram_support"):
-            assert found.features[name][0] == pytest.approx(expected[name], rel=1e-4, abs=1e-9)
+            assert rescored.features[name][0] == pytest.approx(expected[name], rel=1e-4, abs=1e-9)
 
 
 def test_every_form_of_the_lists_gives_the_same_choices(path, cli, save, tmp_path, monkeypatch):
     def best(*arguments):
         return cli("rescore", path, *arguments, "--best").out.splitlines()
 
-    expected = [f"{own.id} {own.best}" for own in ldangram.rescore(ldangram.load(path), LISTS)]
+    expected = [
+        f"{record.id} {record.best}" for record in ldangram.rescore(ldangram.load(path), LISTS)
+    ]
     assert best(*KALDI) == expected
-    monkeypatch.setattr(features, "_PART_CHARACTERS", 500)
+    monkeypatch.setattr(features, "_BATCH_CHARACTERS", 500)
     save("utt2doc", [f"{line} 0.0 2.5" for line in FILES["utt2doc"]])
     (tmp_path / "costs").write_bytes(gzip.compress("\r\n".join(FILES["costs"][::-1]).encode()))
     assert best(*KALDI, "--threads", 3) == expected
@@ -146,21 +157,30 @@ def test_every_form_of_the_lists_gives_the_same_choices(path, cli, save, tmp_pat
         word: n for n, word in enumerate(sorted({*" ".join(FILES["text"]).split(), "<eps>"}))
     }
     save("words.txt", [f"{word} {n}" for word, n in symbols.items()])
-    numbered = ([key, *(symbols[w] for w in ["<eps>", *h["text"].split()])] for _, key, h in RIVALS)
+    numbered = (
+        [key, *(symbols[w] for w in ["<eps>", *h["text"].split()])] for _, key, h in HYPOTHESES
+    )
     save("text", (" ".join(map(str, fields)) for fields in numbered))
     assert best(*KALDI, "--words", "words.txt") == expected
 
     save(
-        "moses", [f"{own['id']} ||| {h['text']} ||| F= 1 ||| {h['score']}" for own, _, h in RIVALS]
+        "moses",
+        [
+            f"{record['id']} ||| {h['text']} ||| F= 1 ||| {h['score']}"
+            for record, _, h in HYPOTHESES
+        ],
     )
     assert best("moses", "--boundaries", "utt2doc") == expected
     columns = [
-        own
-        | {"hypotheses": [h["text"] for h in own["hypotheses"]]}
-        | {"scores": [h["score"] for h in own["hypotheses"]]}
-        for own in LISTS
+        record
+        | {"hypotheses": [h["text"] for h in record["hypotheses"]]}
+        | {"scores": [h["score"] for h in record["hypotheses"]]}
+        for record in LISTS
     ]
-    flat = [{"id": int(own["id"]), "document": own["document"], **h} for own, _, h in RIVALS]
+    flat = [
+        {"id": int(record["id"]), "document": record["document"], **h}
+        for record, _, h in HYPOTHESES
+    ]
     for records in (LISTS, columns, flat):
         save("lists", map(json.dumps, records))
         assert best("lists", "--format", "jsonl") == expected
@@ -179,9 +199,13 @@ def test_the_command_tunes_and_reports(path, cli, refused, save, tmp_path, cache
     assert json.loads(both.err)["full"] == pytest.approx(rate(chosen))
 
     save(
-        "moses", [f"{own['id']} ||| {h['text']} ||| F= 1 ||| {h['score']}" for own, _, h in RIVALS]
+        "moses",
+        [
+            f"{record['id']} ||| {h['text']} ||| F= 1 ||| {h['score']}"
+            for record, _, h in HYPOTHESES
+        ],
     )
-    save("plain", [own["reference"] for own in LISTS])
+    save("plain", [record["reference"] for record in LISTS])
     moses = ("rescore", path, "moses", "--boundaries", "utt2doc", "--weights", "weights.json")
     assert (
         cli(*moses, "--references", "plain").out == cli(*moses, "--references", "ref").out == tuned
@@ -190,9 +214,27 @@ def test_the_command_tunes_and_reports(path, cli, refused, save, tmp_path, cache
     assert firsts == [line.partition(" ")[2] for line in both.out.splitlines()]
 
 
+def test_mappings_are_written_as_json_lines_and_tuned_with_the_callers_resources(path, tmp_path):
+    model, stream = ldangram.load(path), io.StringIO()
+    tuned, resources = tmp_path / "w.json", ldangram.Resources(profile=tmp_path / "profile.json")
+    rates = ldangram.write_rescored(model, LISTS, stream, tune=tuned, resources=resources)
+    assert json.loads(tuned.read_text()) == ldangram.tune_weights(model, LISTS)
+    assert rates == ldangram.error_rates(model, LISTS, tuned)
+    assert resources.profile.exists() and not stream.getvalue()
+    assert ldangram.write_rescored(model, LISTS, stream, weights=tuned) is None
+    written = [json.loads(line)["hypotheses"] for line in stream.getvalue().splitlines()]
+    assert [[hypothesis["total"] for hypothesis in listed] for listed in written] == [
+        utterance.totals for utterance in ldangram.rescore(model, LISTS, tuned)
+    ]
+    with pytest.raises(ldangram.LdangramError, match="give `weight` or `best`"):
+        ldangram.write_rescored(model, LISTS, stream, weight=0, best=True)
+
+
 def test_a_second_kind_of_cost_gets_a_weight(path, save, tmp_path, cli, refused):
-    errors = [distance(h["text"].split(), own["reference"].split()) for own, _, h in RIVALS]
-    save("graph", [f"{key} {count}" for (_, key, _), count in zip(RIVALS, errors, strict=True)])
+    errors = [
+        distance(h["text"].split(), record["reference"].split()) for record, _, h in HYPOTHESES
+    ]
+    save("graph", [f"{key} {count}" for (_, key, _), count in zip(HYPOTHESES, errors, strict=True)])
     assert "--tune" in refused("rescore", path, *KALDI, "--costs", "graph", "--best")
     costs = [tmp_path / "costs", tmp_path / "graph"]
     lists = NBest(tmp_path / "text", format="kaldi", costs=costs, references=tmp_path / "ref")
@@ -247,15 +289,15 @@ def test_bad_weights(path, save, refused, weights, message):
 
 
 def support_of(path, lists, name):
-    return [own.features[name][0] for own in ldangram.rescore(ldangram.load(path), lists)]
+    return [record.features[name][0] for record in ldangram.rescore(ldangram.load(path), lists)]
 
 
 def test_support_does_not_grow_with_an_endless_document(path):
-    def most(utterances):
+    def highest(utterances):
         lists = [{"id": n, "hypotheses": [["the sea0 of sea1", 0]]} for n in range(utterances)]
         return max(support_of(path, lists, "known_support"))
 
-    assert most(2000) == pytest.approx(most(200))
+    assert highest(2000) == pytest.approx(highest(200))
 
 
 @pytest.mark.parametrize(

@@ -108,15 +108,17 @@ def test_the_cache_is_a_documents(model, cli, monkeypatch, small_parts):
         monkeypatch.setattr(features, "_DOCUMENT_CHARACTERS", 50)
     candidates = [[words, words[::-1] * 60, words[1:]] for words in corpora.HELD_OUT[0]]
     lines = [
-        f"u{u}-{n} {' '.join(w)}\n" for u, own in enumerate(candidates) for n, w in enumerate(own)
+        f"u{u}-{n} {' '.join(w)}\n"
+        for u, hypotheses in enumerate(candidates)
+        for n, w in enumerate(hypotheses)
     ]
     printed = cli(
         "rescore", model.path, "--format", "kaldi", "--cache", stdin="".join(lines).encode()
     )
     document, expected = model.document(cache=True), []
-    for own in candidates:
-        expected += [-math.log(10) * document.copy().score(words) for words in own]
-        document.score(own[0])
+    for hypotheses in candidates:
+        expected += [-math.log(10) * document.copy().score(words) for words in hypotheses]
+        document.score(hypotheses[0])
     assert list(map(float, printed.out.split()[1::2])) == pytest.approx(expected, abs=1e-4)
 
 
@@ -151,8 +153,8 @@ def single(text, /, **more):
     ],
 )
 def test_records_that_share_an_id_group_only_as_hypotheses(models, records, expected):
-    found = ldangram.rescore(ldangram.load(models["baseline"]), records)
-    assert [" ".join(utterance.hypotheses) for utterance in found] == expected
+    rescored = ldangram.rescore(ldangram.load(models["baseline"]), records)
+    assert [" ".join(utterance.hypotheses) for utterance in rescored] == expected
 
 
 def test_scattered_single_hypotheses_are_refused(models):

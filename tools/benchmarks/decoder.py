@@ -37,8 +37,8 @@ def with_pyctcdecode(labels: list[str], peer: Path, baseline: Any, model: Any) -
 
     words = list(model.words)
     yield "KenLM", None, build_ctcdecoder(labels, str(peer), words).decode
-    for name, own, cache in _ours(baseline, model):
-        lm = LanguageModel(own, words, cache=cache)
+    for name, scored_by, cache in _ours(baseline, model):
+        lm = LanguageModel(scored_by, words, cache=cache)
         yield name, lm, BeamSearchDecoderCTC(Alphabet.build_alphabet(labels), lm).decode
 
 
@@ -60,19 +60,19 @@ def with_flashlight(labels: list[str], peer: Path, baseline: Any, model: Any) ->
         options = library.LexiconDecoderOptions(  # torchaudio's defaults, but for the beam
             BEAM, len(labels), 50, 2, 0, -np.inf, 0, False, library.CriterionType.CTC
         )
-        own = library.LexiconDecoder(
+        search = library.LexiconDecoder(
             options, trie, lm, space, labels.index(_BLANK), len(words), [], False
         )
 
         def decode(logits: Array) -> str:
-            best = own.decode(logits.ctypes.data, *logits.shape)[0]
+            best = search.decode(logits.ctypes.data, *logits.shape)[0]
             return " ".join(words[index] for index in best.words if index >= 0)
 
         return decode
 
     yield "KenLM", None, decoder(KenLM(str(peer), dictionary))
-    for name, own, cache in _ours(baseline, model):
-        lm = LanguageModel(own, dictionary, cache=cache)
+    for name, scored_by, cache in _ours(baseline, model):
+        lm = LanguageModel(scored_by, dictionary, cache=cache)
         yield name, lm, decoder(lm)
 
 
@@ -94,9 +94,9 @@ def compare(systems: Systems, utterances: list[dict[str, str]], logits: Any) -> 
             same[number] += texts[-1] == texts[0]
         document = utterance["document"]
     words = sum(len(utterance["text"].split()) for utterance in utterances)
-    for (name, _, _), own, wrong, equal in zip(listed, seconds, errors, same, strict=True):
+    for (name, _, _), taken, wrong, equal in zip(listed, seconds, errors, same, strict=True):
         cells = f"{wrong:.0f} ({wrong / words:.2%})", f"{equal:.0f} of {len(utterances)}"
-        yield f"{name} | {' | '.join(cells)} | {own:.1f} s | {own / seconds[0]:.2f} |"
+        yield f"{name} | {' | '.join(cells)} | {taken:.1f} s | {taken / seconds[0]:.2f} |"
 
 
 @click.command()

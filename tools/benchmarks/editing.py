@@ -101,9 +101,9 @@ def exact(text: Path, test: Path, arpa: Path | None) -> None:
 
 
 def report_gain(name: str, model: Path, test: Path) -> None:
-    found = ldangram_json("perplexity", model, test, "--cache")
-    base = found["uncached_baseline_perplexity"]
-    topics, cached = (found[key] / base - 1 for key in ("uncached_perplexity", "perplexity"))
+    result = ldangram_json("perplexity", model, test, "--cache")
+    base = result["uncached_baseline_perplexity"]
+    topics, cached = (result[key] / base - 1 for key in ("uncached_perplexity", "perplexity"))
     click.echo(f"{name}: base {base:.2f}, topics {topics:+.1%}, with the cache {cached:+.1%}")
 
 
@@ -135,11 +135,11 @@ def mix(texts: tuple[Path, Path], orders: tuple[int, int], tune_on: Path, test: 
         for order, text, model in zip(orders, texts, models, strict=True):
             ldangram("train", text, "--topics", 1, "--order", order, "-o", model)
         weights = library.mix(models, mixed, tune_on=tune_on)
-        each = 10 ** np.array([word_scores(own, test, True)[:, 0] for own in (*models, mixed)])
-        exact, ours = (np.exp(-np.log(own).mean()) for own in (np.dot(weights, each[:2]), each[2]))
+        each = 10 ** np.array([word_scores(path, test, True)[:, 0] for path in (*models, mixed)])
+        exact, ours = (np.exp(-np.log(p).mean()) for p in (np.dot(weights, each[:2]), each[2]))
         bits = [
-            library.load(own).evaluate(test, open_vocabulary=True).bits_per_byte or 0
-            for own in (*models, mixed)
+            library.load(path).evaluate(test, open_vocabulary=True).bits_per_byte or 0
+            for path in (*models, mixed)
         ]
         click.echo(f"weights {np.round(weights, 3)}")
         click.echo(f"bits per byte of each and of the mixture: {np.round(bits, 4)}")

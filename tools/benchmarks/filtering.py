@@ -62,11 +62,11 @@ def junk(models: tuple[Path, ...], text: Path, binary: Path, other: tuple[Path, 
     for model in loaded:
         cutoffs = ldangram.calibrate(model, sample)
         verdicts = (ldangram.judge(model, texts, cutoffs) for texts in kinds.values())
-        columns.append([np.mean([own.reason is None for own in found]) for found in verdicts])
+        columns.append([np.mean([v.reason is None for v in stream]) for stream in verdicts])
     peer = kenlm.Model(str(binary))
     perplexities = [_kenlm_perplexities(peer, texts) for texts in kinds.values()]
     limit = np.quantile(perplexities[0], columns[0][0])
-    columns.append([np.mean(own <= limit) for own in perplexities])
+    columns.append([np.mean(values <= limit) for values in perplexities])
     names = ["kept", *(path.name for path in models), "KenLM"]
     click.echo(f"| {' | '.join(names)} |\n" + "|---" * len(names) + "|")
     for kind, *shares in zip(kinds, *columns, strict=True):
@@ -100,7 +100,7 @@ def domain(corpus: Path) -> None:
     with tempfile.TemporaryDirectory(dir=".") as scratch:
         folder = Path(scratch)
         (folder / "pool").write_text(
-            "".join("\n".join([*map(" ".join, own), "\n"]) for own in pool)
+            "".join("\n".join([*map(" ".join, text), "\n"]) for text in pool)
         )
         words = ldangram.train(folder / "pool", folder / "all", topics=1, order=1, min_count=5)
 
@@ -113,11 +113,11 @@ def domain(corpus: Path) -> None:
             perplexity = ldangram.load(model).evaluate(held_out).perplexity
             click.echo(f"| {name} | {precision:.0%} | {size:,} | {perplexity:.1f} |")
 
-        own = ldangram.train(sample, folder / "own", topics=1, min_count=2)
+        in_domain = ldangram.train(sample, folder / "own", topics=1, min_count=2)
         general = ldangram.train(
-            _starts(pool, _SAMPLE_WORDS), folder / "general", topics=1, vocab=own
+            _starts(pool, _SAMPLE_WORDS), folder / "general", topics=1, vocab=in_domain
         )
-        models = ldangram.load(own), ldangram.load(general)
+        models = ldangram.load(in_domain), ldangram.load(general)
         ldangram.filter_corpus(
             models[0], folder / "pool", folder / "kept", against=models[1], keep=wanted / len(pool)
         )

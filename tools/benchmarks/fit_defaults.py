@@ -30,7 +30,7 @@ def forms(sample: Sample) -> list[Sample]:
     sentences = np.flatnonzero(sample.ids == END) + 1
     short = sentences[np.flatnonzero(np.diff(sentences // SHORT_TOKENS, prepend=0))]
     ends = sample.ends, sample.ends[-1:], np.union1d(short, sample.ends)
-    return [Sample(sample.ids, own) for own in ends]
+    return [Sample(sample.ids, document_ends) for document_ends in ends]
 
 
 def rounded(values: Array, digits: int = 3) -> Any:
@@ -64,18 +64,18 @@ def main(models: tuple[Path, ...], text: Path, output: Path) -> None:
         sample = Sample.of(
             draw_sample(batches, 10**6, stretch_tokens=10**6), model.encoder.vocabulary
         )
-        own = rates[stored.method_name]
-        if topics not in own:
+        by_topics = rates[stored.method_name]
+        if topics not in by_topics:
             start = blank._replace(rates=FIRST_RATES * [(topics / 20) ** 0.5, 1])
-            own[topics] = fit_rates(stored, start, sample)
-        scorer = Scorer(stored, blank._replace(rates=own[topics]))
-        for form, most in zip(forms(sample), CASES.values(), strict=True):
-            seen[stored.method_name].append(watch(scorer, form, True, most))
+            by_topics[topics] = fit_rates(stored, start, sample)
+        scorer = Scorer(stored, blank._replace(rates=by_topics[topics]))
+        for form, max_cases in zip(forms(sample), CASES.values(), strict=True):
+            seen[stored.method_name].append(watch(scorer, form, True, max_cases))
     gates = {name: fit_topics_gate(blank, np.concatenate(cases)) for name, cases in seen.items()}
     cache = fit_cache_gates(blank._replace(topics=gates["shrinkage"]), np.vstack(seen["shrinkage"]))
     methods = {
         name: {
-            "rates": {topics: rounded(own, 4) for topics, own in sorted(rates[name].items())},
+            "rates": {topics: rounded(pair, 4) for topics, pair in sorted(rates[name].items())},
             "topics": rounded(gate),
         }
         for name, gate in gates.items()

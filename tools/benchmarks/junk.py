@@ -11,6 +11,7 @@ import numpy as np
 from xopen import xopen
 
 import ldangram
+from ldangram.api.model import loaded_model
 from ldangram.jit.kernels import Array
 from ldangram.text.symbols import BEGIN, END, UNKNOWN
 
@@ -42,6 +43,7 @@ class Maker:
     def __init__(self, documents: list[Text], model: ldangram.Model, seed: int) -> None:
         self._documents = [text for text in documents if sum(map(len, text)) >= MIN_WORDS]
         self._model, self._random = model, random.Random(seed)
+        self._scorer = loaded_model(model).scorer
         self._successors = cache(self._list_successors)
 
     def _length(self) -> int:
@@ -59,7 +61,7 @@ class Maker:
 
     def _changed(self, share: float, change: Callable[[str], str]) -> Text:
         draw = self._random.random
-        return [[change(word) if draw() < share else word for word in own] for own in self.good()]
+        return [[change(word) if draw() < share else word for word in line] for line in self.good()]
 
     def shuffled_words(self) -> Text:
         return [self._random.sample(sentence, len(sentence)) for sentence in self.good()]
@@ -72,13 +74,13 @@ class Maker:
         return _enough((sentence for piece in pieces for sentence in piece), self._length())
 
     def _list_successors(self, history: int) -> tuple[int, Array]:
-        trie = self._model._scorer.weights.trie
+        trie = self._scorer.weights.trie
         first, last = trie.offsets[history : history + 2] if history >= 0 else (0, trie.offsets[0])
         return first, np.cumsum(trie.masses[first:last], dtype=float)
 
     def _sampled_sentence(self) -> list[str]:
         """From the model's Kneser-Ney, which hands what its masses leave to the order below."""
-        scorer, ids = self._model._scorer, [BEGIN]
+        scorer, ids = self._scorer, [BEGIN]
         histories = scorer.recall(scorer.start()).histories
         while ids[-1] != END:
             for history in [*histories[histories >= 0][::-1].tolist(), -1]:

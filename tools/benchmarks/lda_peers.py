@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""The other LDA programs, each run in a process of its own by benchmark.py.
+"""The other LDA programs, each run in a process of its own by speed.py.
 
 They read an ldangram index, so all have the same words. Loading it is not timed.
 """
@@ -17,6 +17,7 @@ from measuring import EXISTING
 from scipy import sparse
 
 from ldangram import load
+from ldangram.api.model import loaded_model
 from ldangram.jit.kernels import Array
 from ldangram.ngrams.index import Index
 from ldangram.store.opening import open_store
@@ -123,7 +124,7 @@ def race(peer: str, index: Path, held_out: Path, model: Path, threads: int, limi
     """Train PEER until it predicts HELD_OUT as well as MODEL, of order 1, or for LIMIT seconds."""
     ours, text = load(model), _open_index(held_out)
     words = np.arange(len(ours.words), dtype=np.int32)
-    beta, _ = ours._scorer.topic_probabilities(np.full(1, -1), words)
+    beta, _ = loaded_model(ours).scorer.topic_probabilities(np.full(1, -1), words)
     target, total = completion_perplexity(beta.astype(np.float64), text), 0.0
     for seconds, beta in {"gensim": _gensim, "tomotopy": _tomotopy}[peer](
         _open_index(index), threads

@@ -86,22 +86,22 @@ class Moses:
         measure(
             self.program, "-f", settings, "-threads", threads, "-n-best-list", best, 1, stdin=source
         )
-        found = re.findall(r"\|\|\| (.*?) +\|\|\|.* LM= (\S+)", best.read_text())
-        return [(words, float(value) / math.log(10)) for words, value in found]
+        decoded = re.findall(r"\|\|\| (.*?) +\|\|\|.* LM= (\S+)", best.read_text())
+        return [(words, float(value) / math.log(10)) for words, value in decoded]
 
 
 def largest_difference(
-    model: library.Model, documents: Documents, found: list[tuple[str, float]], given: bool
+    model: library.Model, documents: Documents, decoded: list[tuple[str, float]], from_text: bool
 ) -> float:
-    """From the decoding view's scores. The topics follow the output, or are `given` by the text."""
-    results, largest = iter(found), 0.0
+    """From the decoding view's scores. The topics follow the output, or come `from_text`."""
+    results, largest = iter(decoded), 0.0
     for document in documents:
         view = model.document().decoding_view()
-        for sentence in document if given else ():
+        for sentence in document if from_text else ():
             view.commit(sentence)
         for _, (words, value) in zip(document, results, strict=False):
             largest = max(largest, abs(view.score(words) - value))
-            if not given:
+            if not from_text:
                 view.commit(words)
     return largest
 
@@ -143,13 +143,14 @@ def decode(program: Path, plain: Path, with_topics: Path, text: Path) -> None:
         (folder / "table").write_text(phrase_table(documents + subjects, vocabulary))
         (folder / "given").write_text("\n\n".join(map("\n".join, documents)))
         feature = f"LdangramLM path={many} boundaries={folder}/starts"
-        for given in (False, True):
-            line = feature + f" text={folder}/given" * given
-            found, threaded = (moses.decode(documents, line, threads) for threads in (1, 4))
+        for from_text in (False, True):
+            line = feature + f" text={folder}/given" * from_text
+            decoded, threaded = (moses.decode(documents, line, threads) for threads in (1, 4))
+            origin = "a text" if from_text else "the output"
             click.echo(
-                f"topics from {'a text' if given else 'the output'}: {len(found)} sentences differ "
-                f"by {largest_difference(model, documents, found, given):.1e} at most; "
-                f"four threads give {'the same' if found == threaded else 'ANOTHER result'}"
+                f"topics from {origin}: {len(decoded)} sentences differ "
+                f"by {largest_difference(model, documents, decoded, from_text):.1e} at most; "
+                f"four threads give {'the same' if decoded == threaded else 'ANOTHER result'}"
             )
         ours = moses.decode(documents, f"LdangramLM path={one}")
         for name, source in (("rounded alike", as_packed(plain, one)), ("exact", plain)):

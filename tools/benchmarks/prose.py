@@ -55,7 +55,7 @@ def repeated(sample: Path, words: float, folder: Path) -> tuple[Path, Path]:
 
 
 def ratio_row(work: str, ours: list[float], peer: list[float]) -> str:
-    ratios = sorted(own / other for own, other in zip(ours, peer, strict=True))
+    ratios = sorted(mine / other for mine, other in zip(ours, peer, strict=True))
     cells = f"**{median(ratios):.2f}**", f"{ratios[0]:.2f} to {ratios[-1]:.2f}"
     return f"| {work} | {' | '.join(cells)} | {median(ours):.1f} s | {median(peer):.1f} s |"
 
@@ -83,14 +83,14 @@ def speed(model: Path, binary: Path, sample: Path, words: float, repeats: int) -
         ]
     ours, alone, plain, peer = zip(*rounds, strict=True)
     click.echo("| work | ratio | range | ours | the other |\n" + "|---" * 5 + "|")
-    for work, own, other, clock in (
+    for work, our_runs, other, clock in (
         ("`score --tokenize` ÷ KenLM's loop, CPU time", ours, peer, "cpu_seconds"),
         ("the same with `--threads 1`", alone, peer, "cpu_seconds"),
         ("`score --tokenize` ÷ KenLM's loop, wall time", ours, peer, "seconds"),
         ("`score --tokenize` ÷ ours on tokenised text, CPU time", ours, plain, "cpu_seconds"),
     ):
         click.echo(
-            ratio_row(work, *([getattr(run, clock) for run in runs] for runs in (own, other)))
+            ratio_row(work, *([getattr(run, clock) for run in runs] for runs in (our_runs, other)))
         )
 
 
@@ -104,14 +104,15 @@ def bits(corpus: Path, test: Path, tokenizers: tuple[Path, ...], options: str) -
     click.echo("| units | tokens | Kneser-Ney | topics | topics + cache |\n" + "|---" * 5 + "|")
     for tokenizer in (None, *tokenizers):
         with tempfile.TemporaryDirectory(dir=".") as folder:
-            model, own = Path(folder, "model"), ("--tokenizer", tokenizer) if tokenizer else ()
-            ldangram("train", corpus, "-o", model, *own, *options.split())
+            model = Path(folder, "model")
+            tokenizing = ("--tokenizer", tokenizer) if tokenizer else ()
+            ldangram("train", corpus, "-o", model, *tokenizing, *options.split())
             plain, cached = (
                 ldangram_json("perplexity", model, test, "--open-vocabulary", *cache)
                 for cache in ((), ("--cache",))
             )
-        found = plain["baseline_bits_per_byte"], plain["bits_per_byte"], cached["bits_per_byte"]
-        cells = " | ".join(f"{value:.3f}" for value in found)
+        rates = plain["baseline_bits_per_byte"], plain["bits_per_byte"], cached["bits_per_byte"]
+        cells = " | ".join(f"{value:.3f}" for value in rates)
         click.echo(
             f"| {tokenizer.name if tokenizer else 'words'} | {plain['tokens']:,} | {cells} |"
         )

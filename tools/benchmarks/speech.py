@@ -45,17 +45,18 @@ def kenlm_errors(peer: Any, model: ldangram.Model, tuning: NBest, lists: NBest) 
         held = list(
             utterance_batches(loaded_model(model), nbest, ScoringOptions(cache=False), threads=1)
         )
-        utterances = [utterance for part in held for utterance in part.utterances]
-        scores = [list(peer.full_scores(text)) for own in utterances for text in own.texts]
+        utterances = [utterance for batch in held for utterance in batch.utterances]
+        scores = [list(peer.full_scores(text)) for u in utterances for text in u.texts]
         features = {
-            "cost": np.concatenate([own.costs[0] for own in utterances]),
+            "cost": np.concatenate([utterance.costs[0] for utterance in utterances]),
             "kenlm": np.array([-sum(word[0] for word in words) for words in scores]),
             "words": np.array([len(words) for words in scores], float),
             "unknown": np.array([sum(word[2] for word in words) for words in scores], float),
         }
-        errors = np.concatenate([count_errors(part, False) for part in held])
-        bounds = np.cumsum([0, *(len(own.texts) for own in utterances)])
-        return features, errors, bounds, sum(len(str(own.reference).split()) for own in utterances)
+        errors = np.concatenate([count_errors(batch, False) for batch in held])
+        bounds = np.cumsum([0, *(len(utterance.texts) for utterance in utterances)])
+        words = sum(len(str(utterance.reference).split()) for utterance in utterances)
+        return features, errors, bounds, words
 
     features, errors, bounds, _ = described(tuning)
     fitted = minimise_errors(features, list(features), errors, bounds)
@@ -71,7 +72,7 @@ def _race(work: str, calls: int, ours: Callable[[], object], peer: Callable[[], 
         return time.perf_counter() - started
 
     pairs = [(seconds(ours), seconds(peer)) for _ in range(1 + _REPEATS)][1:]  # The first warms up.
-    ratios = sorted(own / other for own, other in pairs)
+    ratios = sorted(mine / other for mine, other in pairs)
     times = " | ".join(f"{1e6 * median(side) / calls:.2f} µs" for side in zip(*pairs, strict=True))
     return f"| {work} | **{median(ratios):.2f}** | {ratios[0]:.2f} to {ratios[-1]:.2f} | {times} |"
 
@@ -108,7 +109,7 @@ def races(kenlm: Any, peer: Any, model: ldangram.Model, nbest: NBest) -> Iterato
     yield _race(
         "rescoring, for each hypothesis",
         len(peer_loop()),
-        lambda: [own.best for own in ldangram.rescore(model, nbest)],
+        lambda: [utterance.best for utterance in ldangram.rescore(model, nbest)],
         peer_loop,
     )
 

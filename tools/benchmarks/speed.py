@@ -37,8 +37,8 @@ class Bench:
     folder: Path
 
     def program(self, name: str) -> str:
-        if found := shutil.which(name, path=self.kenlm):
-            return found
+        if program := shutil.which(name, path=self.kenlm):
+            return program
         raise click.ClickException(f"KenLM's {name} is not on PATH; name its folder with --kenlm")
 
     def build(self, command: str, source: Path, name: str, *options: object) -> Run:
@@ -118,8 +118,8 @@ def query(bench: Bench) -> Iterator[Pair]:
         bench.build("train", bench.small, "model")
         bench.build("train", bench.small, "plain", "--topics", 1)
     peer = measure(bench.program("query"), "-v", "summary", binary, stdin=bench.large)
-    for topics, own in ((20, model), (1, bench.folder / "plain")):
-        ours = ldangram("perplexity", own, bench.large, "--threads", bench.threads)
+    for topics, store in ((20, model), (1, bench.folder / "plain")):
+        ours = ldangram("perplexity", store, bench.large, "--threads", bench.threads)
         yield Pair(
             f"perplexity of the large text, K = {topics}", "query, plain trigram", ours, peer
         )

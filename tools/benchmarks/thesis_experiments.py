@@ -135,11 +135,11 @@ def main(
     models = [("shrinkage", 1), *product(("kulhanek", "shrinkage"), topics)]
     results = []
     for corpus, order, (method, count) in product(corpora, orders, models):
-        given = shlex.split(f"{options} {kulhanek_options}" if method == "kulhanek" else options)
-        key = shlex.join(map(str, (corpus, test, order, method, count, *given)))
+        flags = shlex.split(f"{options} {kulhanek_options}" if method == "kulhanek" else options)
+        key = shlex.join(map(str, (corpus, test, order, method, count, *flags)))
         if key not in known:
             click.echo(key, err=True)
-            measured = _run(corpus, test, method, order, count, given, output / "experiment.model")
+            measured = _run(corpus, test, method, order, count, flags, output / "experiment.model")
             known[key] = {"method": method, "order": order, "topics": count, **measured}
             saved.write_text(json.dumps(known, indent=1))
         results.append(known[key])

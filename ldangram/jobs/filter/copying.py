@@ -1,4 +1,4 @@
-"""A pool's files, and the copying of each record, unchanged, to the kept or to the dropped."""
+"""Name a pool's files and outputs, and copy each record unchanged to the kept or the dropped."""
 
 import csv
 import io
@@ -8,11 +8,11 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from ...engine import Output, ShardsOutput
 from ...errors import LdangramError
-from ...store import replaced
+from ...store import files, replaced
 from ...text.input import (
     MAX_TITLE_LINES,
     compression,
@@ -29,27 +29,27 @@ from ..score.fields import own_name
 from .cutoffs import REASONS
 from .score_log import ScoreLog
 
-PLAIN_FORMATS = ("text", "kaldi")  # They have no place for a reason.
+PLAIN_FORMATS = ("text", "kaldi")  # formats with no field for a dropped record's reason
 REASON_FIELD = "drop_reason"
-
-Source = tuple[Path, ScoreLog]
 
 
 @dataclass(frozen=True)
 class Pool:
+    """The files to filter, and the shape of the output."""
+
     paths: list[Path]
-    names: list[Path]  # within an output folder
+    names: list[Path]  # each file's path within an output folder
     formats: list[str]
-    gives_folder: bool
+    gives_folder: bool  # Otherwise all kept records go to one file.
 
     @classmethod
-    def of(cls, given: Sequence[Path], output: Path, options: TextOptions) -> "Pool":
+    def of(cls, roots: Sequence[Path], output: Path, options: TextOptions) -> "Pool":
         """A folder gives a folder, and so do several files unless `output` has a suffix."""
-        found = [(path, own) for own in given for path in walk([own])]
-        paths = [path.absolute() for path, _ in found]
-        names = [path.relative_to(own) if own.is_dir() else Path(own.name) for path, own in found]
+        walked = [(path, root) for root in roots for path in walk([root])]
+        paths = [path.absolute() for path, _ in walked]
+        names = [p.relative_to(root) if root.is_dir() else Path(root.name) for p, root in walked]
         formats = [format_of(path, options.format) for path in paths]
-        has_folder = any(own.is_dir() for own in given)
+        has_folder = any(root.is_dir() for root in roots)
         pool = cls(paths, names, formats, has_folder or (len(paths) > 1 and not output.suffix))
         pool._check(options)
         return pool
@@ -59,19 +59,16 @@ class Pool:
             raise LdangramError("the pool has no files; check that it is the right folder")
         if "sgml" in self.formats:
             raise LdangramError("filter cannot write SGML; convert the pool to JSON Lines")
-        if options.documents == "files" or (
-            options.documents == "lines" and {*self.formats} != {"text"}
-        ):
-            raise LdangramError(
-                f"filter keeps whole records; leave out `documents='{options.documents}'`"
-            )
+        mode = options.documents
+        if mode == "files" or (mode == "lines" and {*self.formats} != {"text"}):
+            raise LdangramError(f"filter keeps whole records; leave out `documents='{mode}'`")
         if self.gives_folder and len(set(self.names)) < len(self.names):
             raise LdangramError("two files of the pool have one name; give their common folder")
         if not self.gives_folder and len(set(self.formats)) > 1:
             raise LdangramError("the pool's files differ in format; name a folder to write")
 
     def check_suffix(self, target: Path, is_dropped: bool) -> None:
-        """Raise if a file's name would promise what it does not hold."""
+        """Refuse an output file whose suffix names another format than it would hold."""
         if self.gives_folder:
             return
         format = "jsonl" if is_dropped and self.formats[0] in PLAIN_FORMATS else self.formats[0]
@@ -81,7 +78,7 @@ class Pool:
             raise LdangramError(f"Parquet compresses itself; take the last suffix off {target}")
 
     def dropped_name(self, number: int) -> Path:
-        """What is dropped from plain text is JSON Lines."""
+        """The name for a file's dropped records, which are JSON Lines if it is plain text."""
         name = self.names[number]
         if self.formats[number] not in PLAIN_FORMATS:
             return name
@@ -89,17 +86,29 @@ class Pool:
         return name.with_name(f"{name.name.removesuffix(suffix)}.jsonl{suffix}")
 
     def output(self, path: Path) -> Output:
-        """For the kept or the dropped."""
+        """The file or folder at `path`, for the kept or the dropped records."""
         if not self.gives_folder:
             return Output(path)
         return ShardsOutput(path, {*self.names, *map(self.dropped_name, range(len(self.names)))})
 
 
+class CopyTask(NamedTuple):
+    """Files of one format whose records go to the same output files."""
+
+    sources: list[tuple[Path, ScoreLog]]
+    format: str
+    targets: list[Path]  # for the kept records, and optionally for the dropped
+
+
 def _verdicts(score_log: ScoreLog) -> Iterator[tuple[int, str | None]]:
-    """Each document's last line, and why it is dropped."""
+    """Each document's last line number, and why it is dropped, or None if it is kept."""
     for entries in score_log.blocks():
         reasons = map(REASONS.__getitem__, entries.reasons.tolist())
         yield from zip(entries.lines.tolist(), reasons, strict=True)
+
+
+def _other_columns(file: str | Path) -> LdangramError:
+    return LdangramError(f"{file} has other columns than the files before; write a folder")
 
 
 def _row_with_reason(lines: list[str], reason: str, columns: int, dialect: dict[str, Any]) -> str:
@@ -137,8 +146,10 @@ def _object_with_reason(record: str, reason: str) -> str:
 
 
 class _LineCopier:
+    """Copies files of any format but Parquet to one stream of kept records and one of dropped."""
+
     def __init__(
-        self, format: str, options: TextOptions, kept: IO[str], dropped: IO[str] | None
+        self, format: str, options: TextOptions, kept: IO[str], dropped: IO[str] | None = None
     ) -> None:
         self._format, self._options, self._kept, self._dropped = format, options, kept, dropped
         self._columns: list[str] = []
@@ -146,7 +157,7 @@ class _LineCopier:
         self._last_line = ""
 
     def _copy_header(self, lines: Iterator[str], name: str) -> tuple[Iterator[str], int]:
-        """Returns the lines after it, and its own number."""
+        """Write the first table's header. Returns the lines after the header, and its number."""
         first = list(islice(lines, MAX_TITLE_LINES))
         plain = [without_byte_order_marks(line).rstrip("\r\n") for line in first]
         if not any(map(str.strip, plain)):
@@ -157,11 +168,10 @@ class _LineCopier:
             self._kept.writelines(first[:line])
             if self._dropped:
                 heading = own_name(REASON_FIELD, columns)
-                self._dropped.write(
-                    _row_with_reason([first[line - 1]], heading, len(columns), dialect)
-                )
+                header = _row_with_reason([first[line - 1]], heading, len(columns), dialect)
+                self._dropped.write(header)
         if (columns, dialect["delimiter"]) != (self._columns, self._dialect["delimiter"]):
-            raise LdangramError(f"{name} has other columns than the files before; write a folder")
+            raise _other_columns(name)
         self._dialect = dialect  # Files of one table may differ in their quoting.
         return chain(first[line:], lines), line
 
@@ -179,8 +189,8 @@ class _LineCopier:
             row = _row_with_reason(list(lines), reason, len(self._columns), self._dialect)
             self._dropped.write(row)
 
-    def _part_files(self) -> None:
-        """A file's end closed its last line and document, and here something else must."""
+    def _separate_files(self) -> None:
+        """End the previous file's last line and document, so that they do not join the next's."""
         last, options = self._last_line, self._options
         if last and not last.endswith(("\n", "\r")):
             self._kept.write("\n")
@@ -190,68 +200,59 @@ class _LineCopier:
         self._last_line = ""
 
     def copy(self, path: Path, score_log: ScoreLog) -> None:
-        self._part_files()
+        self._separate_files()
         with open_text(path, self._options.encoding) as file:
             lines, done = file.raw_lines(), 0
             if self._format in ("csv", "tsv"):
                 lines, done = self._copy_header(lines, file.name)
             for last, reason in _verdicts(score_log):
-                own, done = islice(lines, last - done), last
+                record, done = islice(lines, last - done), last
                 if reason:
-                    self._drop(own, reason)
-                for self._last_line in own:
+                    self._drop(record, reason)
+                for self._last_line in record:
                     self._kept.write(self._last_line)
 
 
-def _copy_parquet(sources: Sequence[Source], kept: Path, dropped: Path | None) -> None:
+def _copy_parquet(
+    sources: list[tuple[Path, ScoreLog]], kept: Path, dropped: Path | None = None
+) -> None:
     pyarrow, writers = parquet.import_arrow(kept), None
     with ExitStack() as stack:
         for path, score_log in sources:
             verdicts = (reason for _, reason in _verdicts(score_log))
             with parquet.open_parquet(path) as file:
                 schema = file.schema_arrow
-                reason_column = pyarrow.field(
-                    own_name(REASON_FIELD, schema.names), pyarrow.string()
-                )
+                column = pyarrow.field(own_name(REASON_FIELD, schema.names), pyarrow.string())
                 writers = writers or [
-                    stack.enter_context(parquet.ParquetWriter(target, own))
-                    for target, own in ((kept, schema), (dropped, schema.append(reason_column)))
+                    stack.enter_context(parquet.ParquetWriter(target, columns))
+                    for target, columns in ((kept, schema), (dropped, schema.append(column)))
                     if target
                 ]
                 if schema != writers[0].schema:
-                    raise LdangramError(
-                        f"{path} has other columns than the files before; write a folder"
-                    )
+                    raise _other_columns(path)
                 for batch in parquet.parquet_batches(file):
                     reasons: Any = pyarrow.array(islice(verdicts, len(batch)), pyarrow.string())
                     if len(reasons) != len(batch):
                         raise replaced(path)
                     writers[0].write(batch.filter(reasons.is_null()))
                     if dropped:
-                        writers[1].write(
-                            batch.append_column(reason_column, reasons).filter(reasons.is_valid())
-                        )
+                        labelled = batch.append_column(column, reasons)
+                        writers[1].write(labelled.filter(reasons.is_valid()))
 
 
-def copy_records(
-    sources: Sequence[Source],
-    format: str,
-    options: TextOptions,
-    kept: Path,
-    dropped: Path | None = None,
-) -> None:
-    """A target is compressed as its suffix says."""
-    if format == "parquet":
-        _copy_parquet(sources, kept, dropped)
-        return
+def copy_records(options: TextOptions, task: CopyTask) -> None:
+    """Each target is compressed as its suffix says, and appears only when it is whole."""
     with ExitStack() as stack:
-
-        def opened(path: Path) -> IO[str]:
-            stream = io.TextIOWrapper(
-                open_compressed(path), options.encoding, "surrogateescape", ""
-            )
-            return stack.enter_context(stream)
-
-        copier = _LineCopier(format, options, opened(kept), opened(dropped) if dropped else None)
-        for source in sources:
-            copier.copy(*source)
+        for target in task.targets:
+            target.parent.mkdir(parents=True, exist_ok=True)
+        paths = [stack.enter_context(files.whole_file(target)) for target in task.targets]
+        if task.format == "parquet":
+            _copy_parquet(task.sources, *paths)
+            return
+        streams = (
+            io.TextIOWrapper(open_compressed(path), options.encoding, "surrogateescape", "")
+            for path in paths
+        )
+        copier = _LineCopier(task.format, options, *map(stack.enter_context, streams))
+        for path, score_log in task.sources:
+            copier.copy(path, score_log)

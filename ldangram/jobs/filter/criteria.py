@@ -1,4 +1,4 @@
-"""The two ways to judge documents: by cutoffs on the signals, and by the Moore-Lewis difference."""
+"""The criteria for keeping a document: cutoffs on the signals, or the Moore-Lewis difference."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -19,17 +19,17 @@ from ...store import threads_or_cores
 from ...text.input import Reader
 from ...text.options import TextInput, TextOptions
 from ...text.symbols import Label
-from .cutoffs import EMPTY, KEPT, REASONS, UNREADABLE, Cutoffs
+from .cutoffs import EMPTY, KEPT, REASONS, UNREADABLE, Cutoffs, distances_from_good, drop_reasons
 from .signals import SIGNALS, measure, plain_values
 
 
 class Assessments(NamedTuple):
-    """Some consecutive documents."""
+    """A criterion's findings on the documents that end in one batch."""
 
     labels: list[Label]
-    reasons: Array  # places in `REASONS`
-    distances: Array  # (documents, signals): the higher, the likelier to go
-    values: Array  # (documents, signals): as people know them
+    reasons: Array  # indices in `REASONS`
+    distances: Array  # (documents, signals): the higher, the likelier to be dropped
+    values: Array  # (documents, signals): the signals as they are reported
 
 
 def _unless_unreadable(batch: Batch, reasons: Array) -> Array:
@@ -38,47 +38,50 @@ def _unless_unreadable(batch: Batch, reasons: Array) -> Array:
 
 @dataclass(frozen=True)
 class ByCutoffs:
+    """Drops a document if any signal is too far from that of good text."""
+
     model: LoadedModel
     cutoffs: Cutoffs
     names = tuple(signal.name for signal in SIGNALS)
 
     def __post_init__(self) -> None:
-        self.cutoffs._check(self.model)
+        if self.cutoffs.model != self.model.identity:
+            raise LdangramError("these cutoffs are for another model; calibrate anew with `like`")
 
     @property
     def identity(self) -> str:
         return repr(self.cutoffs)
 
-    def __call__(
-        self, reader: Reader, threads: int | None, progress: bool
-    ) -> Iterator[Assessments]:
-        for batch, found in measure(self.model, reader, threads, progress):
-            tokens, values = found.tokens[:, 0], found.values[:, 0]
-            distances = self.cutoffs._distances(tokens, values)
-            reasons = _unless_unreadable(batch, self.cutoffs._reasons(tokens, distances))
+    def assess(self, reader: Reader, threads: int, progress: bool) -> Iterator[Assessments]:
+        scored = self.model.scored(reader, True, True, threads, progress, both=False)
+        for batch, measures in measure(self.model, scored):
+            tokens, values = measures.tokens[:, 0], measures.values[:, 0]
+            distances = distances_from_good(self.cutoffs, tokens, values)
+            reasons = _unless_unreadable(batch, drop_reasons(self.cutoffs, tokens, distances))
             yield Assessments(batch.labels, reasons, distances, plain_values(values))
 
 
 def _twice(batches: Iterator[Batch]) -> tuple[Iterator[Batch], Iterator[Batch]]:
-    """As `itertools.tee`, which would hold on to dozens that both have passed."""
+    """Like `itertools.tee`, which would keep dozens of used batches in memory."""
     queues: tuple[deque[Batch], ...] = deque(), deque()
 
-    def follow(own: deque[Batch]) -> Iterator[Batch]:
+    def follow(waiting: deque[Batch]) -> Iterator[Batch]:
         while True:
-            for batch in islice(batches, 0 if own else 1):
+            for batch in islice(batches, 0 if waiting else 1):
                 for queue in queues:
                     queue.append(batch)
-            if not own:
+            if not waiting:
                 return
-            yield own.popleft()
+            yield waiting.popleft()
 
     return follow(queues[0]), follow(queues[1])
 
 
 @dataclass(frozen=True)
 class ByDomain:
-    """Moore and Lewis (2010). It keeps every document, until the whole pool has been ranked.
+    """Ranks documents by Moore and Lewis's (2010) difference in cross-entropy between two models.
 
+    It drops none itself: `keep_lowest` does, once the whole pool is scored.
     Under the open vocabulary both models are over the same strings, whichever words each knows.
     """
 
@@ -87,10 +90,9 @@ class ByDomain:
     names = ("difference",)
 
     def __post_init__(self) -> None:
-        ours, theirs = (own.encoder.tokenizer.settings for own in (self.model, self.general))
-        if ours != theirs:
+        if self.model.encoder.tokenizer.settings != self.general.encoder.tokenizer.settings:
             raise LdangramError(
-                "the two models tokenise differently; train one with `vocab` of the other"
+                "the two models tokenise differently; train one with the other as its `vocab`"
             )
 
     @property
@@ -98,21 +100,19 @@ class ByDomain:
         return self.model.identity + self.general.identity
 
     def _in_general(self, batch: Batch) -> Batch:
+        """The same text, in the general model's vocabulary."""
         tokens = self.general.encoder.tokens(batch.spellings, open_vocabulary=True)
         return batch._replace(tokens=take_tokens(tokens, batch.numbers))
 
-    def __call__(
-        self, reader: Reader, threads: int | None, progress: bool
-    ) -> Iterator[Assessments]:
-        threads = threads_or_cores(threads)
+    def assess(self, reader: Reader, threads: int, progress: bool) -> Iterator[Assessments]:
         ours, theirs = _twice(self.model.batches(reader, threads, progress, True, warn=False))
-        carried = np.zeros(2)
-        for (batch, own), (_, general) in zip(
+        carried = np.zeros(2)  # the sums of a document that goes on into the next batch
+        for (batch, domain), (_, general) in zip(
             score_batches(self.model.scorer, ours, False, threads),
             score_batches(self.general.scorer, map(self._in_general, theirs), False, threads),
             strict=True,
         ):
-            gaps = general.log10[TOPICS] - own.log10[TOPICS]
+            gaps = general.log10[TOPICS] - domain.log10[TOPICS]
             sums = part_sums(np.vstack((np.ones(len(gaps)), gaps)), batch.ends)
             sums[:, 0] += carried
             carried, (tokens, gaps) = sums[:, -1], sums[:, :-1]
@@ -163,12 +163,11 @@ def judge(
         LdangramError: If the cutoffs are for another model, or the text cannot be read.
     """
     loaded = loaded_model(model)
-    judging, number = ByCutoffs(loaded, cutoffs), 0
-    for found in judging(loaded.reader(text, options), threads, progress=False):
-        rows = found.labels, found.reasons.tolist(), found.values.tolist()
-        for label, reason, values in zip(*rows, strict=True):
+    criterion, number = ByCutoffs(loaded, cutoffs), 0
+    assessed = criterion.assess(loaded.reader(text, options), threads_or_cores(threads), False)
+    for labels, reasons, _, values in assessed:
+        for label, reason, row in zip(labels, reasons.tolist(), values.tolist(), strict=True):
             number += 1
-            signals = dict(zip(judging.names, values, strict=True))
-            yield Verdict(
-                id=number if label.id is None else label.id, reason=REASONS[reason], signals=signals
-            )
+            signals = dict(zip(criterion.names, row, strict=True))
+            name = number if label.id is None else label.id
+            yield Verdict(id=name, reason=REASONS[reason], signals=signals)

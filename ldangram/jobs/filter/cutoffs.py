@@ -24,7 +24,7 @@ from ...scoring.sampling import draw_sample
 from ...store import threads_or_cores
 from ...text.input import Reader, check_inputs
 from ...text.options import TextInput, TextOptions
-from .signals import LENGTHS, SIGNALS, Measures, measure_scored
+from .signals import LENGTHS, SIGNALS, Measures, measure
 
 log = logging.getLogger("ldangram")
 
@@ -36,15 +36,14 @@ MAX_SAMPLE_TOKENS = 1 << 22
 KEEP_GOOD = 0.9
 
 _FORMAT, _VERSION = "ldangram cutoffs", 1
-_MIN_AT_A_LENGTH = 25
+_MIN_AT_A_LENGTH = 25  # sample documents that must reach a length for it to be used
 _SHORT_TOKENS = 50
 _MIN_SPREAD = np.array([0.02, 0.003, 0.003, 0.03])  # Very short texts all score alike.
-_SIDES = np.array([signal.side for signal in SIGNALS])
 
 
 def histograms(distances: Array) -> Array:
-    """(signals, bins). The end bins take in what lies beyond them."""
-    return np.array([np.histogram(own.clip(BINS[0], BINS[-1]), BINS)[0] for own in distances.T])
+    """Counts of distances, (signals, bins). The end bins take in what lies beyond them."""
+    return np.array([np.histogram(row.clip(BINS[0], BINS[-1]), BINS)[0] for row in distances.T])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,10 +78,7 @@ class Cutoffs:
         Raises:
             LdangramError: If `path` is in the way.
         """
-        write_file(Path(path), self._dumps, [], force=force)
-
-    def _dumps(self) -> bytes:
-        return json.dumps({"format": _FORMAT, "version": _VERSION, **asdict(self)}).encode()
+        write_file(Path(path), lambda: as_json(self), [], force=force)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Cutoffs":
@@ -103,42 +99,45 @@ class Cutoffs:
             if fields["format"] == _FORMAT and fields["version"] > _VERSION:
                 raise LdangramError(f"{path} is from a newer release; upgrade ldangram")
             cutoffs = cls(**{name: fields[name] for name in cls.__dataclass_fields__})
-            cutoffs._reasons(
-                np.ones(1), cutoffs._distances(np.ones(1), np.zeros((1, len(SIGNALS))))
-            )
+            # Fields of the wrong type or shape fail on a trial document.
+            tokens, values = np.ones(1), np.zeros((1, len(SIGNALS)))
+            drop_reasons(cutoffs, tokens, distances_from_good(cutoffs, tokens, values))
         except (ValueError, KeyError, TypeError):
-            raise LdangramError(f"{path} holds no cutoffs; write them by `save_cutoffs`") from None
+            raise LdangramError(
+                f"{path} holds no cutoffs; write them with `save_cutoffs`"
+            ) from None
         return cutoffs
 
-    def _check(self, model: LoadedModel) -> None:
-        if self.model != model.identity:
-            raise LdangramError("these cutoffs are for another model; calibrate anew with `like`")
 
-    def _distances(self, tokens: Array, values: Array) -> Array:
-        """(documents, signals). Past the sample's lengths, a centre moves only to spare a text."""
-        known, lengths = np.log(self.lengths), np.log(np.maximum(tokens, 1))
-        distances = []
-        for own, side, centres, spreads in zip(
-            values.T, _SIDES, self.centres, self.spreads, strict=True
-        ):
-            last = slice(-3, None)
-            slope = np.polyfit(known[last], centres[last], 1)[0] if len(known) > 1 else 0
-            drift = max(side * slope, 0) * np.maximum(lengths - known[-1], 0)
-            beyond = side * (own - np.interp(lengths, known, centres)) - drift
-            distances.append(beyond / np.interp(lengths, known, spreads))
-        return np.column_stack(distances)
-
-    def _reasons(self, tokens: Array, distances: Array) -> Array:
-        """For each document, its place in `REASONS`: that of the limit which it most exceeds."""
-        excess = distances - self.limits
-        reasons = np.where(excess.max(axis=1) > 0, 1 + excess.argmax(axis=1), KEPT)
-        return np.where(tokens > 0, reasons, EMPTY)
+def as_json(cutoffs: Cutoffs) -> bytes:
+    return json.dumps({"format": _FORMAT, "version": _VERSION, **asdict(cutoffs)}).encode()
 
 
-def _read_sample(
-    model: LoadedModel, reader: Reader, threads: int | None, progress: bool
-) -> Measures:
-    threads = threads_or_cores(threads)
+def distances_from_good(cutoffs: Cutoffs, tokens: Array, values: Array) -> Array:
+    """(documents, signals), from each document's length and `Measures.values`.
+
+    Past the sample's longest length, a centre follows its trend only if that drops fewer texts.
+    """
+    known, lengths = np.log(cutoffs.lengths), np.log(np.maximum(tokens, 1))
+    curves = zip(cutoffs.centres, cutoffs.spreads, strict=True)
+    distances = []
+    for signal, column, (centres, spreads) in zip(SIGNALS, values.T, curves, strict=True):
+        slope = np.polyfit(known[-3:], centres[-3:], 1)[0] if len(known) > 1 else 0
+        drift = max(signal.side * slope, 0) * np.maximum(lengths - known[-1], 0)
+        beyond = signal.side * (column - np.interp(lengths, known, centres)) - drift
+        distances.append(beyond / np.interp(lengths, known, spreads))
+    return np.column_stack(distances)
+
+
+def drop_reasons(cutoffs: Cutoffs, tokens: Array, distances: Array) -> Array:
+    """Each document's index in `REASONS`: that of the limit which it most exceeds, if any."""
+    excess = distances - cutoffs.limits
+    reasons = np.where(excess.max(axis=1) > 0, 1 + excess.argmax(axis=1), KEPT)
+    return np.where(tokens > 0, reasons, EMPTY)
+
+
+def _read_sample(model: LoadedModel, reader: Reader, threads: int, progress: bool) -> Measures:
+    """Measure a random sample of the good text, less any that the model was trained on."""
     batches = model.batches(reader, threads, progress)
     text = draw_sample(batches, MAX_SAMPLE_TOKENS, MAX_DOCUMENTS, int(LENGTHS[-1]))
     mapped = MappedModel(model.stored, model.encoder, model.scorer.weights.trie)
@@ -154,7 +153,7 @@ def _read_sample(
         )
     batches = text.batches(model.encoder, open_vocabulary=True)
     scored = score_batches(model.scorer, batches, True, threads, both=False)
-    parts = (found for _, found in measure_scored(model, scored, with_starts=True))
+    parts = (measures for _, measures in measure(model, scored, with_starts=True))
     sample = Measures._make(map(np.concatenate, zip(*parts, strict=True)))
     if (median := np.median(sample.tokens[:, 0])) < _SHORT_TOKENS:
         log.warning(
@@ -168,23 +167,21 @@ def _curves(sample: Measures) -> tuple[list[int], Array, Array]:
     """The lengths that enough documents reach, and each signal's centre and spread at those."""
     reached = np.flatnonzero((sample.tokens[:, 1:] > 0).sum(axis=0) >= _MIN_AT_A_LENGTH)
     texts = [sample.values[sample.tokens[:, 1 + i] > 0, 1 + i] for i in reached]
-    quantiles = [
-        np.quantile(own, [0.16, 0.5, 0.84], axis=0) for own in texts or [sample.values[:, 0]]
-    ]
+    texts = texts or [sample.values[:, 0]]
+    quantiles = [np.quantile(values, [0.16, 0.5, 0.84], axis=0) for values in texts]
     low, centres, high = np.moveaxis(np.array(quantiles), 0, -1)
     lengths = LENGTHS[reached].tolist() or [int(LENGTHS[0])]
     return lengths, centres, np.maximum((high - low) / 2, _MIN_SPREAD[:, None])
 
 
 def _limits(distances: Array, keep_good: float) -> Array:
-    """Each signal drops its share of some total, which is as large as `keep_good` allows."""
+    """Limits that together pass `keep_good`, with each dropping in proportion to its `share`."""
     shares = np.array([signal.share for signal in SIGNALS])
     ordered, count = np.sort(distances, axis=0), len(distances)
-    as_far = count - np.array(
-        [o.searchsorted(d) for o, d in zip(ordered.T, distances.T, strict=True)]
-    )
+    # For each signal and document, how many documents are at least as distant.
+    as_far = count - np.array(list(map(np.searchsorted, ordered.T, distances.T)))
     total = np.quantile((as_far.T / count / shares).min(axis=1), 1 - keep_good)
-    # By Weibull's plotting position, that is the share of new text beyond the limit.
+    # With Weibull's plotting position, a quantile's level is the share of new text below it.
     levels = 1 - (total * shares).clip(max=1)
     return np.diag(np.quantile(ordered, levels, axis=0, method="weibull"))
 
@@ -217,11 +214,11 @@ def calibrate(
     loaded = loaded_model(model)
     if not 0 < keep_good < 1:
         raise LdangramError("`keep_good` must be a share between 0 and 1, such as 0.9")
-    sample = _read_sample(loaded, loaded.reader(good, options), threads, progress)
+    sample = _read_sample(loaded, loaded.reader(good, options), threads_or_cores(threads), progress)
     lengths, centres, spreads = _curves(sample)
     curves = {"lengths": lengths, "centres": centres.tolist(), "spreads": spreads.tolist()}
     identity = loaded.identity
     cutoffs = Cutoffs(model=identity, keep_good=float(keep_good), limits=[], sample=[], **curves)
-    distances = cutoffs._distances(sample.tokens[:, 0], sample.values[:, 0])
+    distances = distances_from_good(cutoffs, sample.tokens[:, 0], sample.values[:, 0])
     limits = _limits(distances, keep_good).tolist()
     return replace(cutoffs, limits=limits, sample=histograms(distances).tolist())

@@ -8,7 +8,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -22,11 +22,11 @@ from ...scoring.batches import THREAD_BYTES, threads_within
 from ...store import Manifest, files
 from ...text.input import STDIN, check_inputs
 from ...text.options import TextInput, TextOptions
-from .copying import Pool, copy_records
+from .copying import CopyTask, Pool, copy_records
 from .criteria import ByCutoffs, ByDomain, Criterion
-from .cutoffs import KEEP_GOOD, KEPT, REASONS, Cutoffs, calibrate
+from .cutoffs import KEEP_GOOD, KEPT, REASONS, Cutoffs, as_json, calibrate
 from .report import write_report
-from .score_log import ScoreLog, keeping
+from .score_log import ScoreLog, keep_lowest
 
 File = str | os.PathLike[str]
 
@@ -45,15 +45,14 @@ class Filtered:
 
 
 @dataclass(frozen=True)
-class Filtering:
-    """What each task is given."""
+class _Filtering:
+    """What the task that scores a file needs. It is pickled for a cluster's workers."""
 
-    judge: Criterion
-    keep: float | None  # the share, under a ranking
+    criterion: Criterion
     pool: Pool
     options: TextOptions
-    folder: Path  # of the ledgers
-    with_openings: bool  # for a report
+    folder: Path  # of the score logs
+    with_openings: bool  # whether to save the start of each document, for a report
     threads: int = 1
     progress: bool = False
 
@@ -61,29 +60,16 @@ class Filtering:
         return ScoreLog(self.folder / str(number))
 
 
-def _judge_file(job: Filtering, number: int) -> None:
-    reader = job.judge.model.reader(job.pool.paths[number], job.options, labelled=True)
-    judged = job.judge(reader, job.threads, job.progress)
-    job.score_log(number).write(judged, len(job.judge.names), job.with_openings)
-
-
-def _copy_files(job: Filtering, task: tuple[list[int], list[ScoreLog], list[Path]]) -> None:
-    """The targets are for the kept, and perhaps the dropped."""
-    numbers, score_logs, targets = task
-    sources = [
-        (job.pool.paths[number], own) for number, own in zip(numbers, score_logs, strict=True)
-    ]
-    with ExitStack() as stack:
-        for target in targets:
-            target.parent.mkdir(parents=True, exist_ok=True)
-        kept, *dropped = (stack.enter_context(files.whole_file(target)) for target in targets)
-        copy_records(sources, job.pool.formats[numbers[0]], job.options, kept, *dropped)
+def _score_file(job: _Filtering, number: int) -> None:
+    reader = job.criterion.model.reader(job.pool.paths[number], job.options, labelled=True)
+    assessed = job.criterion.assess(reader, job.threads, job.progress)
+    job.score_log(number).write(assessed, len(job.criterion.names), job.with_openings)
 
 
 def _run(
     engine: Engine, on_cluster: bool, label: str, task: Callable[..., None], items: list
 ) -> None:
-    """Here one file at a time has every thread. On a cluster each has one."""
+    """Run the tasks on a cluster, or else one at a time, since each then uses every thread."""
     if on_cluster:
         engine.map(label, task, items)
         return
@@ -93,32 +79,39 @@ def _run(
             advance(1)
 
 
-def with_pipes_saved(pool: Pool, folder: Path) -> Pool:
-    """Each file is read twice."""
+def _with_pipes_saved(pool: Pool, folder: Path) -> Pool:
+    """Copy each pipe to a file in `folder`, because the pool is read twice."""
     paths = list(pool.paths)
     for number, path in enumerate(paths):
-        if path.name == STDIN.name or not path.is_file():
+        if (is_stdin := path.name == STDIN.name) or not path.is_file():
             paths[number] = folder / f"pipe-{number}{''.join(path.suffixes)}"
-            with (
-                nullcontext(sys.stdin.buffer)
-                if path.name == STDIN.name
-                else path.open("rb") as pipe,
-                paths[number].open("wb") as saved,
-            ):
+            opened = nullcontext(sys.stdin.buffer) if is_stdin else path.open("rb")
+            with opened as pipe, paths[number].open("wb") as saved:
                 shutil.copyfileobj(pipe, saved)
     return replace(pool, paths=paths)
 
 
-def _copy_tasks(pool: Pool, score_logs: list[ScoreLog], outs: list[Path]) -> Iterator[tuple]:
+def _score_pool(job: _Filtering, engine: Engine, on_cluster: bool) -> list[ScoreLog]:
+    """Score the files that no earlier run did, and return the logs of all."""
+    score_logs = [job.score_log(number) for number in range(len(job.pool.paths))]
+    waiting = [number for number, log in enumerate(score_logs) if not log.folder.exists()]
+    if len(waiting) < len(score_logs):
+        engine.progress.say(f"{len(waiting):,} files are left to score")
+    _run(engine, on_cluster, "scoring", partial(_score_file, job), waiting)
+    return score_logs
+
+
+def _copy_tasks(pool: Pool, score_logs: list[ScoreLog], outputs: list[Path]) -> Iterator[CopyTask]:
+    """The copying that no earlier run did. `outputs` are for the kept, and perhaps the dropped."""
+    sources = list(zip(pool.paths, score_logs, strict=True))
     if not pool.gives_folder:
-        yield list(range(len(score_logs))), score_logs, outs
+        yield CopyTask(sources, pool.formats[0], outputs)
         return
-    for number, (name, score_log) in enumerate(zip(pool.names, score_logs, strict=True)):
-        targets = [
-            out / own for out, own in zip(outs, (name, pool.dropped_name(number)), strict=False)
-        ]
-        if not all(target.exists() for target in targets):
-            yield [number], [score_log], targets
+    for number, source in enumerate(sources):
+        names = pool.names[number], pool.dropped_name(number)
+        targets = [folder / name for folder, name in zip(outputs, names, strict=False)]
+        if not all(map(Path.exists, targets)):
+            yield CopyTask([source], pool.formats[number], targets)
 
 
 def _summary(score_logs: list[ScoreLog]) -> Filtered:
@@ -131,25 +124,8 @@ def _summary(score_logs: list[ScoreLog]) -> Filtered:
     return Filtered(kept=int(counts[KEPT]), dropped=dropped)
 
 
-def judge_and_copy(
-    job: Filtering, engine: Engine, on_cluster: bool, outputs: list[Path]
-) -> tuple[Filtered, list[ScoreLog]]:
-    """`outputs` are for the kept, and perhaps the dropped."""
-    numbers = range(len(job.pool.paths))
-    waiting = [number for number in numbers if not job.score_log(number).folder.exists()]
-    if len(waiting) < len(numbers):
-        engine.progress.say(f"{len(waiting):,} files are left to score")
-    _run(engine, on_cluster, "scoring", partial(_judge_file, job), waiting)
-    score_logs = list(map(job.score_log, numbers))
-    score_logs = keeping(score_logs, job.keep) if job.keep else score_logs
-    summary = _summary(score_logs)
-    tasks = list(_copy_tasks(job.pool, score_logs, outputs))
-    _run(engine, on_cluster, "copying", partial(_copy_files, job), tasks)
-    return summary, score_logs
-
-
 def _stamp(pool: Pool) -> str | None:
-    """Tells the pool's files from changed ones. A pipe has none, so its run is never resumed."""
+    """A checksum of the files' names, sizes and times. With a pipe, None: it cannot resume."""
     if not all(map(Path.is_file, pool.paths)):
         return None
     return _checksum((pool, list(map(files.stamp, pool.paths))))
@@ -214,53 +190,59 @@ def filter_corpus(
         raise LdangramError("`against` and `keep` go together; `like` takes `keep_good`")
     if keep is not None and not 0 < keep <= 1:
         raise LdangramError("`keep` must be a share above 0 and up to 1, such as 0.1")
-    given = [Path(pool)] if isinstance(pool, str | os.PathLike) else list(map(Path, pool))
-    check_inputs(given)
-    planned = Pool.of(given, Path(output), options)
+    roots = [Path(pool)] if isinstance(pool, str | os.PathLike) else list(map(Path, pool))
+    check_inputs(roots)
+    planned = Pool.of(roots, Path(output), options)
     targets = [Path(target) for target in (output, dropped) if target is not None]
     for number, target in enumerate(targets):
         planned.check_suffix(target, is_dropped=number > 0)
     others = [Path(path) for path in (report, save_cutoffs) if path is not None]
     outputs = [*map(planned.output, targets), *map(Output, others)]
-    inputs = [*given, *(used.path for used in (model, against) if used)]
+    inputs = [*roots, *(used.path for used in (model, against) if used)]
     inputs += loaded.reader([] if like is None else like, options).inputs
     inputs += [Path(cutoffs)] if isinstance(cutoffs, str | os.PathLike) else []
     check_outputs(outputs, inputs, resources, force)  # before calibrating, which takes a while
     threads, on_cluster = threads_within(resources), resources.client is not None
 
-    judge: Criterion
+    criterion: Criterion
     if against is not None:
-        judge = ByDomain(loaded, loaded_model(against))
-    elif like is not None:
-        share, shown = KEEP_GOOD if keep_good is None else keep_good, resources.progress
-        found = calibrate(model, like, share, options=options, threads=threads, progress=shown)
-        judge = ByCutoffs(loaded, found)
+        criterion = ByDomain(loaded, loaded_model(against))
     else:
-        found = cutoffs if isinstance(cutoffs, Cutoffs) else Cutoffs.load(str(cutoffs))
-        judge = ByCutoffs(loaded, found)
+        if like is not None:
+            share, shown = KEEP_GOOD if keep_good is None else keep_good, resources.progress
+            cutoffs = calibrate(
+                model, like, share, options=options, threads=threads, progress=shown
+            )
+        limits = cutoffs if isinstance(cutoffs, Cutoffs) else Cutoffs.load(str(cutoffs))
+        criterion = ByCutoffs(loaded, limits)
     stamp = _stamp(planned)
 
     def build(workspace: Workspace) -> Filtered:
+        engine = workspace.engine
         new = dict(zip([*targets, *others], workspace.outputs, strict=False))
-        with workspace.engine.scratch() as scratch:
-            saved = with_pipes_saved(planned, scratch)
+        with engine.scratch() as scratch:
+            saved = _with_pipes_saved(planned, scratch)
             folder = workspace.lasting_folder("scoring") if stamp else scratch
-            job = Filtering(judge, keep, saved, options, folder, bool(report))
+            job = _Filtering(criterion, saved, options, folder, bool(report))
             if not on_cluster:
                 is_shown = resources.progress and len(saved.paths) == 1
                 job = replace(job, threads=threads, progress=is_shown)
-            records = [new[target] for target in targets]
-            summary, score_logs = judge_and_copy(job, workspace.engine, on_cluster, records)
+            score_logs = _score_pool(job, engine, on_cluster)
+            score_logs = keep_lowest(score_logs, keep) if keep else score_logs
+            summary = _summary(score_logs)
+            tasks = list(_copy_tasks(saved, score_logs, [new[target] for target in targets]))
+            _run(engine, on_cluster, "copying", partial(copy_records, options), tasks)
             if _stamp(planned) != stamp:
                 raise Unworkable("the pool changed while it was being filtered; run again")
             if report:
-                write_report(new[Path(report)], judge, score_logs, summary.kept, summary.dropped)
+                counts = {"kept": summary.kept, **summary.dropped}
+                write_report(new[Path(report)], criterion, score_logs, counts)
         if save_cutoffs:
-            new[Path(save_cutoffs)].write_bytes(found._dumps())
+            new[Path(save_cutoffs)].write_bytes(as_json(limits))
         return summary
 
     settings = {
-        "criterion": _checksum(judge.identity),
+        "criterion": _checksum(criterion.identity),
         "options": _checksum(options),
         "keep": keep,
         "dropped": dropped and str(Path(dropped).absolute()),

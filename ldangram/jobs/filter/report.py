@@ -1,6 +1,6 @@
 """A web page of what a filter did: each signal's distribution, its cutoff, and examples."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from ...jit import Array
 from ..inspect.page import bar_cell, cell, escape, page, table
 from .criteria import ByCutoffs, Criterion
 from .cutoffs import BINS, EMPTY, KEPT, OUT_OF_DOMAIN
-from .score_log import Entries, ScoreLog
+from .score_log import ScoreLog
 
 _EXAMPLES = 3  # on each side of a cutoff
 _SHOWN_CHARACTERS = 300
@@ -26,17 +26,10 @@ _NOTES = {
 
 class _Example(NamedTuple):
     gap: float  # from the cutoff
-    score_log: int
-    number: int
+    file: int
+    number: int  # the document's, in that file
     reason: int
     value: float
-
-
-def _scored(score_logs: Sequence[ScoreLog]) -> Iterator[tuple[int, Entries, Array]]:
-    """Each block, with the rows that have words."""
-    for place, score_log in enumerate(score_logs):
-        for entries in score_log.blocks():
-            yield place, entries, np.flatnonzero(entries.reasons < EMPTY)
 
 
 def _survey(
@@ -45,31 +38,32 @@ def _survey(
     """The histogram, and the documents nearest the cutoff: kept, then dropped for `reason`."""
     counts = np.zeros(len(bins) - 1, np.int64)
     sides: tuple[list[_Example], ...] = [], []
-    for place, entries, rows in _scored(score_logs):
-        distances = entries.distances[rows, signal]
-        counts += np.histogram(distances.clip(bins[0], bins[-1]), bins)[0]
-        halves = (np.flatnonzero(entries.reasons == own) for own in (KEPT, reason))
-        for nearest, own in zip(sides, halves, strict=True):
-            gaps = np.abs(entries.distances[own, signal] - limit)
-            for near in gaps.argsort()[:_EXAMPLES]:
-                row, gap = own[near], gaps[near]
-                found = entries.first + row, entries.reasons[row], entries.values[row, signal]
-                nearest.append(_Example(gap, place, *found))
-            nearest[:] = sorted(nearest)[:_EXAMPLES]
+    for file, score_log in enumerate(score_logs):
+        for block in score_log.blocks():
+            distances, values = block.distances[:, signal], block.values[:, signal]
+            with_words = distances[block.reasons < EMPTY]
+            counts += np.histogram(with_words.clip(bins[0], bins[-1]), bins)[0]
+            for nearest, verdict in zip(sides, (KEPT, reason), strict=True):
+                rows, gaps = np.flatnonzero(block.reasons == verdict), np.abs(distances - limit)
+                nearest += (
+                    _Example(gaps[row], file, block.first + row, verdict, values[row])
+                    for row in rows[gaps[rows].argsort()[:_EXAMPLES]]
+                )
+                nearest[:] = sorted(nearest)[:_EXAMPLES]
     return counts, sides[0][::-1], sides[1]
 
 
 def _chart(pool: Array, sample: Array | None, bins: Array, limit: float, axis: str) -> str:
-    shares = [own / max(1, own.sum()) for own in (pool, sample) if own is not None]
-    top, base = max(own.max() for own in shares) or 1, _HEIGHT + _MARGIN
+    shares = [heights / max(1, heights.sum()) for heights in (pool, sample) if heights is not None]
+    top, base = max(heights.max() for heights in shares) or 1, _HEIGHT + _MARGIN
 
     def x(value: float) -> float:
         return float(np.interp(value, bins[[0, -1]], (2 * _MARGIN, _WIDTH - 2 * _MARGIN)))
 
-    def outline(own: Array, kind: str) -> str:
+    def outline(heights: Array, kind: str) -> str:
         steps = (
             f"V{base - _HEIGHT * s / top:.1f}H{x(edge):.1f}"
-            for s, edge in zip(own, bins[1:], strict=True)
+            for s, edge in zip(heights, bins[1:], strict=True)
         )
         return f'<path class="{kind}" d="M{x(bins[0])} {base}{"".join(steps)}V{base}"/>'
 
@@ -88,7 +82,7 @@ def _chart(pool: Array, sample: Array | None, bins: Array, limit: float, axis: s
 
 
 def _row(example: _Example, score_logs: Sequence[ScoreLog]) -> tuple[str, ...]:
-    value, opening = example.value, score_logs[example.score_log].opening(example.number)
+    value, opening = example.value, score_logs[example.file].opening(example.number)
     if len(opening) > _SHOWN_CHARACTERS:
         opening = opening[:_SHOWN_CHARACTERS] + "…"
     return (
@@ -98,11 +92,11 @@ def _row(example: _Example, score_logs: Sequence[ScoreLog]) -> tuple[str, ...]:
     )
 
 
-def _section(judge: Criterion, score_logs: Sequence[ScoreLog], signal: int) -> str:
-    name, sample = judge.names[signal], None
-    if isinstance(judge, ByCutoffs):
-        limit, bins, reason = judge.cutoffs.limits[signal], BINS, 1 + signal
-        sample = np.array(judge.cutoffs.sample[signal])
+def _section(criterion: Criterion, score_logs: Sequence[ScoreLog], signal: int) -> str:
+    name, sample = criterion.names[signal], None
+    if isinstance(criterion, ByCutoffs):
+        limit, bins, reason = criterion.cutoffs.limits[signal], BINS, 1 + signal
+        sample = np.array(criterion.cutoffs.sample[signal])
         axis = "Standard deviations from good text of the same length, with junk to the right."
     else:
         limit, reason = max(score_logs[0].limit, -10), OUT_OF_DOMAIN
@@ -111,7 +105,7 @@ def _section(judge: Criterion, score_logs: Sequence[ScoreLog], signal: int) -> s
     counts, kept, dropped = _survey(score_logs, signal, reason, limit, bins)
     title, chart = name.replace("_", " ").capitalize(), _chart(counts, sample, bins, limit, axis)
     heads = "Verdict", "Value", "The documents nearest the cutoff"
-    examples = table(heads, (_row(own, score_logs) for own in (*kept, *dropped)))
+    examples = table(heads, (_row(example, score_logs) for example in (*kept, *dropped)))
     return (
         f'<h2>{title}</h2><p class="note">{_NOTES[name]}</p>{chart}'
         f'<div class="examples">{examples}</div>'
@@ -119,21 +113,14 @@ def _section(judge: Criterion, score_logs: Sequence[ScoreLog], signal: int) -> s
 
 
 def write_report(
-    path: Path,
-    judge: Criterion,
-    score_logs: Sequence[ScoreLog],
-    kept: int,
-    dropped: dict[str, int],
+    path: Path, criterion: Criterion, score_logs: Sequence[ScoreLog], counts: dict[str, int]
 ) -> None:
-    total = kept + sum(dropped.values())
+    """`counts` has the number of documents that were kept, and dropped for each reason."""
+    shares = {name: count / sum(counts.values()) for name, count in counts.items()}
     rows = (
-        (
-            cell(name.replace("_", " ")),
-            cell(f"{count:,}"),
-            bar_cell(f"{count / total:.1%}", count / total),
-        )
-        for name, count in {"kept": kept, **dropped}.items()
+        (cell(name.replace("_", " ")), cell(f"{counts[name]:,}"), bar_cell(f"{share:.1%}", share))
+        for name, share in shares.items()
     )
     sections = [table(("Verdict", "Documents", "Share"), rows)]
-    sections += [_section(judge, score_logs, signal) for signal in range(len(judge.names))]
-    path.write_bytes(page(f"Filtered by {judge.model.path.name}", sections))
+    sections += [_section(criterion, score_logs, signal) for signal in range(len(criterion.names))]
+    path.write_bytes(page(f"Filtered by {criterion.model.path.name}", sections))

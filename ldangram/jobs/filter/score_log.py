@@ -1,4 +1,4 @@
-"""What was found of each document of one file of the pool. It waits on disk for the copying."""
+"""The assessments of one file's documents, kept on disk between scoring and copying."""
 
 import uuid
 from collections.abc import Iterator, Sequence
@@ -20,8 +20,10 @@ _BLOCK_ROWS = 1 << 15
 
 
 class Entries(NamedTuple):
+    """A block of documents. The last three fields are as in `Assessments`."""
+
     first: int  # the first document's number in the file
-    lines: Array  # the last that each takes up
+    lines: Array  # the number of each document's last line
     reasons: Array
     distances: Array
     values: Array
@@ -30,17 +32,17 @@ class Entries(NamedTuple):
 @dataclass(frozen=True)
 class ScoreLog:
     folder: Path
-    # Under a ranking, a document past this distance goes, and so many at it stay.
+    # Under a ranking, documents beyond `limit` are dropped, and the first `ties` at it are kept.
     limit: float = np.inf
     ties: int = 0
 
-    def write(self, judged: Iterator[Assessments], signals: int, with_openings: bool) -> None:
-        """The folder appears whole, so it is also the sign that this work is done."""
+    def write(self, assessed: Iterator[Assessments], signals: int, with_openings: bool) -> None:
+        """The folder appears atomically, so its presence shows that the file has been scored."""
         temporary = self.folder.with_name(f".{uuid.uuid4().hex}")
         temporary.mkdir()
         rows = ArrayWriter(temporary / "rows.npy", np.float64, 2 + 2 * signals)
         openings = WordWriter(temporary)
-        for labels, *columns in judged:
+        for labels, *columns in assessed:
             rows.append(np.column_stack(([label.line for label in labels], *columns)))
             if with_openings:
                 openings.append(WordList.of(label.opening.encode() for label in labels))
@@ -48,7 +50,7 @@ class ScoreLog:
         openings.finish()
         for path in temporary.iterdir():
             files.sync(path)
-        if not self.folder.exists():  # A worker that was given up for lost may have got there.
+        if not self.folder.exists():  # A worker that was presumed dead may have written it.
             files.rename(temporary, self.folder)
 
     def blocks(self) -> Iterator[Entries]:
@@ -63,14 +65,16 @@ class ScoreLog:
             yield Entries(first, lines, reasons, distances, values)
 
     def opening(self, number: int) -> str:
+        """The start of a document's text, for the report."""
         return StoredWords.open(self.folder).word(number).decode()
 
     def ranked(self) -> Iterator[Array]:
-        return (own.distances[own.reasons == KEPT, 0] for own in self.blocks())
+        """Blocks of the distances of the documents that are still kept."""
+        return (block.distances[block.reasons == KEPT, 0] for block in self.blocks())
 
 
-def keeping(score_logs: Sequence[ScoreLog], share: float) -> list[ScoreLog]:
-    """The same, with only that share of all their documents kept. Of equals, the first are."""
+def keep_lowest(score_logs: Sequence[ScoreLog], share: float) -> list[ScoreLog]:
+    """The logs, limited to the `share` of documents with the lowest distances. First ties win."""
 
     def distances() -> Iterator[Array]:
         return (block for score_log in score_logs for block in score_log.ranked())

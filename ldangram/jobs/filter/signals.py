@@ -19,7 +19,6 @@ from ...jit import Array, kernel, multiplicative_hash
 from ...scoring.batches import Batch
 from ...scoring.kernel import BASELINE, CACHED_TOPICS, TOPICS, Tokens
 from ...scoring.scorer import Scores
-from ...text.input import Reader
 
 
 class Signal(NamedTuple):
@@ -37,9 +36,9 @@ SIGNALS = (
 )
 LENGTHS = 2 ** np.arange(3, 15)  # in tokens, at which a document's start can be measured too
 GAP_TOKENS = 120  # A word recurs if it was first seen this far back, or in the text's first half.
-COMMON_WORD, MAX_RARITY = 3e-4, 6.0  # A word's weight is ln(COMMON_WORD / P), up to that.
+COMMON_WORD, MAX_RARITY = 3e-4, 6.0  # Rarity is min(ln(COMMON_WORD / P(word)), MAX_RARITY).
 
-_PLACES = 1 << 16
+_SEEN_ROWS = 1 << 16  # in the hash table of rare words; a collision forgets the earlier word
 _TOKENS, _BASELINE, _TOPICS, _CACHED, _RARE, _RECURRING = range(6)
 
 
@@ -49,31 +48,32 @@ def _add_up(
 ) -> int:
     """Add each document's tokens to its row of `sums` (ends + 1, 1 + lengths, 6), at index 0.
 
-    Index 1 + i gets a copy at `LENGTHS[i]` tokens, if there is one. `seen` (places, 3) has a key,
-    its document's number and its first position. `first` numbers the first document.
+    Index 1 + i gets a copy at `LENGTHS[i]` tokens, if there is one. A row of `seen` has a word's
+    key, its document's number and its first position there. `first` numbers the first document.
+    Returns the number for the next batch's first document.
     """
     start = 0
     for document in range(len(sums)):
-        stop, own = ends[document] if document < len(ends) else len(tokens.ids), sums[document, 0]
+        stop, total = ends[document] if document < len(ends) else len(tokens.ids), sums[document, 0]
         for t in range(start, stop):
-            position = int(own[_TOKENS])
-            own[_TOKENS] += 1
-            own[_BASELINE] += log10[BASELINE, t]
-            own[_TOPICS] += log10[TOPICS, t]
-            own[_CACHED] += log10[CACHED_TOPICS, t]
+            position = int(total[_TOKENS])
+            total[_TOKENS] += 1
+            total[_BASELINE] += log10[BASELINE, t]
+            total[_TOPICS] += log10[TOPICS, t]
+            total[_CACHED] += log10[CACHED_TOPICS, t]
             key = tokens.keys[t]
             rarity = COMMON_WORD / unigrams[key] if key >= 0 else math.inf
             if rarity > 1:
                 weight = min(math.log(rarity), MAX_RARITY)
-                entry = seen[(multiplicative_hash(key) >> 40) & (_PLACES - 1)]
+                entry = seen[(multiplicative_hash(key) >> 40) & (_SEEN_ROWS - 1)]
                 if entry[0] != key or entry[1] != first + document:
                     entry[0], entry[1], entry[2] = key, first + document, position
-                own[_RARE] += weight
-                own[_RECURRING] += weight * (position - entry[2] > min(GAP_TOKENS, position // 2))
+                total[_RARE] += weight
+                total[_RECURRING] += weight * (position - entry[2] > min(GAP_TOKENS, position // 2))
             if position & (position + 1) == 0:  # The count is a power of two.
                 for length in range(1, sums.shape[1]):
-                    for column in range(len(own) if LENGTHS[length - 1] == position + 1 else 0):
-                        sums[document, length, column] = own[column]
+                    for column in range(len(total) if LENGTHS[length - 1] == position + 1 else 0):
+                        sums[document, length, column] = total[column]
         start = stop
     return first + len(ends)
 
@@ -93,27 +93,18 @@ def _measures(sums: Array) -> Measures:
 
 
 def plain_values(values: Array) -> Array:
-    """The signals as people know them, from `Measures.values`."""
+    """The signals as they are reported: `Measures.values` without the logarithm or root."""
     return np.concatenate((10 ** values[..., :-1].clip(max=300), values[..., -1:] ** 2), axis=-1)
 
 
 def measure(
-    model: LoadedModel,
-    reader: Reader,
-    threads: int | None,
-    progress: bool,
-    with_starts: bool = False,
+    model: LoadedModel, scored: Iterator[tuple[Batch, Scores]], with_starts: bool = False
 ) -> Iterator[tuple[Batch, Measures]]:
-    """For each batch, the documents that end in it."""
-    scored = model.scored(reader, True, True, threads, progress, both=False)
-    return measure_scored(model, scored, with_starts)
+    """Each batch, with the signals of the documents that end in it.
 
-
-def measure_scored(
-    model: LoadedModel, scored: Iterator[tuple[Batch, Scores]], with_starts: bool
-) -> Iterator[tuple[Batch, Measures]]:
-    """The same, for batches that were scored with the cache and the open vocabulary."""
-    unigrams, seen = model.scorer.weights.trie.unigrams, np.zeros((_PLACES, 3), np.int64)
+    The scores must be with the cache and the open vocabulary.
+    """
+    unigrams, seen = model.scorer.weights.trie.unigrams, np.zeros((_SEEN_ROWS, 3), np.int64)
     carried, number = np.zeros((1 + with_starts * len(LENGTHS), 6)), 1
     for batch, scores in scored:
         sums = np.zeros((len(batch.ends) + 1, *carried.shape))

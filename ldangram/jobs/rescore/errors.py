@@ -1,7 +1,7 @@
 """Count word errors, and say how sure a difference between two systems is."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,20 +57,17 @@ def _reference(utterance: Utterance, lowercase: bool) -> list[str]:
     return _words(utterance.reference, lowercase)
 
 
-def count_errors(part: UtteranceBatch, lowercase: bool) -> Array:
-    """For each hypothesis."""
-
-    def errors() -> Iterator[int]:
-        for utterance in part.utterances:
-            reference = _reference(utterance, lowercase)
-            yield from (
-                Levenshtein.distance(_words(t, lowercase), reference) for t in utterance.texts
-            )
-
-    return np.fromiter(errors(), np.int64)
+def count_errors(batch: UtteranceBatch, lowercase: bool) -> Array:
+    """Each hypothesis's word edit distance from its reference."""
+    errors: list[int] = []
+    for utterance in batch.utterances:
+        reference = _reference(utterance, lowercase)
+        errors += (Levenshtein.distance(_words(t, lowercase), reference) for t in utterance.texts)
+    return np.array(errors, np.int64)
 
 
 def _interval(differences: Array, words: Array) -> tuple[float, float] | None:
+    """A bootstrap interval for a difference in error rate, from each document's counts."""
     if len(words) < 2:
         return None
     generator = np.random.default_rng(0)
@@ -80,33 +77,29 @@ def _interval(differences: Array, words: Array) -> tuple[float, float] | None:
     return low, high
 
 
-class Tally:
-    """The words of each document, and the errors of each system in it."""
-
-    def __init__(self, weights: Weights, lowercase: bool) -> None:
-        self._weights, self._lowercase = weights, lowercase
-        self._documents: dict[str, Array] = defaultdict(lambda: np.zeros(len(SYSTEMS) + 4, int))
-
-    def add(self, parts: Iterable[UtteranceBatch]) -> "Tally":
-        for part in parts:
-            errors, bounds = count_errors(part, self._lowercase), part.lists.utterances
-            chosen = [bounds[:-1] + [utterance.first for utterance in part.utterances]]
-            chosen += [best_of(part.totals(self._weights[name]), bounds) for name in SYSTEMS]
-            rows = errors[np.column_stack([*chosen, best_of(errors, bounds)])].tolist()
-            for utterance, row in zip(part.utterances, rows, strict=True):
-                self._documents[utterance.document] += (1, len(_reference(utterance, False)), *row)
-        return self
-
-    def rates(self) -> ErrorRates:
-        utterances, words, *columns = np.array(list(self._documents.values())).T
-        if not words.any():
-            raise LdangramError("the references have no words; check that they are the right file")
-        errors = dict(zip(("first_pass", *SYSTEMS, "oracle"), columns, strict=True))
-        return ErrorRates(
-            **{name: float(100 * own.sum() / words.sum()) for name, own in errors.items()},
-            interval_against_first_pass=_interval(errors["full"] - errors["first_pass"], words),
-            interval_against_kneser_ney=_interval(errors["full"] - errors["kneser_ney"], words),
-            words=int(words.sum()),
-            utterances=int(utterances.sum()),
-            documents=len(words),
-        )
+def compare_systems(
+    batches: Iterable[UtteranceBatch], weights: Weights, lowercase: bool
+) -> ErrorRates:
+    """Count the errors of the first pass, of each of `SYSTEMS` and of the oracle."""
+    names = "first_pass", *SYSTEMS, "oracle"
+    # For each document: its utterances, its words, and the errors of each of `names`.
+    documents: dict[str, Array] = defaultdict(lambda: np.zeros(2 + len(names), int))
+    for batch in batches:
+        errors, bounds = count_errors(batch, lowercase), batch.lists.utterances
+        chosen = [bounds[:-1] + [utterance.first for utterance in batch.utterances]]
+        chosen += [best_of(batch.totals(weights[name]), bounds) for name in SYSTEMS]
+        rows = errors[np.column_stack([*chosen, best_of(errors, bounds)])].tolist()
+        for utterance, row in zip(batch.utterances, rows, strict=True):
+            documents[utterance.document] += (1, len(_reference(utterance, False)), *row)
+    utterances, words, *columns = np.array(list(documents.values())).T
+    if not words.any():
+        raise LdangramError("the references have no words; check that they are the right file")
+    counts = dict(zip(names, columns, strict=True))
+    return ErrorRates(
+        **{name: float(100 * column.sum() / words.sum()) for name, column in counts.items()},
+        interval_against_first_pass=_interval(counts["full"] - counts["first_pass"], words),
+        interval_against_kneser_ney=_interval(counts["full"] - counts["kneser_ney"], words),
+        words=int(words.sum()),
+        utterances=int(utterances.sum()),
+        documents=len(words),
+    )

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from ...errors import LdangramError
 from ...jit import Array
 from ...lazy import cached_property
 from ...scoring.encoder import take_tokens
+from ...store import threads_or_cores
 from ...text.symbols import BEGIN, DOCUMENT_BREAK, DOCUMENT_MARK, END, UNKNOWN
 from ...text.vocabulary.lookup import warn_of_unknown_words
 from .nbest import NBest, Utterance, utterances
@@ -22,15 +24,15 @@ from .scoring import SUPPORT_FEATURES, Carry, Hypotheses, Support, score_lists
 
 _MAX_CHECKED_WORDS = 2000
 _MIN_WORDS = 3
-_CLEAR_GAP = 0.3  # in the share of words that match, between one way to write them and another
-# Besides the decoder's costs and the model's. All but the counts are in nats.
+_CLEAR_GAP = 0.3  # A change of case must make this share of the words match, to be advised.
+# The features besides the decoder's costs and the model's. All but the counts are in nats.
 PENALTIES = ("words", "unknown_words")
 EXTRAS = ("spelling", "unigram", *SUPPORT_FEATURES)
 SHARPNESS = 2.0  # Posteriors are softmax(−SHARPNESS · total).
 
-_PART_CHARACTERS = 1 << 18  # A part ends with the first document that takes it past this,
-_DOCUMENT_CHARACTERS = 1 << 21  # or inside a document that has had this many more.
-_MAX_THREADS = 8  # More would only wait for the one that reads.
+_BATCH_CHARACTERS = 1 << 18  # A batch ends with the first document that takes it past this.
+_DOCUMENT_CHARACTERS = 1 << 21  # A longer document is cut into several batches.
+_MAX_THREADS = 8  # More threads would only wait for the one that reads the lists.
 
 
 def _sample(texts: Iterable[str], lowercase: bool) -> list[str]:
@@ -39,11 +41,13 @@ def _sample(texts: Iterable[str], lowercase: bool) -> list[str]:
 
 
 def _helps(change: Callable[[str], str], words: list[str], known: Callable[[str], bool]) -> bool:
+    """Whether `change` makes clearly more of the words known."""
     gained = sum(known(change(word)) - known(word) for word in words)
     return len(words) >= _MIN_WORDS and gained > _CLEAR_GAP * len(words)
 
 
 def _mismatch(model: LoadedModel, utterances: list[Utterance], lowercase: bool) -> str | None:
+    """A message, if the hypotheses are not written as the model's words or the references are."""
     words = _sample((utterance.texts[utterance.first] for utterance in utterances), lowercase)
 
     def known(word: str) -> bool:
@@ -70,17 +74,8 @@ def _mismatch(model: LoadedModel, utterances: list[Utterance], lowercase: bool) 
     return None
 
 
-def check_words(model: LoadedModel, utterances: list[Utterance], lowercase: bool) -> None:
-    if mismatch := _mismatch(model, utterances, lowercase):
-        raise LdangramError(mismatch)
-
-
-def cost_name(kind: int) -> str:
-    return f"cost_{kind + 1}" if kind else "cost"
-
-
 def posteriors_of(totals: Array, utterances: Array) -> Array:
-    """`utterances` (utterances + 1) is where each starts among the hypotheses."""
+    """Each hypothesis's posterior within its list. `utterances` is as in `Hypotheses`."""
     starts, sizes = utterances[:-1], np.diff(utterances)
     odds = np.exp(-SHARPNESS * (totals - np.minimum.reduceat(totals, starts).repeat(sizes)))
     return odds / np.add.reduceat(odds, starts).repeat(sizes)
@@ -103,18 +98,23 @@ class UtteranceBatch:
 
     utterances: list[Utterance]
     lists: Hypotheses
-    spellings: Array
-    unigram_log10: Array
-    features: dict[str, Array]
+    spellings: Array  # (tokens): a number for each distinct spelling
+    unigram_log10: Array  # (tokens)
+    features: dict[str, Array]  # each is (hypotheses)
 
     @cached_property
     def _support(self) -> Support:
         return Support.of(self.lists, self.spellings, self.unigram_log10)
 
     def with_support(self, weights: Mapping[str, float]) -> dict[str, Array]:
-        """The features, with the support that follows from the totals without it."""
+        """All the features. Support uses the posteriors that `weights` give the other features."""
         posteriors = posteriors_of(weighted_sum(self.features, weights), self.lists.utterances)
         return self.features | self._support.features(posteriors)
+
+    def spans(self) -> Iterator[tuple[Utterance, slice]]:
+        """Each utterance, with the place of its hypotheses in a feature's array."""
+        bounds = self.lists.utterances.tolist()
+        return zip(self.utterances, map(slice, bounds, bounds[1:]), strict=True)
 
     def totals(self, weights: Mapping[str, float]) -> Array:
         is_supported = any(map(weights.get, SUPPORT_FEATURES))
@@ -122,66 +122,66 @@ class UtteranceBatch:
 
 
 class ScoringOptions(NamedTuple):
-    """How to score. Only the list's own output uses the closed vocabulary, or a weight."""
-
     cache: bool
-    open_vocabulary: bool = True
-    weight: float = 0.0
+    # Only the model's score will be used: no costs are needed, and the vocabulary is closed.
+    model_only: bool = False
+    weight: float = 0.0  # If set, the best by the decoder's score + weight · ln P is followed.
 
 
-class _Work(NamedTuple):
+class _Chunk(NamedTuple):
+    """The utterances of a batch, before they are scored."""
+
     utterances: list[Utterance]
-    starts: list[bool]
-    before: Future[Carry]
+    starts: list[bool]  # whether each starts a document
+    before: Future[Carry]  # the previous chunk's `after`, awaited only if a document spans both
     after: Future[Carry]
 
 
-def _cut(stream: Iterator[Utterance]) -> Iterator[_Work]:
-    work, document = _Work([], [], Future(), Future()), None
-    in_part = in_document = 0
+def _cut(stream: Iterator[Utterance]) -> Iterator[_Chunk]:
+    chunk, document = _Chunk([], [], Future(), Future()), None
+    in_batch = in_document = 0
     for utterance in stream:
         is_start, document = utterance.document != document, utterance.document
-        if in_part >= _PART_CHARACTERS if is_start else in_document >= _DOCUMENT_CHARACTERS:
-            yield work
-            work, in_part, in_document = _Work([], [], work.after, Future()), 0, 0
+        if in_batch >= _BATCH_CHARACTERS if is_start else in_document >= _DOCUMENT_CHARACTERS:
+            yield chunk
+            chunk, in_batch, in_document = _Chunk([], [], chunk.after, Future()), 0, 0
         size = sum(map(len, utterance.texts)) + len(utterance.texts)
-        in_part, in_document = in_part + size, size if is_start else in_document + size
-        work.utterances.append(utterance)
-        work.starts.append(is_start)
-    yield work
+        in_batch, in_document = in_batch + size, size if is_start else in_document + size
+        chunk.utterances.append(utterance)
+        chunk.starts.append(is_start)
+    yield chunk
 
 
 def _encode(
-    model: LoadedModel, work: _Work, lowercase: bool, reading: ScoringOptions
+    model: LoadedModel, chunk: _Chunk, lowercase: bool, options: ScoringOptions
 ) -> tuple[Hypotheses, Array]:
     """The lists, and a number for each token's spelling."""
-    texts = chain.from_iterable(utterance.texts for utterance in work.utterances)
+    texts = chain.from_iterable(utterance.texts for utterance in chunk.utterances)
     encoded = map(model.encoder.text, map(str.lower, texts) if lowercase else texts)
     marks, words = model.encoder.split(DOCUMENT_BREAK.join([*encoded, b""]), "the hypotheses")
     marks = marks[(marks != BEGIN) & (marks != END)]
     spellings = np.where(marks < 0, np.int32(END), marks)
-    tokens = take_tokens(model.encoder.tokens(words, reading.open_vocabulary), spellings)
-    bounds = np.cumsum([0, *(len(utterance.texts) for utterance in work.utterances)])
+    tokens = take_tokens(model.encoder.tokens(words, not options.model_only), spellings)
+    bounds = np.cumsum([0, *(len(utterance.texts) for utterance in chunk.utterances)])
     first_pass_scores = np.zeros(bounds[-1])
-    first_pass_scores[bounds[:-1] + [utterance.first for utterance in work.utterances]] = 1
-    if reading.weight:
-        first_pass_scores = -np.concatenate([utterance.costs[0] for utterance in work.utterances])
+    first_pass_scores[bounds[:-1] + [utterance.first for utterance in chunk.utterances]] = 1
+    if options.weight:
+        first_pass_scores = -np.concatenate([utterance.costs[0] for utterance in chunk.utterances])
     hypotheses = np.r_[0, np.flatnonzero(marks == DOCUMENT_MARK) + 1]
-    return Hypotheses(
-        tokens, hypotheses, bounds, np.array(work.starts), first_pass_scores
-    ), spellings
+    lists = Hypotheses(tokens, hypotheses, bounds, np.array(chunk.starts), first_pass_scores)
+    return lists, spellings
 
 
-def _describe(
-    model: LoadedModel, lowercase: bool, reading: ScoringOptions, work: _Work
+def _score_chunk(
+    model: LoadedModel, lowercase: bool, options: ScoringOptions, chunk: _Chunk
 ) -> UtteranceBatch:
     try:
-        lists, spellings = _encode(model, work, lowercase, reading)
-        carry = None if work.starts[0] else work.before.result()
-        log10, carry = score_lists(model.scorer, lists, reading.cache, reading.weight, carry)
-        work.after.set_result(carry)
+        lists, spellings = _encode(model, chunk, lowercase, options)
+        carry = None if chunk.starts[0] else chunk.before.result()
+        log10, carry = score_lists(model.scorer, lists, options.cache, options.weight, carry)
+        chunk.after.set_result(carry)
     except BaseException as error:
-        work.after.set_exception(error)
+        chunk.after.set_exception(error)
         raise
     ids, _, spelling = lists.tokens
     unigram = np.log10(np.maximum(model.scorer.weights.trie.unigrams.take(ids), 1e-30), dtype=float)
@@ -189,8 +189,8 @@ def _describe(
     def cost(log10: Array) -> Array:
         return np.add.reduceat(log10, lists.hypotheses[:-1]) * -math.log(10)
 
-    costs = np.hstack([np.array(utterance.costs, ndmin=2) for utterance in work.utterances])
-    features = {cost_name(kind): own for kind, own in enumerate(costs) if len(own)}
+    costs = np.hstack([np.array(utterance.costs, ndmin=2) for utterance in chunk.utterances])
+    features = {f"cost_{n}" if n > 1 else "cost": row for n, row in enumerate(costs, 1) if len(row)}
     features |= {
         "model": cost(log10[-2] - spelling),
         "kneser_ney": cost(log10[1] - spelling),
@@ -199,10 +199,10 @@ def _describe(
         "spelling": cost(spelling),
         "unigram": cost(unigram),
     }
-    return UtteranceBatch(work.utterances, lists, spellings, unigram + spelling, features)
+    return UtteranceBatch(chunk.utterances, lists, spellings, unigram + spelling, features)
 
 
-def _weighable(stream: Iterator[Utterance]) -> Iterator[Utterance]:
+def _requiring_costs(stream: Iterator[Utterance]) -> Iterator[Utterance]:
     for utterance in stream:
         if not utterance.costs:
             raise LdangramError("Kaldi's lists have no scores of their own; give them by `costs`")
@@ -212,20 +212,18 @@ def _weighable(stream: Iterator[Utterance]) -> Iterator[Utterance]:
 
 
 def utterance_batches(
-    model: LoadedModel, nbest: NBest, reading: ScoringOptions, threads: int, weighed: bool = True
+    model: LoadedModel, nbest: NBest, options: ScoringOptions, threads: int | None
 ) -> Iterator[UtteranceBatch]:
-    """If the features are to be `weighed`, every hypothesis needs a cost."""
-    works = _cut(_weighable(utterances(nbest)) if weighed else utterances(nbest))
-    first = next(works)
-    check_words(model, first.utterances, nbest.lowercase)
+    """Read and score the lists. Raises if the first words show the wrong case, or word ids."""
+    chunks = _cut(utterances(nbest) if options.model_only else _requiring_costs(utterances(nbest)))
+    first = next(chunks)
+    if mismatch := _mismatch(model, first.utterances, nbest.lowercase):
+        raise LdangramError(mismatch)
+    score = partial(_score_chunk, model, nbest.lowercase, options)
+    threads = min(threads_or_cores(threads), _MAX_THREADS)
     words = unknown = 0
-    for part in ordered_map(
-        lambda work: _describe(model, nbest.lowercase, reading, work),
-        chain([first], works),
-        min(threads, _MAX_THREADS),
-        ahead=1,
-    ):
-        words += int(part.features["words"].sum())
-        unknown += int(part.features["unknown_words"].sum())
-        yield part
+    for batch in ordered_map(score, chain([first], chunks), threads, ahead=1):
+        words += int(batch.features["words"].sum())
+        unknown += int(batch.features["unknown_words"].sum())
+        yield batch
     warn_of_unknown_words(unknown, words, "the hypotheses")

@@ -18,18 +18,19 @@ MAX_TOKENS = 50_000_000  # Tuning holds the lists, at about 60 bytes a token.
 _MIN_UTTERANCES = 200
 # The decoder's cost gets the weight that gives it this spread within a list, whatever its units.
 _COST_SPREAD = 1.65
-_SHRINKAGE = 1.0  # errors, for each squared weight of a standardised feature
-_ROUNDS = 2  # Support depends on the weights, and they on it.
+_L2_PENALTY = 1.0  # in errors, for each squared weight of a standardised feature
+_ROUNDS = 2  # of refitting, because the support features depend on the weights
 
 
-def hold(parts: Iterator[UtteranceBatch]) -> list[UtteranceBatch]:
+def hold(batches: Iterator[UtteranceBatch]) -> list[UtteranceBatch]:
+    """Read all the batches into memory, where the optimiser can go over them many times."""
     held, tokens = [], 0
-    for part in parts:
-        held.append(part)
-        tokens += len(part.spellings)
+    for batch in batches:
+        held.append(batch)
+        tokens += len(batch.spellings)
         if tokens > MAX_TOKENS:
             raise LdangramError(f"over {MAX_TOKENS:,} words of hypotheses; tune on fewer lists")
-    if (count := sum(len(part.utterances) for part in held)) < _MIN_UTTERANCES:
+    if (count := sum(len(batch.utterances) for batch in held)) < _MIN_UTTERANCES:
         log.warning(f"{count} utterances are few to tune on; check the weights on other lists")
     return held
 
@@ -44,7 +45,7 @@ def minimise_errors(
     columns = np.array([features[name] for name in names])
     columns -= (np.add.reduceat(columns, starts, axis=1) / sizes).repeat(sizes, axis=1)
     spreads = columns.std(axis=1)
-    spreads[spreads < 1e-9] = np.inf  # It cannot tell hypotheses apart, and gets no weight.
+    spreads[spreads < 1e-9] = np.inf  # A feature that is constant within lists gets no weight.
     cost, *rest = columns / spreads[:, None]
     others = np.array(rest)
 
@@ -52,28 +53,29 @@ def minimise_errors(
         posteriors = posteriors_of(_COST_SPREAD * cost + weights @ others, utterances)
         expected = np.add.reduceat(posteriors * errors, starts)
         slopes = -SHARPNESS * others @ (posteriors * (errors - expected.repeat(sizes)))
-        return expected.sum() + _SHRINKAGE * weights @ weights, slopes + 2 * _SHRINKAGE * weights
+        return expected.sum() + _L2_PENALTY * weights @ weights, slopes + 2 * _L2_PENALTY * weights
 
-    found = minimize(risk, np.zeros(len(others)), jac=True, method="BFGS").x
-    weights = np.r_[_COST_SPREAD, found] / spreads
+    fitted = minimize(risk, np.zeros(len(others)), jac=True, method="BFGS").x
+    weights = np.r_[_COST_SPREAD, fitted] / spreads
     return {name: float(f"{weight:.5g}") for name, weight in zip(names, weights, strict=True)}
 
 
 def _joined(features: list[dict[str, Array]]) -> dict[str, Array]:
-    return {name: np.concatenate([own[name] for own in features]) for name in features[0]}
+    return {name: np.concatenate([columns[name] for columns in features]) for name in features[0]}
 
 
-def fit_weights(parts: list[UtteranceBatch], lowercase: bool, cache: bool) -> Weights:
-    errors = np.concatenate([count_errors(part, lowercase) for part in parts])
-    utterances = np.cumsum([0, *(len(own.texts) for part in parts for own in part.utterances)])
-    plain = _joined([part.features for part in parts])
+def fit_weights(batches: list[UtteranceBatch], lowercase: bool, cache: bool) -> Weights:
+    """Weights for each of `SYSTEMS`."""
+    errors = np.concatenate([count_errors(batch, lowercase) for batch in batches])
+    utterances = np.cumsum([0, *(len(u.texts) for batch in batches for u in batch.utterances)])
+    plain = _joined([batch.features for batch in batches])
     costs = [name for name in plain if name.startswith("cost")]
     fitted = {}
     for system, names in SYSTEMS.items():
         unsupported = [*costs, *(name for name in names if name not in SUPPORT_FEATURES)]
         weights = minimise_errors(plain, unsupported, errors, utterances)
         for _ in range(_ROUNDS if SUPPORT_FEATURES[0] in names else 0):
-            features = _joined([part.with_support(weights) for part in parts])
+            features = _joined([batch.with_support(weights) for batch in batches])
             weights = minimise_errors(features, [*costs, *names], errors, utterances)
         fitted[system] = weights
     return {"cache": bool(cache), **fitted}

@@ -1,4 +1,4 @@
-"""The lines of n-best lists. data_specs/nbest.md gives the formats."""
+"""Parse the lines of n-best lists. data_specs/nbest.md gives the formats."""
 
 import json
 import math
@@ -69,7 +69,7 @@ def _scored_texts(fields: Mapping[str, Any]) -> Iterator[tuple[Any, Any]]:
 
 
 def from_mapping(fields: Mapping[str, Any]) -> list[Line]:
-    """An utterance with its hypotheses, or one hypothesis with its utterance's id."""
+    """Parse a record of an utterance with its hypotheses, or of one hypothesis."""
     if not isinstance(fields, Mapping) or (key := _first(fields, _ID_KEYS)) is None:
         raise ValueError
     document, reference = fields.get("document"), fields.get("reference")
@@ -85,13 +85,13 @@ def from_mapping(fields: Mapping[str, Any]) -> list[Line]:
     texts = [reference or "", *(line.text for line in lines)]
     if not lines or not all(isinstance(text, str) for text in texts):
         raise ValueError
-    "".join(texts).encode()  # Half of a surrogate pair raises.
+    "".join(texts).encode()  # This raises if a text has half of a surrogate pair.
     return lines
 
 
 class Format(NamedTuple):
     parse: Callable[[str], list[Line]]
-    shape: str
+    shape: str  # of a line, for error messages
 
 
 FORMATS = {
@@ -102,6 +102,7 @@ FORMATS = {
         """{"id": …, "hypotheses": [{"text": …, "score": …}, …]}""",
     ),
 }
+# What a parser raises on a malformed line.
 BAD_LINE = (IndexError, ValueError, TypeError, OverflowError, RecursionError)
 
 

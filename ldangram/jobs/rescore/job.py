@@ -1,22 +1,26 @@
 """The public functions of rescoring."""
 
+import json
+import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any
+from pathlib import Path
+from typing import Any, TextIO
 
 from ...api.loaded import LoadedModel
 from ...api.model import Model, loaded_model
-from ...store import threads_or_cores
-from .errors import ErrorRates, Tally
+from ...engine import Job, Output, Resources, Workspace
+from ...errors import LdangramError
+from .errors import ErrorRates, compare_systems
 from .features import ScoringOptions, UtteranceBatch, utterance_batches, weighted_sum
 from .fitting import fit_weights, hold
-from .nbest import NBest
+from .nbest import File, NBest, input_files
+from .output import ALL_FEATURES, best_lines, check_name, list_lines
 from .weights import Weights, check_costs, load_weights
 
 Lists = NBest | Iterable[Mapping[str, Any]]
-GivenWeights = Weights | str | os.PathLike[str] | None
+GivenWeights = Weights | File | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,31 +46,37 @@ def _nbest(lists: Lists) -> NBest:
     return lists if isinstance(lists, NBest) else NBest(lists)
 
 
-def weighed_parts(
-    model: LoadedModel, nbest: NBest, weights: Weights, threads: int | None, checked: bool = True
+def _batches_to_weigh(
+    model: LoadedModel, nbest: NBest, weights: Weights, threads: int | None
 ) -> Iterator[UtteranceBatch]:
-    for part in utterance_batches(
-        model, nbest, ScoringOptions(bool(weights.get("cache"))), threads_or_cores(threads)
-    ):
-        if checked:
-            check_costs(weights, part.features)
-        yield part
+    """The lists, scored as the weights were tuned, and checked to have the same costs."""
+    options = ScoringOptions(bool(weights.get("cache")))
+    for batch in utterance_batches(model, nbest, options, threads):
+        check_costs(weights, batch.features)
+        yield batch
 
 
-def rescored(part: UtteranceBatch, weights: Weights) -> Iterator[Rescored]:
-    arrays = part.with_support(weights["full"])
-    totals = weighted_sum(arrays, weights["full"]).tolist()
+def _rescored(batch: UtteranceBatch, weights: Weights) -> Iterator[Rescored]:
+    arrays = batch.with_support(weights["full"])
+    all_totals = weighted_sum(arrays, weights["full"]).tolist()
     features = {name: values.tolist() for name, values in arrays.items()}
-    spans = pairwise(part.lists.utterances.tolist())
-    for utterance, (start, stop) in zip(part.utterances, spans, strict=True):
-        own = totals[start:stop]
+    for utterance, span in batch.spans():
+        totals = all_totals[span]
         yield Rescored(
             id=utterance.id,
-            best=" ".join(utterance.texts[own.index(min(own))].split()),
+            best=" ".join(utterance.texts[totals.index(min(totals))].split()),
             hypotheses=list(utterance.texts),
-            totals=own,
-            features={name: values[start:stop] for name, values in features.items()},
+            totals=totals,
+            features={name: values[span] for name, values in features.items()},
         )
+
+
+def _tune(
+    model: LoadedModel, nbest: NBest, cache: bool, threads: int | None
+) -> tuple[Weights, list[UtteranceBatch]]:
+    """The fitted weights, and the scored lists, since a pipe cannot be read again."""
+    batches = hold(utterance_batches(model, nbest, ScoringOptions(cache), threads))
+    return fit_weights(batches, nbest.lowercase, cache), batches
 
 
 def rescore(
@@ -95,8 +105,8 @@ def rescore(
         LdangramError: If the lists are malformed, or do not suit the weights or the model's words.
     """
     loaded = load_weights(weights, cache)
-    stream = weighed_parts(loaded_model(model), _nbest(lists), loaded, threads)
-    return (utterance for part in stream for utterance in rescored(part, loaded))
+    batches = _batches_to_weigh(loaded_model(model), _nbest(lists), loaded, threads)
+    return (utterance for batch in batches for utterance in _rescored(batch, loaded))
 
 
 def tune_weights(
@@ -116,13 +126,7 @@ def tune_weights(
     Raises:
         LdangramError: If the lists are malformed, lack a reference or have over 50 million words.
     """
-    nbest = _nbest(lists)
-    held = hold(
-        utterance_batches(
-            loaded_model(model), nbest, ScoringOptions(cache), threads_or_cores(threads)
-        )
-    )
-    return dict(fit_weights(held, nbest.lowercase, cache))
+    return dict(_tune(loaded_model(model), _nbest(lists), cache, threads)[0])
 
 
 def error_rates(
@@ -149,8 +153,121 @@ def error_rates(
         LdangramError: As `rescore` does, or if a reference is missing.
     """
     nbest, loaded = _nbest(lists), load_weights(weights, cache)
-    return (
-        Tally(loaded, nbest.lowercase)
-        .add(weighed_parts(loaded_model(model), nbest, loaded, threads))
-        .rates()
-    )
+    batches = _batches_to_weigh(loaded_model(model), nbest, loaded, threads)
+    return compare_systems(batches, loaded, nbest.lowercase)
+
+
+def _tune_to_file(
+    model: LoadedModel, nbest: NBest, cache: bool, path: File, resources: Resources, force: bool
+) -> tuple[Weights, list[UtteranceBatch]]:
+    def build(workspace: Workspace) -> tuple[Weights, list[UtteranceBatch]]:
+        weights, batches = _tune(model, nbest, cache, resources.threads)
+        workspace.outputs[0].write_text(json.dumps(weights, indent=1) + "\n")
+        return weights, batches
+
+    job = Job("rescore", build, [model.path, *input_files(nbest)], [Output(Path(path))])
+    tuned = job.run(resources, force)
+    assert tuned is not None
+    return tuned
+
+
+def _check_exclusive(**is_given: object) -> None:
+    """Refuse the first argument together with any of the others."""
+    first, *others = is_given
+    for other in others:
+        if is_given[first] and is_given[other]:
+            raise LdangramError(f"give `{first}` or `{other}`, and not both")
+
+
+def write_rescored(
+    model: Model,
+    lists: Lists,
+    stream: TextIO,
+    *,
+    best: bool = False,
+    rates: bool = False,
+    tune: File | None = None,
+    weights: GivenWeights = None,
+    features: bool = False,
+    weight: float | None = None,
+    name: str = "LdaNgram0",
+    cache: bool = False,
+    resources: Resources | None = None,
+    force: bool = False,
+) -> ErrorRates | None:
+    """Write the lists in their own format with the model's scores, as `ldangram rescore` does.
+
+    When it counts errors, it writes nothing to `stream` unless `best` is set.
+
+    Args:
+        model: The model to score with.
+        lists: As for `rescore`. Mappings are written as JSON Lines.
+        stream: An open text file to write to.
+        best: Whether to write only each utterance's id and best hypothesis.
+        rates: Whether to count word errors. `tune` or a file of references implies it.
+        tune: A JSON file to write newly fitted weights to. They are then used.
+        weights: As for `rescore`. If they are given, the lists get their totals.
+        features: Whether to write every feature, and not only the model's score.
+        weight: Add this times the model's score to the decoder's total, and re-rank by that.
+        name: The feature's name in a Moses list.
+        cache: As for `rescore`.
+        resources: The threads, and for `tune` the scratch space, profile and progress. The
+            memory budget does not cover the lists that tuning holds.
+        force: Whether to replace a different file at `tune`.
+
+    Returns:
+        The word error rates, if errors were counted.
+
+    Raises:
+        LdangramError: As `rescore` does, or if the arguments conflict or `tune` is in the way.
+    """
+    loaded, nbest, resources = loaded_model(model), _nbest(lists), resources or Resources()
+    format = nbest.format if isinstance(nbest.lists, str | os.PathLike) else "jsonl"
+    if weight is not None and format == "kaldi":
+        raise LdangramError("Kaldi's lists have no totals to re-rank by; leave out `weight`")
+    if weight is not None and not math.isfinite(weight):
+        raise LdangramError("`weight` must be a finite number")
+    choosing = {"best": best, "references": nbest.references, "rates": rates, "tune": tune}
+    _check_exclusive(weight=weight is not None, **choosing, weights=weights, features=features)
+    _check_exclusive(features=features, **choosing)
+    _check_exclusive(tune=tune, weights=weights)
+    check_name(name)
+
+    def write(lines: Iterable[str]) -> None:
+        stream.write("".join(f"{line}\n" for line in lines))
+
+    if weights is None and not features and not any(choosing.values()):
+        options = ScoringOptions(cache, model_only=True, weight=weight or 0.0)
+        for batch in utterance_batches(loaded, nbest, options, resources.threads):
+            totals = None
+            if weight is not None:
+                totals = weighted_sum(batch.features, {"cost": 1, "model": weight}).tolist()
+            write(list_lines(batch, format, name, {"model": batch.features["model"]}, totals))
+        return None
+
+    batches: Iterable[UtteranceBatch]
+    if tune:
+        used, batches = _tune_to_file(loaded, nbest, cache, tune, resources, force)
+    else:
+        used = load_weights(weights, cache)
+        if features and weights is None:  # With no totals to write, any number of costs will do.
+            batches = utterance_batches(loaded, nbest, ScoringOptions(cache), resources.threads)
+        else:
+            batches = _batches_to_weigh(loaded, nbest, used, resources.threads)
+
+    def with_best_written(batch: UtteranceBatch) -> UtteranceBatch:
+        write(best_lines(batch, used["full"]))
+        return batch
+
+    if rates or tune or nbest.references:
+        batches = map(with_best_written, batches) if best else batches
+        return compare_systems(batches, used, nbest.lowercase)
+    for batch in batches:
+        if best:
+            write(best_lines(batch, used["full"]))
+            continue
+        values = batch.with_support(used["full"])
+        totals = None if weights is None else weighted_sum(values, used["full"]).tolist()
+        shown = {feature: values[feature] for feature in (ALL_FEATURES if features else ["model"])}
+        write(list_lines(batch, format, name, shown, totals))
+    return None

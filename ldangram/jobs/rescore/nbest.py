@@ -16,11 +16,15 @@ from .formats import BAD_LINE, FORMATS, Line, from_mapping, likely_format
 
 log = logging.getLogger("ldangram")
 
-_LINES_TO_JUDGE = 20
+_LINES_TO_SNIFF = 20  # of references, to tell whether they have ids
 
 Row = tuple[int, str, str]  # the line's number, its id, and the rest
 File = str | os.PathLike[str]
-Record = tuple[str, int, list[Line]]  # its place and number for messages, and its hypotheses
+Parsed = tuple[str, int, list[Line]]  # a record's place and number for messages, and its hypotheses
+
+
+def _bad_line(path: Path | None, number: int, fault: str) -> LdangramError:
+    return LdangramError(f"{path}, line {number}: {fault}")
 
 
 def _numbered_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
@@ -36,7 +40,7 @@ def _rows(lines: Iterator[tuple[int, str]]) -> Iterator[Row]:
 
 
 class KeyedFile:
-    """Every id is asked for once. It holds only the lines that come before their turn."""
+    """A file of "ID rest" lines, each taken once. Only lines that come early stay in memory."""
 
     def __init__(self, path: Path, rows: Iterator[Row]) -> None:
         self.path = path
@@ -49,9 +53,9 @@ class KeyedFile:
 
     @classmethod
     def of_translations(cls, path: Path, encoding: str) -> "KeyedFile":
-        """Moses's references have no ids: line 1 is for sentence 0. These may have them or not."""
+        """References for a Moses list. If they have no ids, line 1 is for sentence 0."""
         lines = _numbered_lines(path, encoding)
-        first = list(islice(lines, _LINES_TO_JUDGE))
+        first = list(islice(lines, _LINES_TO_SNIFF))
         keys = [key for _, key, _ in _rows(iter(first))]
         if all(map(str.isdigit, keys)) and len(set(keys)) == len(keys):
             return cls(path, _rows(chain(first, lines)))
@@ -64,7 +68,7 @@ class KeyedFile:
             if row[1] == key:
                 return row
             if self._early.setdefault(row[1], row) is not row:
-                raise LdangramError(f"{self.path}, line {row[0]}: {row[1]} came earlier too")
+                raise _bad_line(self.path, row[0], f"{row[1]} came earlier too")
         raise LdangramError(f"{self.path} has no line for {key}; check that the files go together")
 
     def take_number(self, key: str) -> float:
@@ -72,17 +76,13 @@ class KeyedFile:
         try:
             return float(text)
         except ValueError:
-            raise LdangramError(
-                f"{self.path}, line {number}: expected 'utterance-N cost'"
-            ) from None
+            raise _bad_line(self.path, number, "expected 'utterance-N cost'") from None
 
     def check_used_up(self, blanks_are_spare: bool = False) -> None:
         for number, key, text in chain(self._early.values(), self._rows):
             if text.strip() or not blanks_are_spare:
-                raise LdangramError(
-                    f"{self.path}, line {number}: {key} is not in the n-best list, or is here "
-                    "twice; check that the files go together"
-                )
+                fault = f"{key} is not in the n-best list, or is here twice"
+                raise _bad_line(self.path, number, f"{fault}; check that the files go together")
 
 
 def read_symbols(path: Path, encoding: str) -> dict[str, str]:
@@ -90,7 +90,7 @@ def read_symbols(path: Path, encoding: str) -> dict[str, str]:
     words = {}
     for number, word, key in _rows(_numbered_lines(path, encoding)):
         if not key.strip().isdigit():
-            raise LdangramError(f"{path}, line {number}: expected 'word id'")
+            raise _bad_line(path, number, "expected 'word id'")
         words[key.strip()] = word if is_word(word) else ""
     return words
 
@@ -110,10 +110,8 @@ class Boundaries:
             elif len(fields) in (1, 3, 4) and not self._unseen_starts:
                 self._documents[key] = fields[0]
             else:
-                raise LdangramError(
-                    f"{path}, line {number}: lines must all be 'ID', or all be 'ID DOCUMENT' "
-                    "with or without a start and an end"
-                )
+                shapes = "'ID', or all be 'ID DOCUMENT' with or without a start and an end"
+                raise _bad_line(path, number, f"lines must all be {shapes}")
 
     def document_of(self, utterance: str) -> str:
         if utterance in self._unseen_starts:
@@ -137,8 +135,8 @@ class Utterance(NamedTuple):
     document: str
     texts: Sequence[str]  # as they will be printed
     costs: list[Sequence[float]]  # the decoder's: for each kind, one for each hypothesis
-    first: int  # the decoder's own choice
-    sources: Sequence[Any]
+    first: int  # the index of the decoder's choice
+    sources: Sequence[Any]  # each hypothesis's `Line.source`
     reference: str | None
 
 
@@ -179,7 +177,17 @@ class NBest:
         check_encoding(self.encoding)
 
 
-def _file_lines(path: Path, format: str, encoding: str) -> Iterator[Record]:
+def _cost_files(nbest: NBest) -> list[Path]:
+    costs = nbest.costs
+    return [Path(costs)] if isinstance(costs, str | os.PathLike) else list(map(Path, costs))
+
+
+def input_files(nbest: NBest) -> list[Path]:
+    named = nbest.lists, nbest.boundaries, nbest.references, nbest.words, *_cost_files(nbest)
+    return [Path(path) for path in named if isinstance(path, str | os.PathLike)]
+
+
+def _file_lines(path: Path, format: str, encoding: str) -> Iterator[Parsed]:
     check_inputs([path])
     parse, shape = FORMATS[format]
     with open_text(path, encoding) as file:
@@ -195,7 +203,7 @@ def _file_lines(path: Path, format: str, encoding: str) -> Iterator[Record]:
                 yield place, number, lines
 
 
-def _mapping_lines(mappings: Iterable[Mapping[str, Any]]) -> Iterator[Record]:
+def _mapping_lines(mappings: Iterable[Mapping[str, Any]]) -> Iterator[Parsed]:
     for number, fields in enumerate(mappings, 1):
         try:
             lines = from_mapping(fields)
@@ -253,6 +261,7 @@ def _groups(nbest: NBest) -> Iterator[list[Line]]:
 
 
 def _spell(text: str, symbols: dict[str, str], path: File | None) -> str:
+    """Turn word ids into words."""
     try:
         return " ".join(filter(None, map(symbols.__getitem__, text.split())))
     except KeyError as missing:
@@ -260,35 +269,34 @@ def _spell(text: str, symbols: dict[str, str], path: File | None) -> str:
 
 
 def utterances(nbest: NBest) -> Iterator[Utterance]:
+    """Join each list with its costs, document and reference."""
     encoding, references = nbest.encoding, None
-    paths = [nbest.costs] if isinstance(nbest.costs, str | os.PathLike) else nbest.costs
-    tables = [KeyedFile.open(Path(path), encoding) for path in paths]
+    tables = [KeyedFile.open(path, encoding) for path in _cost_files(nbest)]
     boundaries = Boundaries(Path(nbest.boundaries) if nbest.boundaries else None, encoding)
     symbols = read_symbols(Path(nbest.words), encoding) if nbest.words else None
     by_line = is_scattered = False
     ended: set[str] = set()
     current = None
     for group in _groups(nbest):
-        (key, *_), texts, own_costs, sources, documents, given, _, ranks, _ = zip(
-            *group, strict=True
-        )
+        head, key = group[0], group[0].utterance
+        _, texts, listed_costs, sources, *_, ranks, _ = zip(*group, strict=True)
         costs: list[Sequence[float]] = [list(map(t.take_number, sources)) for t in tables]
-        if own_costs[0] is None:
+        if head.cost is None:
             first = ranks.index(min(ranks))
         else:
-            costs, first = [own_costs], own_costs.index(min(own_costs))
+            costs, first = [listed_costs], listed_costs.index(min(listed_costs))
         if nbest.references and references is None:
-            by_line = isinstance(sources[0], list) and key == "0"
+            by_line = isinstance(head.source, list) and key == "0"  # a Moses list, counting from 0
             opener = KeyedFile.of_translations if by_line else KeyedFile.open
             references = opener(Path(nbest.references), encoding)
         if symbols is not None:
             texts = tuple(_spell(text, symbols, nbest.words) for text in texts)
-        document = boundaries.document_of(key) if nbest.boundaries else documents[0] or ""
+        document = boundaries.document_of(key) if nbest.boundaries else head.document or ""
         if document != current and document in ended and not is_scattered:
             is_scattered = True
             log.warning(f"the utterances of {document} are not together; sort the list by document")
         ended.add(current := document)
-        reference = references.take(key)[2] if references else given[0]
+        reference = references.take(key)[2] if references else head.reference
         yield Utterance(key, document, texts, costs, first, sources, reference)
     for table in tables:
         table.check_used_up()

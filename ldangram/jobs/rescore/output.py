@@ -1,20 +1,22 @@
-"""Lists as `ldangram rescore` gives them back, each in its own format."""
+"""Write n-best lists back in the format that they came in, with the model's features."""
 
 import json
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
+from functools import partial
 
 from ...errors import LdangramError
-from .features import EXTRAS, PENALTIES, UtteranceBatch
+from ...jit import Array
+from .features import EXTRAS, PENALTIES, UtteranceBatch, best_of
 from .formats import MOSES_SEPARATOR
 from .nbest import Utterance
 
 log = logging.getLogger("ldangram")
 
-SHOWN = ("model", "kneser_ney", *PENALTIES, *EXTRAS)
+ALL_FEATURES = ("model", "kneser_ney", *PENALTIES, *EXTRAS)
 
-Columns = Mapping[str, Sequence[float]]
+Columns = Mapping[str, Sequence[float]]  # for each feature, a value for each hypothesis
+Totals = Sequence[float] | None
 
 
 def check_name(name: str) -> None:
@@ -27,7 +29,7 @@ def check_name(name: str) -> None:
 
 
 def _moses_feature(name: str, feature: str, value: float) -> str:
-    """One value to a name, since Moses's tuners read no more after a name with an underscore.
+    """Each feature gets its own name: Moses's tuners read one value after a name with a `_`.
 
     Moses's features are higher for the better, so our costs and counts are negated.
     """
@@ -35,48 +37,48 @@ def _moses_feature(name: str, feature: str, value: float) -> str:
     return f"{name}{suffix}= {value if feature.endswith('support') else 0 - value:.6f}"
 
 
-def _moses(
-    utterance: Utterance, columns: Columns, totals: Sequence[float] | None, name: str
-) -> Iterator[str]:
+def _moses(name: str, utterance: Utterance, columns: Columns, totals: Totals) -> Iterator[str]:
     ranks = range(len(utterance.texts))
     for rank in sorted(ranks, key=totals.__getitem__) if totals else ranks:
         fields = list(utterance.sources[rank])
         if f" {name}= " in f" {fields[2]} ":
-            raise LdangramError(
-                f"the list already has a feature {name}; choose another with `name`"
-            )
-        added = (_moses_feature(name, feature, own[rank]) for feature, own in columns.items())
+            raise LdangramError(f"the list already has a feature {name}; choose another `name`")
+        added = (_moses_feature(name, feature, values[rank]) for feature, values in columns.items())
         fields[2] = " ".join((fields[2], *added)).lstrip()
         if totals:
             fields[3] = f"{-totals[rank]:.6f}"
         yield f" {MOSES_SEPARATOR} ".join(fields)
 
 
-def _kaldi(
-    utterance: Utterance, columns: Columns, totals: Sequence[float] | None, name: str
-) -> Iterator[str]:
+def _kaldi(utterance: Utterance, columns: Columns, totals: Totals) -> Iterator[str]:
     shown = [totals] if totals and len(columns) == 1 else columns.values()
     for key, *values in zip(utterance.sources, *shown, strict=True):
         yield key + "\t%.6f" * len(values) % tuple(values)
 
 
-def _jsonl(
-    utterance: Utterance, columns: Columns, totals: Sequence[float] | None, name: str
-) -> Iterator[str]:
-    own = {"text": utterance.texts, "cost": utterance.costs[0], **columns}
-    own |= {"total": totals} if totals else {}
-    hypotheses = [dict(zip(own, row, strict=True)) for row in zip(*own.values(), strict=True)]
-    given = {"document": utterance.document or None, "reference": utterance.reference}
-    fields = {"id": utterance.id} | {key: own for key, own in given.items() if own is not None}
+def _jsonl(utterance: Utterance, columns: Columns, totals: Totals) -> Iterator[str]:
+    table = {"text": utterance.texts, "cost": utterance.costs[0], **columns}
+    table |= {"total": totals} if totals else {}
+    hypotheses = [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
+    optional = {"document": utterance.document or None, "reference": utterance.reference}
+    fields = {"id": utterance.id} | {k: value for k, value in optional.items() if value is not None}
     yield json.dumps(fields | {"hypotheses": hypotheses}, ensure_ascii=False)
 
 
-def lines(
-    part: UtteranceBatch, format: str, columns: Columns, totals: Sequence[float] | None, name: str
+def list_lines(
+    batch: UtteranceBatch, format: str, name: str, shown: Mapping[str, Array], totals: Totals
 ) -> Iterator[str]:
-    """`columns` and `totals` have a value for each hypothesis of the part."""
-    write = {"moses": _moses, "kaldi": _kaldi, "jsonl": _jsonl}[format]
-    spans = pairwise(part.lists.utterances.tolist())
-    for utterance, (start, stop) in zip(part.utterances, spans, strict=True):
-        own = {feature: values[start:stop] for feature, values in columns.items()}
-        yield from write(utterance, own, totals and totals[start:stop], name)
+    """The batch's lists, with the features `shown`. `name` starts each feature's name for Moses."""
+    columns = {feature: values.tolist() for feature, values in shown.items()}
+    write = partial(_moses, name) if format == "moses" else _kaldi if format == "kaldi" else _jsonl
+    for utterance, span in batch.spans():
+        sliced = {feature: values[span] for feature, values in columns.items()}
+        yield from write(utterance, sliced, totals and totals[span])
+
+
+def best_lines(batch: UtteranceBatch, weights: Mapping[str, float]) -> Iterator[str]:
+    """Each utterance's id and best hypothesis."""
+    bounds = batch.lists.utterances
+    ranks = best_of(batch.totals(weights), bounds) - bounds[:-1]
+    for utterance, rank in zip(batch.utterances, ranks.tolist(), strict=True):
+        yield " ".join((utterance.id, *utterance.texts[rank].split()))

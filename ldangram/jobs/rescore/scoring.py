@@ -1,10 +1,12 @@
-"""Score each utterance's hypotheses from one point of the document, then move on by the best.
+"""The kernels of rescoring: the model's score of each hypothesis, and its support.
 
-How much a document's other utterances support each hypothesis.
+All of an utterance's hypotheses are scored from the same state of the document, and the best one
+then moves that state on.
 
-c(g) is the expected count of a word or bigram g in the other utterances, by spelling, under their
-hypotheses' posteriors. A word's support is ln(1 + c(w) / (STRENGTH · P(w))), with P the unigram
-probability, and a bigram's is ln(1 + c(v w)).
+Support is how far the document's other utterances agree with a hypothesis. c(g) is the expected
+count of a word or bigram g in them, by spelling, under their hypotheses' posteriors. A word's
+support is ln(1 + c(w) / (STRENGTH · P(w))), with P the unigram probability, and a bigram's is
+ln(1 + c(v w)).
 """
 
 import math
@@ -29,27 +31,25 @@ from ...scoring.scorer import Scorer
 from ...text.symbols import END, UNKNOWN
 
 STRENGTH = 5000.0
-MAX_SUPPORT_TOKENS = 1000  # of speech that supports itself
+MAX_SUPPORT_TOKENS = 1000  # Support is counted within stretches of a document this long.
 SUPPORT_FEATURES = ("known_support", "unknown_support", "bigram_support")
 _MIN_LOG10 = -200.0
 
 
 class Hypotheses(NamedTuple):
-    """Consecutive utterances."""
+    """The hypotheses of consecutive utterances, as tokens."""
 
     tokens: Tokens
     hypotheses: Array  # (hypotheses + 1): where each starts among the tokens
-    utterances: Array  # (utterances + 1): and each among the hypotheses
+    utterances: Array  # (utterances + 1): where each starts among the hypotheses
     starts: Array  # (utterances): whether each starts a document
-    first_pass_scores: (
-        Array  # (hypotheses): the one with the most of this + weight · ln P is followed
-    )
+    first_pass_scores: Array  # (hypotheses): the highest of this + weight · ln P is followed
 
 
 class Carry(NamedTuple):
-    """A document that goes on from one `Lists` to the next."""
+    """The state of a document that goes on from one batch into the next."""
 
-    memory: Array
+    memory: Array  # the scorer's state, as bytes
     keys: Array  # the cache's tokens
 
 
@@ -64,13 +64,13 @@ def _score_lists(
     memory: Array,
     record: TokenScores,
 ) -> None:
-    """Fill `record` for every token. `memory` (bytes) moves on, or becomes `fresh` at a start."""
+    """Fill `record` for every token, and update `memory`. A new document starts from `fresh`."""
     whole, bounds, log10 = unpin(buffers).memory.whole, lists.hypotheses, record.log10[2 * cached]
     for utterance in range(len(lists.starts)):
         if lists.starts[utterance]:
             copy_bytes(memory, fresh, len(fresh))
             clear(unpin(table))
-        best, most = lists.utterances[utterance], -np.inf
+        best, best_total = lists.utterances[utterance], -np.inf
         for hypothesis in range(lists.utterances[utterance], lists.utterances[utterance + 1]):
             start, stop = bounds[hypothesis], bounds[hypothesis + 1]
             copy_bytes(whole, memory, len(memory))
@@ -79,26 +79,18 @@ def _score_lists(
             total = lists.first_pass_scores[hypothesis]
             for t in range(start, stop):
                 total += weight * math.log(10) * log10[t]
-            if total > most:
-                best, most = hypothesis, total
+            if total > best_total:
+                best, best_total = hypothesis, total
         copy_bytes(whole, memory, len(memory))
-        score_tokens(
-            buffers,
-            table,
-            cached,
-            int(UPDATE),
-            lists.tokens,
-            bounds[best],
-            bounds[best + 1],
-            record,
-        )
+        start, stop = bounds[best], bounds[best + 1]
+        score_tokens(buffers, table, cached, int(UPDATE), lists.tokens, start, stop, record)
         copy_bytes(memory, whole, len(memory))
 
 
 def score_lists(
     scorer: Scorer, lists: Hypotheses, cached: bool, weight: float, carry: Carry | None
 ) -> tuple[Array, Carry]:
-    """The rows of log10 scores, for every token. `carry` is needed unless a document starts."""
+    """Each token's log10 scores, and the state after them. Only a new document needs no `carry`."""
     fresh = np.frombuffer(scorer.start(cached).memory, np.uint8)
     memory, keys = carry or Carry(fresh, np.empty(0, np.int64))
     count, longest = len(lists.tokens.ids), int(np.diff(lists.hypotheses).max())
@@ -117,7 +109,7 @@ def _count_others(
 ) -> None:
     """`others` (tokens): the expected count of each token's item in the other utterances.
 
-    `items` (tokens) are places in `sums` (distinct items, 2), which starts at 0.
+    `items` (tokens) are rows of `sums` (distinct items, 2), which starts at 0.
     """
     bounds = lists.hypotheses
     for hypothesis in range(len(posteriors)):
@@ -135,7 +127,7 @@ def _count_others(
 
 
 def _stretches(starts: Array, tokens: Array) -> Array:
-    """A number for each utterance. A long document is cut evenly, to keep its counts in scale."""
+    """Number each utterance's stretch. A long document is cut evenly, to keep counts in scale."""
     documents = np.cumsum(np.r_[False, starts[1:]])
     totals = np.bincount(documents, tokens)
     pieces = np.ceil(totals / MAX_SUPPORT_TOKENS)
@@ -145,9 +137,11 @@ def _stretches(starts: Array, tokens: Array) -> Array:
 
 
 class Support(NamedTuple):
+    """What the support features need, apart from the posteriors."""
+
     lists: Hypotheses
-    words: Array  # (tokens): a number for each spelling in each document
-    bigrams: Array
+    words: Array  # (tokens): a number for each spelling in each stretch
+    bigrams: Array  # (tokens): a number for each pair of spellings in each stretch
     rarity: Array  # (tokens): 1 / (STRENGTH · P(w))
 
     @classmethod
@@ -156,7 +150,7 @@ class Support(NamedTuple):
         documents = np.repeat(_stretches(lists.starts, sizes / np.diff(lists.utterances)), sizes)
         span = int(spellings.max()) + 1
         words = group(documents * span + spellings).local
-        before = np.r_[END, spellings[:-1]]  # Every hypothesis ends with it, so it stands for <s>.
+        before = np.r_[END, spellings[:-1]]  # The previous hypothesis's END stands for <s>.
         bigrams = group(words * np.int64(span) + before).local
         rarity = np.exp(np.maximum(unigram_log10, _MIN_LOG10) * -math.log(10)) / STRENGTH
         return cls(lists, words, bigrams, rarity)
@@ -165,7 +159,7 @@ class Support(NamedTuple):
         words, bigrams = np.empty((2, len(self.words)))
         for items, others in ((self.words, words), (self.bigrams, bigrams)):
             _count_others(items, self.lists, posteriors, np.zeros((items.max() + 1, 2)), others)
-        is_word = self.lists.tokens.keys != UNCOUNTED  # A decoder's own <unk> is no one word.
+        is_word = self.lists.tokens.keys != UNCOUNTED  # A decoder's <unk> may be any word.
         words = np.log1p(np.maximum(words, 0) * self.rarity) * is_word
         bigrams *= is_word & np.r_[True, is_word[:-1]]
         unknown = self.lists.tokens.ids == UNKNOWN

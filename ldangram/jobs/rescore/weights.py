@@ -29,7 +29,7 @@ def _check(weights: Any, name: object) -> Weights:
     if not isinstance(weights, Mapping) or not all(
         isinstance(weights.get(system), Mapping) for system in SYSTEMS
     ):
-        raise LdangramError(f"{name}: expected weights for {', '.join(SYSTEMS)}, as `tune` writes")
+        raise LdangramError(f"{name}: expected weights for {', '.join(SYSTEMS)}, as tuning gives")
     for system in SYSTEMS:
         for feature, weight in weights[system].items():
             if not _FEATURE.fullmatch(feature):
@@ -39,30 +39,33 @@ def _check(weights: Any, name: object) -> Weights:
     return weights
 
 
-def load_weights(given: Weights | str | os.PathLike[str] | None, cache: bool) -> Weights:
-    """With None, the defaults. Weights that were tuned with the cache turn it on."""
-    if given is None:
+def load_weights(source: Weights | str | os.PathLike[str] | None, cache: bool) -> Weights:
+    """Read and check weights, or with None give the defaults."""
+    if source is None:
         shipped = json.loads(files(__package__).joinpath(DEFAULTS).read_text())
         return next(weights for weights in shipped if weights["cache"] == bool(cache))
-    if isinstance(given, Mapping):
-        weights = _check(given, "the weights")
+    if isinstance(source, Mapping):
+        weights = _check(source, "the weights")
     else:
-        check_inputs([Path(given)])
+        check_inputs([Path(source)])
         try:
-            weights = _check(json.loads(Path(given).read_bytes()), given)
+            weights = _check(json.loads(Path(source).read_bytes()), source)
         except ValueError as error:
-            raise LdangramError(f"{given} is not JSON ({error}); write it with `tune`") from None
+            raise LdangramError(
+                f"{source} is not JSON ({error}); give a file of tuned weights"
+            ) from None
     if cache and not weights.get("cache"):
         raise LdangramError("these weights were tuned without the cache; leave out `cache`")
     return weights
 
 
 def check_costs(weights: Weights, features: Mapping[str, object]) -> None:
-    weighed, given = (
+    """Refuse weights for another number of decoder costs than the lists have."""
+    weighed, listed = (
         sum(name.startswith("cost") for name in names) for names in (weights["full"], features)
     )
-    if weighed != given:
+    if weighed != listed:
         raise LdangramError(
-            f"the weights are for {weighed} of the decoder's costs, and the lists have {given}; "
-            "fit them to lists like these with `tune`"
+            f"the weights are for {weighed} of the decoder's costs, and the lists have {listed}; "
+            "fit them to lists like these with `tune` (in Python, tune_weights)"
         )
