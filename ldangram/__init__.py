@@ -11,20 +11,20 @@ from typing import Any
 
 __version__ = "0.3.0"
 
-_HOMES = {
+_MODULE_OF = {
     alias.name: f".{node.module}"
     for node in ast.parse(Path(__file__).with_suffix(".pyi").read_bytes()).body
     if isinstance(node, ast.ImportFrom)
     for alias in node.names
 }
-__all__ = sorted(_HOMES)
+__all__ = sorted(_MODULE_OF)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'ldangram' has no attribute {name!r}")
-    # Kept, because a decoder asks for `State` at every word.
-    globals()[name] = getattr(import_module(_HOMES[name], __name__), name)
+    # Caching the name skips this function next time: a decoder asks for `State` at every word.
+    globals()[name] = getattr(import_module(_MODULE_OF[name], __name__), name)
     return globals()[name]
 
 

@@ -11,13 +11,17 @@ from .api.model import load as load
 from .arpa.importing import import_arpa as import_arpa
 from .engine.budget import Resources as Resources
 from .errors import LdangramError as LdangramError
+from .jobs.demo import demo as demo
 from .jobs.export.arpa import export_arpa as export_arpa
+from .jobs.export.counts import export_counts as export_counts
 from .jobs.filter.criteria import Verdict as Verdict
 from .jobs.filter.criteria import judge as judge
 from .jobs.filter.cutoffs import Cutoffs as Cutoffs
 from .jobs.filter.cutoffs import calibrate as calibrate
 from .jobs.filter.job import Filtered as Filtered
 from .jobs.filter.job import filter_corpus as filter_corpus
+from .jobs.inspect.info import info as info
+from .jobs.inspect.report import report as report
 from .jobs.inspect.verify import verify as verify
 from .jobs.mix import mix as mix
 from .jobs.pack import pack as pack
@@ -29,6 +33,8 @@ from .jobs.rescore.job import rescore as rescore
 from .jobs.rescore.job import tune_weights as tune_weights
 from .jobs.rescore.job import write_rescored as write_rescored
 from .jobs.rescore.nbest import NBest as NBest
+from .jobs.score.job import export_scores as export_scores
+from .jobs.train import build_vocabulary as build_vocabulary
 from .jobs.train import index as index
 from .jobs.train import train as train
 from .jobs.tune.job import Tuning as Tuning

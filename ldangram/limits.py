@@ -11,3 +11,4 @@ MAX_TOKENIZER_BYTES = 1 << 28
 MAX_MIXED_MODELS = 64
 METHODS = ("shrinkage", "kulhanek")
 STARTS = ("lower", "random")
+COUNT_DIALECTS = ("srilm", "mitlm")

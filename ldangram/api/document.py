@@ -1,4 +1,4 @@
-"""Scoring that adapts as it reads."""
+"""`Document` and `DecodingView`: scoring that adapts to the text so far."""
 
 from typing import Any, Self
 
@@ -28,14 +28,22 @@ class Document:
         return type(self), (self._model, self._context, self._open)
 
     def score(self, sentence: Sentence) -> float:
-        """log10 P(sentence, `</s>` | the document so far). The document then includes it."""
+        """Return log10 P(sentence, `</s>` | the document so far), and add it to the document.
+
+        Args:
+            sentence: The words of one sentence.
+        """
         log10, self._context = self._model.stepper.sentence(
             self._context, sentence, True, self._open
         )
         return log10
 
     def full_scores(self, sentence: Sentence) -> FullScores:
-        """As `score`, with (log10 P, n-gram length, is unknown) for each word and `</s>`."""
+        """Return (log10 P, n-gram length, is unknown) for each word and `</s>`.
+
+        Args:
+            sentence: The words of one sentence, which the document then includes.
+        """
         scores: FullScores = []
         _, self._context = self._model.stepper.sentence(
             self._context, sentence, True, self._open, scores=scores
@@ -43,20 +51,28 @@ class Document:
         return scores
 
     def score_word(self, word: Word) -> float:
-        """log10 P of one word or id, which the document then includes. `</s>` ends the sentence."""
+        """Return log10 P of the next word, and add it to the document.
+
+        Args:
+            word: A word, or its id. `</s>` ends the sentence.
+
+        Raises:
+            LdangramError: No word has that id.
+        """
         stepper = self._model.stepper
         log10, self._context = stepper.word(self._context, stepper.tokens[self._open](word))
         return log10
 
     def decoding_view(self) -> "DecodingView":
-        """This document, for a decoder: its topics and cache stay fixed within a sentence."""
+        """Return a view for a decoder, whose topics and cache stay fixed within a sentence."""
         return DecodingView(self)
 
     def next_word_probabilities(self, history: Sentence = ()) -> NDArray[np.float64]:
-        """The probability of each of `Model.words` after `history`, the sentence's words so far.
+        """Return the probability of each of `Model.words`. `<unk>` stands for all other words.
 
-        It adapts to `history` as `score` would, on a copy: the document does not change.
-        `<unk>` stands for all other words together.
+        Args:
+            history: The words so far of the current sentence. A copy of the document adapts to
+                them, and the document itself does not change.
         """
         scorer, size = self._model.scorer, len(self._model.encoder.vocabulary)
         tokens = self._model.encoder.sentence(history, False, self._open)
@@ -75,7 +91,12 @@ class Document:
     def likeliest_next_words(
         self, history: Sentence = (), count: int = 10
     ) -> list[tuple[str, float]]:
-        """The `count` likeliest (word, probability) after `history`, other than `<unk>`."""
+        """Return the likeliest next words other than `<unk>`, as (word, probability).
+
+        Args:
+            history: The words so far of the current sentence.
+            count: How many words to return.
+        """
         probabilities = self.next_word_probabilities(history)
         best = np.argsort(-probabilities, kind="stable")[: max(count, 0) + 2].tolist()
         words = [word for word in best if word not in (BEGIN, UNKNOWN)][: max(count, 0)]
@@ -99,7 +120,7 @@ class Document:
         self._context = scorer.check(context) if context.memory else scorer.start(bos=False)
 
     def copy(self) -> Self:
-        """An independent document at the same point. It takes constant time."""
+        """Return an independent document at the same point, in constant time."""
         return type(self)(self._model, self._context, self._open)
 
     __copy__ = copy
@@ -115,18 +136,17 @@ class DecodingView:
     Get one from `Document.decoding_view`. After a commit, start states anew.
     """
 
-    def __init__(self, document: "Document") -> None:
+    def __init__(self, document: Document) -> None:
         self._document, self._model = document, document._model
-        self._stepper, self._token = (
-            self._model.stepper,
-            self._model.stepper.tokens[document._open],
-        )
+        self._stepper = self._model.stepper
+        self._token = self._stepper.tokens[document._open]
 
-    def __reduce__(self) -> tuple[type, tuple["Document"]]:
+    def __reduce__(self) -> tuple[type, tuple[Document]]:
         return type(self), (self._document,)
 
     @property
     def order(self) -> int:
+        """The length of the model's longest n-grams."""
         return self._model.scorer.order
 
     def __contains__(self, word: Word) -> bool:
@@ -141,32 +161,66 @@ class DecodingView:
         return memory.whole[: scorer.position_bytes].tobytes()
 
     def BeginSentenceWrite(self, state: State) -> None:
-        """Set `state` to where the document has got to, which after a commit is `<s>`."""
+        """Start from where the document has got to, which after a commit is `<s>`.
+
+        Args:
+            state: The state to set.
+        """
         state._memory, state._cache_history = self._start(bos=True), None
 
     def NullContextWrite(self, state: State) -> None:
-        """Set `state` to no history at all."""
+        """Start with no history at all.
+
+        Args:
+            state: The state to set.
+        """
         state._memory, state._cache_history = self._start(bos=False), None
 
     def BaseScore(self, in_state: State, word: Word, out_state: State) -> float:
-        """log10 P(word | `in_state`, the document), leaving what follows in `out_state`."""
+        """Return log10 P(`word` | `in_state`, the document).
+
+        Args:
+            in_state: The state before the word.
+            word: A word, or its id.
+            out_state: Set to the state after the word.
+
+        Raises:
+            LdangramError: `in_state` is not from this view, or no word has that id.
+        """
         position = in_state._memory or self._start(bos=False)
         log10, _ = self._stepper.word(self._document._context, self._token(word), position)
         out_state._memory, out_state._cache_history = self._stepper.local.calls.position(), None
         return log10
 
     def BaseFullScore(self, in_state: State, word: Word, out_state: State) -> FullScoreReturn:
+        """Return `BaseScore`'s score, with the n-gram's length and whether the word is unknown.
+
+        Args:
+            in_state: The state before the word.
+            word: A word, or its id.
+            out_state: Set to the state after the word.
+
+        Raises:
+            LdangramError: `in_state` is not from this view, or no word has that id.
+        """
         return self._stepper.last_word(self.BaseScore(in_state, word, out_state))
 
     def score(self, sentence: Sentence, bos: bool = True, eos: bool = True) -> float:
-        """The sum of `BaseScore` over a sentence. The document does not change.
+        """Return the sum of `BaseScore` over a sentence. The document does not change.
 
-        A leading `<s>` has the effect of `bos`, and itself scores 0.
+        Args:
+            sentence: The words of one sentence.
+            bos: Whether the sentence follows `<s>`. A leading `<s>` does the same, and scores 0.
+            eos: Whether to score `</s>` too.
         """
         bos = bos or self._model.encoder.has_begin_marker(sentence)
         context, is_open = self._document._context, self._document._open
         return self._stepper.sentence(context, sentence, eos, is_open, self._start(bos))[0]
 
     def commit(self, sentence: Sentence) -> None:
-        """Add the chosen words to the document, so that its topics and cache move on."""
+        """Add a sentence to the document, so that its topics and cache move on.
+
+        Args:
+            sentence: The words that the decoder chose.
+        """
         self._document.score(sentence)

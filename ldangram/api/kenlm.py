@@ -28,7 +28,13 @@ class ARPALoadComplain(IntEnum):
 
 @dataclass
 class Config:
-    """KenLM's options for loading. Loading here prints nothing, so only `load_method` matters."""
+    """KenLM's options for loading.
+
+    Attributes:
+        load_method: A `LoadMethod`.
+        show_progress: Ignored, since loading prints nothing.
+        arpa_complain: An `ARPALoadComplain`, also ignored.
+    """
 
     load_method: int = LoadMethod.POPULATE_OR_READ
     show_progress: bool = True

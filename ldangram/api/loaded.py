@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 
 def _opened(path: Path) -> AbstractContextManager[StoredModel]:
+    """A folder or a packed file as it is, and an ARPA file as a temporary import."""
     if not path.is_file() or is_packed(path):
         return nullcontext(open_model(path))
     from ..arpa.importing import imported
@@ -36,11 +37,11 @@ def _opened(path: Path) -> AbstractContextManager[StoredModel]:
 
 
 class LoadedModel:
-    """Threads can share one. It pickles by path, and refuses to open another model there."""
+    """A model's encoder and scorer. It pickles as its path and its contents' `identity`."""
 
     def __init__(self, path: Path, identity: str | None = None) -> None:
         try:
-            with _opened(path) as stored:  # What is mapped outlives an import's files.
+            with _opened(path) as stored:  # A mapping stays valid once its file is deleted.
                 self.encoder, self.scorer = Encoder(stored), Scorer(stored)
         except LdangramError as error:
             raise LoadError(*error.args) from None

@@ -103,10 +103,22 @@ def import_arpa(
     resources: Resources | None = None,
     force: bool = False,
 ) -> Path:
-    """Make a model in the folder `output` from an ARPA file, and return its path for `load`.
+    """Make a model from an ARPA file. A stopped call resumes if repeated.
 
-    `options` give the file's `encoding`, and how the model is to split the text that it scores:
-    `tokenize`, `lowercase` and `tokenizer`. A call that was stopped resumes when it is repeated.
+    Args:
+        file: The ARPA file, compressed or not.
+        output: The folder to write.
+        options: The file's `encoding`, and how the model is to split the text that it scores:
+            `tokenize`, `lowercase` and `tokenizer`. The file's words stay as they are.
+        resources: The memory, threads and scratch space to use.
+        force: Replace `output` if it exists and differs.
+
+    Returns:
+        The path of `output`, for `load`.
+
+    Raises:
+        LdangramError: The file is malformed, `options` do not suit its words, or `output` is in
+            the way.
     """
     _job(Path(file), Path(output), options or TextOptions()).run(resources, force)
     return Path(output)

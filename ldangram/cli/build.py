@@ -1,22 +1,23 @@
 """The commands that make a vocabulary, an index or a model."""
 
-import tempfile
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import click
 
+import ldangram
+
 from ..limits import MAX_ORDER, MAX_TOPICS, METHODS, STARTS
 from . import options, printing
-from .options import POSITIVE, cluster_client, take_resources, take_text_options
+from .calling import call
+from .options import POSITIVE
 
 _ORDER = click.IntRange(1, MAX_ORDER)
 
 
 @click.command()
 @options.text_argument()
-@options.output("VOCAB", "The folder to write.")
+@options.output("VOCAB")
 @options.vocabulary_limits
 @options.reading
 @options.building
@@ -25,37 +26,30 @@ def vocab(**given: Any) -> None:
 
     TEXT is files, folders, or - for standard input.
     """
-    from ..jobs.train import build_vocabulary
-
-    reading, resources = take_text_options(given), take_resources(given)
-    build_vocabulary(**given, options=reading, resources=resources)
+    call(ldangram.build_vocabulary, **given)
 
 
 @click.command()
 @options.text_argument()
-@options.output("INDEX", "The folder to write.")
+@options.output("INDEX")
 @click.option("--order", type=_ORDER, default=3, metavar="N", help="The longest n-grams.")
 @options.vocabulary_limits
 @options.given_vocabulary
 @options.reading
 @options.building
 @options.scheduler
-def index(scheduler: str | None, **given: Any) -> None:
+def index(**given: Any) -> None:
     """Count a corpus's n-grams, to train several models from.
 
     TEXT is files, folders, or - for standard input. A line is a sentence, and a blank line ends
     a document. A run that was stopped resumes when it is repeated.
     """
-    from ..jobs import train as building
-
-    with cluster_client(scheduler) as client:
-        reading, resources = take_text_options(given), take_resources(given, client)
-        building.index(**given, options=reading, resources=resources)
+    call(ldangram.index, **given)
 
 
 @click.command()
 @options.text_argument("INDEX|TEXT...")
-@options.output("MODEL", "The folder to write.")
+@options.output("MODEL")
 @click.option(
     "--topics",
     type=click.IntRange(1, MAX_TOPICS),
@@ -113,23 +107,19 @@ def index(scheduler: str | None, **given: Any) -> None:
 @options.reading
 @options.building
 @options.scheduler
-def train(text: list[Path], scheduler: str | None, **given: Any) -> None:
+def train(text: list[Path], **given: Any) -> None:
     """Train a model from an index, or straight from text.
 
     TEXT is files, folders, or - for standard input. A line is a sentence, and a blank line ends
     a document. A run that was stopped resumes when it is repeated.
     """
-    from ..jobs import train as building
-
-    with cluster_client(scheduler) as client:
-        reading, resources = take_text_options(given), take_resources(given, client)
-        building.train(text, **given, options=reading, resources=resources)
+    call(ldangram.train, source=text, **given)
 
 
 @click.command()
 @options.model_argument
 @options.text_argument()
-@options.output("MODEL2", "The folder to write.")
+@options.output("MODEL2")
 @options.reading
 @options.scoring
 def tune(**given: Any) -> None:
@@ -137,26 +127,18 @@ def tune(**given: Any) -> None:
 
     It fits to four fifths of the text, and reports on the rest.
     """
-    from ..jobs.tune.job import tune
-
-    reading, resources = take_text_options(given), take_resources(given)
-    printing.tuning(tune(**given, options=reading, resources=resources))
+    printing.tuning(call(ldangram.tune, **given))
 
 
 @click.command()
 @click.argument("folder", type=options.PATH, required=False, metavar="[DIR]")
 @options.running
-def demo(folder: Path | None, **given: Any) -> None:
+def demo(**given: Any) -> None:
     """Train on the docstrings of Python and numpy, and show the result.
 
     With DIR, the texts and the model are kept there.
     """
-    from ..api.model import load
-    from ..jobs.demo import train_demo
-
-    resources = take_resources(given)
-    with nullcontext(folder) if folder else tempfile.TemporaryDirectory() as place:
-        model, held_out = train_demo(Path(place), resources)
-        printing.topics(load(model).list_topics(words=8, phrases=3))
-        click.echo("\nOn the held-out modules:")
-        printing.evaluation(load(model).evaluate(held_out, cache=True, threads=resources.threads))
+    topics, evaluation = call(ldangram.demo, **given)
+    printing.topics(topics)
+    printing.line("\nOn the held-out modules:")
+    printing.evaluation(evaluation)

@@ -5,50 +5,38 @@ from typing import Any
 
 import click
 
-from ..text.options import TextOptions
+import ldangram
+
+from ..limits import COUNT_DIALECTS
 from . import options, printing
-from .options import take_resources, take_text_options
+from .calling import call
 
 _MODEL = click.argument("model", type=options.PATH, metavar="MODEL|FILE.arpa")
-_FOLDER = options.output("MODEL2", "The folder to write.")
 _TOPIC = click.IntRange(min=0)
+_WEIGHTS = options.number_list(float, "give a weight for each model, as in 0.7,0.3.")
+_COUNTS = options.number_list(int, "give a count for each order, as in 0,1,1.")
 _OUTPUT = options.output("FILE", "The file to write. .gz, .bz2, .xz or .zst compresses it.")
 
 
 @click.command("import")
 @click.argument("file", type=options.PATH, metavar="FILE.arpa")
-@options.output("MODEL", "The folder to write.")
+@options.output("MODEL")
 @options.encoding
 @options.tokenizing
 @options.building
-def import_arpa(
-    encoding: str, tokenize: bool, lowercase: bool, tokenizer: Path | None, **given: Any
-) -> None:
+def import_arpa(**given: Any) -> None:
     """Make a model from an ARPA file, compressed or not.
 
     --tokenize, --lowercase and --tokenizer say how the model is to split the text that it scores.
     The file's words stay as they are.
     """
-    from ..arpa.importing import import_arpa
-
-    reading = TextOptions(
-        encoding=encoding, tokenize=tokenize, lowercase=lowercase, tokenizer=tokenizer
-    )
-    resources = take_resources(given)
-    import_arpa(**given, options=reading, resources=resources)
-
-
-def _weights(context: object, parameter: object, text: str | None) -> list[float] | None:
-    try:
-        return None if text is None else [float(part) for part in text.replace(",", " ").split()]
-    except ValueError:
-        raise click.BadParameter("give a weight for each model, as in 0.7,0.3.") from None
+    call(ldangram.import_arpa, **given)
 
 
 @click.command()
 @click.argument("models", nargs=-1, required=True, type=options.PATH, metavar="MODEL MODEL...")
-@_FOLDER
-@click.option("--weights", callback=_weights, metavar="0.7,0.3", help="A weight for each model.")
+@options.output("MODEL2")
+@click.option("--weights", callback=_WEIGHTS, metavar="0.7,0.3", help="A weight for each model.")
 @click.option(
     "--tune-on",
     type=options.PATH,
@@ -58,25 +46,18 @@ def _weights(context: object, parameter: object, text: str | None) -> list[float
 )
 @options.reading
 @options.building
-def mix(models: tuple[Path, ...], tune_on: tuple[Path, ...], **given: Any) -> None:
+def mix(models: tuple[Path, ...], **given: Any) -> None:
     """Interpolate models or ARPA files into one.
 
     They may differ in order and in vocabulary. train --base can then add topics.
     """
-    from ..jobs.mix import mix
-
-    reading, resources = take_text_options(given), take_resources(given)
-    weights = mix(
-        models, **given, tune_on=list(tune_on) or None, options=reading, resources=resources
-    )
-    printing.table(
-        [(str(path), f"{weight:.4f}") for path, weight in zip(models, weights, strict=True)]
-    )
+    weights = call(ldangram.mix, models=models, **given)
+    printing.table([(str(path), f"{w:.4f}") for path, w in zip(models, weights, strict=True)])
 
 
 @click.command()
 @_MODEL
-@_FOLDER
+@options.output("MODEL2")
 @click.option(
     "--threshold",
     type=float,
@@ -92,10 +73,7 @@ def prune(**given: Any) -> None:
 
     A model with topics keeps them.
     """
-    from ..jobs.prune import prune
-
-    resources = take_resources(given)
-    prune(**given, resources=resources)
+    call(ldangram.prune, **given)
 
 
 @click.command()
@@ -107,17 +85,7 @@ def pack(**given: Any) -> None:
 
     Values are rounded to a byte each. Keep the folder for everything else.
     """
-    from ..jobs.pack import pack
-
-    resources = take_resources(given)
-    pack(**given, resources=resources)
-
-
-def _thresholds(context: object, parameter: object, text: str) -> list[int]:
-    try:
-        return [int(part) for part in text.replace(",", " ").split()] or [0]
-    except ValueError:
-        raise click.BadParameter("give a count for each order, as in 0,1,1.") from None
+    call(ldangram.pack, **given)
 
 
 @click.group()
@@ -132,7 +100,7 @@ def export() -> None:
 @click.option("--fractional", is_flag=True, help="Write a topic's expected counts as they are.")
 @click.option(
     "--dialect",
-    type=click.Choice(("srilm", "mitlm")),
+    type=click.Choice(COUNT_DIALECTS),
     default="srilm",
     help="mitlm leaves out the unigram <s>, and indents lines that start with #.",
 )
@@ -147,10 +115,7 @@ def counts(**given: Any) -> None:
     Under shrinkage, a topic's expected count is the n-gram's corpus count times the topic's share
     of it. An n-gram with no row of its own takes that share from its longest suffix with one.
     """
-    from ..jobs.export.counts import export_counts
-
-    resources = take_resources(given)
-    export_counts(**given, resources=resources)
+    call(ldangram.export_counts, **given)
 
 
 @export.command()
@@ -167,15 +132,12 @@ def counts(**given: Any) -> None:
 @click.option(
     "--prune",
     default="0",
-    callback=_thresholds,
+    callback=_COUNTS,
     metavar="0,1,1",
     help="For each order, drop n-grams seen this often or less. The last count repeats.",
 )
 @options.reading
 @options.building
-def arpa(adapt_to: tuple[Path, ...], **given: Any) -> None:
+def arpa(prune: list[int], **given: Any) -> None:
     """Write an ARPA file: Kneser-Ney, one topic, or the topics adapted to a text."""
-    from ..jobs.export.arpa import export_arpa
-
-    reading, resources = take_text_options(given), take_resources(given)
-    export_arpa(**given, adapt_to=list(adapt_to) or None, options=reading, resources=resources)
+    call(ldangram.export_arpa, prune=prune or [0], **given)

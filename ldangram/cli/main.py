@@ -14,8 +14,6 @@ import click
 from .. import __version__
 from ..errors import LdangramError
 from . import build, edit, inspect, rescore, score, streams
-from .edit import export
-from .score import filter_pool
 
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100, "show_default": True}
 
@@ -23,14 +21,16 @@ _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100, "s
 _JOBS: dict[str, tuple[click.Command, ...]] = {
     "Make a model": (build.demo, build.train, build.tune, build.vocab, build.index),
     "Bring your own model, and shrink one": (edit.import_arpa, edit.mix, edit.prune, edit.pack),
-    "Score and filter text": (score.perplexity, score.score, filter_pool),
+    "Score and filter text": (score.perplexity, score.score, score.filter_pool),
     "Speech and translation": (rescore.rescore,),
     "Look into a model": (inspect.topics, inspect.report, inspect.info, inspect.verify),
-    "Use other toolkits": (export,),
+    "Use other toolkits": (edit.export,),
 }
 
 
 class _ByJob(click.Group):
+    """A group whose help lists its commands under the headings of `_JOBS`."""
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, self.commands))
         for job, commands in _JOBS.items():
@@ -56,7 +56,7 @@ class _Stopped(BaseException):
 
 
 def _stop(number: int, frame: object) -> NoReturn:
-    signal.signal(number, signal.SIG_DFL)  # A second one ends the process at once.
+    signal.signal(number, signal.SIG_DFL)  # A second signal ends the process at once.
     raise _Stopped(number)
 
 
@@ -68,18 +68,14 @@ def _option_names(command: click.Command) -> set[str]:
 def _with_flags(message: str) -> str:
     """Messages name Python's arguments, as `min_count` or `format='csv'`. A shell has flags."""
 
-    def as_flag(found: re.Match[str]) -> str:
-        flag, value = "--" + found[1].replace("_", "-"), (found[2] or "True").strip("'")
+    def as_flag(match: re.Match[str]) -> str:
+        flag, value = "--" + match[1].replace("_", "-"), match[2] or "True"
         if flag not in _option_names(ldangram):
-            return found[0]
+            return match[0]
+        value = value[1:-1].replace(" ", "") if value.startswith("(") else value.strip("'")
         return flag if value == "True" else f"{flag} {value}"
 
     return re.sub(r"`(\w+)(?:=([^`]*))?`", as_flag, message)
-
-
-class _Warning(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return f"warning: {_with_flags(record.getMessage())}"
 
 
 def _fail(message: str, status: int = 1) -> NoReturn:
@@ -97,9 +93,10 @@ def _describe(error: OSError) -> str:
 
 
 def run(command: click.Command) -> NoReturn:
-    streams.prepare()
+    """Run `command` as the whole program, on the arguments in `sys.argv`."""
+    streams.prepare(_with_flags)
     logging.getLogger("ldangram").addHandler(handler := logging.StreamHandler())
-    handler.setFormatter(_Warning())
+    handler.setFormatter(logging.Formatter("warning: %(message)s"))
     # The kernels have their own threads, and each idle BLAS thread would only take memory.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -117,7 +114,7 @@ def run(command: click.Command) -> NoReturn:
         path = error.ctx.command_path if error.ctx else "ldangram"
         _fail(f"{error.format_message()} See '{path} --help'.", error.exit_code)
     except LdangramError as error:
-        _fail(_with_flags(str(error)))
+        _fail(str(error))
     except OSError as error:
         if not (isinstance(error, BrokenPipeError) and streams.stdout_is_closed()):
             _fail(_describe(error))
@@ -151,4 +148,4 @@ def index_main() -> NoReturn:
 
 
 def export_main() -> NoReturn:
-    run(export)
+    run(edit.export)

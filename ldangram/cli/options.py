@@ -1,18 +1,14 @@
-"""Options that several commands share, and the objects that they become."""
+"""Options that several commands share."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import fields
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
-from ..engine import Resources
-from ..text.options import DOCUMENT_MODES, ENCODING_ERRORS, FORMATS, SPLITS, TextOptions
+from ..text.options import DOCUMENT_MODES, ENCODING_ERRORS, FORMATS, SPLITS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-Given = dict[str, Any]
 
 PATH = click.Path(path_type=Path, readable=False)
 POSITIVE = click.IntRange(min=1)
@@ -27,9 +23,11 @@ def _together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]
     return decorate
 
 
-def output(metavar: str, help: str) -> Callable[[Command], Command]:
+def output(
+    metavar: str, help: str = "The folder to write.", required: bool = True
+) -> Callable[[Command], Command]:
     return _together(
-        click.option("-o", "--output", type=PATH, required=True, metavar=metavar, help=help),
+        click.option("-o", "--output", type=PATH, required=required, metavar=metavar, help=help),
         click.option("--force", is_flag=True, help="Replace the output if it exists."),
     )
 
@@ -40,6 +38,18 @@ def _or_standard_input(context: object, parameter: object, paths: tuple[Path, ..
 
 def text_argument(metavar: str = "TEXT...") -> Callable[[Command], Command]:
     return click.argument("text", nargs=-1, type=PATH, metavar=metavar, callback=_or_standard_input)
+
+
+def number_list(kind: type, advice: str) -> Callable[[object, object, str | None], object]:
+    """A callback that parses an option's numbers, between commas or spaces."""
+
+    def parse(context: object, parameter: object, text: str | None) -> object:
+        try:
+            return None if text is None else list(map(kind, text.replace(",", " ").split()))
+        except ValueError:
+            raise click.BadParameter(advice) from None
+
+    return parse
 
 
 model_argument = click.argument("model", type=PATH)
@@ -144,25 +154,3 @@ scheduler = click.option(
     metavar="ADDRESS",
     help="Run tasks on the workers of this Dask scheduler. --memory is then for each worker.",
 )
-
-
-def take_text_options(given: Given) -> TextOptions:
-    """Take the options of `reading` out of `given`."""
-    return TextOptions(**{field.name: given.pop(field.name) for field in fields(TextOptions)})
-
-
-def take_resources(given: Given, client: object = None) -> Resources:
-    """Take the options of `running` or `building` out of `given`."""
-    chosen = {name: given.pop(name, None) for name in ("memory", "threads", "scratch", "profile")}
-    return Resources(**chosen, client=client, progress=not given.pop("quiet"))
-
-
-@contextmanager
-def cluster_client(address: str | None) -> Iterator[object]:
-    if address is None:
-        yield None
-        return
-    from ..engine.cluster import connect
-
-    with connect(address) as client:
-        yield client

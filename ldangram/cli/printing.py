@@ -1,16 +1,25 @@
-"""Results as text for people."""
+"""Print results: as text for people, or as JSON."""
 
-from typing import TYPE_CHECKING
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..scoring.results import Evaluation
 from .streams import escape_controls
 
 if TYPE_CHECKING:
-    from ..jobs.rescore.errors import ErrorRates
-    from ..jobs.tune.job import Tuning
-    from ..scoring.topics import Topic
+    from .. import ErrorRates, Evaluation, Filtered, Topic, Tuning
+
+
+def show(value: Any, for_people: Callable[[Any], None], as_json: bool) -> None:
+    if as_json:
+        click.echo(json.dumps(value, default=asdict, ensure_ascii=False))
+    else:
+        for_people(value)
 
 
 def line(text: str) -> None:
@@ -25,7 +34,7 @@ def table(rows: list[tuple[str, str]]) -> None:
         line(f"{name:<{width}}  {value}")
 
 
-def against(ours: float | None, name: str, baseline: float | None, digits: int = 2) -> str:
+def _compared(ours: float | None, name: str, baseline: float | None, digits: int = 2) -> str:
     assert ours is not None and baseline is not None
     return f"{ours:.{digits}f}   {name} {baseline:.{digits}f}   ({ours / baseline - 1:+.1%})"
 
@@ -33,32 +42,44 @@ def against(ours: float | None, name: str, baseline: float | None, digits: int =
 def evaluation(result: Evaluation) -> None:
     name, plain = "Kneser-Ney", result.uncached_baseline_perplexity
     title = "perplexity bound" if result.protocol == "bound" else "perplexity"
-    rows = [(title, against(result.perplexity, name, plain))]
+    rows = [(title, _compared(result.perplexity, name, plain))]
     if result.cache:
-        rows.append(("topics alone", against(result.uncached_perplexity, name, plain)))
-        rows.append(("cache alone", against(result.baseline_perplexity, name, plain)))
+        rows.append(("topics alone", _compared(result.uncached_perplexity, name, plain)))
+        rows.append(("cache alone", _compared(result.baseline_perplexity, name, plain)))
         name += " with the cache"
     known = result.perplexity_excluding_oovs, name, result.baseline_perplexity_excluding_oovs
-    rows.append(("excluding unknown words", against(*known)))
+    rows.append(("excluding unknown words", _compared(*known)))
     if result.open_vocabulary:
-        bits = against(result.bits_per_byte, name, result.baseline_bits_per_byte, digits=4)
+        bits = _compared(result.bits_per_byte, name, result.baseline_bits_per_byte, digits=4)
         rows.append(("bits per byte", bits))
     rows.append(("tokens", f"{result.tokens:,}, of which {result.oovs:,} unknown"))
     table([*rows, ("sentences", f"{result.sentences:,}"), ("documents", f"{result.documents:,}")])
 
 
-def tuning(result: "Tuning") -> None:
-    cached = against(result.cache_perplexity_after, "before", result.cache_perplexity_before)
+def tuning(result: Tuning) -> None:
+    cached = _compared(result.cache_perplexity_after, "before", result.cache_perplexity_before)
     table(
         [
-            ("perplexity", against(result.perplexity_after, "before", result.perplexity_before)),
+            ("perplexity", _compared(result.perplexity_after, "before", result.perplexity_before)),
             ("with the cache", cached),
             ("tokens", f"{result.held_out_tokens:,} held out, {result.fitted_tokens:,} fitted to"),
         ]
     )
 
 
-def error_rates(rates: "ErrorRates") -> None:
+def filtered(result: Filtered) -> None:
+    counts = {"kept": result.kept} | {f"dropped: {why}": n for why, n in result.dropped.items()}
+    total = sum(counts.values())
+    table([(name, f"{count:,} ({count / total:.1%})") for name, count in counts.items()])
+
+
+def info(facts: dict[str, Any]) -> None:
+    from ..jobs.inspect.info import readable
+
+    table(readable(facts))
+
+
+def error_rates(rates: ErrorRates) -> None:
     rows = [
         ("first pass", f"{rates.first_pass:.2f}%"),
         ("Kneser-Ney", f"{rates.kneser_ney:.2f}%"),
@@ -70,13 +91,13 @@ def error_rates(rates: "ErrorRates") -> None:
         ("the first pass", rates.first_pass, rates.interval_against_first_pass),
         ("Kneser-Ney", rates.kneser_ney, rates.interval_against_kneser_ney),
     ):
-        sure = "95% interval {:+.2f} to {:+.2f}".format(*interval) if interval else "one document"
-        rows.append((f"full against {name}", f"{rates.full - other:+.2f} points ({sure})"))
+        spread = "95% interval {:+.2f} to {:+.2f}".format(*interval) if interval else "one document"
+        rows.append((f"full against {name}", f"{rates.full - other:+.2f} points ({spread})"))
     sizes = f"{rates.words:,}, in {rates.utterances:,} utterances of {rates.documents:,} documents"
     table([*rows, ("words", sizes)])
 
 
-def topics(listed: "list[Topic]") -> None:
+def topics(listed: list[Topic]) -> None:
     for topic in listed:
         words = " ".join(topic.words) or "(no word is distinctive)"
         coherence = "" if topic.coherence is None else f"  (NPMI {topic.coherence:.2f})"

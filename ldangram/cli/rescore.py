@@ -1,9 +1,8 @@
 """The command for n-best lists."""
 
-import json
 import sys
 from contextlib import redirect_stdout
-from dataclasses import asdict, fields
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ import click
 
 from ..jobs.rescore.formats import FORMATS
 from . import options, printing
+from .calling import call
 from .options import PATH
 from .score import open_model
 
@@ -65,10 +65,7 @@ def rescore(model: Path, nbest: Path, as_json: bool, **arguments: Any) -> None:
     from ..jobs.rescore.nbest import NBest
 
     lists = NBest(nbest, **{field.name: arguments.pop(field.name) for field in fields(NBest)[1:]})
-    loaded, resources = open_model(model, arguments["quiet"]), options.take_resources(arguments)
-    if rates := write_rescored(loaded, lists, sys.stdout, resources=resources, **arguments):
+    loaded = open_model(model, arguments["quiet"])
+    if rates := call(write_rescored, model=loaded, lists=lists, stream=sys.stdout, **arguments):
         with redirect_stdout(sys.stderr if arguments["best"] else sys.stdout):
-            if as_json:
-                click.echo(json.dumps(asdict(rates)))
-            else:
-                printing.error_rates(rates)
+            printing.show(rates, printing.error_rates, as_json)

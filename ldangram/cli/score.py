@@ -1,28 +1,26 @@
 """The commands that score or filter text."""
 
-import json
 import sys
-from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from ..scoring.results import DETAILS, PROTOCOLS
+import ldangram
+
+from ..scoring.results import DETAILS, PROTOCOLS, Evaluation
 from . import options, printing
-from .options import PATH, Given, cluster_client, take_resources, take_text_options
-
-if TYPE_CHECKING:
-    from ..api.model import Model
+from .calling import call
+from .options import PATH
 
 
-def open_model(path: Path, quiet: bool) -> "Model":
-    from ..api.model import load
+def open_model(path: Path, quiet: bool) -> "ldangram.Model":
+    """Load a model, and unless `quiet`, tell the user if its kernels must first be compiled."""
     from ..engine import Progress
     from ..jit import on_first_compile
 
     on_first_compile(Progress(not quiet).say)
-    return load(path)
+    return ldangram.load(path)
 
 
 def _buckets(context: object, parameter: object, text: str | None) -> object:
@@ -37,16 +35,12 @@ def _buckets(context: object, parameter: object, text: str | None) -> object:
     return low, high
 
 
-def _scoring_arguments(given: Given) -> Given:
+def _evaluate(model: Path, resources: "ldangram.Resources", **given: Any) -> Evaluation:
+    """`Model.evaluate`, on as many threads as --memory allows."""
     from ..scoring.batches import threads_within
 
-    resources = take_resources(given)
-    reading = take_text_options(given)
-    return given | {
-        "options": reading,
-        "threads": threads_within(resources),
-        "progress": resources.progress,
-    }
+    threads = threads_within(resources)
+    return ldangram.load(model).evaluate(**given, threads=threads, progress=resources.progress)
 
 
 @click.command()
@@ -63,16 +57,12 @@ def _scoring_arguments(given: Given) -> Given:
 )
 @options.reading
 @options.measuring
-def perplexity(model: Path, as_json: bool, **given: Any) -> None:
+def perplexity(as_json: bool, **given: Any) -> None:
     """Measure perplexity on TEXT, beside Kneser-Ney's.
 
     Tokens are words plus one </s> a sentence. Perplexities compare only under one vocabulary.
     """
-    result = open_model(model, given["quiet"]).evaluate(**_scoring_arguments(given))
-    if as_json:
-        click.echo(json.dumps(asdict(result)))
-    else:
-        printing.evaluation(result)
+    printing.show(call(_evaluate, **given), printing.evaluation, as_json)
 
 
 @click.command()
@@ -90,27 +80,20 @@ def perplexity(model: Path, as_json: bool, **given: Any) -> None:
     metavar="thirds|LOW,HIGH",
     help="Add CCNet's head, middle or tail: by these perplexities, or by a first pass over TEXT.",
 )
-@click.option(
-    "-o",
-    "--output",
-    type=options.PATH,
-    metavar="FILE",
-    help="Write JSON Lines here, or CSV, TSV or Parquet by its suffix.  [default: print]",
+@options.output(
+    "FILE",
+    "Write JSON Lines here, or CSV, TSV or Parquet by its suffix.  [default: print]",
+    required=False,
 )
-@click.option("--force", is_flag=True, help="Replace the output if it exists.")
 @options.reading
 @options.scoring
-def score(model: Path, output: Path | None, force: bool, **given: Any) -> None:
+def score(**given: Any) -> None:
     """Print one JSON line of scores for each document of TEXT, in order.
 
     Scores are log10. To score each line on its own, pass --documents lines.
     """
-    from ..jobs.score.job import export_scores
-
-    given["quiet"] |= not output and sys.stdout.isatty()  # A bar would hide the results.
-    loaded = open_model(model, given["quiet"])
-    reading, resources = take_text_options(given), take_resources(given)
-    export_scores(loaded, output=output, force=force, **given, options=reading, resources=resources)
+    given["quiet"] |= not given["output"] and sys.stdout.isatty()  # A bar would hide the results.
+    call(ldangram.export_scores, **given)
 
 
 @click.command("filter")
@@ -143,29 +126,13 @@ def score(model: Path, output: Path | None, force: bool, **given: Any) -> None:
 @options.scoring
 @options.scheduler
 def filter_pool(
-    model: Path,
-    text: list[Path],
-    like: tuple[Path, ...],
-    against: Path | None,
-    as_json: bool,
-    scheduler: str | None,
-    **given: Any,
+    model: Path, text: list[Path], against: Path | None, as_json: bool, **given: Any
 ) -> None:
     """Keep the documents that are like good text, or that belong to a domain.
 
     Kept records are written unchanged and in order. A run that was stopped resumes when it is
     repeated.
     """
-    from ..jobs.filter.job import filter_corpus
-
-    loaded = open_model(model, given["quiet"])
-    given |= {"like": list(like) or None, "against": against and open_model(against, quiet=True)}
-    with cluster_client(scheduler) as client:
-        reading, resources = take_text_options(given), take_resources(given, client)
-        summary = filter_corpus(loaded, text, **given, options=reading, resources=resources)
-    if as_json:
-        click.echo(json.dumps(asdict(summary)))
-        return
-    total = summary.kept + sum(summary.dropped.values())
-    counts = {"kept": summary.kept} | {f"dropped: {why}": n for why, n in summary.dropped.items()}
-    printing.table([(name, f"{count:,} ({count / total:.1%})") for name, count in counts.items()])
+    given["model"] = open_model(model, given["quiet"])
+    given["against"] = against and open_model(against, given["quiet"])
+    printing.show(call(ldangram.filter_corpus, pool=text, **given), printing.filtered, as_json)

@@ -1,7 +1,8 @@
 """The standard streams. A closed stdout is a quiet end, and losing stderr ends nothing.
 
 Messages quote users' text and file names, whose control characters a terminal would obey. So all
-that goes to stderr, or to a terminal on stdout, has them escaped here.
+that goes to stderr, or to a terminal on stdout, has them escaped here. Errors, warnings and
+progress all pass through stderr, so this is also where they are reworded for a shell.
 """
 
 import io
@@ -9,7 +10,7 @@ import os
 import re
 import select
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, TextIO
 
@@ -20,18 +21,18 @@ _BAR_MOVEMENT = re.compile(r"\r|(?:\x1b\[A)+\Z")
 
 
 def escape_controls(text: str) -> str:
-    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 class _Escaping:
     """A text stream that writes control characters as Python spells them."""
 
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
+    def __init__(self, stream: TextIO, reword: Callable[[str], str] = str) -> None:
+        self._stream, self._reword = stream, reword
 
     def write(self, text: str) -> int:
         start = movement.end() if (movement := _BAR_MOVEMENT.match(text)) else 0
-        self._stream.write(text[:start] + escape_controls(text[start:]))
+        self._stream.write(text[:start] + escape_controls(self._reword(text[start:])))
         return len(text)
 
     def writelines(self, lines: Iterable[str]) -> None:
@@ -47,19 +48,21 @@ def _discard(stream: TextIO) -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
-def prepare() -> None:
+def prepare(reword: Callable[[str], str] = str) -> None:
+    """Set both streams up. `reword` is applied to each message on stderr."""
     for name in ("stdout", "stderr"):
-        if getattr(sys, name) is None:  # It was closed, and a data file could take its number.
+        if getattr(sys, name) is None:  # No data file may take a closed stream's descriptor.
             setattr(sys, name, open(os.devnull, "w"))  # noqa: PTH123, SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    for name in ("stdout", "stderr") if sys.stdout.isatty() else ("stderr",):
-        if not isinstance(stream := getattr(sys, name), _Escaping):
-            setattr(sys, name, _Escaping(stream))
+    if sys.stdout.isatty() and not isinstance(sys.stdout, _Escaping):
+        sys.stdout = _Escaping(sys.stdout)
+    if not isinstance(sys.stderr, _Escaping):
+        sys.stderr = _Escaping(sys.stderr, reword)
 
 
 def stdout_is_closed() -> bool:
-    """Whether its reader has gone. A broken pipe may also be a socket's or a named output's."""
+    """Whether stdout's reader has gone. A broken pipe may also be a socket's or a file's."""
     poll = select.poll()
     with suppress(io.UnsupportedOperation):
         poll.register(sys.stdout, select.POLLOUT)  # With no events, macOS reports nothing.
@@ -67,6 +70,7 @@ def stdout_is_closed() -> bool:
 
 
 def release() -> None:
+    """Flush both streams, ignoring one that is closed."""
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()

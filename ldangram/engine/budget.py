@@ -34,11 +34,14 @@ class Resources:
     Attributes:
         memory: Peak RSS, such as "2G" or a number of bytes. It does not cover what the calling
             program already holds. The default is 2G, or less in a small container.
-        threads: The default is every core that the process may run on.
+        threads: How many to use. The default is every core that the process may run on.
         scratch: A folder for temporary files. The default is beside the output.
         client: A `distributed.Client`, whose workers then run the tasks.
         profile: A file to record time, memory and disk use in.
         progress: Whether to show progress on stderr.
+
+    Raises:
+        LdangramError: `threads` is under 1.
     """
 
     memory: str | int | None = None

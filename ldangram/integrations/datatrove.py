@@ -14,9 +14,16 @@ from ..text.options import TextOptions
 
 
 class LdangramFilter(BaseFilter):
-    """Drop what `ldangram filter `cutoffs`` would, and put the signals in each document's metadata.
+    """Drop the documents that `judge` would, and put its signals in each one's metadata.
 
     Each task opens the model for itself, and uses one thread.
+
+    Args:
+        model: A path that `load` takes.
+        cutoffs: What `calibrate` returned, or the file that they were saved in.
+        options: How to read each document's text.
+        exclusion_writer: datatrove's writer for the dropped documents.
+        batch_size: How many documents to score at once.
     """
 
     name = "ldangram"
@@ -46,4 +53,4 @@ class LdangramFilter(BaseFilter):
         verdicts = list(judge(self._model, records, self.cutoffs, options=options, threads=1))
         for document, verdict in zip(batch, verdicts, strict=True):
             document.metadata.update(verdict.signals)
-        return [True if own.reason is None else (False, own.reason) for own in verdicts]
+        return [True if v.reason is None else (False, v.reason) for v in verdicts]

@@ -14,7 +14,13 @@ _FINISH = -1  # the child of a state that ends the sentence, as in flashlight's 
 
 
 class LanguageModel(Following, LM):
-    """`words` is the decoder's word `Dictionary`, or a list in the order of its indices."""
+    """A model as flashlight's `LM`. Call `commit` after each utterance, for it to adapt.
+
+    Args:
+        model: The model to score with.
+        words: The decoder's word `Dictionary`, or a list in the order of its indices.
+        cache: Also favour the n-grams of the utterances that were committed.
+    """
 
     def __init__(self, model: Model, words: Sequence[str] | Any, *, cache: bool = True) -> None:
         LM.__init__(self)
@@ -34,10 +40,8 @@ class LanguageModel(Following, LM):
         child = state.child(usr_token_idx)
         if child not in self._scored:
             before, after = self._scored[state][0], State()
-            self._scored[child] = (
-                after,
-                self._view.BaseScore(before, self._ids[usr_token_idx], after),
-            )
+            log10 = self._view.BaseScore(before, self._ids[usr_token_idx], after)
+            self._scored[child] = after, log10
         return child, self._scored[child][1]
 
     def finish(self, state: Any) -> tuple[Any, float]:

@@ -1,4 +1,4 @@
-"""What the decoders' adapters share."""
+"""What the decoders' adapters share: a document that follows the utterances."""
 
 import mmap
 import os
@@ -12,7 +12,7 @@ from ..text.symbols import RESERVED_WORDS
 
 
 def _case_of(encoder: Encoder) -> Callable[[str], str]:
-    """What puts a word in the model's case, if all of the model's words are in one."""
+    """A function that puts a word in the model's case, if all of its words are in one."""
     if encoder.tokenizer.subwords:
         return str
     if encoder.tokenizer.lowercase:
@@ -30,20 +30,20 @@ class Following:
         self._document = model.document(cache=cache)
         self._start, self._view = self._document.state, self._document.decoding_view()
         self._case = _case_of(loaded_model(model).encoder)
-        self._own_changes()
+        self._start_counting_changes()
 
     def _cased(self, word: str) -> str:
         """An acoustic model's labels are often in the other case than the language model's."""
         return word if word in RESERVED_WORDS else self._case(word)
 
-    def _own_changes(self) -> None:
+    def _start_counting_changes(self) -> None:
         # A forked process shares `_latest`, and so can tell that its document is out of date.
         self._changes, self._latest = 0, memoryview(mmap.mmap(-1, 8)).cast("q")
         self._owner = os.getpid()
 
     def _note_change(self) -> None:
         if self._owner != os.getpid():  # A child's changes must not outdate its parent's document.
-            self._own_changes()
+            self._start_counting_changes()
         self._changes = self._latest[0] = self._changes + 1
 
     def _check_current(self) -> None:
@@ -53,7 +53,14 @@ class Following:
             )
 
     def commit(self, words: Sentence) -> None:
-        """Add an utterance's chosen words, for the next utterance to be decoded in their light."""
+        """Add an utterance to the document, so that the next is decoded in its light.
+
+        Args:
+            words: The words that the decoder chose.
+
+        Raises:
+            LdangramError: The parent process has changed the document since it forked this one.
+        """
         self._check_current()
         self._view.commit(re.sub(r"\S+", lambda word: self._cased(word[0]), sentence_text(words)))
         self._note_change()

@@ -13,9 +13,16 @@ from .following import Following
 
 
 class LanguageModel(Following, language_model.LanguageModel):
-    """pyctcdecode's own, with our states. It takes the same `alpha`, `beta` and other options.
+    """A model as pyctcdecode's `LanguageModel`. Call `commit` after each utterance.
 
-    `unigrams` are the words that the decoder may spell without a penalty: by default, all.
+    Args:
+        model: The model to score with.
+        unigrams: The words that the decoder may spell without a penalty. By default, all.
+        cache: Also favour the n-grams of the utterances that were committed.
+        **options: pyctcdecode's `alpha`, `beta` and others.
+
+    Raises:
+        LdangramError: The model is of subwords.
     """
 
     def __init__(

@@ -1,22 +1,27 @@
-"""A corpus that every install has: the docstrings of the standard library and of numpy."""
+"""`demo`, on a corpus that every install has: the docstrings of Python and of numpy."""
 
 import ast
 import inspect
 import json
+import os
 import re
 import sysconfig
+import tempfile
 import warnings
 from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy
 
+from ..api.model import load
 from ..engine import Resources, write_file
 from ..errors import LdangramError
+from ..scoring.results import Evaluation, Topic
 from ..text.options import TextOptions
 from .train import train
 
-_HELD_OUT_EVERY = 10
+_HELD_OUT = slice(9, None, 10)  # every tenth module
 _MIN_WORDS = 50
 _TOPICS = 12
 _NOT_PROSE = {"site-packages", "dist-packages", "test", "tests", "idle_test", "encodings"}
@@ -62,16 +67,30 @@ def _write_once(path: Path, text: str) -> None:
         raise LdangramError(f"{path} exists and is not the demo's text; choose another folder")
 
 
-def train_demo(folder: Path, resources: Resources) -> tuple[Path, Path]:
-    """Returns the model, and the held-out text."""
-    modules = list(_modules())
-    training, held_out = folder / "train.jsonl", folder / "test.jsonl"
-    folder.mkdir(parents=True, exist_ok=True)
-    _write_once(held_out, "".join(modules[_HELD_OUT_EVERY - 1 :: _HELD_OUT_EVERY]))
-    del modules[_HELD_OUT_EVERY - 1 :: _HELD_OUT_EVERY]
-    _write_once(training, "".join(modules))
-    prose = TextOptions(tokenize=True, lowercase=True)
-    model = train(
-        training, folder / "model", topics=_TOPICS, min_count=2, options=prose, resources=resources
-    )
-    return model, held_out
+def demo(
+    folder: str | os.PathLike[str] | None = None, *, resources: Resources | None = None
+) -> tuple[list[Topic], Evaluation]:
+    """Train a model on the docstrings of Python and numpy, and test it on every tenth module.
+
+    Args:
+        folder: Where to keep `train.jsonl`, `test.jsonl` and `model`. By default they are deleted.
+        resources: The memory, threads and scratch space to use.
+
+    Returns:
+        The model's topics, and its evaluation on the held-out modules with the cache on.
+
+    Raises:
+        LdangramError: `folder` holds other files of those names.
+    """
+    modules, resources = list(_modules()), resources or Resources()
+    with nullcontext(folder) if folder else tempfile.TemporaryDirectory() as place:
+        training, held_out = Path(place, "train.jsonl"), Path(place, "test.jsonl")
+        Path(place).mkdir(parents=True, exist_ok=True)
+        _write_once(held_out, "".join(modules[_HELD_OUT]))
+        del modules[_HELD_OUT]
+        _write_once(training, "".join(modules))
+        path, prose = Path(place, "model"), TextOptions(tokenize=True, lowercase=True)
+        train(training, path, topics=_TOPICS, min_count=2, options=prose, resources=resources)
+        model = load(path)
+        topics = model.list_topics(words=8, phrases=3)
+        return topics, model.evaluate(held_out, cache=True, threads=resources.threads)

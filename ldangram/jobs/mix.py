@@ -44,17 +44,17 @@ from ..text.vocabulary.runs import StoredWords
 from ..text.wordlist import WordList
 from .tune.fitting import mixture_weights
 
-_WORDS_PER_BLOCK = 1 << 14
 log = logging.getLogger("ldangram")
 
+_WORDS_PER_BLOCK = 1 << 14
 _WEIGHTS = "weights"  # a checkpoint, of which only the summary matters
 _MAX_PROBABILITIES = 1 << 20  # tokens × models that the weights are fitted to
 _EM_STEPS = 500
-_MIN_HELD_OUT_TOKENS = 200  # that must remain, where training text is left out
-_MIN_TOKENS_EXPLAINED = 0.1  # by a model, or else its weight is 0
+_MIN_HELD_OUT_TOKENS = 200  # that must remain once training documents are left out
+_MIN_TOKENS_EXPLAINED = 0.1  # A model that accounts for fewer tokens gets a weight of 0.
 
 
-def unigram_blocks(model: StoredModel) -> Iterator[tuple[WordList, Array]]:
+def _unigram_blocks(model: StoredModel) -> Iterator[tuple[WordList, Array]]:
     """The model's words, with their probabilities."""
     vocabulary = Vocabulary(model)
     for start, block in model.baseline.masses_of(1).blocks(_WORDS_PER_BLOCK):
@@ -75,14 +75,15 @@ def _write_union_words(engine: Engine, models: Sequence[StoredModel], folder: Pa
 
 def _translate(source: Root, target: Root, path: Path) -> DiskArray:
     """For each word of `source`, its id in `target`, or that of `<unk>`."""
-    own, other = Vocabulary(source), Vocabulary(target)
-    ids = DiskArray.create(path, np.int32, len(own))
-    for span in cut(len(own), _WORDS_PER_BLOCK):
-        ids.write(span.start, other.ids(own.spell(np.arange(*span))))
+    source_words, target_words = Vocabulary(source), Vocabulary(target)
+    ids = DiskArray.create(path, np.int32, len(source_words))
+    for span in cut(len(source_words), _WORDS_PER_BLOCK):
+        ids.write(span.start, target_words.ids(source_words.spell(np.arange(*span))))
     return ids
 
 
 def _words_as(engine: Engine, ids: DiskArray, table: NgramTable, path: Path) -> DiskArray:
+    """The last word of each n-gram of `table`, as its id in another vocabulary."""
     out = DiskArray.create(path, np.int32, table.size)
     return take(engine, f"order {table.order}: words", ids, table.all_words, out)
 
@@ -90,10 +91,11 @@ def _words_as(engine: Engine, ids: DiskArray, table: NgramTable, path: Path) -> 
 def _write_union_tables(
     engine: Engine, models: Sequence[StoredModel], words: Root, index: Index
 ) -> None:
+    """Write into `index` every n-gram that any model has, under the vocabulary of `words`."""
     size, suffixes = index.table(1).size, None
     with engine.scratch() as scratch:
         ids = [_translate(m, words, scratch / f"ids-{i}.npy") for i, m in enumerate(models)]
-        rows = dict(enumerate(ids))  # each model's n-grams of the last order, in the union
+        rows = dict(enumerate(ids))  # for each model, its last order's rows in the union
         for order in range(2, index.order + 1):
             parts: dict[int, TranslatedKeys] = {}
             spans: list[Span] = []
@@ -106,20 +108,19 @@ def _write_union_tables(
             folder.mkdir()
             keys = KeysWithValues(Joined(list(parts.values())), spans)
             tables.append(sort_keys(engine, keys, tables[-1], size, {}, folder))
-            rows = dict(
-                zip(parts, index.rows_of_keys(order, map(len, parts.values())), strict=True)
-            )
+            union_rows = index.rows_of_keys(order, map(len, parts.values()))
+            rows = dict(zip(parts, union_rows, strict=True))
             suffixes = join_suffixes(engine, tables, suffixes, folder)
     index.delete_rows_of_keys()
 
 
 def _shares(model: StoredModel, union: Root, ids: DiskArray, path: Path) -> DiskArray:
-    """For each word of `union`, its share of the word of `model` that `ids` gives for it."""
+    """For each word of `union`: 1 if `model` has it, or else its share of the model's `<unk>`."""
     words, spelling = Vocabulary(union), Spelling(Vocabulary(model))
     shares, given_away = DiskArray.create(path, np.float64, len(ids)), 0.0
-    for start, own_ids in ids.blocks(_WORDS_PER_BLOCK):
-        block = np.ones(len(own_ids))
-        lacking = np.flatnonzero(own_ids == UNKNOWN)
+    for start, model_ids in ids.blocks(_WORDS_PER_BLOCK):
+        block = np.ones(len(model_ids))
+        lacking = np.flatnonzero(model_ids == UNKNOWN)
         if len(lacking := lacking[lacking + start != UNKNOWN]):
             block[lacking] = 10 ** spelling.log10(words.spell(lacking + start))
             given_away += block[lacking].sum()
@@ -128,41 +129,34 @@ def _shares(model: StoredModel, union: Root, ids: DiskArray, path: Path) -> Disk
     return shares
 
 
-def probabilities_in_union(
+def _union_probabilities(
     engine: Engine, model: StoredModel, words: Root, index: Index, folder: Path
 ) -> list[Rows]:
     """P(w | h) under `model` for each of the union's n-grams, whether it has them or not."""
     folder.mkdir()
-    tables, own = index.tables, model.baseline
+    tables, baseline = index.tables, model.baseline
     layout = Layout.of_tables(tables)
     out = BaselineArrays.create(layout, folder)  # A mass that is never written is 0.
     rows = all_ids = _translate(words, model, folder / "ids.npy")
     word_shares = _shares(model, words, all_ids, folder / "shares.npy")
     copy_rows(engine, "backoffs", Constant(np.float32(1), layout.histories), out.backoffs)
-    for table, own_table in zip(tables, model.tables, strict=False):
+    for table, model_table in zip(tables, model.tables, strict=False):
         order, label = table.order, f"order {table.order}: finding"
         ids = _words_as(engine, all_ids, table, folder / f"words-{order}.npy")
         if order > 1:
             keys = TranslatedKeys(table, rows, ids, model.sizes[0])
-            rows = DiskArray.create(
-                folder / f"rows-{order}.npy", integer_type(own_table.size), len(ids)
-            )
-            locate(
-                engine,
-                label,
-                KeysWithValues(keys, keys.spans(engine)),
-                own_table,
-                model.sizes[0],
-                rows,
-            )
+            wanted = KeysWithValues(keys, keys.spans(engine))
+            row_type = integer_type(model_table.size)
+            rows = DiskArray.create(folder / f"rows-{order}.npy", row_type, len(ids))
+            locate(engine, label, wanted, model_table, model.sizes[0], rows)
         masses = DiskArray.create(folder / f"masses-{order}.npy", np.float32, table.size)
-        take(engine, label, own.masses_of(order), rows, masses)
+        take(engine, label, baseline.masses_of(order), rows, masses)
         shares = DiskArray.create(folder / f"shares-{order}.npy", np.float64, table.size)
         take(engine, label, word_shares, table.all_words, shares)
         copy_rows(engine, label, Computed(np.multiply, masses, shares), out.masses_of(order), 32)
         shares.delete()
         if order < model.order:
-            backoffs = own.layout.part(own.backoffs, order)
+            backoffs = baseline.layout.part(baseline.backoffs, order)
             take(engine, label, backoffs, rows, layout.part(out.backoffs, order), missing=1)
     return [level.probabilities for level in levels_of(engine, tables, index.suffixes, out, folder)]
 
@@ -170,11 +164,12 @@ def probabilities_in_union(
 def _probabilities(model: MappedModel, sample: Documents) -> tuple[Array, Array]:
     """Each token's probability under the open vocabulary, and whether the model has its word."""
     tokens = [batch.tokens for batch in sample.batches(model.encoder, open_vocabulary=True)]
-    probabilities = [look_up(model, own.ids).baseline * 10**own.spelling for own in tokens]
-    return np.concatenate(probabilities), np.concatenate([own.ids != UNKNOWN for own in tokens])
+    probabilities = [look_up(model, part.ids).baseline * 10**part.spelling for part in tokens]
+    return np.concatenate(probabilities), np.concatenate([part.ids != UNKNOWN for part in tokens])
 
 
 def _fit(engine: Engine, models: Sequence[MappedModel], reader: Reader) -> list[float]:
+    """The weights that make a sample of the text likeliest, by EM."""
     batches = read_batches(reader, models[0].encoder, 1, 1, engine.progress, warn=False)
     sample = draw_sample(batches, _MAX_PROBABILITIES // len(models))
     if not len(sample.ends):
@@ -206,20 +201,19 @@ def _write_baseline(
     engine = workspace.engine
     with engine.scratch() as scratch:
         each = [
-            probabilities_in_union(engine, model, workspace.root(), index, scratch / str(i))
+            _union_probabilities(engine, model, workspace.root(), index, scratch / str(i))
             for i, model in enumerate(models)
         ]
         mixed = [
             Computed(partial(_weighted_sum, weights), *parts) for parts in zip(*each, strict=True)
         ]
-        summary = write_masses(engine, index.tables, index.suffixes, mixed, None, folder)
-    return summary
+        return write_masses(engine, index.tables, index.suffixes, mixed, None, folder)
 
 
 def _merge(
     workspace: Workspace, models: Sequence[StoredModel], weights: list[float]
 ) -> tuple[Index, Callable[[Path], Summary]]:
-    """Write the mixture's words and tables. Returns those, and what will write its baseline."""
+    """Write the mixture's words and tables. Return the tables, and its baseline's writer."""
     engine, order = workspace.engine, max(model.order for model in models)
     size = workspace.stage(Words.name, partial(_write_union_words, engine, models))["size"]
 
@@ -232,7 +226,7 @@ def _merge(
 
 
 def _copy(workspace: Workspace, model: StoredModel) -> tuple[Index, Callable[[Path], Summary]]:
-    """The same for a mixture of one model, which is that model."""
+    """As `_merge`, when only one model has any weight: the mixture is a copy of it."""
     workspace.engine.executor.check_shared(model.path / MANIFEST)
     workspace.stage(Words.name, partial(model.copy_stage, Words))
     return Index(model, model.order, tuple(model.tables)), partial(model.copy_stage, Baseline)
@@ -241,16 +235,16 @@ def _copy(workspace: Workspace, model: StoredModel) -> tuple[Index, Callable[[Pa
 def _build(
     named: Sequence[tuple[object, StoredModel]],
     tokenizer: Tokenizer,
-    given: list[float] | Reader,
+    weights_or_text: list[float] | Reader,
     workspace: Workspace,
 ) -> None:
     engine = workspace.engine
 
     def choose(folder: Path) -> Summary:
-        if isinstance(given, list):
-            return {"weights": given}
-        fitted = _fit(engine, [MappedModel.of(model) for _, model in named], given)
-        workspace.manifest.input["digest"] = given.digest()
+        if isinstance(weights_or_text, list):
+            return {"weights": weights_or_text}
+        fitted = _fit(engine, [MappedModel.of(model) for _, model in named], weights_or_text)
+        workspace.manifest.input["digest"] = weights_or_text.digest()
         return {"weights": fitted}
 
     weights = workspace.stage(_WEIGHTS, choose, keep=False)["weights"]
@@ -272,27 +266,25 @@ def _build(
 def _common_tokenizer(
     named: Sequence[tuple[object, StoredModel]], options: TextOptions
 ) -> Tokenizer:
-    """It does all that any model's does, so it must suit the words of the others."""
+    """A tokenizer with every option that any model's has. It must suit all of their words."""
     each = [Tokenizer.of(model) for _, model in named]
-    if len({own.subwords.digest for own in each if own.subwords}) > 1:
+    if len({t.subwords.digest for t in each if t.subwords}) > 1:
         raise LdangramError("the models differ in their `tokenizer`; train them with the same one")
     common = Tokenizer(
-        any(own.prose for own in each),
-        any(own.lowercase for own in each),
-        any(own.ascii_spaces for own in each),
-        next((own.subwords for own in each if own.subwords), None),
-        max(own.rules for own in each),
+        any(t.prose for t in each),
+        any(t.lowercase for t in each),
+        any(t.ascii_spaces for t in each),
+        next((t.subwords for t in each if t.subwords), None),
+        max(t.rules for t in each),
     ).adding(options)
-    for own, (name, model) in zip(each, named, strict=True):
-        if own.settings | {"split": None} != common.settings | {"split": None}:
-            advice = (
-                "the mixture would have that option, so mix models that split and case text alike"
-            )
-            check_words_suit(common, unigram_blocks(model), name, advice)
+    advice = "the mixture would have that option, so mix models that split and case text alike"
+    for tokenizer, (name, model) in zip(each, named, strict=True):
+        if tokenizer.settings | {"split": None} != common.settings | {"split": None}:
+            check_words_suit(common, _unigram_blocks(model), name, advice)
     return common
 
 
-def _checked(weights: Sequence[float], models: int) -> list[float]:
+def _checked_weights(weights: Sequence[float], models: int) -> list[float]:
     if len(weights) != models or not all(0 <= weight < math.inf for weight in weights):
         raise LdangramError(f"`weights` needs {models} numbers, one for each model, none below 0")
     if abs(sum(weights) - 1) > 0.02:
@@ -310,36 +302,54 @@ def mix(
     resources: Resources | None = None,
     force: bool = False,
 ) -> list[float]:
-    """Interpolate models or ARPA files into one, in the folder `output`, and return the weights.
+    """Interpolate models into one, which has no topics until `train(base=...)` adds them.
 
-    Give the `weights`, or a held-out text to fit them on. The result has no topics, which
-    `train(base=...)` can then add. A call that was stopped resumes when it is repeated.
+    The models may differ in order and in vocabulary. A stopped call resumes if repeated.
+
+    Args:
+        models: Two or more models' folders or ARPA files.
+        output: The folder to write.
+        weights: A weight for each model. They sum to 1.
+        tune_on: In place of `weights`, held-out text to fit them to.
+        options: How to read `tune_on`. The mixture keeps `tokenize`, `lowercase` and `tokenizer`.
+        resources: The memory, threads and scratch space to use.
+        force: Replace `output` if it exists and differs.
+
+    Returns:
+        Each model's weight.
+
+    Raises:
+        LdangramError: An argument is wrong, the models split or case text differently, `tune_on`
+            has too little that is new to them, or `output` is in the way.
     """
     if isinstance(models, str | os.PathLike) or not 2 <= len(models) <= MAX_MIXED_MODELS:
         raise LdangramError(f"mix takes from 2 to {MAX_MIXED_MODELS} models")
     if (weights is None) == (tune_on is None):
         raise LdangramError("give either `weights` or `tune_on`")
-    chosen = None if weights is None else _checked(weights, len(models))
+    chosen = None if weights is None else _checked_weights(weights, len(models))
     with ExitStack() as stack:
         opened = [
             stack.enter_context(opened_folder(Path(path), resources, Path(output)))
             for path in models
         ]
         if any(model.topics > 1 for model in opened):
-            log.warning("a mixture leaves its models' topics out; add new ones with train `base`")
+            log.warning(
+                "a mixture leaves its models' topics out; train with `base` to add new ones"
+            )
         named = list(zip(models, opened, strict=True))
         used = list(compress(named, chosen)) if chosen else named
         tokenizer = _common_tokenizer(used, options or TextOptions())
         identities = " ".join(model.manifest.identity for model in opened)
         settings = plain_settings("mix", tokenizer) | {"models": identities, "weights": chosen}
-        given: list[float] | Reader = chosen or []
+        weights_or_text: list[float] | Reader = chosen or []
         source, inputs = Source.known_by(identities), list(map(Path, models))
         if tune_on is not None:
-            given = Reader(tune_on, options, tokenizer)
-            settings |= given.held_out_settings
-            source, inputs = given.source(), inputs + given.inputs
+            weights_or_text = reader = Reader(tune_on, options, tokenizer)
+            settings |= reader.held_out_settings
+            source, inputs = reader.source(), inputs + reader.inputs
         reserve = 2 * sum(model.bytes_in(Words) for model in opened)
-        build, needs = partial(_build, named, tokenizer, given), 0 if chosen else THREAD_BYTES
+        build = partial(_build, named, tokenizer, weights_or_text)
+        needs = 0 if chosen else THREAD_BYTES
         wanted, outputs = Manifest("model", settings), [StoreOutput(Path(output))]
         Job("mix", build, inputs, outputs, wanted, source, needs, reserve).run(resources, force)
     return StoredModel.open(Path(output)).summary(Baseline)["weights"]

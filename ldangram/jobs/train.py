@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from ..arpa.importing import opened_folder
-from ..engine import Job, Resources, Source, StoreOutput, Workspace
+from ..engine import Engine, Job, Resources, Source, StoreOutput, Workspace
 from ..errors import LdangramError
 from ..lda import Settings
 from ..limits import MAX_ORDER
@@ -44,38 +44,8 @@ log = logging.getLogger("ldangram")
 StorePath = str | os.PathLike[str]
 
 _DEFAULT_ORDER = 3
-_BYTES_PER_WORD = 5
-_USUAL_LIVE_SHARE = 0.75
-
-
-def check_base(settings: Settings, index: Path | None, fixed: Mapping[str, object]) -> None:
-    method_for(settings.method, settings.topics).check_on_baseline("`base`")
-    if index:
-        raise LdangramError(f"{index} is an index, with n-grams of its own; `base` needs the text")
-    for name, value in fixed.items():
-        if value is not None:
-            option = f"`{name}`"
-            raise LdangramError(f"`base` fixes the words and the order; leave out {option}")
-
-
-def take_base(workspace: Workspace, index: Index, base: StoredModel) -> None:
-    """`index` has the base's tables, with the documents' counts."""
-    engine = workspace.engine
-
-    def baseline(folder: Path) -> Summary:
-        if base.sum_error <= SUM_TOLERANCE:
-            return base.copy_stage(Baseline, folder)
-        report_normalising(base, "the base")
-        with engine.scratch() as scratch:
-            levels = levels_of(engine, index.tables, index.suffixes, base.baseline, scratch)
-            probabilities = [level.probabilities for level in levels]
-            return write_masses(engine, index.tables, index.suffixes, probabilities, None, folder)
-
-    engine.executor.check_shared(base.path / MANIFEST)
-    workspace.stage(
-        Ngrams.name, lambda folder: write_ngrams(engine, index.tables, index.all_counts, folder)
-    )
-    workspace.stage(Baseline.name, baseline)
+_BYTES_PER_WORD = 5  # of text, to estimate its tokens from its size
+_USUAL_LIVE_SHARE = 0.75  # With fewer of its topics in use, a model gets a warning.
 
 
 def _check_order(order: int) -> int:
@@ -84,7 +54,7 @@ def _check_order(order: int) -> int:
     return operator.index(order)
 
 
-class _Text:
+class _TrainingText:
     """Text to read, and the vocabulary to give it."""
 
     def __init__(
@@ -102,21 +72,21 @@ class _Text:
         if vocab is not None and (min_count is not None or max_size is not None):
             raise LdangramError("`vocab` fixes the words; leave out `min_count` and `max_size`")
         words = Path(vocab) if isinstance(vocab, str | os.PathLike) else vocab
-        store = listed = given = None
+        store = listed = fingerprint = None
         if isinstance(words, Path) and (words.is_dir() or not words.exists() or is_packed(words)):
             store = open_store(words)
             store.check_is_folder()
-            given = store.manifest.fingerprint(Words)
+            fingerprint = store.manifest.fingerprint(Words)
         self.reader = Reader(text, options, Tokenizer.of(store) if store else None)
         if words is not None and store is None:
             listed = ListedWords(words, options, self.reader.tokenizer)
-            given = listed.digest
+            fingerprint = listed.digest
         self.choice = VocabularyChoice(min_count or 1, max_size, store, listed)
         self.settings: Summary = asdict(options) | self.reader.tokenizer.settings
         self.settings |= {
             "min_count": self.choice.min_count,
             "max_size": max_size,
-            "given_vocabulary": given,
+            "given_vocabulary": fingerprint,
         }
         survey = self.reader.survey()
         self.source = self.reader.source()
@@ -129,34 +99,47 @@ def _method(settings: Settings) -> Method:
 
 
 def _model_disk_per_token(settings: Settings, order: int) -> float:
-    """It takes nearly every n-gram above order 2 to be new."""
+    """A model's bytes for each token, if nearly every n-gram above order 2 occurs once."""
     return _method(settings).disk_per_token(settings.topics, max(0.3, order - 2.1))
 
 
 def _training_disk_per_token(settings: Settings, order: int) -> float:
-    """From text, the peak is that of the tables and Kneser-Ney, or later that of the topics."""
+    """The peak when training from text: while Kneser-Ney is built, or later the topics."""
     plain = _model_disk_per_token(replace(settings, topics=1), order)
     freed = indexing.SORTING_BYTES * (order > 1)
     tables = indexing.disk_per_token(order) + max(0, plain - freed)
     return max(tables, _model_disk_per_token(settings, order))
 
 
+def _baseline_from_base(engine: Engine, index: Index, base: StoredModel, folder: Path) -> Summary:
+    """Copy the base's probabilities, normalising them if they do not sum to one."""
+    if base.sum_error <= SUM_TOLERANCE:
+        return base.copy_stage(Baseline, folder)
+    report_normalising(base, "the base")
+    with engine.scratch() as scratch:
+        levels = levels_of(engine, index.tables, index.suffixes, base.baseline, scratch)
+        probabilities = [level.probabilities for level in levels]
+        return write_masses(engine, index.tables, index.suffixes, probabilities, None, folder)
+
+
 def _build_model(
     workspace: Workspace, index: Index, settings: Settings, base: StoredModel | None = None
 ) -> None:
+    """The stages that follow indexing: the n-grams, the baseline, the topics and the gate."""
     method, engine = _method(settings), workspace.engine
+    workspace.stage(
+        Ngrams.name, lambda folder: write_ngrams(engine, index.tables, index.all_counts, folder)
+    )
     if base:
-        take_base(workspace, index, base)
+        engine.executor.check_shared(base.path / MANIFEST)
+        workspace.stage(Baseline.name, partial(_baseline_from_base, engine, index, base))
     else:
-        workspace.stage(
-            Ngrams.name, lambda folder: write_ngrams(engine, index.tables, index.all_counts, folder)
-        )
         workspace.stage(Baseline.name, partial(write_baseline, engine, index))
     method.train(workspace, index, settings)
     workspace.stage(Gate.name, Adaptation.default(method.name, settings.topics).write)
     if settings.topics > 1:
         live = live_topics(np.array(workspace.summary(Topics)["topic_tokens"]))
-        workspace.engine.progress.say(f"{live} of {settings.topics} topics are alive")
+        engine.progress.say(f"{live} of {settings.topics} topics are alive")
         if live < _USUAL_LIVE_SHARE * settings.topics:
             log.warning(
                 f"{settings.topics - live} of the {settings.topics} topics have almost no words; "
@@ -164,7 +147,7 @@ def _build_model(
             )
 
 
-def _training(
+def _training_job(
     wanted: Summary,
     source: Source,
     inputs: list[Path],
@@ -187,14 +170,31 @@ def build_vocabulary(
     resources: Resources | None = None,
     force: bool = False,
 ) -> Path:
-    job = _Text(text, options, min_count, max_size, None)
+    """Build a vocabulary, for several models to share.
+
+    Args:
+        text: A path, a list of `pathlib.Path`, or an iterable of documents.
+        output: The folder to write.
+        min_count: Words seen fewer times become `<unk>`. The default is 1.
+        max_size: Keep only this many of the commonest words.
+        options: How to read the text.
+        resources: The memory, threads and scratch space to use.
+        force: Replace `output` if it exists and differs.
+
+    Returns:
+        The path of `output`, to pass as `vocab` to `index` or `train`.
+
+    Raises:
+        LdangramError: An argument is wrong, the text cannot be read, or `output` is in the way.
+    """
+    corpus = _TrainingText(text, options, min_count, max_size, None)
 
     def build(workspace: Workspace) -> None:
-        workspace.announce_disk(job.expected_tokens, 4)
-        indexing.build_vocabulary(workspace, job.reader, job.choice)
+        workspace.announce_disk(corpus.expected_tokens, 4)
+        indexing.build_vocabulary(workspace, corpus.reader, corpus.choice)
 
-    wanted, outputs = Manifest("vocabulary", job.settings), [StoreOutput(Path(output))]
-    Job("vocab", build, job.inputs, outputs, wanted, job.source).run(resources, force)
+    wanted, outputs = Manifest("vocabulary", corpus.settings), [StoreOutput(Path(output))]
+    Job("vocab", build, corpus.inputs, outputs, wanted, corpus.source).run(resources, force)
     return Path(output)
 
 
@@ -210,26 +210,41 @@ def index(
     resources: Resources | None = None,
     force: bool = False,
 ) -> Path:
-    """Count the n-grams of `text` into the folder `output`, and return its path.
+    """Count a corpus's n-grams, to train several models from. A stopped call resumes if repeated.
 
-    `text` is a path, a list of `pathlib.Path`, or an iterable of documents. A document is a
-    string with one sentence to a line, or an iterable of sentences. The other arguments are the
-    options of `ldangram-index`, and `vocab` may be a list of words. A call that was stopped
-    resumes when it is repeated.
+    Args:
+        text: A path, a list of `pathlib.Path`, or an iterable of documents. A document is a string
+            with a sentence on each line, a mapping with a text field, or an iterable of sentences.
+        output: The folder to write.
+        order: The length of the longest n-grams.
+        min_count: Words seen fewer times become `<unk>`. The default is 1.
+        max_size: Keep only this many of the commonest words.
+        vocab: In place of those two, the words to use: a vocabulary, an index, a model, a file with
+            a word on each line, or a list.
+        options: How to read the text.
+        resources: The memory, threads and scratch space to use.
+        force: Replace `output` if it exists and differs.
+
+    Returns:
+        The path of `output`, for `train`.
+
+    Raises:
+        LdangramError: An argument is wrong, the text cannot be read, or `output` is in the way.
     """
-    job = _Text(text, options, min_count, max_size, vocab)
-    wanted = Manifest("index", job.settings | {"order": _check_order(order)})
+    corpus = _TrainingText(text, options, min_count, max_size, vocab)
+    wanted = Manifest("index", corpus.settings | {"order": _check_order(order)})
 
     def build(workspace: Workspace) -> None:
-        workspace.announce_disk(job.expected_tokens, indexing.disk_per_token(order))
-        indexing.build_index(workspace, job.reader, job.choice, order, keep=True)
+        workspace.announce_disk(corpus.expected_tokens, indexing.disk_per_token(order))
+        indexing.build_index(workspace, corpus.reader, corpus.choice, order, keep=True)
 
     outputs = [StoreOutput(Path(output))]
-    Job("index", build, job.inputs, outputs, wanted, job.source).run(resources, force)
+    Job("index", build, corpus.inputs, outputs, wanted, corpus.source).run(resources, force)
     return Path(output)
 
 
 def _index_path(source: TextInput) -> Path | None:
+    """The path of the index that `source` names, or None if it is text."""
     single = source[0] if isinstance(source, list | tuple) and len(source) == 1 else None
     path = single if isinstance(single, os.PathLike) else source
     if not isinstance(path, str | os.PathLike) or not Path(path).name:
@@ -238,16 +253,40 @@ def _index_path(source: TextInput) -> Path | None:
     return Path(path) if unfinished or is_store(Path(path)) else None
 
 
+def _check_base(settings: Settings, index: Path | None, fixed: Mapping[str, object]) -> None:
+    """Refuse what does not go with `base`. `fixed` has the arguments that a base decides."""
+    _method(settings).check_on_baseline("`base`")
+    if index:
+        raise LdangramError(f"{index} is an index, with n-grams of its own; `base` needs the text")
+    for name, value in fixed.items():
+        if value is not None:
+            raise LdangramError(f"`base` fixes the words and the order; leave out `{name}`")
+
+
+def _check_index_suits(
+    store: Store, word_choice: Mapping[str, object], options: TextOptions
+) -> None:
+    """Refuse a choice of words, or a way of reading, that the index was not made with."""
+    changed = {k: v for k, v in asdict(options).items() if v != getattr(TextOptions, k)}
+    if options.tokenizer:
+        changed["tokenizer"] = Tokenizer().adding(options).settings["tokenizer"]
+    for name, value in {**word_choice, **changed}.items():
+        if value is not None and value != store.manifest.settings.get(name):
+            raise LdangramError(
+                f"{store.path} is an index, whose words are fixed; give `{name}` when indexing"
+            )
+
+
 def _from_index(
-    found: Store, output: StorePath, order: int | None, settings: Settings
+    store: Store, output: StorePath, order: int | None, settings: Settings
 ) -> Job[None]:
-    path = found.path
-    order = _check_order(found.order if order is None else order)
-    if order > found.order:
+    path = store.path
+    order = _check_order(store.order if order is None else order)
+    if order > store.order:
         raise LdangramError(
-            f"{path} stops at order {found.order}; index the text with `order={order}`"
+            f"{path} stops at order {store.order}; index the text with `order={order}`"
         )
-    text = found.summary(Text)
+    text = store.summary(Text)
 
     def build(workspace: Workspace) -> None:
         workspace.announce_disk(text["tokens"], _model_disk_per_token(settings, order))
@@ -255,28 +294,32 @@ def _from_index(
         workspace.manifest.input["digest"] = fingerprint
         workspace.manifest.stages[Text.name] = text
         workspace.engine.plan_for(text["tokens"], settings.topics)
-        for stage in filter(found.should_have, (Words, TokenizerFile, Sketch)):
-            workspace.stage(stage.name, partial(found.copy_stage, stage))
-        _build_model(workspace, Index(found, order), settings)
+        for stage in filter(store.should_have, (Words, TokenizerFile, Sketch)):
+            workspace.stage(stage.name, partial(store.copy_stage, stage))
+        _build_model(workspace, Index(store, order), settings)
 
-    fingerprint = found.manifest.fingerprint()
-    wanted = found.manifest.settings | {"order": order}
-    return _training(wanted, Source.known_by(fingerprint), [path], output, build, settings)
+    fingerprint = store.manifest.fingerprint()
+    wanted = store.manifest.settings | {"order": order}
+    return _training_job(wanted, Source.known_by(fingerprint), [path], output, build, settings)
 
 
 def _from_text(
-    text: _Text, output: StorePath, order: int, settings: Settings, base: StoredModel | None = None
+    text: _TrainingText,
+    output: StorePath,
+    order: int,
+    settings: Settings,
+    base: StoredModel | None = None,
 ) -> Job[None]:
     def build(workspace: Workspace) -> None:
         workspace.announce_disk(text.expected_tokens, _training_disk_per_token(settings, order))
-        given = tuple(base.tables) if base else ()
+        tables = tuple(base.tables) if base else ()
         built = indexing.build_index(
-            workspace, text.reader, text.choice, order, False, settings.topics, given, base
+            workspace, text.reader, text.choice, order, False, settings.topics, tables, base
         )
         _build_model(workspace, built, settings, base)
 
     wanted = text.settings | {"order": order, "base": base and base.manifest.identity}
-    return _training(wanted, text.source, text.inputs, output, build, settings)
+    return _training_job(wanted, text.source, text.inputs, output, build, settings)
 
 
 def train(
@@ -301,12 +344,36 @@ def train(
     resources: Resources | None = None,
     force: bool = False,
 ) -> Path:
-    """Train a model into the folder `output`, and return its path for `load`.
+    """Train a model from an index, or straight from text. A stopped call resumes if repeated.
 
-    `source` is the path of an index, or text as `index` takes it. The other arguments are the
-    options of `ldangram train`. A call that was stopped resumes when it is repeated.
+    Args:
+        source: The path of an index, or text as `index` takes it.
+        output: The folder to write.
+        topics: How many topics to learn. With 1, the model is plain Kneser-Ney.
+        method: "shrinkage", which predicts better, or the thesis's "kulhanek".
+        seed: The same seed, text and settings give the same model.
+        order: The length of the longest n-grams. The default is 3, or the index's.
+        min_count: Words seen fewer times become `<unk>`. The default is 1.
+        max_size: Keep only this many of the commonest words.
+        vocab: In place of those two, the words to use: a vocabulary, an index, a model, a file with
+            a word on each line, or a list.
+        base: A model's folder or an ARPA file. Only the topics are learnt, on top of its n-grams.
+        alpha: Hold the Dirichlet parameter at this value. By default it is fitted.
+        start: For kulhanek, "lower" seeds each order from the one below, and "random" starts the
+            highest at random.
+        passes: The most EM passes at an order. The default is 24, or 60 for kulhanek.
+        tolerance: Stop EM at this relative change in the bound: 0, or 1e-5 for kulhanek.
+        inner_iterations: The most iterations for a document: 10, or 50 for kulhanek.
+        inner_tolerance: The same as `tolerance`, for a document.
+        options: How to read the text.
+        resources: The memory, threads and scratch space to use.
+        force: Replace `output` if it exists and differs.
 
-    With `base`, a model or an ARPA file, only the topics are learnt, on top of that model.
+    Returns:
+        The path of `output`, for `load`.
+
+    Raises:
+        LdangramError: An argument is wrong, the text cannot be read, or `output` is in the way.
     """
     settings = Settings.choose(
         method_for(method, topics).stopping,
@@ -321,40 +388,20 @@ def train(
         inner_tolerance=inner_tolerance,
     )
     _method(settings).check_settings(settings)
+    index_path = _index_path(source)
+    word_choice = {"min_count": min_count, "max_size": max_size, "vocab": vocab}
     if base is not None:
-        fixed_by_base = {
-            "min_count": min_count,
-            "max_size": max_size,
-            "vocab": vocab,
-            "order": order,
-        }
-        check_base(settings, _index_path(source), fixed_by_base)
+        _check_base(settings, index_path, word_choice | {"order": order})
         with opened_folder(Path(base), resources, Path(output)) as model:
-            on_top = _Text(source, options, None, None, model.path)
-            on_top.inputs.append(Path(base))
-            _from_text(on_top, output, model.order, settings, model).run(resources, force)
-        return Path(output)
-    if path := _index_path(source):
-        found = open_store(path, "index")
-        fixed = found.manifest.settings
-        asked = {"min_count": min_count, "max_size": max_size, "vocab": vocab}
-        asked |= {
-            name: value
-            for name, value in asdict(options or TextOptions()).items()
-            if value != getattr(TextOptions, name)
-        }
-        if options and options.tokenizer:
-            asked["tokenizer"] = Tokenizer().adding(options).settings["tokenizer"]
-        for name, value in asked.items():
-            if value is not None and value != fixed.get(name):
-                option = f"`{name}`"
-                raise LdangramError(
-                    f"{path} is an index, whose words are fixed; give {option} when indexing"
-                )
-        _from_index(found, output, order, settings).run(resources, force)
-        return Path(output)
-
-    job = _Text(source, options, min_count, max_size, vocab)
-    order = _check_order(_DEFAULT_ORDER if order is None else order)
-    _from_text(job, output, order, settings).run(resources, force)
+            text = _TrainingText(source, options, None, None, model.path)
+            text.inputs.append(Path(base))
+            _from_text(text, output, model.order, settings, model).run(resources, force)
+    elif index_path:
+        store = open_store(index_path, "index")
+        _check_index_suits(store, word_choice, options or TextOptions())
+        _from_index(store, output, order, settings).run(resources, force)
+    else:
+        text = _TrainingText(source, options, min_count, max_size, vocab)
+        order = _check_order(_DEFAULT_ORDER if order is None else order)
+        _from_text(text, output, order, settings).run(resources, force)
     return Path(output)

@@ -18,7 +18,14 @@ def bits_per_byte(log10_probability: float, size: float) -> float:
 
 @dataclass(frozen=True, kw_only=True)
 class SentenceScore:
-    """One sentence's scores, in `DocumentScore.sentences`."""
+    """One sentence's scores, in `DocumentScore.sentences`.
+
+    Attributes:
+        tokens: The words, plus one for `</s>`.
+        oovs: How many of the words are unknown.
+        log10_probability: The model's, given the document before the sentence.
+        baseline_log10_probability: Kneser-Ney's, with the cache if that is on.
+    """
 
     tokens: int
     oovs: int
@@ -28,7 +35,15 @@ class SentenceScore:
 
 @dataclass(frozen=True, kw_only=True)
 class WordScore:
-    """One token's scores, in `DocumentScore.words`. `ngram_length` is of the longest found."""
+    """One token's scores, in `DocumentScore.words`.
+
+    Attributes:
+        word: The word as it was tokenised, or `</s>`.
+        oov: Whether it is unknown.
+        ngram_length: The length of the longest n-gram found that ends in it.
+        log10_probability: The model's, given the document before the word.
+        baseline_log10_probability: Kneser-Ney's, with the cache if that is on.
+    """
 
     word: str
     oov: bool
@@ -39,14 +54,22 @@ class WordScore:
 
 @dataclass(frozen=True, kw_only=True)
 class DocumentScore:
-    """One document's scores. A document with no words has None for its perplexities.
+    """One document's scores. The perplexities, gains and bits are None if it has no tokens.
 
-    `id` is the record's id, the file's name, or else the document's number, counted from 1.
-    `sentences` and `words` are None unless that detail was asked for.
-
-    `topic_gain` is Kneser-Ney's perplexity over the topics', both without the cache. `cache_gain`
-    is the topics' over that with the cache, if it is on. `bits_per_byte` needs the open vocabulary.
-    Under `skip_bad`, a record that cannot be read has no tokens, and `error` says why.
+    Attributes:
+        id: The record's id, the file's name, or else the document's number, counted from 1.
+        tokens: The words, plus one `</s>` for each sentence.
+        oovs: How many of the words are unknown.
+        log10_probability: The model's, for all of the tokens.
+        perplexity: The model's.
+        baseline_perplexity: Kneser-Ney's, with the cache if that is on.
+        topic_weights: Each topic's weight in the whole document. They sum to 1.
+        topic_gain: Kneser-Ney's perplexity over the topics', both without the cache.
+        cache_gain: The perplexity without the cache over that with it, if the cache is on.
+        bits_per_byte: The model's, if the vocabulary is open.
+        error: Under `skip_bad`, why the record could not be read.
+        sentences: Each sentence's scores, if `detail` was given.
+        words: Each token's scores, under `detail="words"`.
     """
 
     id: str | int
@@ -66,10 +89,25 @@ class DocumentScore:
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
-    """A whole text's scores. With the cache on, the baseline has it too.
+    """A whole text's scores.
 
-    The `uncached_` figures are from the same pass without the cache: the topics, and plain
-    Kneser-Ney. Bits per byte are None unless the vocabulary is open.
+    Attributes:
+        perplexity: The model's.
+        baseline_perplexity: Kneser-Ney's. It has the cache too, if that is on.
+        perplexity_excluding_oovs: The model's, over the known tokens only.
+        baseline_perplexity_excluding_oovs: Kneser-Ney's, over the same.
+        log10_probability: The model's, for all of the tokens.
+        tokens: The words, plus one `</s>` for each sentence.
+        oovs: How many of the words are unknown.
+        sentences: How many were scored.
+        documents: How many had any words.
+        protocol: "left-to-right" or "bound".
+        cache: Whether the cache was on.
+        uncached_perplexity: The model's, without the cache.
+        uncached_baseline_perplexity: Kneser-Ney's, without the cache.
+        open_vocabulary: Whether unknown words paid for their spelling.
+        bits_per_byte: The model's, if the vocabulary is open.
+        baseline_bits_per_byte: Kneser-Ney's, if the vocabulary is open.
     """
 
     perplexity: float
@@ -92,7 +130,13 @@ class Evaluation:
 
 @dataclass(frozen=True, slots=True)
 class FullScoreReturn:
-    """A word's log10 probability, the length of the longest n-gram found, and if it is unknown."""
+    """What `BaseFullScore` tells of a word.
+
+    Attributes:
+        log_prob: Its log10 probability.
+        ngram_length: The length of the longest n-gram found that ends in it.
+        oov: Whether it is unknown.
+    """
 
     log_prob: float
     ngram_length: int
@@ -101,9 +145,14 @@ class FullScoreReturn:
 
 @dataclass(frozen=True)
 class Topic:
-    """A topic's number, its share of the training tokens, and what sets it apart.
+    """One topic, and what sets it apart.
 
-    `coherence` is the mean NPMI of pairs of its first ten words in a text, from -1 to 1.
+    Attributes:
+        topic: Its number, counted from 0.
+        share: Its share of the training tokens.
+        words: Its most distinctive words, best first.
+        phrases: Its most distinctive longer n-grams.
+        coherence: The mean NPMI of pairs of its first ten words, from -1 to 1, if a text was given.
     """
 
     topic: int

@@ -45,7 +45,27 @@ def check_encoding(encoding: str) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class TextOptions:
-    """How to read text. Each field has the meaning of the command-line option of its name."""
+    """How to read text. docs/input.md has the details.
+
+    Attributes:
+        format: "text", "jsonl", "parquet", "sgml", "csv", "tsv" or "kaldi". "auto" goes by suffix.
+        documents: What a document is: "blocks" (lines up to a blank one, or a record), "lines" or
+            "files".
+        field: The records' text field, or column.
+        id_field: The records' id field.
+        encoding: The files' character encoding.
+        skip_bad: Count the records that cannot be read, and go on.
+        tokenize: Split raw prose into sentences and words.
+        lowercase: Put the text in lower case.
+        tokenizer: A SentencePiece model or a tokenizer.json, to split the text into subwords.
+        split: Which spaces separate words: "unicode", or "ascii" as in KenLM.
+        document_start: A regular expression. In plain text, a document then starts at each line
+            that matches, and not at a blank one.
+        encoding_errors: "strict", or "replace" to read a byte outside the encoding as U+FFFD.
+
+    Raises:
+        LdangramError: A value is unknown, or two do not go together.
+    """
 
     format: str = "auto"
     documents: str = "blocks"

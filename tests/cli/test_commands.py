@@ -28,25 +28,10 @@ def test_help_does_not_import_numba(cli):
 
 
 def test_dask_is_not_imported_without_a_scheduler(models, index, tmp_path):
-    command = [
-        sys.executable,
-        "-X",
-        "importtime",
-        "-m",
-        "ldangram",
-        "train",
-        index,
-        "-o",
-        tmp_path / "m",
-        "--topics",
-        "1",
-    ]
-    imported = {
-        line.split("|")[-1].strip()
-        for line in subprocess.run(
-            command, capture_output=True, text=True, check=True
-        ).stderr.splitlines()
-    }
+    python = [sys.executable, "-X", "importtime", "-m", "ldangram"]
+    command = [*python, "train", index, "-o", tmp_path / "m", "--topics", "1"]
+    run = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.split("|")[-1].strip() for line in run.stderr.splitlines()}
     assert imported & {"numba", "dask", "distributed"} == {"numba"}
 
 
@@ -130,7 +115,7 @@ def test_a_repeated_export_says_so(cli, refused, models, tmp_path, command):
 
 def test_unknown_words_are_warned_of_in_training_and_rescoring(cli, models):
     for arguments in (("index", "-o", "out", "--vocab"), ("rescore", "--format", "kaldi")):
-        assert "are unknown" in cli(*arguments, models["baseline"], stdin=b"u-1 OF THE SEA").err
+        assert "are unknown" in cli(*arguments, models["baseline"], stdin=b"u-1 xx yy zz").err
 
 
 def test_perplexity_stands_beside_the_baselines(cli, models, held_out):
@@ -182,15 +167,8 @@ def test_score_warns_of_likely_mistakes(cli, models):
 
 def test_score_ends_quietly_when_its_pipe_closes(models, tmp_path):
     (tmp_path / "long.txt").write_text("the sea0\n\n" * 50_000)
-    command = [
-        sys.executable,
-        "-m",
-        "ldangram",
-        "score",
-        models["shrinkage"],
-        tmp_path / "long.txt",
-        "--quiet",
-    ]
+    arguments = ["score", models["shrinkage"], tmp_path / "long.txt", "--quiet"]
+    command = [sys.executable, "-m", "ldangram", *arguments]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         assert json.loads(process.stdout.readline())["id"] == 1
         process.stdout.close()

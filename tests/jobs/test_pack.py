@@ -102,6 +102,7 @@ def test_whatever_only_scores_takes_a_packed_file(
     for command in ("perplexity", "score"):
         cli(command, packed, held_out, "--cache")
     assert "is sound" in cli("verify", packed).out and "topics" in cli("info", packed).out
+    cli("report", packed, "-o", "page.html")
     model = ldangram.load(packed)
     assert pickle.loads(pickle.dumps(model)).score("the sea0") == model.score("the sea0")
     for command in (
@@ -109,7 +110,6 @@ def test_whatever_only_scores_takes_a_packed_file(
         ("tune", packed, held_out, "-o", "x"),
         ("export", "arpa", packed, "-o", "x"),
         ("export", "counts", packed, "-o", "x"),
-        ("report", packed, "-o", "x"),
         ("pack", packed, "-o", "x"),
         ("train", held_out, "--base", packed, "-o", "x"),
     ):

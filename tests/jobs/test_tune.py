@@ -24,7 +24,7 @@ def test_a_planted_gate_is_recovered():
     chosen = generator.random(len(truth)) < truth
     experts = np.c_[chosen, ~chosen].astype(np.float32)
     cases = Cases(features, experts, np.ones_like(experts))
-    assert cases.trust(fit_gate(cases, np.zeros((2, 2))))[:, 0] == pytest.approx(truth, abs=0.03)
+    assert cases.shares(fit_gate(cases, np.zeros((2, 2))))[:, 0] == pytest.approx(truth, abs=0.03)
 
 
 def test_tuning_helps_on_text_that_it_did_not_see_and_shares_the_files(model, tmp_path):
@@ -34,7 +34,7 @@ def test_tuning_helps_on_text_that_it_did_not_see_and_shares_the_files(model, tm
     sample = draw_sample(model._loaded.batches(model._loaded.reader(TEXT, None)), 10**6)
     fitted_documents = sample.ends.tolist().index(result.fitted_tokens) + 1
     rest = corpora.of_sample(sample)[fitted_documents:]
-    old, new = (own.evaluate(rest, cache=True) for own in (model, tuned))
+    old, new = (each.evaluate(rest, cache=True) for each in (model, tuned))
     assert (result.held_out_tokens, result.perplexity_before) == pytest.approx(
         (old.tokens, old.uncached_perplexity)
     )

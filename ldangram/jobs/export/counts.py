@@ -1,5 +1,6 @@
 """`export_counts`: n-gram counts for SRILM and MITLM. data_specs/exports.md gives the format."""
 
+import os
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -8,8 +9,9 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from ...engine import Engine, Job, Output, Resources, Workspace, copy_rows, ordered_map, take
-from ...errors import LdangramError
+from ...errors import LdangramError, check_choice
 from ...jit import Array
+from ...limits import COUNT_DIALECTS
 from ...methods.kulhanek.training import discretise, inverse_shares
 from ...methods.registry import method_of
 from ...ngrams.formatting import Speller, count_lines
@@ -24,7 +26,7 @@ from ...text.symbols import BEGIN, END
 from ...text.vocabulary.runs import StoredWords, WordRuns, WordWriter, merge_runs
 from ...text.wordlist import WordList
 
-_BYTES_BESIDE_A_LINE = 56
+_OVERHEAD_PER_LINE = 56  # bytes that sorting takes for an n-gram, besides its text
 _DECIMALS = 6
 _MAX_TASK_BYTES = 32 << 20
 
@@ -40,12 +42,12 @@ def _batches(
     speller: Speller, tables: list[NgramTable], counts: Rows, skip_begin: bool, memory: int
 ) -> Iterator[tuple[Array, Array]]:
     """The last table's n-grams that occur, as words and rows, few enough to sort in `memory`."""
-    for rows in cut(tables[-1].size, memory // (4 * _BYTES_BESIDE_A_LINE + 24 * len(tables))):
+    for rows in cut(tables[-1].size, memory // (4 * _OVERHEAD_PER_LINE + 24 * len(tables))):
         occurs = counts.read(*rows) > 0
         if len(tables) == 1 and rows.start == BEGIN:
             occurs[BEGIN] = not skip_begin
         ids, numbers = word_ids(tables, rows)[occurs], np.flatnonzero(occurs) + rows.start
-        costs = np.cumsum(2 * speller.lengths(ids) + _BYTES_BESIDE_A_LINE)
+        costs = np.cumsum(2 * speller.lengths(ids) + _OVERHEAD_PER_LINE)
         edges = np.flatnonzero(np.diff(costs // (memory // 2))) + 1
         yield from zip(np.split(ids, edges), np.split(numbers, edges), strict=True)
 
@@ -57,7 +59,7 @@ def _sort_run(speller: Speller, batch: tuple[Array, Array]) -> tuple[WordList, A
     return spelled.select(order), rows[order]
 
 
-def sort_ngrams(
+def _sort_ngrams(
     engine: Engine,
     speller: Speller,
     tables: list[NgramTable],
@@ -65,6 +67,7 @@ def sort_ngrams(
     skip_begin: bool,
     folder: Path,
 ) -> SortedNgrams:
+    """Spell out the n-grams that occur, sort them in runs, and merge the runs into `folder`."""
     layout, threads = Layout.of_tables(tables), engine.tasks_at_once
     with engine.scratch() as scratch:
         text, rows, runs = WordWriter(scratch), ArrayWriter(scratch / "rows.npy", np.int64), []
@@ -90,8 +93,8 @@ def _write(
     mitlm: bool,
     file: BinaryIO,
 ) -> None:
-    """`counts` is in the layout's order. Given `inverse_share`, they are discretised."""
-    counts.write(BEGIN, counts.read(END, END + 1))  # Every sentence has one of each.
+    """Write a line for each n-gram. `counts` is by row, and `inverse_share` discretises it."""
+    counts.write(BEGIN, counts.read(END, END + 1))  # Sentences have as many <s> as </s>.
     with engine.scratch() as scratch:
         ordered = DiskArray.create(scratch / "ordered.npy", np.float64, len(ngrams.rows))
         take(engine, "ordering counts", counts, ngrams.rows, ordered)
@@ -102,20 +105,16 @@ def _write(
                 values = discretise(values, inverse_share, np.array(True))
             return count_lines(ngrams.text.read(*span), values, _DECIMALS * fractional, mitlm)
 
-        spans = list(
-            ngrams.text.cut(
-                Span(0, len(ordered)), min(engine.budget.task_memory // 2, _MAX_TASK_BYTES)
-            )
-        )
+        task_bytes = min(engine.budget.task_memory // 2, _MAX_TASK_BYTES)
+        spans = list(ngrams.text.cut(Span(0, len(ordered)), task_bytes))
+        texts = ordered_map(lines, spans, engine.tasks_at_once)
         with engine.progress.meter("writing", len(ordered), "n-grams") as advance:
-            for span, text in zip(
-                spans, ordered_map(lines, spans, engine.tasks_at_once), strict=True
-            ):
+            for span, text in zip(spans, texts, strict=True):
                 file.write(text)
                 advance(span.size)
 
 
-def topic_path(output: Path, topic: int) -> Path:
+def _topic_path(output: Path, topic: int) -> Path:
     """counts.txt.gz becomes counts.topic-3.txt.gz."""
     compression = output.suffix if output.suffix in COMPRESSION_SUFFIXES else ""
     plain = Path(output.name.removesuffix(compression))
@@ -123,17 +122,36 @@ def topic_path(output: Path, topic: int) -> Path:
 
 
 def export_counts(
-    store: Path,
-    output: Path,
+    store: str | os.PathLike[str],
+    output: str | os.PathLike[str],
     *,
     topic: int | None = None,
     fractional: bool = False,
     dialect: str = "srilm",
     resources: Resources | None = None,
     force: bool = False,
-) -> None:
+) -> list[Path]:
+    """Write sorted n-gram counts, as SRILM and MITLM read them.
+
+    Args:
+        store: An index, for the corpus's counts, or a model's folder, for its topics' counts.
+        output: The file to write. A suffix of .gz, .bz2, .xz or .zst compresses it.
+        topic: Only this topic, counted from 0. By default each topic gets a file: counts.gz
+            becomes counts.topic-0.gz, and so on.
+        fractional: Write a topic's expected counts as they are, without discretising them.
+        dialect: "srilm", or "mitlm" to leave out `<s>` and indent lines that start with #.
+        resources: The memory, threads and scratch space to use.
+        force: Replace `output` if it exists and differs.
+
+    Returns:
+        The paths of the files.
+
+    Raises:
+        LdangramError: The store has no such counts, or `output` is in the way.
+    """
+    check_choice("dialect", dialect, COUNT_DIALECTS)
+    store, output = Path(store), Path(output)
     source, mitlm = open_store(store, "index", "model"), dialect == "mitlm"
-    orders = range(1, source.order + 1)
     model = StoredModel.of(source) if source.manifest.kind == "model" else None
     if model is None and (topic is not None or fractional):
         raise LdangramError(
@@ -149,33 +167,30 @@ def export_counts(
     if model and topic is not None:
         model.check_topic(topic)
     elif model and model.topics > 1:
-        outputs = {z: topic_path(output, z) for z in range(model.topics)}
+        outputs = {z: _topic_path(output, z) for z in range(model.topics)}
 
-    index = Index(source, len(orders))
+    index = Index(source, source.order)
     tables = (model or index).tables
-    corpus_counts: list[Rows] = [model.counts(n) if model else index.counts(n) for n in orders]
     layout = Layout.of_tables(tables)
-
-    def write_all(engine: Engine, paths: Sequence[Path], folder: Path) -> None:
-        ngrams = sort_ngrams(engine, Speller(source), tables, corpus_counts, mitlm, folder)
-        counts = DiskArray.create(folder / "counts.npy", np.float64, layout.rows)
-        for z, path in zip(outputs, paths, strict=True):
-            inverse_share = None
-            if model and model.topics > 1:
-                method_of(model).write_topic_counts(engine, model, z, counts)
-                inverse_share = None if fractional else inverse_shares(model.topic_tokens)[z]
-            else:
-                for n in orders:
-                    copy_rows(
-                        engine, "reading counts", corpus_counts[n - 1], layout.part(counts, n)
-                    )
-            with open_compressed(path) as file:
-                _write(engine, ngrams, counts, inverse_share, fractional, mitlm, file)
+    corpus: list[Rows] = [model.counts(n) if model else index.counts(n) for n in layout.orders]
 
     def build(workspace: Workspace) -> None:
-        with workspace.engine.scratch() as folder:
-            write_all(workspace.engine, workspace.outputs[: len(outputs)], folder)
+        engine = workspace.engine
+        with engine.scratch() as folder:
+            ngrams = _sort_ngrams(engine, Speller(source), tables, corpus, mitlm, folder)
+            counts = DiskArray.create(folder / "counts.npy", np.float64, layout.rows)
+            for z, path in zip(outputs, workspace.outputs, strict=False):  # A profile may follow.
+                inverse_share = None
+                if model and model.topics > 1:
+                    method_of(model).write_topic_counts(engine, model, z, counts)
+                    inverse_share = None if fractional else inverse_shares(model.topic_tokens)[z]
+                else:
+                    for n in layout.orders:
+                        copy_rows(engine, "reading counts", corpus[n - 1], layout.part(counts, n))
+                with open_compressed(path) as file:
+                    _write(engine, ngrams, counts, inverse_share, fractional, mitlm, file)
 
     reserve = COMPRESSOR_BYTES + source.bytes_in(Words)  # Words are looked up at random.
     targets = list(map(Output, outputs.values()))
     Job("export", build, [store], targets, reserve=reserve).run(resources, force)
+    return list(outputs.values())

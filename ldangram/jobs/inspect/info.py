@@ -1,14 +1,21 @@
-"""What a store's manifest says of it."""
+"""`info`: what a store's manifest says of it."""
+
+import os
+from pathlib import Path
+from typing import Any
 
 from ...engine import format_size
-from ...methods.registry import method_of
+from ...methods.registry import method_of, open_model
 from ...ngrams.model import StoredModel, live_topics
-from ...store import Manifest, Store, Summary
+from ...store import Manifest, Store, Summary, is_packed, open_store
 from ...store.schema import Baseline, LeanRows, Text
+
+_MODEL_SETTINGS = ("method", "topics", "order", "seed", "min_count", "max_size")
+_TEXT_SETTINGS = ("tokenize", "lowercase", "tokenizer")
 
 
 def em_passes(manifest: Manifest) -> list[Summary]:
-    """Each pass's order, tokens, bound, α and seconds."""
+    """Each EM pass's order, tokens, bound, α and seconds."""
     seconds = {record["stage"]: record["seconds"] for record in manifest.run["stages"]}
     return [
         {key: summary[key] for key in ("order", "tokens", "bound", "alpha")}
@@ -43,29 +50,38 @@ def facts_of(store: Store) -> Summary:
     return facts
 
 
+def info(store: str | os.PathLike[str]) -> dict[str, Any]:
+    """Tell what a store holds and how it was made.
+
+    Args:
+        store: A vocabulary, an index, a model's folder or a packed file.
+
+    Returns:
+        Facts that JSON can hold: the `kind`, `format_version` and `settings`, the training `text`'s
+        totals, the `vocabulary`'s size, and the `bytes`, `seconds` and `peak_rss` that it took. An
+        index adds each order's `ngrams`. A model also adds its `discounts`, `sum_error`, EM
+        `passes` and `live_topics`, and under shrinkage each order's topic `rows`.
+
+    Raises:
+        LdangramError: `store` is not a finished store, or is damaged.
+    """
+    path = Path(store)
+    return facts_of(open_model(path) if is_packed(path) else open_store(path))
+
+
 def _by_order(counts: list[int]) -> str:
     return "  ".join(f"{order}: {count:,}" for order, count in enumerate(counts, 1))
 
 
 def readable(facts: Summary) -> list[tuple[str, str]]:
+    """A label and a value for each of the facts of `info` that people want to see."""
     settings, text = facts["settings"], facts["text"]
     rows = [("kind", f"{facts['kind']}, format version {facts['format_version']}")]
     if settings["made_by"] != "train" or settings["base"]:
-        rows.append(("made by", settings["made_by"].replace("train", "train `base`")))
-    names = (
-        "method",
-        "topics",
-        "order",
-        "seed",
-        "min_count",
-        "max_size",
-        "tokenize",
-        "lowercase",
-        "tokenizer",
-    )
+        rows.append(("made by", settings["made_by"].replace("train", "train --base")))
     rows += [
         (name.replace("_", " "), "yes" if settings[name] is True else str(settings[name]))
-        for name in names
+        for name in _MODEL_SETTINGS + _TEXT_SETTINGS
         if settings.get(name) is not None and settings[name] is not False
     ]
     if text:
@@ -84,7 +100,6 @@ def readable(facts: Summary) -> list[tuple[str, str]]:
         rows.append(("sums to one within", f"{facts['sum_error']:.2g}"))
     rows.append(("size", format_size(facts["bytes"])))
     if facts["peak_rss"]:
-        rows.append(
-            ("built in", f"{facts['seconds']:.1f} s, peak RSS {format_size(facts['peak_rss'])}")
-        )
+        peak = format_size(facts["peak_rss"])
+        rows.append(("built in", f"{facts['seconds']:.1f} s, peak RSS {peak}"))
     return rows

@@ -11,17 +11,14 @@ _UNSEEN = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u202a-\u202e\
 
 
 def escape(text: str) -> str:
-    return html.escape(_UNSEEN.sub(lambda found: f"⟨U+{ord(found[0]):04X}⟩", text))
+    return html.escape(_UNSEEN.sub(lambda match: f"⟨U+{ord(match[0]):04X}⟩", text))
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """Each of `rows` is cells of HTML."""
     head = "".join(f"<th>{heading}</th>" for heading in headings)
-    return (
-        "<table>"
-        + "\n".join(f"<tr>{''.join(row)}</tr>" for row in ([head], *rows) if any(row))
-        + "</table>"
-    )
+    body = "\n".join(f"<tr>{''.join(row)}</tr>" for row in ([head], *rows) if any(row))
+    return f"<table>{body}</table>"
 
 
 def cell(text: str, kind: str = "number") -> str:
@@ -29,9 +26,8 @@ def cell(text: str, kind: str = "number") -> str:
 
 
 def bar_cell(text: str, fraction: float) -> str:
-    return (
-        f'<td class="number bars">{text}<span class="bar" style="width:{fraction:.1%}"></span></td>'
-    )
+    bar = f'<span class="bar" style="width:{fraction:.1%}"></span>'
+    return f'<td class="number bars">{text}{bar}</td>'
 
 
 def page(title: str, sections: Iterable[str]) -> bytes:

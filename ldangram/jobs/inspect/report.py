@@ -1,11 +1,13 @@
-"""One web page about a model, with no scripts and nothing to fetch."""
+"""`report`: one web page about a model, with no scripts and nothing to fetch."""
 
+import os
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
 from ...api.loaded import LoadedModel
-from ...api.model import Model, loaded_model
+from ...api.model import Model, ModelPath, loaded_model
 from ...engine import Resources, format_size, write_file
 from ...errors import LdangramError
 from ...scoring.results import WordScore, perplexity_of
@@ -13,12 +15,13 @@ from ...scoring.summaries import word_scores
 from ...scoring.topics import list_topics
 from ...store import Manifest
 from ...store.schema import Text
-from ...text.options import TextOptions
+from ...text.input import Reader
+from ...text.options import TextInput, TextOptions
 from .info import em_passes, facts_of, readable
 from .page import bar_cell, cell, escape, page, table
 
 _MAX_TOKENS = 5000
-_FULL_SHADE = 1.0  # a difference in log10 probability
+_FULL_SHADE = 1.0  # the gain or loss in log10 probability that gets the deepest shade
 
 
 def _topics(model: LoadedModel) -> str:
@@ -32,9 +35,8 @@ def _topics(model: LoadedModel) -> str:
         )
         for topic in topics
     )
-    return "<h2>Topics</h2>" + table(
-        ("Topic", "Share of the corpus", "Distinctive words and phrases"), rows
-    )
+    headings = "Topic", "Share of the corpus", "Distinctive words and phrases"
+    return "<h2>Topics</h2>" + table(headings, rows)
 
 
 def _chart(caption: str, values: Sequence[float]) -> str:
@@ -70,13 +72,9 @@ def _convergence(manifest: Manifest) -> str:
 
 def _stages(manifest: Manifest) -> str:
     stages = []
-    for name, group in groupby(
-        manifest.run["stages"], lambda record: record["stage"].split("-pass-")[0]
-    ):
-        records = list(group)
-        stages.append(
-            (name, sum(r["seconds"] for r in records), max(r["peak_rss"] for r in records))
-        )
+    for name, group in groupby(manifest.run["stages"], lambda r: r["stage"].split("-pass-")[0]):
+        times, peaks = zip(*((r["seconds"], r["peak_rss"]) for r in group), strict=True)
+        stages.append((name, sum(times), max(peaks)))
     longest, budget = max(seconds for _, seconds, _ in stages) or 1, manifest.run["budget"]
     rows = (
         (
@@ -86,16 +84,12 @@ def _stages(manifest: Manifest) -> str:
         )
         for name, seconds, rss in stages
     )
-    return "<h2>Time and memory</h2>" + table(
-        ("Stage", "Time", f"Peak RSS, of {format_size(budget)}"), rows
-    )
+    headings = "Stage", "Time", f"Peak RSS, of {format_size(budget)}"
+    return "<h2>Time and memory</h2>" + table(headings, rows)
 
 
-def _first_words(
-    model: LoadedModel, text: list[Path], options: TextOptions
-) -> Iterator[tuple[WordScore, bool]]:
+def _first_words(model: LoadedModel, reader: Reader) -> Iterator[tuple[WordScore, bool]]:
     """The first tokens of the text, and whether each ends a document."""
-    reader = model.reader(text, options)
     left = _MAX_TOKENS
     for batch, scores in model.scored(reader, False, False, threads=1, progress=False):
         ends = set(batch.ends.tolist())
@@ -118,8 +112,8 @@ def _shaded(word: WordScore) -> str:
     )
 
 
-def _text(model: LoadedModel, text: list[Path], options: TextOptions) -> str:
-    words = list(_first_words(model, text, options))
+def _text(model: LoadedModel, reader: Reader) -> str:
+    words = list(_first_words(model, reader))
     ours = perplexity_of(sum(word.log10_probability for word, _ in words), len(words))
     baseline = perplexity_of(sum(word.baseline_log10_probability for word, _ in words), len(words))
     paragraph = '<p class="text" dir="auto">'
@@ -135,34 +129,48 @@ def _text(model: LoadedModel, text: list[Path], options: TextOptions) -> str:
     )
 
 
-def _page(model: LoadedModel, text: list[Path], options: TextOptions) -> bytes:
-    manifest = model.stored.manifest
-    facts = (
-        (f"<th>{name}</th>", cell(value, "fact"))
-        for name, value in readable(facts_of(model.stored))
-    )
-    sections = [table((), facts)]
-    if (
-        model.stored.topics > 1 and model.path.is_dir()
-    ):  # A packed file has no counts to rank words by.
+def _page(model: LoadedModel, reader: Reader | None) -> bytes:
+    stored, manifest = model.stored, model.stored.manifest
+    facts = readable(facts_of(stored))
+    sections = [table((), ((f"<th>{name}</th>", cell(value, "fact")) for name, value in facts))]
+    if stored.topics > 1 and model.path.is_dir():  # A packed file has no counts to rank words by.
         sections.append(_topics(model))
     if em_passes(manifest):  # Pruning and packing keep the topics, and no record of training.
         sections.append(_convergence(manifest))
     if manifest.run["stages"]:
         sections.append(_stages(manifest))
-    if text:
-        sections.append(_text(model, text, options))
+    if reader:
+        sections.append(_text(model, reader))
     return page(model.path.name, sections)
 
 
-def write_report(
-    model: Model,
-    output: Path,
-    text: list[Path],
-    options: TextOptions,
-    resources: Resources,
-    force: bool,
-) -> None:
+def report(
+    model: Model | ModelPath,
+    output: str | os.PathLike[str],
+    *,
+    text: TextInput | None = None,
+    options: TextOptions | None = None,
+    resources: Resources | None = None,
+    force: bool = False,
+) -> Path:
+    """Write one self-contained web page about a model: its topics, convergence and costs.
+
+    Args:
+        model: A `Model`, or a path that `load` takes.
+        output: The HTML file to write.
+        text: Also show the start of this text, each word shaded by how much the topics helped.
+        options: How to read the text.
+        resources: The memory, threads and scratch space to use.
+        force: Replace `output` if it exists and differs.
+
+    Returns:
+        The path of `output`.
+
+    Raises:
+        LdangramError: The model or the text cannot be read, or `output` is in the way.
+    """
     loaded = loaded_model(model)
-    inputs = [loaded.path, *loaded.reader(text, options).inputs]
-    write_file(output, lambda: _page(loaded, text, options), inputs, resources, force)
+    reader = loaded.reader([] if text is None else text, options)
+    contents = partial(_page, loaded, None if text is None else reader)
+    write_file(Path(output), contents, [loaded.path, *reader.inputs], resources, force)
+    return Path(output)

@@ -8,6 +8,7 @@ from bisect import bisect_left
 from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -24,9 +25,9 @@ from ...text.input import compression, format_of
 BUCKETS = ("head", "middle", "tail")  # CCNet's
 
 _BLOCK_VALUES = 1 << 16
-_DETAIL_BYTES = 4 << 20  # of one document's, past which they wait on disk
-_DETAILS_PER_CALL = 256  # The encoder takes longer to start than to encode one.
-_ONLY_IF_KNOWN = ("error", *DETAILS)
+_DETAIL_BYTES = 4 << 20  # A document's details that outgrow this wait on disk.
+_DETAILS_PER_CALL = 256  # The JSON encoder takes longer to start than to encode one detail.
+_OMITTED_IF_NONE = ("error", *DETAILS)
 # Suffixes that promise a format, an archive or a compression that we do not write.
 _OTHER_SUFFIXES = re.compile(
     r"\.(xls[xmb]?|ods|numbers|arrow|feather|ipc|orc|avro|db|sqlite3?|duckdb|sql|h5|hdf5?|np[yz]"
@@ -39,7 +40,7 @@ _encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 
 @dataclass(frozen=True)
-class Shape:
+class ScoreFields:
     """Which fields each document gets."""
 
     detail: str | None
@@ -51,8 +52,10 @@ class Shape:
     def details(self) -> tuple[str, ...]:
         return DETAILS[: DETAILS.index(self.detail) + 1 if self.detail else 0]
 
-    def fields(self, score: DocumentScore) -> dict[str, Any]:
-        fields = {k: v for k, v in vars(score).items() if v is not None or k not in _ONLY_IF_KNOWN}
+    def of(self, score: DocumentScore) -> dict[str, Any]:
+        fields = {
+            k: v for k, v in vars(score).items() if v is not None or k not in _OMITTED_IF_NONE
+        }
         fields["topic_weights"] = [round(weight, 7) for weight in score.topic_weights]
         for name, is_there in (("cache_gain", self.cache), ("bits_per_byte", self.open_vocabulary)):
             if not is_there:
@@ -65,14 +68,11 @@ class Shape:
 
 def score_format(output: Path) -> str:
     """The format that the name of `output` asks for: jsonl, csv, tsv or parquet."""
-    format, is_compressed = (
-        format_of(output),
-        output.suffix.lower() in compression.COMPRESSION_SUFFIXES,
-    )
+    format = format_of(output)
+    is_compressed = output.suffix.lower() in compression.COMPRESSION_SUFFIXES
     plain = output.with_suffix("") if is_compressed else output
-    if format not in ("text", "jsonl", "csv", "tsv", "parquet") or _OTHER_SUFFIXES.fullmatch(
-        plain.suffix
-    ):
+    is_written = format in ("text", "jsonl", "csv", "tsv", "parquet")
+    if not is_written or _OTHER_SUFFIXES.fullmatch(plain.suffix):
         raise LdangramError(
             f"{output}: scores cannot be written as {plain.suffix}; "
             "end the name in .jsonl, .csv, .tsv or .parquet"
@@ -85,13 +85,14 @@ def score_format(output: Path) -> str:
 
 
 def own_name(name: str, record: Container[str]) -> str:
-    """A record comes back whole, so where it has a field of one of our names, ours gives way."""
+    """The name for a field that we add: `name`, with a prefix if `record` has that already."""
     while name in record and name != "id":
         name = f"ldangram_{name}"
     return name
 
 
 def joined(record: Mapping[str, Any] | None, fields: dict[str, Any]) -> dict[str, Any]:
+    """A record's fields followed by its scores. The record's id is kept."""
     if not record:
         return fields
     ours = {own_name(name, record): value for name, value in fields.items()}
@@ -108,34 +109,33 @@ def thirds(scores: Iterable[DocumentScore], scratch: Path) -> tuple[float, float
     if not len(stored):
         raise LdangramError("no document has any words; check the input and `format`")
     head, middle = (
-        value_of_rank(lambda: (own for _, own in stored.blocks(_BLOCK_VALUES)), rank)[0]
+        value_of_rank(lambda: (block for _, block in stored.blocks(_BLOCK_VALUES)), rank)[0]
         for rank in ((len(stored) - 1) // 3, (2 * len(stored) - 1) // 3)
     )
     return head, middle
 
 
 def _hold(details: Iterable[object], held: IO[str]) -> None:
+    """Append `details` to `held`, as the items of a JSON list."""
     fields = map(vars, details)
     while block := list(islice(fields, _DETAILS_PER_CALL)):
         held.write(", " * (held.tell() > 0) + _encode(block)[1:-1])
 
 
-def write_json_lines(found: Iterator[DocumentDetails], shape: Shape, out: IO[str]) -> int:
-    """Returns the number of documents. Their totals come first, so their details must wait."""
+def write_json_lines(
+    stretches: Iterator[DocumentDetails], wanted: ScoreFields, out: IO[str]
+) -> int:
+    """Return the number of documents. A line has totals first, so details wait for them."""
     documents = 0
     with ExitStack() as stack:
-        held = {
-            name: stack.enter_context(
-                tempfile.SpooledTemporaryFile(_DETAIL_BYTES, "w+", encoding="utf-8")
-            )
-            for name in shape.details
-        }
-        for stretch in found:
+        spool = partial(tempfile.SpooledTemporaryFile, _DETAIL_BYTES, "w+", encoding="utf-8")
+        held: dict[str, Any] = {name: stack.enter_context(spool()) for name in wanted.details}
+        for stretch in stretches:
             for name, file in held.items():
                 _hold(getattr(stretch, name), file)
             if stretch.score is None:
                 continue
-            out.write(_encode(joined(stretch.label.fields, shape.fields(stretch.score)))[:-1])
+            out.write(_encode(joined(stretch.label.fields, wanted.of(stretch.score)))[:-1])
             for name, file in held.items():
                 out.write(f', "{own_name(name, stretch.label.fields or ())}": [')
                 file.seek(0)

@@ -1,79 +1,113 @@
-"""`ldangram score`: from text to a file of scores, or to standard output."""
+"""`export_scores`: from text to a file of scores, or to standard output."""
 
 import io
+import os
 import sys
 from pathlib import Path
 
-from ...api.model import Model, loaded_model
+from ...api.model import Model, ModelPath, loaded_model
 from ...engine import Engine, Job, Output, Resources, Workspace
-from ...errors import LdangramError
+from ...errors import LdangramError, check_choice
 from ...scoring.batches import threads_within
+from ...scoring.results import DETAILS
 from ...scoring.summaries import document_details, document_scores
-from ...text.input import format_of, open_compressed, open_parquet, walk
-from ...text.options import TextOptions
-from .fields import Shape, score_format, thirds, write_json_lines
+from ...text.input import Reader, format_of, open_compressed, open_parquet, walk
+from ...text.options import TextInput, TextOptions
+from .fields import ScoreFields, score_format, thirds, write_json_lines
 from .tables import write_csv, write_parquet
 
 
-def _parquet_schema(text: list[Path], options: TextOptions) -> object:
-    first = next(walk(text), None)
-    if first is None or format_of(first, options.format) != "parquet":
+def _parquet_schema(reader: Reader) -> object:
+    """The columns of the first input, if that is a Parquet file."""
+    first = next(walk(reader.paths or []), None)
+    if first is None or format_of(first, reader.options.format) != "parquet":
         return None
     with open_parquet(first) as file:
         return file.schema_arrow
 
 
+def _check_buckets(buckets: tuple[float, float] | str, reader: Reader) -> None:
+    if buckets == "thirds":
+        if reader.survey() is None:
+            raise LdangramError(
+                "`buckets='thirds'` reads the text twice; name files, or give two perplexities"
+            )
+    elif isinstance(buckets, str) or len(buckets) != 2 or not 0 < buckets[0] <= buckets[1]:
+        raise LdangramError("`buckets` must be thirds, or two rising perplexities")
+
+
 def export_scores(
-    model: Model,
-    text: list[Path],
-    output: Path | None,
+    model: Model | ModelPath,
+    text: TextInput,
+    output: str | os.PathLike[str] | None = None,
     *,
-    cache: bool,
-    open_vocabulary: bool,
-    detail: str | None,
-    keep_fields: bool,
-    buckets: tuple[float, float] | str | None,
-    options: TextOptions,
-    resources: Resources,
-    force: bool,
+    cache: bool = False,
+    open_vocabulary: bool = False,
+    detail: str | None = None,
+    keep_fields: bool = False,
+    buckets: tuple[float, float] | str | None = None,
+    options: TextOptions | None = None,
+    resources: Resources | None = None,
+    force: bool = False,
 ) -> None:
-    loaded = loaded_model(model)
+    """Write a record of scores for each document, in order. data_specs/exports.md has the keys.
+
+    Args:
+        model: A `Model`, or a path that `load` takes.
+        text: A path, a list of `pathlib.Path`, or an iterable of documents.
+        output: A file of JSON Lines, or of CSV, TSV or Parquet by its suffix. By default, stdout.
+        cache: Also favour each document's earlier n-grams.
+        open_vocabulary: Make an unknown word pay for its spelling.
+        detail: "sentences" adds each sentence's scores, and "words" each word's too.
+        keep_fields: Give each record back whole, with its scores.
+        buckets: Add CCNet's head, middle or tail: by the highest perplexities of the first two, or
+            with "thirds", by a first pass over the text.
+        options: How to read the text.
+        resources: The memory, threads and scratch space to use.
+        force: Replace `output` if it exists and differs.
+
+    Raises:
+        LdangramError: The model or the text cannot be read, the arguments do not go together, or
+            `output` is in the way.
+    """
+    loaded, resources = loaded_model(model), resources or Resources()
     reader = loaded.reader(text, options, keep_fields=keep_fields)
     how = cache, open_vocabulary, threads_within(resources), resources.progress
-    format = score_format(output) if output else "jsonl"
+    format = "jsonl" if output is None else score_format(Path(output))
+    if detail is not None:
+        check_choice("detail", detail, DETAILS)
     if format != "jsonl" and detail:
         raise LdangramError("`detail` is for JSON Lines; leave it out, or name another output")
-    if keep_fields and options.documents == "files":
+    if keep_fields and reader.options.documents == "files":
         raise LdangramError("`keep_fields` gives back records; leave out `documents='files'`")
-    if isinstance(buckets, str) and reader.survey() is None:
-        raise LdangramError("`buckets` thirds reads the text twice; name files, or give LOW,HIGH")
+    if buckets is not None:
+        _check_buckets(buckets, reader)
 
     def find_thirds(engine: Engine) -> tuple[float, float]:
         scored = loaded.scored(loaded.reader(text, options), *how)
+        scores = document_scores(document_details(loaded.scorer, scored, None), None)
         with engine.scratch() as scratch:
-            limits = thirds(
-                document_scores(document_details(loaded.scorer, scored, None), None), scratch
-            )
-        engine.progress.say("these are `buckets` {!r},{!r}".format(*limits))
+            limits = thirds(scores, scratch)
+        engine.progress.say(f"these are `buckets={limits}`")
         return limits
 
     def build(workspace: Workspace) -> None:
         limits = find_thirds(workspace.engine) if isinstance(buckets, str) else buckets
-        shape = Shape(detail, cache, open_vocabulary, limits)
-        found = document_details(loaded.scorer, loaded.scored(reader, *how), detail)
+        wanted = ScoreFields(detail, cache, open_vocabulary, limits)
+        stretches = document_details(loaded.scorer, loaded.scored(reader, *how), detail)
         if output is None:
-            documents = write_json_lines(found, shape, sys.stdout)
+            documents = write_json_lines(stretches, wanted, sys.stdout)
         elif format == "parquet":
-            source = _parquet_schema(text, options) if keep_fields else None
-            documents = write_parquet(found, shape, workspace.outputs[0], source)
+            source = _parquet_schema(reader) if keep_fields else None
+            documents = write_parquet(stretches, wanted, workspace.outputs[0], source)
         elif format != "jsonl":
-            documents = write_csv(found, shape, workspace.outputs[0], format)
+            documents = write_csv(stretches, wanted, workspace.outputs[0], format)
         else:
             compressed = open_compressed(workspace.outputs[0])
             with io.TextIOWrapper(compressed, "utf-8", "backslashreplace") as out:
-                documents = write_json_lines(found, shape, out)
+                documents = write_json_lines(stretches, wanted, out)
         if not documents:
             raise LdangramError(f"no documents in {reader.name}; check the input and `format`")
 
-    outputs = [Output(output)] if output else []
+    outputs = [] if output is None else [Output(Path(output))]
     Job("score", build, [loaded.path, *reader.inputs], outputs).run(resources, force)

@@ -7,13 +7,14 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from ...errors import LdangramError
 from ...scoring.summaries import DocumentDetails
 from ...text.input import open_compressed, parquet
-from .fields import Shape, joined, own_name
+from .fields import ScoreFields, joined, own_name
 
 _DELIMITERS = {"csv": ",", "tsv": "\t"}
 _FORMULA = re.compile(r"[\t\r]|\s*[-=+@＝＋－＠]")
@@ -31,16 +32,18 @@ def _cell(value: object) -> str:
     return f"'{value}" if _FORMULA.match(value) and not _NUMBER.fullmatch(value) else value
 
 
-def write_csv(found: Iterator[DocumentDetails], shape: Shape, path: Path, format: str) -> int:
-    """Returns the number of documents. Any record may add a column, so the rows wait on disk."""
+def write_csv(
+    stretches: Iterator[DocumentDetails], wanted: ScoreFields, path: Path, format: str
+) -> int:
+    """Return the number of documents. Any record may add a column, so the rows wait on disk."""
     record_columns: dict[str, None] = {}
     documents, has_quotes = 0, False
     with tempfile.TemporaryFile("w+", encoding="utf-8", dir=path.parent) as waiting:
-        for stretch in found:
+        for stretch in stretches:
             if stretch.score is None:
                 continue
-            record, scores = dict(stretch.label.fields or {}), shape.fields(stretch.score)
-            scores["error"] = scores.pop("error", None)  # It is always there, and last.
+            record, scores = dict(stretch.label.fields or {}), wanted.of(stretch.score)
+            scores["error"] = scores.pop("error", None)  # Every table ends with this column.
             record_columns |= dict.fromkeys(record)
             texts = (v for v in (*record.values(), *scores.values()) if isinstance(v, str))
             has_quotes = has_quotes or any(map(_NEEDS_QUOTES.search, texts))
@@ -60,9 +63,9 @@ def write_csv(found: Iterator[DocumentDetails], shape: Shape, path: Path, format
     return documents
 
 
-def _batches(found: Iterator[DocumentDetails]) -> Iterator[list[DocumentDetails]]:
+def _batches(stretches: Iterator[DocumentDetails]) -> Iterator[list[DocumentDetails]]:
     batch, size = [], 0
-    for stretch in found:
+    for stretch in stretches:
         if stretch.score is not None:
             batch.append(stretch)
             size += stretch.label.size + 32 * len(stretch.score.topic_weights) + 1000
@@ -76,37 +79,37 @@ def _schema(
     pyarrow: Any, records: list[dict[str, Any]], fields: dict[str, Any], source: Any
 ) -> Any:
     """The records' columns are those of `source`, a Parquet schema, or else of the first batch."""
-    theirs = list(source or pyarrow.array(records).type)
-    names = {column.name for column in theirs}
+    columns = list(source or pyarrow.array(records).type)
+    names = {column.name for column in columns}
     kinds = dict.fromkeys(fields, pyarrow.float64())
     kinds |= dict.fromkeys(("tokens", "oovs"), pyarrow.int64())
     kinds |= {name: pyarrow.string() for name in ("bucket", "error") if name in fields}
     kinds["id"] = pyarrow.int64() if isinstance(fields["id"], int) else pyarrow.string()
     kinds["topic_weights"] = pyarrow.list_(pyarrow.float64())
     ours = [(own_name(name, names), kind) for name, kind in kinds.items()]
-    return pyarrow.schema([*theirs, *(pair for pair in ours if pair[0] not in names)])
+    return pyarrow.schema([*columns, *(pair for pair in ours if pair[0] not in names)])
 
 
-def write_parquet(found: Iterator[DocumentDetails], shape: Shape, path: Path, source: Any) -> int:
-    """Returns the number of documents."""
+def write_parquet(
+    stretches: Iterator[DocumentDetails], wanted: ScoreFields, path: Path, source: Any
+) -> int:
+    """Return the number of documents. `source` is the input's Parquet schema, or None."""
     pyarrow, writer, documents = parquet.import_arrow(path), None, 0
     with ExitStack() as stack:
-        for batch in _batches(found):
+        for batch in _batches(stretches):
             records = [dict(stretch.label.fields or {}) for stretch in batch]
-            fields = [{"error": None} | shape.fields(own.score) for own in batch if own.score]
+            fields = [{"error": None} | wanted.of(s.score) for s in batch if s.score]
             try:
                 if writer is None:
                     schema = _schema(pyarrow, records, fields[0], source)
                     writer = stack.enter_context(parquet.ParquetWriter(path, schema))
-                    theirs = dict.fromkeys(
-                        source.names if source else (k for r in records for k in r)
-                    )
-                if stranger := next((k for r in records for k in r if k not in theirs), None):
-                    raise TypeError(f"the field {stranger} first appears late")
+                    columns = dict.fromkeys(source.names if source else chain(*records))
+                if late_field := next((k for k in chain(*records) if k not in columns), None):
+                    raise TypeError(f"the field {late_field} first appears late")
                 if writer.schema.field("id").type == pyarrow.string():
-                    for own in fields:
-                        own["id"] = str(own["id"])
-                rows = [joined(theirs | r, own) for r, own in zip(records, fields, strict=True)]
+                    for scores in fields:
+                        scores["id"] = str(scores["id"])
+                rows = [joined(columns | r, s) for r, s in zip(records, fields, strict=True)]
                 writer.write(pyarrow.RecordBatch.from_pylist(rows, writer.schema))
             except (pyarrow.ArrowException, TypeError, OverflowError) as error:
                 raise LdangramError(

@@ -1,4 +1,4 @@
-"""Fit the rates, and then the gates, to a sample of text."""
+"""Fit a model's adaptation to a sample: first the rates, then the gates of scoring/gates.py."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -19,19 +19,19 @@ from ...store.schema import CACHE_FEATURES, MODEL_FEATURES
 from ...text.vocabulary.lookup import Vocabulary
 
 _STEPS, _BATCH, _LEARNING_RATE = 2000, 1024, 0.05
-# The start counts for this many tokens, so that a little text moves the weights only a little.
+# A prior holds a gate near its starting weights, as strongly as this many tokens would.
 _START_TOKENS = 20.0
-MAX_CASES = 200_000  # tokens whose features are kept, evenly from a longer sample
-_RATE_CASES = 50_000
+MAX_CASES = 200_000  # the most tokens that a gate is fitted to
+_RATE_CASES = 50_000  # the most tokens that the rates are fitted to
 _TOKENS_PER_CALL = 1 << 15
 _RATE_STEPS = (0.7, 0.7, 0.7, 0.35)  # in ln s and ln(1 − λ)
-_NEIGHBOURS = np.array(list(product((0, -1, 1), repeat=2)))  # Staying put comes first.
+_NEIGHBOURS = np.array(list(product((0, -1, 1), repeat=2)))  # The first is no move at all.
 _MIN_GAIN = 3.0  # nats over the whole sample, for a rate to move
-_EM_STEPS, _SETTLED = 12, 1e-6
+_EM_STEPS, _EM_TOLERANCE = 12, 1e-6
 
 
 class Cases(NamedTuple):
-    """What a gate saw, with a row for each token."""
+    """A gate's inputs, with a row for each token."""
 
     features: Array
     probabilities: Array  # a column for each expert
@@ -49,34 +49,36 @@ class Cases(NamedTuple):
         probabilities[:, 0], biases[:, 0] = model, 1
         return cls(seen[:, :CACHE_FEATURES], probabilities, biases)
 
-    def trust(self, weights: Array) -> Array:
-        trust = np.exp((self.features @ weights).clip(-MAX_LOGIT, MAX_LOGIT)) * self.biases
-        return trust / trust.sum(axis=1, keepdims=True)
+    def shares(self, weights: Array) -> Array:
+        """Each expert's share of each token's mixture, under a gate with these weights."""
+        shares = np.exp((self.features @ weights).clip(-MAX_LOGIT, MAX_LOGIT)) * self.biases
+        return shares / shares.sum(axis=1, keepdims=True)
 
     def mixed(self, weights: Array) -> Array:
-        return (self.trust(weights.astype(np.float32)) * self.probabilities).sum(axis=1)
+        return (self.shares(weights.astype(np.float32)) * self.probabilities).sum(axis=1)
 
 
 def fit_gate(cases: Cases, start: Array) -> Array:
+    """The gate's weights that make `cases` likeliest, by Adam from the weights `start`."""
     # Adam steps in the weights of standardised features. The first feature is the constant.
     means, spreads = cases.features.mean(axis=0), cases.features.std(axis=0) + 0.1
     means[0], spreads[0] = 0, 1
     to_weights = np.diag(1 / spreads)
     to_weights[0] -= means / spreads
     generator, start = np.random.default_rng(0), start.astype(np.float32)
-    change, velocity, power = np.zeros((3, *start.shape), np.float32)
+    change, moment, variance = np.zeros((3, *start.shape), np.float32)
     for step in range(1, _STEPS + 1):
         rows = generator.integers(len(cases.features), size=_BATCH)
         batch = Cases._make(column[rows] for column in cases)
-        trust = batch.trust(start + to_weights @ change)
-        joint = trust * batch.probabilities + np.float32(1e-35)
-        slopes = trust - joint / joint.sum(axis=1, keepdims=True)
+        shares = batch.shares(start + to_weights @ change)
+        joint = shares * batch.probabilities + np.float32(1e-35)
+        slopes = shares - joint / joint.sum(axis=1, keepdims=True)
         gradient = to_weights.T @ (batch.features.T @ slopes) / _BATCH
         gradient += change * (_START_TOKENS / len(cases.features))
-        velocity += 0.1 * (gradient - velocity)
-        power += 0.01 * (gradient**2 - power)
-        scale = np.sqrt(power / (1 - 0.99**step)) + 1e-8
-        change -= _LEARNING_RATE * (1 - step / _STEPS) * velocity / scale
+        moment += 0.1 * (gradient - moment)
+        variance += 0.01 * (gradient**2 - variance)
+        scale = np.sqrt(variance / (1 - 0.99**step)) + 1e-8
+        change -= _LEARNING_RATE * (1 - step / _STEPS) * moment / scale
     return start + to_weights @ change
 
 
@@ -95,9 +97,9 @@ class Sample(NamedTuple):
         return Sample(self.ids[start:stop], ends - start)
 
 
-def watch(scorer: Scorer, sample: Sample, cached: bool, most: int) -> Array:
-    """What the gates see of up to `most` tokens, taken evenly."""
-    context, kept, stride = scorer.start(cached), [], -(-len(sample.ids) // most)
+def watch(scorer: Scorer, sample: Sample, cached: bool, max_tokens: int) -> Array:
+    """The gates' features and the experts' probabilities, for tokens taken evenly."""
+    context, kept, stride = scorer.start(cached), [], -(-len(sample.ids) // max_tokens)
     for span in cut(len(sample.ids), _TOKENS_PER_CALL):
         ids, ends = sample.part(*span)
         scores = scorer.score(context, closed_tokens(ids), ends, keep_features=True)
@@ -113,13 +115,13 @@ def mixture_weights(probabilities: Array, max_steps: int) -> Array:
     for _ in range(max_steps if probabilities.size else 0):
         before = weights
         weights = before * (probabilities @ (1 / (before @ probabilities))) / probabilities.shape[1]
-        if np.abs(weights - before).max() < _SETTLED:
+        if np.abs(weights - before).max() < _EM_TOLERANCE:
             break
     return weights
 
 
 def _best_fixed_mixture(experts: Array) -> float:
-    """Its log likelihood. `experts` is (experts, tokens)."""
+    """The log likelihood of the best fixed mixture of `experts`, which is (experts, tokens)."""
     return float(np.log(mixture_weights(experts, _EM_STEPS) @ experts).sum(dtype=np.float64))
 
 
@@ -132,7 +134,7 @@ def fit_rates(model: StoredModel, start: Adaptation, sample: Sample) -> Array:
         trial = Adaptation(rates, np.zeros((MODEL_FEATURES, 1 + len(rates))), start.cache)
         seen = watch(Scorer(model, trial), sample, False, _RATE_CASES)
         experts = Cases.of_topics(seen, len(rates)).probabilities.T.clip(min=1e-30)
-        fits = [_best_fixed_mixture(np.vstack((experts[:count], own))) for own in experts[count:]]
+        fits = [_best_fixed_mixture(np.vstack((experts[:count], row))) for row in experts[count:]]
         if max(fits) > fits[0] + _MIN_GAIN:
             logs[rate] = logs_of_rates(rates)[count - 1 + int(np.argmax(fits))]
     return rates_from_logs(logs)
@@ -145,6 +147,7 @@ def fit_topics_gate(start: Adaptation, seen: Array) -> Array:
 
 
 def fit_cache_gates(start: Adaptation, seen: Array) -> Array:
+    """The gates that mix the cache with the topics, and with Kneser-Ney alone."""
     topics = Cases.of_topics(seen, len(start.rates))
     models: Sequence[Array] = topics.mixed(start.topics), topics.probabilities[:, 0]
     pairs = zip(models, start.cache, strict=True)

@@ -30,13 +30,22 @@ from .fitting import Sample, fit, refit_cache
 
 MIN_TOKENS, MAX_TOKENS = 2_000, 1_000_000
 _FITTED_SHARE = 0.8
-_STRETCH_TOKENS = 1 << 14  # The cache must be fitted to long documents as long ones.
+_STRETCH_TOKENS = 1 << 14  # Long documents are sampled in long stretches, to fill the cache.
 _TASK_BYTES = 256 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
 class Tuning:
-    """What `tune` did. Each perplexity is of a fifth of the sample that was not fitted to."""
+    """What `tune` did. Each perplexity is of the fifth of the sample that was not fitted to.
+
+    Attributes:
+        fitted_tokens: How many tokens were fitted to.
+        held_out_tokens: How many were held out.
+        perplexity_before: The old model's, without the cache.
+        perplexity_after: The new model's, without the cache.
+        cache_perplexity_before: The old model's, with the cache.
+        cache_perplexity_after: The new model's, with the cache.
+    """
 
     fitted_tokens: int
     held_out_tokens: int
@@ -47,7 +56,7 @@ class Tuning:
 
 
 def _split(sample: Sample) -> tuple[Sample, Sample]:
-    """At the end of a document if one is near, or else of a sentence."""
+    """The parts to fit to and to hold out, cut at a document's end if near, else a sentence's."""
     size = len(sample.ids)
     middle = int(_FITTED_SHARE * size)
     for places in (sample.ends, np.flatnonzero(sample.ids == END) + 1):
@@ -59,6 +68,7 @@ def _split(sample: Sample) -> tuple[Sample, Sample]:
 
 
 def _perplexities(scorer: Scorer, sample: Sample) -> list[float]:
+    """The sample's perplexity without the cache, and with it."""
     log10 = scorer.score(scorer.start(cached=True), closed_tokens(sample.ids), sample.ends).log10
     return [
         perplexity_of(float(log10[row].sum()), len(sample.ids)) for row in (TOPICS, CACHED_TOPICS)
@@ -66,7 +76,7 @@ def _perplexities(scorer: Scorer, sample: Sample) -> list[float]:
 
 
 def _candidates(model: StoredModel, sample: Sample) -> Iterator[Adaptation]:
-    """From the one with everything refitted, down to the model's own."""
+    """Adaptations to try, from one with everything refitted down to the model's own."""
     old = start = Adaptation.of(model)
     if not model.should_have(Gate):
         start = Adaptation.default(model.method_name, model.topics)
@@ -103,9 +113,8 @@ def _read_sample(model: StoredModel, reader: Reader, engine: Engine) -> Sample:
         raise Unworkable(
             f"{reader.name} has {tokens:,} tokens; tuning needs {MIN_TOKENS:,} or more"
         )
-    text = without_training_text(
-        [MappedModel(model, encoder, model.trie())], text, reader.name, MIN_TOKENS
-    )
+    mapped = MappedModel(model, encoder, model.trie())
+    text = without_training_text([mapped], text, reader.name, MIN_TOKENS)
     return Sample.of(text, encoder.vocabulary)
 
 
@@ -118,9 +127,22 @@ def tune(
     resources: Resources | None = None,
     force: bool = False,
 ) -> Tuning:
-    """Refit how the model in the folder `model` adapts, and write the result to `output`.
+    """Refit how a model adapts to a document, and write the result as a new model.
 
-    `text` must be held out from training.
+    Args:
+        model: A model's folder.
+        text: Text of the kind that the model will score, held out from its training.
+        output: The folder to write.
+        options: How to read the text.
+        resources: The memory, threads and scratch space to use.
+        force: Replace `output` if it exists and differs.
+
+    Returns:
+        The perplexities before and after.
+
+    Raises:
+        LdangramError: The model or the text cannot be read, under 2,000 tokens of the text are
+            new to the model, or `output` is in the way.
     """
     stored = StoredModel.open(Path(model))
     manifest = stored.manifest
@@ -137,9 +159,8 @@ def tune(
             workspace.stage(stage.name, partial(stored.copy_stage, stage))
         workspace.inherit(manifest, own=Gate.name)
 
-    wanted = Manifest(
-        "model", manifest.settings | reader.held_out_settings | {"tuned_from": manifest.identity}
-    )
+    settings = manifest.settings | reader.held_out_settings | {"tuned_from": manifest.identity}
+    wanted = Manifest("model", settings)
     inputs, outputs = [stored.path, *reader.inputs], [StoreOutput(Path(output))]
     Job("tune", build, inputs, outputs, wanted, reader.source(), _TASK_BYTES).run(resources, force)
     return Tuning(**StoredModel.open(Path(output)).summary(Gate)["tuning"])
