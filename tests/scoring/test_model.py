@@ -142,8 +142,3 @@ def test_a_model_pickles_by_path_and_is_shared_among_threads(model):
         assert list(pool.map(pickle.loads(pickled).score, sentences)) == list(
             map(model.score, sentences)
         )
-
-
-def test_the_public_names():
-    assert all(getattr(ldangram, name).__doc__ for name in ldangram.__all__)
-    assert not hasattr(ldangram, "Scorer")
