@@ -85,7 +85,7 @@ class Scorer:
 
     @property
     def buffers(self) -> Pinned[ThreadBuffers]:
-        if not hasattr(self._local, "desk"):
+        if not hasattr(self._local, "buffers"):
             self._local.buffers = ThreadBuffers.pinned(self.weights, self.order, self.topics)
         return self._local.buffers
 

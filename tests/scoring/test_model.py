@@ -142,3 +142,8 @@ def test_a_model_pickles_by_path_and_is_shared_among_threads(model):
         assert list(pool.map(pickle.loads(pickled).score, sentences)) == list(
             map(model.score, sentences)
         )
+
+
+def test_a_thread_allocates_its_buffers_once(models):
+    scorer = ldangram.load(models["baseline"])._loaded.scorer
+    assert scorer.buffers is scorer.buffers
