@@ -39,6 +39,7 @@ from .jobs.train import index as index
 from .jobs.train import train as train
 from .jobs.tune.job import Tuning as Tuning
 from .jobs.tune.job import tune as tune
+from .jobs.upgrade import upgrade as upgrade
 from .scoring.results import DocumentScore as DocumentScore
 from .scoring.results import Evaluation as Evaluation
 from .scoring.results import FullScoreReturn as FullScoreReturn

@@ -2,15 +2,16 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
 from ..engine import Job, Resources, Source, StoreOutput, Workspace, check_apart, scratch_folder
 from ..errors import LdangramError, Unworkable
+from ..methods.registry import open_folder
 from ..ngrams.index import Index
-from ..ngrams.kneser_ney import write_ngrams
+from ..ngrams.kneser_ney import write_counts
 from ..ngrams.model import StoredModel
 from ..scoring.adaptation import Adaptation
 from ..store import Manifest, Summary, files, is_packed, schema
@@ -43,7 +44,7 @@ def finish_plain(workspace: Workspace, index: Index, tokenizer: Tokenizer) -> No
     """The stages that such a model needs, besides its vocabulary and its baseline."""
     workspace.manifest.settings["order"] = index.order
     workspace.stage(
-        schema.Ngrams.name, lambda folder: write_ngrams(workspace.engine, index.tables, [], folder)
+        schema.Ngrams.name, lambda folder: write_counts(workspace.engine, index.tables, [], folder)
     )
     if tokenizer.subwords:
         workspace.stage(TokenizerFile.name, tokenizer.write_subwords)
@@ -147,6 +148,8 @@ def opened_folder(path: Path, resources: Resources | None, output: Path) -> Iter
     """A model's folder or an ARPA file, for a job that makes `output` from it."""
     check_apart([output], [path], None)  # An import may take long, so this is told first.
     is_arpa = path.is_file() and not is_packed(path)
-    opened = imported(path, resources, output) if is_arpa else nullcontext(StoredModel.open(path))
-    with opened as model:
+    if not is_arpa:
+        yield open_folder(path, resources, output)
+        return
+    with imported(path, resources, output) as model:
         yield model

@@ -13,7 +13,7 @@ _E, _I, _N, _F = b"einf"
 _LOWER_CASE = 0x20
 _POWERS = 10.0 ** np.arange(-300, 301)
 _MAX_LOG10 = 0.01  # IRSTLM's rounding leaves some probabilities just over 1.
-_MAX_BACKOFF = 30.0  # float32 holds little more.
+_MAX_BACKOFF = 100.0  # Some toolkits write 99 or 99.999 for infinity.
 
 _NUMBER, _OVER_ONE, _FEW, _LONG, _BACKOFF, _MANY = range(1, 7)
 _FAULTS = {

@@ -14,7 +14,8 @@ from ..errors import Unworkable
 from ..jit import Array
 from ..ngrams.index import Index
 from ..ngrams.keys import SHARD_BYTES_PER_KEY, KeysWithValues, join_suffixes, locate
-from ..ngrams.masses import write_masses
+from ..ngrams.model import to_linear
+from ..ngrams.probabilities import write_backoff_model
 from ..ngrams.sorting import sort_keys
 from ..ngrams.tables import word_ids
 from ..store import ArrayWriter, DiskArray, Root, Summary, remove
@@ -215,12 +216,8 @@ def write_tables(
     index.delete_rows_of_keys()
 
 
-def _linear(log10: Array) -> Array:
-    return np.exp(log10 * np.log(np.float64(10)), dtype=np.float64)
-
-
 def _probabilities(listed: Array, log10: Array) -> Array:
-    return np.where(listed, _linear(log10), np.nan)
+    return np.where(listed, to_linear(False, log10), np.nan)
 
 
 def write_baseline(engine: Engine, index: Index, folder: Path) -> Summary:
@@ -228,5 +225,7 @@ def write_baseline(engine: Engine, index: Index, folder: Path) -> Summary:
     for order in range(1, index.order + 1):
         listed, log10, own = (DiskArray.open(index.folder(order) / name) for name in _COLUMNS)
         probabilities.append(Computed(_probabilities, listed, log10))
-        backoffs.append(Computed(_linear, own))
-    return write_masses(engine, index.tables, index.suffixes, probabilities, backoffs, folder)
+        backoffs.append(Computed(partial(to_linear, False), own))
+    return write_backoff_model(
+        engine, index.tables, index.suffixes, probabilities, backoffs, folder
+    )

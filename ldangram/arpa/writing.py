@@ -1,10 +1,4 @@
-"""Turn an interpolated model, weighted by topic and pruned, into a backoff model.
-
-The tilt L(h w) is u · π(z | h w), or 1 where no topics weigh in. With Q = P_kn(w | h) · L(h w):
-
-    P(w | h) = Q(h w) / Z(h)
-    Z(h) = bo(h) · Z(h′) + Σ_w [Q(h w) − bo(h) · Q(h′ w)]
-    backoff(h) = bo(h) · Z(h′) / Z(h)
+"""Write a model as an ARPA file, perhaps without its rare n-grams.
 
 Pruning hands the lost n-grams' probability to the backoff. With R = 1 − Σ_w P(w | h′),
 
@@ -13,28 +7,28 @@ Pruning hands the lost n-grams' probability to the backoff. With R = 1 − Σ_w 
 which loses no precision where little is lost. Sums are over the words seen after h.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from ..engine import Engine, ordered_map, take
+from ..engine import Engine, ordered_map
 from ..jit import Array
-from ..methods.method import Interpolated
 from ..ngrams.formatting import NUMBER_BYTES, Speller, arpa_lines
-from ..ngrams.keys import all_suffixes
-from ..ngrams.model import StoredModel
-from ..ngrams.tables import HistoryBlock, Layout, NgramTable, word_ids
+from ..ngrams.model import BaselineArrays, StoredModel, to_log10
+from ..ngrams.probabilities import ROW_BYTES, Level, levels_of
+from ..ngrams.tables import HistoryBlock, NgramTable, word_ids
 from ..store import ChunkedArray, DiskArray
-from ..store.rows import Constant, Span, cut
+from ..store.rows import Computed, Rows, Span, cut
+from ..store.schema import LOG_ZERO
 from ..text.symbols import END
 
-_CONVERSION_ROW_BYTES = 224
 _MAX_LINES_PER_TASK = 1 << 17
-_MIN_PROBABILITY = 1e-99  # the usual stand-in for that of <s>
+_IMPOSSIBLE = -99  # the usual stand-in for log10 0, as for <s>
+_ALMOST_ZERO = -1e-12  # prints in full, with its sign, where 0 would not
 
 
 @dataclass(frozen=True)
@@ -49,126 +43,88 @@ class Pruning:
 
 
 class BackoffOrder(NamedTuple):
-    """One order of the backoff model."""
+    """One order of the file, as log10."""
 
     kept: int
-    values: DiskArray  # P_kn and Q, for each row
-    norms: DiskArray  # Z, for each history
-    backoffs: DiskArray  # log10, for each history
+    probabilities: Rows
+    backoffs: Rows | None  # of its histories
 
 
-@dataclass(frozen=True)
-class _Step:
-    layout: Layout
-    model: Interpolated
-    table: NgramTable
-    pruning: Pruning
-    lower_values: DiskArray  # those of each row's suffix
-    lower_norms: DiskArray  # Z(h′) for each history
-    out: BackoffOrder
-
-
-def _values(
-    layout: Layout, model: Interpolated, order: int, rows: Span, backed_off: Array | float
-) -> Array:
-    smoothed = layout.part(model.masses, order).read(*rows).astype(np.float64) + backed_off
-    tilts = layout.part(model.tilts, order).read(*rows) if model.tilts else 1.0
-    return np.column_stack((smoothed, smoothed * tilts))
-
-
-def _convert_words(layout: Layout, model: Interpolated, values: DiskArray, rows: Span) -> float:
-    block = _values(layout, model, 1, rows, 0.0)
-    values.write(rows.start, block)
-    return float(block[:, 1].sum())
-
-
-def _convert_histories(step: _Step, history_block: HistoryBlock) -> int:
-    table, histories = step.table, history_block.histories
-    bo = step.layout.part(step.model.backoffs, table.order - 1).read(*histories).astype(np.float64)
-    sums, kept = np.zeros((4, histories.size)), 0
+def _prune_histories(
+    baseline: BaselineArrays,
+    level: Level,
+    pruning: Pruning,
+    out: DiskArray,
+    history_block: HistoryBlock,
+) -> int:
+    """Write their backoffs, and return how many of their n-grams are kept."""
+    table, histories = level.table, history_block.histories
+    sums, kept = np.zeros((3, histories.size)), 0
     for block in history_block.blocks:
-        owners, lost = table.owners(block), ~step.pruning.keeps(block.rows)
-        lower = step.lower_values.read(*block.rows)
-        values = _values(step.layout, step.model, table.order, block.rows, bo[owners] * lower[:, 0])
-        step.out.values.write(block.rows.start, values)
-        terms = (values[:, 1], lower[:, 1], values[:, 1] * lost, lower[:, 1] * lost)
+        owners, lost = table.owners(block), ~pruning.keeps(block.rows)
+        shorter = level.shorter.read(*block.rows)
+        terms = shorter, level.probabilities.read(*block.rows) * lost, shorter * lost
         for total, term in zip(sums, terms, strict=True):
-            total += np.bincount(owners, term, histories.size)
+            np.add.at(total, owners, term)
         kept += block.size - int(lost.sum())
-    seen, seen_lower, lost_here, lost_lower = sums
-    lower_norm = step.lower_norms.read(*histories)
-    rest = np.maximum(lower_norm - seen_lower, 0)  # R · Z(h′)
-    norm = bo * rest + seen if step.model.tilts else lower_norm  # An import keeps its own sums.
-    share = np.divide(bo * rest + lost_here, rest + lost_lower, out=bo, where=lost_lower > 0)
-    log10 = np.log10(np.maximum(share * lower_norm / norm, 1e-99))
-    log10[(log10 == 0) & (seen > 0)] = -1e-12  # Only a history with no successors prints short.
-    step.out.norms.write(histories.start, norm)
-    step.out.backoffs.write(histories.start, log10)
+    seen_shorter, lost_here, lost_shorter = sums
+    backoffs, rest = baseline.read_backoffs(table.order, histories), np.maximum(1 - seen_shorter, 0)
+    np.divide(
+        backoffs * rest + lost_here, rest + lost_shorter, out=backoffs, where=lost_shorter > 0
+    )
+    out.write(histories.start, to_log10(backoffs))
     return kept
 
 
-def _new_order(folder: Path, table: NgramTable, histories: int) -> BackoffOrder:
-    folder.mkdir()
-    return BackoffOrder(
-        table.size,
-        DiskArray.create(folder / "values.npy", np.float64, table.size, 2),
-        DiskArray.create(folder / "norms.npy", np.float64, histories),
-        DiskArray.create(folder / "backoffs.npy", np.float32, histories),
-    )
-
-
 def to_backoff(
-    engine: Engine, stored: StoredModel, model: Interpolated, prunings: list[Pruning], folder: Path
+    engine: Engine,
+    tables: Sequence[NgramTable],
+    suffixes: Callable[[], Sequence[DiskArray]],
+    baseline: BaselineArrays,
+    prunings: Sequence[Pruning],
+    folder: Path,
 ) -> list[BackoffOrder]:
-    layout, tables = stored.layout, stored.tables
-    words = tables[0]
-    orders = [_new_order(folder / "1", words, 1)]
-    convert = partial(_convert_words, layout, model, orders[0].values)
-    empty_norm = sum(engine.map("order 1: converting", convert, engine.spans(words.size, 64)))
-    orders[0].norms.write(0, np.array([empty_norm if model.tilts else 1.0]))
-    suffixes = all_suffixes(engine, tables, folder)
-    for lower, table in pairwise(tables):
-        label = f"order {table.order}: converting"
-        out = _new_order(folder / str(table.order), table, lower.size)
-        with engine.scratch() as scratch:
-            lower_norms = DiskArray.create(scratch / "norms.npy", np.float64, lower.size)
-            shorter = (
-                suffixes[lower.order - 2] if lower.order > 1 else Constant(np.int32(0), lower.size)
-            )
-            take(engine, label, orders[-1].norms, shorter, lower_norms)
-            lower_values = DiskArray.create(scratch / "values.npy", np.float64, table.size, 2)
-            take(engine, label, orders[-1].values, suffixes[table.order - 2], lower_values)
-            step = _Step(
-                layout, model, table, prunings[table.order - 1], lower_values, lower_norms, out
-            )
-            kept = engine.map(
-                label,
-                partial(_convert_histories, step),
-                table.history_blocks(engine, _CONVERSION_ROW_BYTES),
-            )
-        orders.append(out._replace(kept=sum(kept)))
-    return orders
+    """A backoff model that loses nothing is ready as it is, and needs no `suffixes`."""
+    probabilities: Sequence[Rows] = baseline.values
+    backoffs: list[Rows | None] = [None, *baseline.backoffs]
+    if baseline.interpolated:
+        backoffs[1:] = [Computed(to_log10, array) for array in baseline.backoffs]
+    kept = [table.size for table in tables]
+    if baseline.interpolated or any(pruning.threshold for pruning in prunings):
+        levels = levels_of(engine, tables, suffixes(), baseline, folder)
+        probabilities = [Computed(to_log10, level.probabilities) for level in levels]
+        for n, pruning in enumerate(prunings):
+            if pruning.threshold:
+                backoffs[n] = out = DiskArray.create(
+                    folder / f"pruned-{n}.npy", "f4", tables[n - 1].size
+                )
+                task = partial(_prune_histories, baseline, levels[n], pruning, out)
+                parts = tables[n].history_blocks(engine, ROW_BYTES)
+                kept[n] = sum(engine.map(f"order {n + 1}: pruning", task, parts))
+    return list(map(BackoffOrder, kept, probabilities, backoffs))
 
 
 def _lines(
     speller: Speller,
     tables: list[NgramTable],
     orders: list[BackoffOrder],
+    order: int,
     pruning: Pruning,
     rows: Span,
 ) -> bytes:
-    table = tables[-1]
-    own, block, kept = orders[table.order - 1], table.block(rows), pruning.keeps(rows)
-    probabilities = (
-        own.values.read(*rows)[:, 1] / own.norms.read(*block.histories)[table.owners(block)]
+    kept = pruning.keeps(rows)
+    log10, ids = (
+        orders[order - 1].probabilities.read(*rows)[kept],
+        word_ids(tables[:order], rows)[kept],
     )
-    # Never 0 either, which would print without its sign.
-    log10 = np.minimum(np.log10(np.maximum(probabilities[kept], _MIN_PROBABILITY)), -1e-12)
-    ids = word_ids(tables, rows)[kept]
+    log10 = np.where(log10 > LOG_ZERO, log10, _IMPOSSIBLE).clip(max=_ALMOST_ZERO).astype(np.float64)
     backoffs = np.full(len(ids), np.nan, np.float32)
-    if table.order < len(orders):
+    if order < len(orders):
+        stored = orders[order].backoffs.read(*rows)[kept]  # type: ignore[union-attr]
+        stored[stored <= LOG_ZERO] = _IMPOSSIBLE
+        has_successors = np.diff(tables[order].bounds(rows))[kept] > 0
+        stored[(stored == 0) & has_successors] = _ALMOST_ZERO
         # Nothing follows </s>, and MITLM aborts if it has a backoff.
-        stored = orders[table.order].backoffs.read(*rows)[kept]
         np.copyto(backoffs, stored, where=ids[:, -1] != END)
     return arpa_lines(speller.spell(ids), log10, backoffs)
 
@@ -189,7 +145,7 @@ def write_arpa(
             file.write(b"\n\\%d-grams:\n" % n)
             line_bytes = 4 * (n * (speller.longest + 16) + NUMBER_BYTES) + 64
             spans = cut(table.size, min(engine.budget.rows(line_bytes), _MAX_LINES_PER_TASK))
-            task = partial(_lines, speller, tables[:n], orders, prunings[n - 1])
+            task = partial(_lines, speller, tables, orders, n, prunings[n - 1])
             for span, lines in zip(
                 spans, ordered_map(task, spans, engine.tasks_at_once), strict=True
             ):

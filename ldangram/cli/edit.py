@@ -83,9 +83,21 @@ def prune(**given: Any) -> None:
 def pack(**given: Any) -> None:
     """Write a model as one small, read-only file, for scoring.
 
-    Values are rounded to a byte each. Keep the folder for everything else.
+    Values are rounded to about a byte each. Keep the folder for everything else.
     """
     call(ldangram.pack, **given)
+
+
+@click.command()
+@click.argument("store", type=options.PATH)
+@options.output("NEW", "The folder to write, or for a packed file, the file.")
+@options.building
+def upgrade(**given: Any) -> None:
+    """Write a store or packed file of an earlier release in today's format.
+
+    Every command takes an old one as it is, but may have to convert it each time.
+    """
+    call(ldangram.upgrade, **given)
 
 
 @click.group()

@@ -20,7 +20,13 @@ _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100, "s
 
 _JOBS: dict[str, tuple[click.Command, ...]] = {
     "Make a model": (build.demo, build.train, build.tune, build.vocab, build.index),
-    "Bring your own model, and shrink one": (edit.import_arpa, edit.mix, edit.prune, edit.pack),
+    "Bring your own model, and shrink one": (
+        edit.import_arpa,
+        edit.mix,
+        edit.prune,
+        edit.pack,
+        edit.upgrade,
+    ),
     "Score and filter text": (score.perplexity, score.score, score.filter_pool),
     "Speech and translation": (rescore.rescore,),
     "Look into a model": (inspect.topics, inspect.report, inspect.info, inspect.verify),

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from ..errors import LdangramError
 from ..store import MANIFEST, files, is_stage_folder, is_store, partial_path
-from ..store.migrations import LEFTOVERS
+from ..store.migrations import LEFTOVERS, RETIRED_STAGES
 
 _STREAM = Path("-")
 _LITTER = (".DS_Store", *LEFTOVERS)  # The first is left by macOS's Finder.
@@ -79,7 +79,9 @@ class StoreOutput(Output):
 
     def strangers(self) -> Iterator[Path]:
         for path in self.path.iterdir():
-            if path.name not in (MANIFEST, *_LITTER) and not is_stage_folder(path.name):
+            if path.name not in (MANIFEST, *_LITTER, *RETIRED_STAGES) and not is_stage_folder(
+                path.name
+            ):
                 yield path
 
     def equals(self, new: Path) -> bool:

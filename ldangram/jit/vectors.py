@@ -17,7 +17,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from .intrinsics import element_pointer, select_evenly
+from .intrinsics import element_pointer
 from .kernels import Array
 
 LANES = 16
@@ -124,19 +124,32 @@ def load_some(typing_context: Any, array: Any, position: Any, count: Any) -> Any
 
 
 @intrinsic
-def find_among(typing_context: Any, array: Any, position: Any, count: Any, value: Any) -> Any:
-    """Where `value` is among `count` int32 values, 16 at most, or -1. It is not negative."""
+def load_six_bits(typing_context: Any, array: Any, position: Any, count: Any) -> Any:
+    """`count` integers of six bits, lowest first, and 0 in the other lanes. It reads 16 bytes."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer = _pointer(context, builder, signature, arguments, _BITS)
-        where = pointer, _INDEX(4), _first_lanes(builder, arguments[2]), _BITS([-1] * LANES)
-        values = _call(builder, "llvm.masked.load.v16i32.p0", _BITS, *where)
-        equal = builder.icmp_signed("==", values, _repeat(builder, arguments[3]))
-        bits = builder.zext(builder.bitcast(equal, ir.IntType(LANES)), arguments[1].type)
-        found = builder.add(arguments[1], builder.cttz(bits, cgutils.false_bit))
-        return select_evenly(builder, cgutils.is_null(builder, bits), bits.type(-1), found)
+        stored = ir.VectorType(ir.IntType(8), LANES)
+        data = builder.load(_pointer(context, builder, signature, arguments, stored), align=1)
+        picks = (lane // 4 * 3 + byte for lane in range(LANES) for byte in range(4))
+        words = builder.bitcast(_shuffle(builder, data, data, picks), _BITS)
+        shifted = builder.lshr(words, _BITS([lane % 4 * 6 for lane in range(LANES)]))
+        floats = builder.sitofp(builder.and_(shifted, _BITS([63] * LANES)), _FLOATS)
+        return builder.select(_first_lanes(builder, arguments[2]), floats, _FLOATS(None))
 
-    return types.int64(array, types.int64, types.int64, types.int32), generate
+    return _VECTOR(array, types.int64, types.int64), generate
+
+
+@intrinsic
+def least_rise(typing_context: Any, array: Any, position: Any, base: Any) -> Any:
+    """The least by which any of 16 uint32 values exceeds `base`, modulo 2³²."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        values = builder.load(_pointer(context, builder, signature, arguments, _BITS), align=4)
+        rises = builder.sub(values, _repeat(builder, builder.trunc(arguments[2], _INDEX)))
+        least = _call(builder, "llvm.vector.reduce.umin.v16i32", _INDEX, rises)
+        return builder.zext(least, arguments[1].type)
+
+    return types.int64(array, types.int64, types.int64), generate
 
 
 @intrinsic

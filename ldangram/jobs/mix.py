@@ -23,10 +23,11 @@ from ..jit import Array
 from ..limits import MAX_MIXED_MODELS
 from ..ngrams.index import Index
 from ..ngrams.keys import KeysWithValues, TranslatedKeys, join_suffixes, locate
-from ..ngrams.masses import levels_of, report_normalising, write_masses
 from ..ngrams.model import BaselineArrays, StoredModel
+from ..ngrams.probabilities import levels_of, report_normalising, write_backoff_model
 from ..ngrams.sorting import sort_keys
 from ..ngrams.tables import Layout, NgramTable
+from ..ngrams.trie import copy_baseline
 from ..scoring.batches import THREAD_BYTES, read_batches
 from ..scoring.familiarity import MappedModel, look_up, without_training_text
 from ..scoring.sampling import Documents, draw_sample
@@ -57,7 +58,7 @@ _MIN_TOKENS_EXPLAINED = 0.1  # A model that accounts for fewer tokens gets a wei
 def _unigram_blocks(model: StoredModel) -> Iterator[tuple[WordList, Array]]:
     """The model's words, with their probabilities."""
     vocabulary = Vocabulary(model)
-    for start, block in model.baseline.masses_of(1).blocks(_WORDS_PER_BLOCK):
+    for start, block in Baseline.unigrams.open(model).blocks(_WORDS_PER_BLOCK):
         yield vocabulary.spell(np.arange(start, start + len(block))), block
 
 
@@ -67,7 +68,7 @@ def _write_union_words(engine: Engine, models: Sequence[StoredModel], folder: Pa
         for model in models:
             words = StoredWords.of_vocabulary(model)
             unigrams = DiskArray.create(scratch / "unigrams.npy", np.float32, len(words))
-            take(engine, "words", model.baseline.masses_of(1), Words.ids.open(model), unigrams)
+            take(engine, "words", Baseline.unigrams.open(model), Words.ids.open(model), unigrams)
             for span in words.cut(Span(0, len(words)), engine.budget.task_memory):
                 ranked.add(words.read(*span), unigrams.read(*span))
         return ranked.write_vocabulary(engine, folder)
@@ -136,10 +137,15 @@ def _union_probabilities(
     folder.mkdir()
     tables, baseline = index.tables, model.baseline
     layout = Layout.of_tables(tables)
-    out = BaselineArrays.create(layout, folder)  # A mass that is never written is 0.
+    values = DiskArray.create(folder / "values.npy", np.float32, layout.rows)
+    backoffs = DiskArray.create(folder / "backoffs.npy", np.float32, layout.histories)
+    out, neutral = (
+        BaselineArrays.of(layout, values, backoffs, baseline.interpolated),
+        int(baseline.interpolated),
+    )
+    copy_rows(engine, "values", Constant(np.float32(np.nan), layout.rows), values)
+    copy_rows(engine, "backoffs", Constant(np.float32(neutral), layout.histories), backoffs)
     rows = all_ids = _translate(words, model, folder / "ids.npy")
-    word_shares = _shares(model, words, all_ids, folder / "shares.npy")
-    copy_rows(engine, "backoffs", Constant(np.float32(1), layout.histories), out.backoffs)
     for table, model_table in zip(tables, model.tables, strict=False):
         order, label = table.order, f"order {table.order}: finding"
         ids = _words_as(engine, all_ids, table, folder / f"words-{order}.npy")
@@ -149,16 +155,19 @@ def _union_probabilities(
             row_type = integer_type(model_table.size)
             rows = DiskArray.create(folder / f"rows-{order}.npy", row_type, len(ids))
             locate(engine, label, wanted, model_table, model.sizes[0], rows)
-        masses = DiskArray.create(folder / f"masses-{order}.npy", np.float32, table.size)
-        take(engine, label, baseline.masses_of(order), rows, masses)
-        shares = DiskArray.create(folder / f"shares-{order}.npy", np.float64, table.size)
-        take(engine, label, word_shares, table.all_words, shares)
-        copy_rows(engine, label, Computed(np.multiply, masses, shares), out.masses_of(order), 32)
-        shares.delete()
+        take(engine, label, baseline.values[order - 1], rows, out.values[order - 1], missing=np.nan)
         if order < model.order:
-            backoffs = baseline.layout.part(baseline.backoffs, order)
-            take(engine, label, backoffs, rows, layout.part(out.backoffs, order), missing=1)
-    return [level.probabilities for level in levels_of(engine, tables, index.suffixes, out, folder)]
+            take(
+                engine, label, baseline.backoffs[order - 1], rows, out.backoffs[order - 1], neutral
+            )
+    word_shares, found = _shares(model, words, all_ids, folder / "shares.npy"), list[Rows]()
+    for level in levels_of(engine, tables, index.suffixes, out, folder):
+        shares = DiskArray.create(
+            folder / f"shares-{level.table.order}.npy", "f8", level.table.size
+        )
+        take(engine, "sharing <unk>", word_shares, level.table.all_words, shares)
+        found.append(Computed(np.multiply, level.probabilities, shares))
+    return found
 
 
 def _probabilities(model: MappedModel, sample: Documents) -> tuple[Array, Array]:
@@ -207,7 +216,7 @@ def _write_baseline(
         mixed = [
             Computed(partial(_weighted_sum, weights), *parts) for parts in zip(*each, strict=True)
         ]
-        return write_masses(engine, index.tables, index.suffixes, mixed, None, folder)
+        return write_backoff_model(engine, index.tables, index.suffixes, mixed, None, folder)
 
 
 def _merge(
@@ -229,7 +238,9 @@ def _copy(workspace: Workspace, model: StoredModel) -> tuple[Index, Callable[[Pa
     """As `_merge`, when only one model has any weight: the mixture is a copy of it."""
     workspace.engine.executor.check_shared(model.path / MANIFEST)
     workspace.stage(Words.name, partial(model.copy_stage, Words))
-    return Index(model, model.order, tuple(model.tables)), partial(model.copy_stage, Baseline)
+    return Index(model, model.order, tuple(model.tables)), partial(
+        copy_baseline, workspace.engine, model
+    )
 
 
 def _build(

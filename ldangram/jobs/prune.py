@@ -1,4 +1,4 @@
-"""`prune`: keep the n-grams that matter most. Their probabilities and leans stay as they were."""
+"""`prune`: keep the n-grams that matter most. Their probabilities and topics stay as they were."""
 
 import math
 import os
@@ -16,11 +16,12 @@ from ..methods.registry import method_of
 from ..ngrams.entropy import write_losses
 from ..ngrams.index import Index
 from ..ngrams.keys import KeysWithValues, TranslatedKeys, all_suffixes, join_suffixes
-from ..ngrams.kneser_ney import write_ngrams
-from ..ngrams.masses import Level, levels_of, report_normalising, write_masses
+from ..ngrams.kneser_ney import write_counts
 from ..ngrams.model import StoredModel
+from ..ngrams.probabilities import Level, levels_of, report_normalising, write_backoff_model
 from ..ngrams.sorting import sort_keys
 from ..ngrams.tables import Layout
+from ..ngrams.trie import copy_baseline
 from ..numeric import value_of_rank
 from ..scoring.adaptation import Adaptation
 from ..store import DiskArray, Manifest, Summary
@@ -43,7 +44,7 @@ def _cutoff(engine: Engine, losses: Sequence[DiskArray], kept: int) -> float:
     """A loss that at most `kept` n-grams are above."""
 
     def blocks() -> Iterator[Array]:
-        return (block for own in losses for _, block in own.blocks(engine.budget.rows(64)))
+        return (block for array in losses for _, block in array.blocks(engine.budget.rows(64)))
 
     lost = sum(map(len, losses)) - kept
     return value_of_rank(blocks, lost - 1)[0] if lost > 0 else -math.inf
@@ -79,23 +80,23 @@ def _write_tables(engine: Engine, model: StoredModel, settings: Summary, folder:
             )
         rows: Rows = Numbers(size)
         tables, suffixes = [index.table(1)], None
-        for level, own_losses in zip(levels[1:], losses, strict=True):
-            own = index.folder(level.table.order)
-            own.mkdir()
+        for level, order_losses in zip(levels[1:], losses, strict=True):
+            out = index.folder(level.table.order)
+            out.mkdir()
             renamed, columns = (
                 TranslatedKeys(level.table, rows, level.table.all_words, size),
-                _columns(model, level, own),
+                _columns(model, level, out),
             )
-            kept = Computed(partial(_if_above, cutoff), renamed, own_losses)
+            kept = Computed(partial(_if_above, cutoff), renamed, order_losses)
             keys = KeysWithValues(kept, renamed.spans(engine), list(columns.values()))
             types = {path: column.read(0, 0).dtype for path, column in columns.items()}
-            table = sort_keys(engine, keys, tables[-1], size, types, own)
+            table = sort_keys(engine, keys, tables[-1], size, types, out)
             if not table.size:
                 break
             tables.append(table)
             rows, suffixes = (
-                Order.token_rows.written(own),
-                join_suffixes(engine, tables, suffixes, own),
+                Order.token_rows.written(out),
+                join_suffixes(engine, tables, suffixes, out),
             )
     return {"order": len(tables)}
 
@@ -110,14 +111,16 @@ def _build(model: StoredModel, workspace: Workspace) -> None:
     orders = range(1, order + 1)
     counts = [index.array(n, Order.counts) for n in orders if model.has_counts]
     probabilities = [DiskArray.open(index.folder(n) / _PROBABILITIES) for n in orders]
-    workspace.stage(Ngrams.name, partial(write_ngrams, engine, index.tables, counts))
+    workspace.stage(Ngrams.name, partial(write_counts, engine, index.tables, counts))
     before, after = model.layout.rows, Layout.of_tables(index.tables).rows
 
     def baseline(folder: Path) -> Summary:
         if after == before:
-            return model.copy_stage(Baseline, folder)
+            return copy_baseline(engine, model, folder)
         report_normalising(model, "the model")
-        return write_masses(engine, index.tables, index.suffixes, probabilities, None, folder)
+        return write_backoff_model(
+            engine, index.tables, index.suffixes, probabilities, None, folder
+        )
 
     workspace.stage(Baseline.name, baseline)
     method_of(model).prune(workspace, model, index)

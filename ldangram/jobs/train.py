@@ -20,9 +20,10 @@ from ..methods.registry import method_for
 from ..ngrams import indexing
 from ..ngrams.index import Index
 from ..ngrams.indexing import VocabularyChoice
-from ..ngrams.kneser_ney import write_baseline, write_ngrams
-from ..ngrams.masses import SUM_TOLERANCE, levels_of, report_normalising, write_masses
+from ..ngrams.kneser_ney import write_baseline, write_counts
 from ..ngrams.model import StoredModel, live_topics
+from ..ngrams.probabilities import SUM_TOLERANCE, levels_of, report_normalising, write_backoff_model
+from ..ngrams.trie import copy_baseline
 from ..scoring.adaptation import Adaptation
 from ..store import (
     MANIFEST,
@@ -114,12 +115,14 @@ def _training_disk_per_token(settings: Settings, order: int) -> float:
 def _baseline_from_base(engine: Engine, index: Index, base: StoredModel, folder: Path) -> Summary:
     """Copy the base's probabilities, normalising them if they do not sum to one."""
     if base.sum_error <= SUM_TOLERANCE:
-        return base.copy_stage(Baseline, folder)
+        return copy_baseline(engine, base, folder)
     report_normalising(base, "the base")
     with engine.scratch() as scratch:
         levels = levels_of(engine, index.tables, index.suffixes, base.baseline, scratch)
         probabilities = [level.probabilities for level in levels]
-        return write_masses(engine, index.tables, index.suffixes, probabilities, None, folder)
+        return write_backoff_model(
+            engine, index.tables, index.suffixes, probabilities, None, folder
+        )
 
 
 def _build_model(
@@ -128,7 +131,7 @@ def _build_model(
     """The stages that follow indexing: the n-grams, the baseline, the topics and the gate."""
     method, engine = _method(settings), workspace.engine
     workspace.stage(
-        Ngrams.name, lambda folder: write_ngrams(engine, index.tables, index.all_counts, folder)
+        Ngrams.name, lambda folder: write_counts(engine, index.tables, index.all_counts, folder)
     )
     if base:
         engine.executor.check_shared(base.path / MANIFEST)

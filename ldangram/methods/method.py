@@ -1,6 +1,6 @@
 """What training, `verify`, `prune`, `pack` and the exports ask of a method."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
@@ -12,17 +12,8 @@ from ..jit import Array
 from ..lda import Settings
 from ..ngrams.index import Index
 from ..ngrams.model import BaselineArrays, StoredModel
-from ..store import DiskArray, Npy, Stage
+from ..store import DiskArray, Stage
 from ..store.rows import Rows, Span
-from ..store.schema import Baseline
-
-
-class Interpolated(NamedTuple):
-    """P(w | h) ∝ (masses[h w] + backoffs[h] · P(w | h′)) · tilts[h w], with no topics left."""
-
-    masses: DiskArray
-    backoffs: DiskArray
-    tilts: DiskArray | None = None
 
 
 class Expected(NamedTuple):
@@ -85,10 +76,15 @@ class Method:
         """Raise unless its topics sit on top of the baseline, so that the baseline may change."""
 
     def weighted(
-        self, engine: Engine, model: StoredModel, weights: Array | None, folder: Path
-    ) -> Interpolated:
-        """The topics mixed by the fixed u of `weights`, or with None, Kneser-Ney."""
-        return Interpolated(Baseline.masses.open(model), Baseline.backoffs.open(model))
+        self,
+        engine: Engine,
+        model: StoredModel,
+        suffixes: Sequence[DiskArray],
+        weights: Array,
+        folder: Path,
+    ) -> BaselineArrays:
+        """The model that the topics make, mixed by the fixed u of `weights`."""
+        return model.baseline
 
     def columns_to_prune(self, model: StoredModel, order: int, folder: Path) -> dict[Path, Rows]:
         """Values for one order's n-grams, and the files where `prune` is to put those that stay."""
@@ -97,8 +93,6 @@ class Method:
     def prune(self, workspace: Workspace, model: StoredModel, index: Index) -> None:
         """Add its own stages to a pruned model. `index` has the tables and columns that stayed."""
 
-    def pack(
-        self, engine: Engine, model: StoredModel, rounded: BaselineArrays, folder: Path
-    ) -> list[Npy]:
-        """Write its sections of a packed file under `folder`, and return their fields."""
-        return []
+    def pack(self, engine: Engine, model: StoredModel, folder: Path) -> dict[str, DiskArray]:
+        """Its sections of a packed file, of which it may write some in `folder`."""
+        return {}

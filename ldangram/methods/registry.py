@@ -13,9 +13,11 @@ from ..errors import LdangramError
 from ..limits import METHODS
 from ..ngrams.model import StoredModel
 from ..store import is_packed
+from ..store.schema import FORMAT_VERSION
 from .terms import NoTopics
 
 if TYPE_CHECKING:
+    from ..engine import Resources
     from .method import Method
 
 
@@ -46,18 +48,39 @@ def topic_tables(model: StoredModel) -> Any:
 
         return TopicTables.of(model)
     if model.topics > 1:
-        from .shrinkage.scoring import LeanTables
+        from .shrinkage.scoring import PosteriorTables
 
-        return LeanTables.of(model)
+        return PosteriorTables.of(model)
     return NoTopics(np.ones(1))
 
 
-def open_model(path: Path) -> StoredModel:
+def up_to_date(
+    model: StoredModel, resources: "Resources | None" = None, near: Path | None = None
+) -> StoredModel:
+    """A model of any version, with today's arrays. New ones go to scratch space, or by `near`."""
+    if model.manifest.version == FORMAT_VERSION:
+        return model
+    from .migrations import migrate
+
+    _check_name(model.method_name, f"upgrade ldangram to read {model.path}")
+    return migrate(model, resources, near)
+
+
+def open_folder(
+    path: Path, resources: "Resources | None" = None, near: Path | None = None
+) -> StoredModel:
+    return up_to_date(StoredModel.open(path), resources, near)
+
+
+def open_model(
+    path: Path, resources: "Resources | None" = None, near: Path | None = None
+) -> StoredModel:
     """A model's folder, or a packed file, which is read once to check all of it."""
     if not is_packed(path):
-        return StoredModel.open(path)
+        return open_folder(path, resources, near)
     from ..packed.model import PackedModel
 
-    model = PackedModel.open(path)
+    model = up_to_date(PackedModel.open(path), resources, near)
+    PackedModel.of(model).check_trie()
     topic_tables(model)
     return model

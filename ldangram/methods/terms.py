@@ -1,4 +1,7 @@
-"""What the scoring kernel asks of a method: each token's terms under each topic."""
+"""What the scoring kernel asks of a method. For topic weights u, with P the baseline's probability:
+
+P_u(w | h) = P(w | h) · [kept + tilted · (u · joint) / (u · norm)]
+"""
 
 from typing import Any, NamedTuple
 
@@ -6,40 +9,52 @@ import numpy as np
 
 from ..jit import Array, by_type, inline_kernel
 from ..jit.vectors import aligned_zeros, padded
-from ..ngrams.lookup import Found, Trie
-from ..store.schema import MAX_UNSTORED_SUCCESSORS
+from ..ngrams.lookup import Found
 
 
 class Terms(NamedTuple):
-    """For each token, P_z(w | h) = factor · joint_z / norm_z. K is padded with zeros."""
+    """A block's two factors, and the two vectors of the token in hand."""
 
-    factor: Array  # (tokens), float64
-    joint: Array  # (tokens, K), float32
-    norm: Array  # (tokens, K), float32
-    scales: Array  # (order, tokens), float32: room for a number for each history
-    notes: Array  # int64: room for a method to list the tokens, and some successors of each history
+    kept: Array  # (tokens), float32
+    tilted: Array  # (tokens), float32
+    joint: Array  # (K), float32, padded with zeros
+    norm: Array  # likewise
+    rows: Array  # (3, tokens), int64: room for a method to note where each token's vectors are
+    spare: Array  # (tokens), float64
 
     @classmethod
-    def allocate(cls, tokens: int, topics: int, order: int) -> "Terms":
-        joint, norm = aligned_zeros(2 * tokens * padded(topics)).reshape(2, tokens, padded(topics))
-        notes = np.zeros((13, tokens * max(1, (order - 1) * MAX_UNSTORED_SUCCESSORS)), np.int64)
-        return cls(np.zeros(tokens), joint, norm, np.zeros((order, tokens), np.float32), notes)
+    def allocate(cls, tokens: int, topics: int) -> "Terms":
+        kept, tilted = np.zeros((2, tokens), np.float32)
+        joint, norm = aligned_zeros(2 * padded(topics)).reshape(2, -1)
+        return cls(kept, tilted, joint, norm, np.zeros((3, tokens), np.int64), np.zeros(tokens))
 
 
 @by_type
-def fill_terms(tables: Any, trie: Trie, found: Found, count: int, terms: Terms) -> None:
-    """Fill the first `count` rows of `terms`, by the kernel of this name in a method's tables."""
-    tables.fill_terms(tables, trie, found, count, terms)
+def find_terms(tables: Any, found: Found, count: int, terms: Terms) -> None:
+    """Set the factors of the first `count` tokens, by the kernel of this name in `tables`."""
+    tables.find_terms(tables, found, count, terms)
+
+
+@by_type
+def load_terms(tables: Any, found: Found, t: int, count: int, terms: Terms) -> None:
+    """Then set the vectors of token `t`, likewise."""
+    tables.load_terms(tables, found, t, count, terms)
 
 
 class NoTopics(NamedTuple):
-    """Each method maps its arrays into such a tuple, whose `fill_terms` works out the `Terms`."""
+    """Each method maps its arrays into such a tuple, with these two kernels."""
 
-    scale: Array  # (K): u = g · scale + s. Each is about K, so that s means the same for any K.
+    scale: Array  # (K): of what a token adds to u. Each is about K, so that s suits any K.
 
     @staticmethod
     @inline_kernel
-    def fill_terms(tables: "NoTopics", trie: Trie, found: Found, count: int, terms: Terms) -> None:
-        """The first `count` rows of `terms`, from as many tokens of `found`."""
+    def find_terms(tables: "NoTopics", found: Found, count: int, terms: Terms) -> None:
+        """All is kept."""
         for t in range(count):
-            terms.factor[t], terms.joint[t, 0], terms.norm[t, 0] = found.baseline[t], 1, 1
+            terms.kept[t], terms.tilted[t] = 1, 0
+
+    @staticmethod
+    @inline_kernel
+    def load_terms(tables: "NoTopics", found: Found, t: int, count: int, terms: Terms) -> None:
+        """There is one topic."""
+        terms.joint[0] = terms.norm[0] = 1

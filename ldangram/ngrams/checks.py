@@ -1,15 +1,18 @@
 """The rules that n-gram tables keep to, beyond each array's shape and range."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
 from ..engine import Checker
-from ..store import Root
-from ..store.rows import Rows
-from ..store.schema import Baseline, TopicModels
+from ..store.rows import Rows, Span
+from ..store.schema import Baseline
 from ..text.symbols import BEGIN
-from .tables import HistoryBlock, Layout, NgramTable
+from .model import BaselineArrays, StoredModel
+from .probabilities import SUM_TOLERANCE
+from .tables import HistoryBlock, NgramTable
+from .trie import check_hints
 
 
 def _successors_ascend(table: NgramTable, history_block: HistoryBlock) -> bool:
@@ -32,32 +35,55 @@ def check_successors(rules: Checker, table: NgramTable) -> None:
 
 
 def _sums_to_one(
-    table: NgramTable,
-    masses: Rows,
-    backoffs: Rows | None,
-    slack: float,
-    history_block: HistoryBlock,
+    table: NgramTable, masses: Rows, backoffs: Rows | None, history_block: HistoryBlock
 ) -> bool:
     sums = backoffs.read(*history_block.histories).astype(np.float64) if backoffs else None
+    is_positive = sums is None or sums.min() >= 0
     for block in history_block.blocks:
         values = masses.read(*block.rows).astype(np.float64)
         sums = np.zeros((1, *values.shape[1:])) if sums is None else sums
         np.add.at(sums, table.owners(block), values)
-    return sums is not None and bool((np.abs(sums - 1) < 1e-5 + slack).all())
+        is_positive &= values.min() >= 0
+    return sums is not None and bool(is_positive and (np.abs(sums - 1) < SUM_TOLERANCE).all())
 
 
-def check_kneser_ney(
-    rules: Checker,
-    model: Root,
-    layout: Layout,
-    stage: type[Baseline | TopicModels],
-    slack: float = 0,
-) -> None:
-    """`slack` is how far from 1 the sums were known to be when they were written."""
-    masses, backoffs = stage.masses.open(model), stage.backoffs.open(model)
-    for table in layout.tables(model):
-        order = table.order
-        histories = layout.part(backoffs, order - 1) if order > 1 else None
-        holds = partial(_sums_to_one, table, layout.part(masses, order), histories, slack)
+def check_kneser_ney(rules: Checker, tables: Sequence[NgramTable], stored: BaselineArrays) -> None:
+    rule = "each history's masses and backoff sum to 1, and none is negative"
+    for table, masses, backoffs in zip(
+        tables, stored.values, [None, *stored.backoffs], strict=True
+    ):
         history_blocks = table.history_blocks(rules.engine, 6 * masses.row_bytes + 48)
-        rules.each(masses, "each history's masses and backoff sum to 1", holds, history_blocks)
+        rules.each(masses, rule, partial(_sums_to_one, table, masses, backoffs), history_blocks)
+
+
+def _sums_to_at_most(
+    table: NgramTable, stored: BaselineArrays, most: float, history_block: HistoryBlock
+) -> bool:
+    sums = np.zeros(history_block.histories.size)
+    for block in history_block.blocks:
+        np.add.at(sums, table.owners(block), stored.read_values(table.order, block.rows))
+    return bool(sums.max() <= most)
+
+
+def _unigrams_match(stored: BaselineArrays, unigrams: Rows, rows: Span) -> bool:
+    return np.allclose(stored.read_values(1, rows), unigrams.read(*rows), rtol=1e-6, atol=1e-37)
+
+
+def check_baseline(rules: Checker, model: StoredModel) -> None:
+    stored, unigrams = model.baseline, Baseline.unigrams.open(model)
+    if stored.interpolated:
+        check_kneser_ney(rules, model.tables, stored)
+    most = 1 + SUM_TOLERANCE + model.sum_error if model.sum_error < 1 else np.inf
+    for table, values in (
+        () if stored.interpolated else zip(model.tables, stored.values, strict=True)
+    ):
+        rule, holds = (
+            "each history's n-grams sum to 1 at most",
+            partial(_sums_to_at_most, table, stored, most),
+        )
+        rules.each(values, rule, holds, table.history_blocks(rules.engine, 72))
+    holds_words = partial(_unigrams_match, stored, unigrams)
+    rules.each(
+        unigrams, "it agrees with the entries", holds_words, rules.engine.spans(len(unigrams), 72)
+    )
+    check_hints(rules, model)

@@ -22,8 +22,8 @@ from ..store.rows import Computed, Constant, Joined, Numbers, Rows, Span
 from ..store.schema import Text
 from ..text.symbols import BEGIN, END
 from .keys import TranslatedKeys
-from .masses import ROW_BYTES, Level, sum_successors
 from .model import BaselineArrays, StoredModel
+from .probabilities import ROW_BYTES, Level, sum_successors
 from .tables import HistoryBlock
 
 _TINY = 1e-30
@@ -38,7 +38,7 @@ class _OrderLosses:
     losses: DiskArray
 
 
-def _family_losses(job: _OrderLosses, history_block: HistoryBlock) -> None:
+def _write_losses_of(job: _OrderLosses, history_block: HistoryBlock) -> None:
     level, table = job.level, job.level.table
     rests = np.maximum(1 - sum_successors(level, level.probabilities, history_block)[1], 0)
     backoffs = np.maximum(job.stored.read_backoffs(table.order, history_block.histories), _TINY)
@@ -56,7 +56,7 @@ def _family_losses(job: _OrderLosses, history_block: HistoryBlock) -> None:
         job.joints.write(block.rows.start, weight * own)
 
 
-def _raise_to(
+def raise_to(
     engine: Engine, table: DiskArray, rows: Rows, spans: Sequence[Span], values: DiskArray
 ) -> None:
     """`table[rows] = max(table[rows], values)`."""
@@ -91,7 +91,7 @@ def write_losses(
         joints = DiskArray.create(folder / f"joints-{order}.npy", np.float64, size)
         losses.append(DiskArray.create(folder / f"losses-{order}.npy", np.float64, size))
         task = partial(
-            _family_losses, _OrderLosses(model.baseline, level, histories, joints, losses[-1])
+            _write_losses_of, _OrderLosses(model.baseline, level, histories, joints, losses[-1])
         )
         engine.map(
             f"order {order}: entropy", task, level.table.history_blocks(engine, 2 * ROW_BYTES)
@@ -102,5 +102,5 @@ def write_losses(
             levels[order - 1].table, Numbers(len(lower)), Constant(np.int32(0), len(upper)), 1
         )
         for rows in (owners, suffixes[order - 2]):
-            _raise_to(engine, lower, rows, owners.spans(engine), upper)
+            raise_to(engine, lower, rows, owners.spans(engine), upper)
     return losses

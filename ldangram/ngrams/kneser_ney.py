@@ -18,11 +18,12 @@ import numpy as np
 from ..engine import Engine, copy_rows
 from ..jit import Array, kernel
 from ..store import DiskArray, Summary
-from ..store.rows import Rows, Shifted, Span
-from ..store.schema import Baseline, Ngrams, Order, TopicModels
+from ..store.rows import Rows, Span, Writable
+from ..store.schema import Ngrams, Order
 from ..text.symbols import BEGIN
 from .index import Index
 from .tables import HistoryBlock, Layout, NgramTable, opening_rows
+from .trie import TrieWriter
 
 FALLBACK_DISCOUNTS = (0.5, 1.0, 1.5)
 log = logging.getLogger("ldangram")
@@ -104,8 +105,8 @@ def _smooth_histories(
     table: NgramTable,
     counts: AdjustedCounts,
     discounts: Array,
-    masses: DiskArray,
-    backoffs: DiskArray | None,
+    masses: Writable,
+    backoffs: Writable | None,
     history_block: HistoryBlock,
 ) -> None:
     sums, freed = np.zeros((2, history_block.histories.size, counts.columns))
@@ -130,8 +131,9 @@ def smooth(
     engine: Engine,
     table: NgramTable,
     counts: AdjustedCounts,
-    masses: DiskArray,
-    backoffs: DiskArray | None,
+    masses: Writable,
+    backoffs: Writable | None,
+    clamp: bool,
 ) -> list[tuple[float, ...] | None]:
     """Write one order's masses and its histories' backoffs.
 
@@ -143,74 +145,48 @@ def smooth(
         label, partial(_count_counts, counts), engine.spans(table.size, row_bytes)
     )
     total = sum(histograms, np.zeros((counts.columns, 4), np.int64))
-    estimated = [discounts_from(column, clamp=bool(masses.row_shape)) for column in total]
+    estimated = [discounts_from(column, clamp) for column in total]
     discounts = np.array([(0.0, *(found or FALLBACK_DISCOUNTS)) for found in estimated])
     task = partial(_smooth_histories, table, counts, discounts, masses, backoffs)
     engine.map(label, task, table.history_blocks(engine, row_bytes))
     return estimated
 
 
-def write_counts(engine: Engine, counts: Sequence[DiskArray], folder: Path) -> None:
-    for order, own in enumerate(counts, 1):
-        stored = Ngrams.counts.at(order).create(
-            folder, len(own), largest=np.iinfo(own.dtype).max - 1
-        )
-        copy_rows(engine, f"order {order}: copying", own, stored)
-
-
-def write_ngrams(
+def write_counts(
     engine: Engine, tables: Sequence[NgramTable], counts: Sequence[DiskArray], folder: Path
 ) -> Summary:
-    """`counts` has an array for each order, or none at all."""
-    sizes = [table.size for table in tables]
-    layout = Layout.of(sizes)
-    words = Ngrams.words.create(folder, layout.rows)
-    offsets = Ngrams.offsets.create(folder, layout.histories + 1, largest=layout.rows)
-    offsets.write(layout.histories, np.array([layout.rows]))
-    for table in tables:
-        order, label = table.order, f"order {table.order}: copying"
-        copy_rows(engine, label, table.all_words, layout.part(words, order))
-        if table.offsets is not None:
-            starts = Shifted(
-                table.offsets.view(0, sizes[order - 2]),
-                layout.starts[order - 1] - table.offset_bias,
-            )
-            copy_rows(engine, label, starts, layout.part(offsets, order - 1))
-    write_counts(engine, counts, folder)
-    return {"sizes": sizes}
+    """The stage `Ngrams`. `counts` has an array for each order, or none at all."""
+    for order, array in enumerate(counts, 1):
+        largest = np.iinfo(array.dtype).max - 1
+        stored = Ngrams.counts.at(order).create(folder, len(array), largest=largest)
+        copy_rows(engine, f"order {order}: copying", array, stored)
+    return {"sizes": [table.size for table in tables]}
 
 
 def write_kneser_ney(
     engine: Engine,
     index: Index,
     raw_counts: Sequence[Rows],
-    stage: type[Baseline | TopicModels],
-    row_shape: tuple[int, ...],
-    folder: Path,
+    outputs: Sequence[tuple[Writable, Writable | None]],
+    topics: int = 0,
 ) -> Summary:
-    """Smooth `raw_counts`, which are read only at the top order and for n-grams after `<s>`."""
-    tables = index.tables
-    layout = Layout.of_tables(tables)
-    masses = stage.masses.create(folder, layout.rows, *row_shape)
-    backoffs = stage.backoffs.create(folder, layout.histories, *row_shape)
-    columns = row_shape[0] if row_shape else 1
-    estimated = []
-    for table, raw, opening in zip(tables, raw_counts, opening_rows(tables), strict=True):
-        order = table.order
-        if order == index.order:
-            counts = AdjustedCounts(raw, table.size, None, columns)
-        else:
-            counts = AdjustedCounts(
-                raw, opening, index.array(order + 1, Order.left_counts), columns
-            )
-        history_backoffs = layout.part(backoffs, order - 1) if order > 1 else None
-        estimated.append(
-            smooth(engine, table, counts, layout.part(masses, order), history_backoffs)
-        )
+    """Smooth `raw_counts` into each order's masses and backoffs, with a column for any `topics`.
+
+    The counts are read only at the top order, and for n-grams that start with `<s>`.
+    """
+    tables, estimated = index.tables, []
+    for table, raw, opening, out in zip(
+        tables, raw_counts, opening_rows(tables), outputs, strict=True
+    ):
+        counts = AdjustedCounts(raw, table.size, None, topics or 1)
+        if table.order < index.order:
+            left_counts = index.array(table.order + 1, Order.left_counts)
+            counts = AdjustedCounts(raw, opening, left_counts, topics or 1)
+        estimated.append(smooth(engine, table, counts, *out, clamp=topics > 0))
     fallbacks = [order for order, found in enumerate(estimated, 1) if None in found]
     if fallbacks:
         log.warning(
-            f"the {'topic ' if row_shape else ''}counts give no Kneser-Ney discounts at order "
+            f"the {'topic ' if topics else ''}counts give no Kneser-Ney discounts at order "
             f"{', '.join(map(str, fallbacks))}; using {FALLBACK_DISCOUNTS} there"
         )
     discounts = [[found or FALLBACK_DISCOUNTS for found in row] for row in estimated]
@@ -218,4 +194,8 @@ def write_kneser_ney(
 
 
 def write_baseline(engine: Engine, index: Index, folder: Path) -> Summary:
-    return write_kneser_ney(engine, index, index.all_counts, Baseline, (), folder)
+    out = TrieWriter.create(Layout.of_tables(index.tables), folder)
+    outputs = [(out.values(table), out.backoffs(table)) for table in index.tables]
+    summary = write_kneser_ney(engine, index, index.all_counts, outputs)
+    out.finish(engine, interpolated=True)
+    return summary

@@ -1,96 +1,132 @@
-"""Find tokens' n-grams, and their Kneser-Ney probabilities. There is no other search of a model.
+"""Find tokens' n-grams, and their probabilities under the baseline. There is no other search.
 
-Whether an n-gram is there cannot be foreseen, so these loops read row 0 in its place, and never
-branch on it.
+Most reads miss the processor's cache, and each depends on the one before. So a block of tokens
+takes each step together, asking ahead for what the next step reads. Whether an n-gram is there
+cannot be foreseen, so these loops read row 0 in its place, and never branch on it.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..jit import Array, inline_kernel, select
-from ..jit.vectors import LANES
-from ..numeric import at, at_order, find, prefetch_at
+from ..jit import Array, inline_kernel, multiplicative_hash, prefetch, select, wrapped_sum
+from ..jit.vectors import LANES, least_rise
+from ..numeric import at, of_order, prefetch_at, small_exp
+from ..store.schema import LOG_ZERO
 from ..text.symbols import BEGIN, END
 
-# Binary searches that advance in step, so that their cache misses overlap.
-SEARCHES = 128
+STEP = 128  # tokens that take each step together
+# A line of hints has 16 slots, for this many n-grams on average. One that had too few ends in FULL.
+ROWS_PER_LINE, FULL = 12, 0xFFFFFFFF
+MAX_LOG10 = 300  # float64 holds little more, either way.
+NO_HINTS = np.frombuffer(b"", np.uint32).reshape(0, LANES)  # read-only, as mapped ones are
 
 
 class Trie(NamedTuple):
-    """The first four are plain arrays from a folder, and compact ones from a packed file."""
+    """The first four are `Column`s from a folder, and compact arrays from a packed file."""
 
     words: Any
+    values: Any
     offsets: Any
-    masses: Any
     backoffs: Any
-    unigrams: Array
-    histories: int
+    hints: Array  # (lines, 16), or no lines
+    unigrams: Array  # P(w)
+    interpolated: bool  # Values are masses. Otherwise they and the backoffs are ARPA's log10s.
+    ceiling: float  # on a probability
 
 
 class Found(NamedTuple):
-    """A block of tokens in the tables. A row is -1 where the model has no such n-gram."""
+    """A block of tokens in the tables. Each array is (order, tokens), but for the last two."""
 
-    rows: Array  # (order, tokens): [n, t] is the n-gram of n + 1 words that ends at token t
-    histories: Array  # (order, tokens): and the n words before t
-    backoffs: Array  # (order, tokens): those histories', or 1
-    baseline: Array  # (tokens): P_kn
+    rows: Array  # [n, t] is the n-gram of n + 1 words that ends at token t, or -1
+    histories: Array  # and the n words before t, or -1
+    successors: Array  # how many those histories have
+    backoffs: Array  # those histories', or 1
+    probabilities: Array  # of token t, after those n words
     lengths: Array  # (tokens): of the longest n-gram found
-    spare: Array  # (2, SEARCHES): for `search`
+    spare: Array  # (4, STEP)
 
     @classmethod
     def allocate(cls, order: int, tokens: int) -> "Found":
-        rows, histories = np.zeros((2, order, tokens), np.int64)
-        backoffs, lengths = np.ones((order, tokens), np.float32), np.zeros(tokens, np.int8)
-        spare = np.zeros((2, SEARCHES), np.int64)
-        return cls(rows, histories, backoffs, np.zeros(tokens), lengths, spare)
+        rows, histories, successors = np.zeros((3, order, tokens), np.int64)
+        backoffs, probabilities = np.ones((2, order, tokens))
+        lengths, spare = np.zeros(tokens, np.int8), np.zeros((4, STEP), np.int64)
+        return cls(rows, histories, successors, backoffs, probabilities, lengths, spare)
+
+    @property
+    def baseline(self) -> Array:
+        return self.probabilities[-1]
 
 
 @inline_kernel
-def _prefetch_probes(words: Any, start: int, size: int) -> None:
-    """Ask for what the next two steps of a search may read, or for all that its last will."""
-    quarter = select(size > LANES, size >> 2, 0)
-    prefetch_at(words, start + (size >> 1))
-    prefetch_at(words, start + quarter)
-    prefetch_at(words, start + size - 1 - quarter)
+def hint_for(first: int, successors: int, word: int) -> tuple[int, int]:
+    """The line of hints and the tag for a word after the history whose rows start at `first`.
 
-
-@inline_kernel
-def search(words: Any, offsets: Any, tokens: Array, rows: Array, spare: Array) -> None:
-    """Turn `rows` from each token's history into its place among that history's successors.
-
-    `words` and `offsets` are a table, or a part of one. `spare` has two rows as long as `tokens`.
+    An n-gram's slot holds its tag plus its place among those rows, modulo 2³².
     """
-    sizes, going, count = spare[0], spare[1], 0
-    for t in range(len(tokens)):
-        history, known = max(rows[t], 0), rows[t] >= 0
-        first = at(offsets, history)
+    mixed = multiplicative_hash(wrapped_sum(multiplicative_hash(first), word))
+    row = first + ((mixed >> 32 & FULL) * successors >> 32)
+    return np.int64(np.uint64(row) // np.uint64(ROWS_PER_LINE)), mixed & FULL  # type: ignore[return-value]
+
+
+@inline_kernel
+def _probe(
+    hints: Array, words: Any, tokens: Array, sizes: Array, rows: Array, spare: Array, count: int
+) -> int:
+    """As `_search`, by the hints. Returns how many tokens it leaves listed, being in doubt."""
+    listed, firsts, lines, tags = spare[0], spare[1], spare[2], spare[3]
+    for i in range(count):
+        t = np.uint64(listed[i])
+        lines[i], tags[i] = hint_for(firsts[t], sizes[t], tokens[t])
+        prefetch(hints, lines[i] * LANES)
+    for i in range(count):
+        t = np.uint64(listed[i])
+        place = least_rise(hints, lines[i] * LANES, tags[i])
+        rows[t] = select(place < sizes[t], firsts[t] + place, -1)
+        prefetch_at(words, max(rows[t], 0))
+    doubtful = 0
+    for i in range(count):
+        t = np.uint64(listed[i])
+        is_other = at(words, max(rows[t], 0)) != tokens[t]
+        is_full = hints[np.uint64(lines[i]), LANES - 1] == FULL
+        listed[doubtful] = t
+        doubtful += select(rows[t] >= 0, is_other, is_full)
+    return doubtful
+
+
+@inline_kernel
+def _search(words: Any, tokens: Array, sizes: Array, rows: Array, spare: Array, count: int) -> None:
+    """Set `rows` (tokens) for the `count` tokens that `spare[0]` lists, by binary searches in step.
+
+    A token is sought among the `sizes` rows that start at `spare[1]`.
+    """
+    listed, starts, going, left = spare[0], spare[1], spare[2], spare[3]
+    searches = count
+    for i in range(count):
+        t = np.uint64(listed[i])
         # Successors are distinct and ascend, so a common word is among the first few.
-        size, most = at(offsets, history + 1) - first, select(known, tokens[t] + 1, 0)
-        size = select(size < most, size, most)
-        rows[t], sizes[t], going[count] = select(size > 0, first, 0), size, t
-        count += size > LANES
-        _prefetch_probes(words, first, size)
-    while count:
-        steps, count = count, 0
+        going[i], left[t] = t, min(sizes[t], tokens[t] + 1)
+        prefetch_at(words, starts[t] + (left[t] >> 1))
+    while searches:
+        steps, searches = searches, 0
         for step in range(steps):
-            t = np.uint64(going[step])  # type: ignore[assignment]
-            half = sizes[t] >> 1
-            start = rows[t] + select(at(words, rows[t] + half) <= tokens[t], half, 0)
-            size = sizes[t] - half
-            rows[t], sizes[t], going[count] = start, size, t
-            count += size > LANES
-            _prefetch_probes(words, start, size)
-    for t in range(len(tokens)):
-        rows[t] = find(words, rows[t], sizes[t], tokens[t])
+            t = np.uint64(going[step])
+            half = left[t] >> 1
+            start = starts[t] + select(at(words, starts[t] + half) <= tokens[t], half, 0)
+            size = left[t] - half
+            starts[t], left[t], going[searches] = start, size, t
+            searches += size > 1
+            prefetch_at(words, start + (size >> 1))
+    for i in range(count):
+        t = np.uint64(listed[i])
+        rows[t] = select(at(words, starts[t]) == tokens[t], starts[t], -1)
 
 
 @inline_kernel
 def _history_after(token: int, row: int, length: int) -> int:
     """A new sentence starts after `</s>`, and its only history is `<s>`."""
-    if token == END:
-        return BEGIN if length == 1 else -1
-    return row
+    return select(token == END, BEGIN if length == 1 else -1, row)
 
 
 @inline_kernel
@@ -105,23 +141,64 @@ def follow(tokens: Array, shorter: Array, length: int, first: int, histories: Ar
 
 
 @inline_kernel
-def or_one(known: bool, value: Any) -> Any:
-    """A finite float32 `value` if it is `known`, and otherwise 1."""
-    return np.float32(known) * value + np.float32(not known)
+def _find_order(trie: Trie, n: int, tokens: Array, start: int, found: Found) -> None:
+    """The n-grams of n + 1 words, for `tokens`, whose columns of `found` begin at `start`."""
+    histories, rows, sizes = (
+        found.histories[n][start:],
+        found.rows[n][start:],
+        found.successors[n][start:],
+    )
+    shorter, listed, firsts = found.rows[n - 1][start:], found.spare[0], found.spare[1]
+    backoffs, stored_backoffs = found.backoffs[n][start:], of_order(trie.backoffs, n - 1)
+    count = 0
+    for t in range(len(tokens)):
+        history = max(histories[t], 0)
+        first = np.int64(at(trie.offsets, history))
+        size = select(histories[t] >= 0, at(trie.offsets, history + 1) - first, 0)
+        firsts[t], sizes[t], backoffs[t] = first, size, at(stored_backoffs, history)
+        rows[t], listed[count] = -1, t
+        count += (size > 0) & (shorter[t] >= 0)  # An n-gram's suffix is one too.
+    words = of_order(trie.words, n)
+    if len(trie.hints):
+        count = _probe(trie.hints, words, tokens, sizes, rows, found.spare, count)
+    _search(words, tokens, sizes, rows, found.spare, count)
+    for t in range(len(tokens) if n + 1 < len(found.rows) else 0):
+        prefetch_at(trie.offsets, max(rows[t], 0))
 
 
 @inline_kernel
-def _interpolate(trie: Trie, found: Found, count: int) -> None:
-    """P_kn for the first `count` tokens, and the length of the longest n-gram found."""
-    for t in range(count):
-        found.baseline[t], found.lengths[t] = at(trie.unigrams, found.rows[0, t]), 1
-    for n in range(1, len(found.rows)):
+def _power_of_ten(log10: float) -> float:
+    """Within 1e-8 of its value. It vectorises."""
+    power = small_exp(min(max(log10, -MAX_LOG10), MAX_LOG10) * math.log(10.0))
+    return power if log10 > LOG_ZERO else 0.0
+
+
+@inline_kernel
+def _back_off(trie: Trie, found: Found, count: int) -> None:
+    """The probabilities of the first `count` tokens, and the lengths of their n-grams."""
+    kept = 1.0 if trie.interpolated else 0.0  # of the lower order, by an n-gram that is there
+    for n in range(len(found.rows)):
+        rows, histories, stored = found.rows[n], found.histories[n], of_order(trie.values, n)
+        values, backoffs, shorter = (
+            found.probabilities[n],
+            found.backoffs[n],
+            found.probabilities[n - 1],
+        )
         for t in range(count):
-            history, row = found.histories[n, t], found.rows[n, t]
-            backoff = or_one(history >= 0, at_order(trie.backoffs, n - 1, max(history, 0)))
-            mass = np.float32(row >= 0) * at_order(trie.masses, n, max(row, 0))
-            found.backoffs[n, t], found.baseline[t] = backoff, found.baseline[t] * backoff + mass
-            found.lengths[t] += row >= 0
+            values[t] = at(stored, max(rows[t], 0))
+        for t in range(0 if trie.interpolated else count):
+            values[t] = _power_of_ten(values[t])
+        for t in range(count if n and not trie.interpolated else 0):
+            backoffs[t] = _power_of_ten(backoffs[t])
+        for t in range(count if n else 0):
+            backoffs[t] = backoffs[t] if histories[t] >= 0 else 1.0
+            backed_off = min(backoffs[t] * shorter[t], 10.0**MAX_LOG10)
+            value = values[t] + kept * backed_off
+            values[t] = value if rows[t] >= 0 else backed_off
+        for t in range(count):
+            found.lengths[t] = found.lengths[t] + (rows[t] >= 0) if n else 1
+    for t in range(count):
+        values[t] = min(values[t], trie.ceiling)
 
 
 @inline_kernel
@@ -130,26 +207,17 @@ def find_ngrams(trie: Trie, tokens: Array, running: bool, context: Array, found:
 
     Running tokens follow one another and move `context` on. Others are all its alternatives.
     """
-    for history in context[2:]:  # So that the first token's searches overlap.
-        if history >= 0:
-            prefetch_at(trie.words, at(trie.offsets, history))
-    for start in range(0, len(tokens), SEARCHES):
-        stop = min(start + SEARCHES, len(tokens))
-        part = tokens[start:stop]
-        for t in range(start, stop):
-            found.rows[0, t] = tokens[t]
+    for start in range(0, len(tokens), STEP):
+        part, words = tokens[start : start + STEP], found.rows[0][start:]
+        for t in range(len(part)):
+            words[t] = part[t]
+            prefetch_at(trie.offsets, part[t])
+            prefetch_at(of_order(trie.values, 0), part[t])
         for n in range(1, len(context)):
-            shorter, rows = found.rows[n - 1][start:stop], found.rows[n][start:stop]
-            histories = found.histories[n][start:stop]
+            histories = found.histories[n][start:]
             if running:
-                context[n] = follow(part, shorter, n, context[n], histories)
-            for t in range(len(part)):
-                histories[t] = histories[t] if running else context[n]
-                rows[t] = histories[t] | shorter[t] >> 63  # No suffix, so no n-gram.
-            search(trie.words, trie.offsets, part, rows, found.spare)
-            for row in rows:
-                prefetch_at(trie.masses, max(row, 0))
-                if n + 1 < len(context):
-                    prefetch_at(trie.offsets, max(row, 0))
-                    prefetch_at(trie.backoffs, max(row, 0))
-    _interpolate(trie, found, len(tokens))
+                context[n] = follow(part, found.rows[n - 1][start:], n, context[n], histories)
+            for t in range(0 if running else len(part)):
+                histories[t] = context[n]
+            _find_order(trie, n, part, start, found)
+    _back_off(trie, found, len(tokens))

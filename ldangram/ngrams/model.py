@@ -1,7 +1,7 @@
 """A stored model, as data_specs/model.md describes it."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -10,53 +10,73 @@ import numpy as np
 from ..errors import LdangramError
 from ..jit import Array
 from ..lazy import cached_property
+from ..numeric import Column
 from ..store import (
     ChunkedArray,
     DiskArray,
     Npy,
     Root,
     Store,
+    Summary,
     fits_in_memory,
     open_store,
     read_ahead,
 )
 from ..store.rows import Span
-from ..store.schema import Baseline, Ngrams, Text, Topics
-from .lookup import Trie
+from ..store.schema import LOG_ZERO, Baseline, Ngrams, Text, Topics
+from .lookup import MAX_LOG10, ROWS_PER_LINE, Trie
 from .tables import Layout, NgramTable
 
 _BLOCK_CELLS = 1 << 22
 _MIN_LIVE_SHARE = 0.02  # of an even share of the tokens
 
 
+def to_linear(interpolated: bool, stored: Array) -> Array:
+    """Values or backoffs as float64, from the form in which they are stored."""
+    values = stored.astype(np.float64)
+    if interpolated:
+        return values
+    return np.exp(values.clip(-MAX_LOG10, MAX_LOG10) * np.log(10)) * ~(values <= LOG_ZERO)
+
+
+def to_log10(values: Array) -> Array:
+    """As a backoff model stores them."""
+    with np.errstate(divide="ignore"):
+        return np.log10(values).clip(LOG_ZERO, MAX_LOG10).astype(np.float32)
+
+
 class BaselineArrays(NamedTuple):
-    """A model's masses and backoffs, with all orders end to end."""
+    """A model's numbers as they are stored, with an array for each order."""
 
-    layout: Layout
-    masses: DiskArray
-    backoffs: DiskArray
-
-    @classmethod
-    def create(cls, layout: Layout, folder: Path) -> "BaselineArrays":
-        masses = Baseline.masses.create(folder, layout.rows)
-        return cls(layout, masses, Baseline.backoffs.create(folder, layout.histories))
+    values: Sequence[DiskArray]
+    backoffs: Sequence[DiskArray]  # none for the highest order
+    interpolated: bool  # Values are masses. Otherwise they and the backoffs are ARPA's log10s.
 
     @classmethod
-    def open(cls, layout: Layout, model: Root) -> "BaselineArrays":
-        return cls(layout, Baseline.masses.open(model), Baseline.backoffs.open(model))
+    def of(
+        cls, layout: Layout, values: DiskArray, backoffs: DiskArray, interpolated: bool
+    ) -> "BaselineArrays":
+        """From arrays with all orders end to end."""
+        return cls(
+            [layout.part(values, order) for order in layout.orders],
+            [layout.part(backoffs, order) for order in layout.orders[:-1]],
+            interpolated,
+        )
 
-    def masses_of(self, order: int) -> DiskArray:
-        return self.layout.part(self.masses, order)
+    @classmethod
+    def open(cls, model: Root, layout: Layout, summary: Summary) -> "BaselineArrays":
+        values, backoffs = Baseline.values.open(model), Baseline.backoffs.open(model)
+        return cls.of(layout, values, backoffs, bool(summary["discounts"]))
+
+    def read_values(self, order: int, rows: Span) -> Array:
+        """Masses, or else probabilities."""
+        return to_linear(self.interpolated, self.values[order - 1].read(*rows))
 
     def read_backoffs(self, order: int, histories: Span) -> Array:
-        """Of the histories of that order's n-grams."""
+        """Of the histories of that order's n-grams, and never as logarithms."""
         if order == 1:
             return np.zeros(1)
-        return self.layout.part(self.backoffs, order - 1).read(*histories).astype(np.float64)
-
-    def write_backoffs(self, order: int, histories: Span, values: Array) -> None:
-        if order > 1:
-            self.layout.part(self.backoffs, order - 1).write(histories.start, values)
+        return to_linear(self.interpolated, self.backoffs[order - 2].read(*histories))
 
 
 def live_topics(topic_tokens: Array) -> int:
@@ -69,10 +89,11 @@ class StoredModel(Store):
 
     @classmethod
     def of(cls, store: Store) -> Self:
-        return cls(store.path, store.stamps, store.sections, manifest=store.manifest)
+        return cls(**{part.name: getattr(store, part.name) for part in fields(Store)})
 
     @classmethod
     def open(cls, path: Path) -> Self:
+        """As it is stored. Unless this release wrote it, use `methods.registry.open_model`."""
         return cls.of(open_store(path, "model"))
 
     @property
@@ -106,8 +127,13 @@ class StoredModel(Store):
         return self.summary(Baseline).get("sum_error", 0.0)
 
     @property
+    def interpolated(self) -> bool:
+        """Whether the baseline is our own Kneser-Ney, and not a backoff model."""
+        return bool(self.summary(Baseline)["discounts"])
+
+    @property
     def baseline(self) -> BaselineArrays:
-        return BaselineArrays.open(self.layout, self)
+        return BaselineArrays.open(self, self.layout, self.summary(Baseline))
 
     @property
     def has_counts(self) -> bool:
@@ -134,9 +160,16 @@ class StoredModel(Store):
                 read_ahead(self.path / name, self.wants_huge_pages)
 
     def trie(self) -> Trie:
-        fields = Ngrams.words, Ngrams.offsets, Baseline.masses, Baseline.backoffs
-        words, offsets, masses, backoffs = self.mapped(*fields)
-        return Trie(words, offsets, masses, backoffs, masses[: self.layout.size(1)], len(backoffs))
+        columns = Baseline.words, Baseline.values, Baseline.offsets, Baseline.backoffs
+        words, values, offsets, backoffs = (
+            Column(self.mapped(field)[0], field.open(self).stride) for field in columns
+        )
+        hints, unigrams = self.mapped(Baseline.hints, Baseline.unigrams)
+        if 0 < len(hints) * ROWS_PER_LINE < self.layout.rows:
+            raise LdangramError(f"{self.path} has too few hints; restore or rebuild it")
+        # An imported model may pass 1, and then scores as it does in KenLM.
+        ceiling = 1.0 if self.interpolated else np.inf
+        return Trie(words, values, offsets, backoffs, hints, unigrams, self.interpolated, ceiling)
 
     def counts(self, order: int) -> ChunkedArray:
         self.check_is_folder()

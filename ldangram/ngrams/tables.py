@@ -10,17 +10,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
 from ..jit import Array
 from ..store import DiskArray, Root
 from ..store.rows import Numbers, Rows, Span
-from ..store.schema import Ngrams
+from ..store.schema import Baseline
 
 if TYPE_CHECKING:
     from ..engine import Engine
+    from ..store.marks import Marks
+
+ByRow = TypeVar("ByRow", DiskArray, "Marks")
 
 
 class RowBlock(NamedTuple):
@@ -168,11 +171,11 @@ class Layout:
     def size(self, order: int) -> int:
         return self.starts[order] - self.starts[order - 1]
 
-    def part(self, array: DiskArray, order: int) -> DiskArray:
+    def part(self, array: ByRow, order: int) -> ByRow:
         return array.view(self.starts[order - 1], self.starts[order])
 
     def tables(self, model: Root) -> list[NgramTable]:
-        words, offsets = Ngrams.words.open(model), Ngrams.offsets.open(model)
+        words, offsets = Baseline.words.open(model), Baseline.offsets.open(model)
         return [NgramTable(1, self.size(1))] + [
             NgramTable(
                 order,

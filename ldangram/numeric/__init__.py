@@ -1,5 +1,5 @@
 """Compiled building blocks that know nothing of language models."""
 
-from .access import at, at_order, find, lanes, prefetch_at, prefetch_row
+from .access import Column, RankBitVector, at, lanes, of_order, prefetch_at, prefetch_lanes
 from .sorting import GROUP_BYTES, add_rows, group, max_rows, stable_sort, tally, value_of_rank
 from .special import digamma, exp_digamma_parts, log10, small_exp, weighted_log_sum

@@ -84,4 +84,4 @@ def read_packed(path: Path) -> tuple[Manifest, dict[str, DiskArray]]:
         sections[name.rstrip(b"\0").decode(errors="replace")] = array
     if _MANIFEST not in sections:
         raise damaged(path, "has no manifest")
-    return Manifest.loads(sections[_MANIFEST].read().tobytes(), path, path), sections
+    return Manifest.loads(sections.pop(_MANIFEST).read().tobytes(), path, path), sections

@@ -3,39 +3,22 @@
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from ..jit import Array, kernel
-from ..ngrams.lookup import Trie
-from ..ngrams.model import StoredModel
-from ..ngrams.tables import Layout
-from ..numeric import at
+from ..ngrams.lookup import NO_HINTS, Trie
+from ..ngrams.model import StoredModel, to_linear
+from ..numeric import at, of_order
 from ..store import Store, fits_in_memory, read_ahead
 from ..store.schema import Packed, Words
 from ..text.symbols import UNKNOWN
 from .file import damaged, read_packed
-from .succinct import GROUP, PADDING, BitPacked, FrameOfReference, Quantized
+from .succinct import GROUP, PADDING, BitField, FrameOfReference, QuantizedField
 
 MAX_ROWS = 2**32 - 1
-_WIDEST = 32
-
-
-def word_bits(vocabulary_size: int) -> int:
-    return (vocabulary_size - 1).bit_length()
-
-
-def packed_trie(model: Store) -> Trie:
-    (words,), (unigrams,) = model.mapped(Packed.words), model.mapped(Packed.unigrams)
-    return Trie(
-        BitPacked(words, word_bits(len(unigrams))),
-        FrameOfReference(*model.mapped(Packed.offset_heads, Packed.offsets)),
-        Quantized(*model.mapped(Packed.masses, Packed.mass_book)),
-        Quantized(*model.mapped(Packed.backoffs, Packed.backoff_book)),
-        unigrams,
-        sum(model.sizes[:-1]),
-    )
+_MAX_WIDTH = 32
 
 
 def _ascends(values: Array, first: int, last: int, least_step: int) -> bool:
@@ -51,36 +34,56 @@ def _vocabulary_holds(model: Store) -> bool:
 
 
 @kernel
-def _rows_hold(trie: Trie, starts: Array) -> bool:
-    """Whether every word is one, and each order's offsets ascend through the next order's rows.
+def _largest(field: BitField, n: int, rows: int) -> int:
+    """In a field of the `rows` n-grams of n + 1 words."""
+    values, largest = of_order(field, n), 0
+    for row in range(values.first_row, values.first_row + rows):
+        largest = max(largest, at(values, row))
+    return largest
 
-    `starts` (order + 1) is where each order's rows start.
-    """
-    holds = True
-    for row in range(starts[-1]):
-        holds &= at(trie.words, row) < starts[1]
+
+def _field_holds(field: BitField, sizes: list[int], limit: int) -> bool:
+    """Whether it lies in the records, and each value, plus its book's start, is under `limit`."""
+    for n, (_, first_bit, stride, width, book) in enumerate(field.places.tolist()):
+        rows = max(sizes[n], 1)  # An order with none is read all the same.
+        if min(first_bit, stride, width, book) < 0 or width > _MAX_WIDTH:
+            return False
+        if (first_bit + (rows - 1) * stride) // 8 + PADDING > len(field.data):
+            return False
+        if book + (1 << width) > limit and book + _largest(field, n, rows) >= limit:
+            return False
+    return True
+
+
+@kernel
+def _offsets_ascend(offsets: Any, starts: Array) -> bool:
+    """Through the next order's rows, for each order. `starts` (order + 1) is where those start."""
+    holds, previous = True, 0
     for order in range(1, len(starts)):
-        holds &= at(trie.offsets, starts[order - 1]) == starts[order]
-    previous = 0
-    for history in range(trie.histories + 1):
-        offset = at(trie.offsets, history)
+        holds &= at(offsets, starts[order - 1]) == starts[order]
+    for history in range(starts[-2] + 1):
+        offset = at(offsets, history)
         holds, previous = holds & (offset >= previous), offset
     return holds
 
 
-def _trie_holds(model: Store, layout: Layout) -> bool:
-    trie, (sizes,) = packed_trie(model), model.mapped(Packed.sizes)
+def _trie_holds(model: "PackedModel") -> bool:
+    trie, layout, (sizes,) = model.trie(), model.layout, model.mapped(Packed.sizes)
     heads, data = trie.offsets
-    widths = np.diff(heads[:, 1].astype(np.int64))
+    widths, books = np.diff(heads[:, 1].astype(np.int64)), len(trie.values.codebooks)
     return (
         sizes.tolist() == model.sizes
         and sizes.min() >= 0
         and model.order == len(sizes)
-        and len(trie.words.data) >= layout.rows * trie.words.width / 8 + PADDING
+        and len(trie.unigrams) == sizes[0]
+        and _field_holds(trie.words, model.sizes, model.sizes[0])
+        and all(
+            _field_holds(part.codes, model.sizes, books) for part in (trie.values, trie.backoffs)
+        )
         and len(heads) == layout.histories // GROUP + 2
-        and 0 <= widths.min() <= widths.max() <= _WIDEST
+        and 0 <= widths.min() <= widths.max() <= _MAX_WIDTH
         and len(data) >= 8 * int(heads[-1, 1]) + PADDING
-        and _rows_hold(trie, np.array(layout.starts))
+        and _offsets_ascend(trie.offsets, np.array(layout.starts))
     )
 
 
@@ -95,12 +98,32 @@ def check_rules(model: Store, holds: Callable[[], bool]) -> None:
 class PackedModel(StoredModel):
     @classmethod
     def open(cls, path: Path) -> Self:
+        """All that every version has is checked. `check_trie` does the rest."""
         read_ahead(path, fits_in_memory(path.stat().st_size))  # The checksum would use small pages.
         manifest, sections = read_packed(path)
         model = cls(path.resolve(), sections=sections, manifest=manifest)
-        check_rules(model, lambda: _vocabulary_holds(model) and _trie_holds(model, model.layout))
+        check_rules(model, lambda: _vocabulary_holds(model))
         check_rules(model, lambda: model.topics == 1 or model.method_name == "shrinkage")
         return model
 
+    def check_trie(self) -> None:
+        check_rules(self, lambda: _trie_holds(self))
+
     def trie(self) -> Trie:
-        return packed_trie(self)
+        data, places, codebooks = self.mapped(Packed.records, Packed.bit_fields, Packed.codebooks)
+        first_rows = self.layout.starts[:-1]
+        words, values, backoffs = (
+            BitField(data, np.column_stack((first_rows, places[:, field]))) for field in range(3)
+        )
+        unigrams = to_linear(self.interpolated, codebooks[: self.sizes[0]]).astype(np.float32)
+        unigrams.setflags(write=False)
+        return Trie(
+            words,
+            QuantizedField(values, codebooks),
+            FrameOfReference(*self.mapped(Packed.offset_heads, Packed.offsets)),
+            QuantizedField(backoffs, codebooks),
+            NO_HINTS,
+            unigrams,
+            interpolated=self.interpolated,
+            ceiling=1.0,
+        )

@@ -1,128 +1,163 @@
-"""Round a model's masses and backoffs to a byte each, so that its sums stay near one."""
+"""Choose the books of numbers that an order's values and backoffs are rounded to.
 
-from dataclasses import dataclass
+A code is a byte where that will do, and otherwise has more bits. A byte will do if no number moves
+by more than `MAX_ERROR`, nor by half as much as one would in KenLM's bins of equal population, and
+if the sums of a sample of histories hardly move.
+"""
+
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from ..engine import Engine, ordered_map
 from ..jit import Array
-from ..ngrams.keys import all_suffixes
-from ..ngrams.masses import Level, sweep
-from ..ngrams.model import BaselineArrays, StoredModel
-from ..ngrams.tables import HistoryBlock
+from ..ngrams.model import BaselineArrays, to_linear, to_log10
+from ..ngrams.tables import NgramTable, RowBlock
 from ..store import DiskArray
 from ..store.rows import Span
-from ..store.schema import CODES, Packed
 
-_DROPPED_BITS = 14  # Values are counted by the rest of their float32.
-_NEGLIGIBLE = 1e-7  # Errors are relative above this, and absolute below.
-_LLOYD_STEPS = 30
-_MAX_CHANGE = 1.25  # of a backoff. A small one cannot make up for all its masses' rounding.
-
-
-def _histogram(values: DiskArray, span: Span) -> tuple[Array, Array]:
-    counts = np.bincount(values.read(*span).view(np.uint32) >> _DROPPED_BITS)
-    return np.flatnonzero(counts), counts[counts > 0]
+MIN_BITS, MAX_BITS = 8, 16
+MAX_ERROR = 0.05  # in log10
+MAX_SUM_ERROR = 0.03
+_FINE_STEPS = 1 << 12  # in a unit of log10, by which numbers are counted if there are many
+_COARSE_STEPS = 4  # and by which their density is measured
+_MIN_STRETCH = 0.4  # The rarest numbers get codes this much as densely as the commonest.
+_BISECTIONS = 30
+_WINDOWS, _WINDOW_HISTORIES, _WINDOW_ROWS = 64, 256, 1 << 16  # of the sample
 
 
-def _spread(values: Array) -> Array:
-    return np.arcsinh(values.astype(np.float64) / _NEGLIGIBLE)
+class Census(NamedTuple):
+    """The distinct numbers of an array, ascending, and how often each occurs."""
+
+    values: Array  # as they are stored
+    counts: Array
+    interpolated: bool
+
+    def log10(self, values: Array) -> Array:
+        return (to_log10(values) if self.interpolated else values).astype(np.float64)
+
+    def stored(self, log10: Array) -> Array:
+        return (to_linear(False, log10) if self.interpolated else log10).astype(np.float32)
+
+    def plus(self, values: Array, counts: Array, is_rounded: bool) -> "Census":
+        values = np.concatenate((self.values, values))
+        if is_rounded:
+            values = self.stored(np.rint(self.log10(values) * _FINE_STEPS) / _FINE_STEPS)
+        values, places = np.unique(values, return_inverse=True)
+        return self._replace(values=values, counts=np.bincount(places, np.r_[self.counts, counts]))
 
 
-def fit_codebook(values: Array, counts: Array) -> Array:
-    """Ascending float32 values for each code, by Lloyd's method. 0 and 1 are among them."""
-    order, free = np.argsort(values), CODES - 2
-    points, counts = _spread(values[order]), counts[order]
-    levels = points
-    if len(points) > free:
-        density = np.cumsum(np.cbrt(counts))  # the best for a fine quantiser
-        levels = np.interp((np.arange(free) + 0.5) / free * density[-1], density, points)
-        for _ in range(_LLOYD_STEPS):
-            cells = np.searchsorted((levels[1:] + levels[:-1]) / 2, points)
-            sizes, sums = (
-                np.bincount(cells, weights, free) for weights in (counts, counts * points)
-            )
-            levels = np.divide(sums, sizes, out=levels, where=sizes > 0)
-    codebook = np.r_[np.sinh(levels) * _NEGLIGIBLE, 1, np.zeros(CODES - 1 - len(levels))]
-    return np.sort(codebook).astype(np.float32)
+def _count(array: DiskArray, span: Span) -> tuple[Array, Array]:
+    return np.unique(array.read(*span).astype(np.float32), return_counts=True)
 
 
-def _book(engine: Engine, values: DiskArray) -> Array:
-    counts = np.zeros(1 << 32 - _DROPPED_BITS, np.int64)
-    spans = engine.spans(len(values), 32)
-    for bins, own in ordered_map(partial(_histogram, values), spans, engine.tasks_at_once):
-        counts[bins] += own
-    bins = np.flatnonzero(counts)
-    middles = (bins << _DROPPED_BITS | 1 << _DROPPED_BITS - 1).astype(np.uint32).view(np.float32)
-    return fit_codebook(middles, counts[bins])
+def take_census(engine: Engine, array: DiskArray, interpolated: bool) -> Census:
+    """Exact, unless there are more numbers than any book holds."""
+    census, is_rounded = Census(np.empty(0, np.float32), np.empty(0), interpolated), False
+    spans = engine.spans(len(array), 128)
+    for values, counts in ordered_map(partial(_count, array), spans, engine.tasks_at_once):
+        census = census.plus(values, counts, is_rounded)
+        if not is_rounded and len(census.values) > 1 << MAX_BITS:
+            census, is_rounded = census.plus(values[:0], counts[:0], True), True
+    return census
 
 
-def nearest(codebook: Array, values: Array) -> Array:
-    spread = _spread(codebook)
-    return np.searchsorted(np.sinh((spread[1:] + spread[:-1]) / 2) * _NEGLIGIBLE, values)
+def _means(cells: Array, log10: Array, counts: Array) -> Array:
+    """For each number, the mean of those in its cell."""
+    _, places = np.unique(cells, return_inverse=True)
+    return (np.bincount(places, counts * log10) / np.bincount(places, counts))[places]
 
 
-class Codebooks(NamedTuple):
-    masses: Array  # (order, 256)
-    backoffs: Array
+def _kenlm_error(census: Census) -> float:
+    """The most that a number would move in 256 bins of equal population."""
+    log10, ends = census.log10(census.values), np.cumsum(census.counts)
+    edges = np.unique(np.floor(np.linspace(0, ends[-1], (1 << MIN_BITS) + 1)))
+    sums = np.interp(edges, np.r_[0, ends], np.r_[0, np.cumsum(log10 * census.counts)])
+    means = np.diff(sums) / np.diff(edges)
+    return float(np.abs(log10 - means[_nearest(means, log10)]).max())
 
 
-@dataclass(frozen=True)
-class _Rounding:
-    exact: BaselineArrays
-    codebooks: Codebooks
-    codes: BaselineArrays
-    rounded: BaselineArrays
+def _nearest(levels: Array, log10: Array) -> Array:
+    return np.searchsorted((levels[1:] + levels[:-1]) / 2, log10)
 
 
-def _round_histories(job: _Rounding, level: Level, history_block: HistoryBlock) -> float:
-    table, order = level.table, level.table.order
-    exact_masses, codebook = job.exact.masses_of(order), job.codebooks.masses[order - 1]
-    if order == 1:  # Words keep all their digits.
-        for block in history_block.blocks:
-            for out in (job.rounded.masses, level.probabilities):
-                out.write(block.rows.start, exact_masses.read(*block.rows))
-        return 0.0
-    exact = job.exact.read_backoffs(order, history_block.histories)
-    wanted = exact.copy()
-    for block in history_block.blocks:
-        masses = exact_masses.read(*block.rows)
-        wanted += np.bincount(
-            table.owners(block), masses - codebook[nearest(codebook, masses)], len(exact)
-        )
-    backoff_book = job.codebooks.backoffs[order - 2]
-    codes = nearest(backoff_book, wanted.clip(exact / _MAX_CHANGE, exact * _MAX_CHANGE))
-    backoffs = backoff_book[codes]
-    job.codes.write_backoffs(order, history_block.histories, codes)
-    job.rounded.write_backoffs(order, history_block.histories, backoffs)
-    for block in history_block.blocks:
-        backed_off = backoffs[table.owners(block)] * level.shorter.read(*block.rows)
-        codes = nearest(codebook, exact_masses.read(*block.rows))
-        lost = np.flatnonzero((codebook[codes] < 0) & (codebook[codes] + backed_off <= 0))
-        codes[lost] = codebook.searchsorted(-backed_off[lost], side="right")
-        job.codes.masses_of(order).write(block.rows.start, codes)
-        job.rounded.masses_of(order).write(block.rows.start, codebook[codes])
-        level.probabilities.write(block.rows.start, codebook[codes] + backed_off)
-    return 0.0
+class Codebook(NamedTuple):
+    census: Census
+    values: Array  # ascending, as they are stored
+
+    @classmethod
+    def fit(cls, census: Census, bits: int) -> "Codebook":
+        """Cut a stretched scale of log10 into even cells, and give each that is not empty a code.
+
+        The stretch is the cube root of the density (Panter and Dite, 1951), with a floor. It is
+        greater near a probability of 1, where an error does most to a sum.
+        """
+        if len(census.values) <= 1 << bits:
+            return cls(census, census.values if len(census.values) else np.zeros(1, np.float32))
+        log10 = census.log10(census.values)
+        _, bands = np.unique(np.floor(log10 * _COARSE_STEPS), return_inverse=True)
+        density = np.bincount(bands, census.counts)[bands]
+        stretch = np.cbrt(density / density.max()).clip(_MIN_STRETCH) + 10 ** -np.abs(log10)
+        scale = np.cumsum(np.diff(log10, prepend=log10[0]) * stretch)
+        narrow, wide = 0.0, scale[-1] + 1
+        for _ in range(_BISECTIONS):
+            width = (narrow + wide) / 2
+            fits = np.count_nonzero(np.diff(scale // width)) < 1 << bits
+            narrow, wide = (narrow, width) if fits else (width, wide)
+        return cls(census, np.unique(census.stored(_means(scale // wide, log10, census.counts))))
+
+    @property
+    def bits(self) -> int:
+        return (len(self.values) - 1).bit_length()
+
+    def codes(self, values: Array) -> Array:
+        return _nearest(self.census.log10(self.values), self.census.log10(values))
+
+    def rounded(self, values: Array) -> Array:
+        return self.values[self.codes(values)]
+
+    def is_close_enough(self) -> bool:
+        log10, exact = self.census.log10, self.census.values
+        error = np.abs(log10(self.rounded(exact)) - log10(exact)).max(initial=0)
+        return error == 0 or error <= min(MAX_ERROR, _kenlm_error(self.census) / 2)
 
 
-def round_baseline(engine: Engine, model: StoredModel, folder: Path) -> BaselineArrays:
-    """Write the codes and the books, and give the baseline that they stand for."""
-    exact, layout = model.baseline, model.layout
-    codebooks = Codebooks(*np.zeros((2, layout.order, CODES), np.float32))
-    for order in layout.orders[1:]:
-        codebooks.masses[order - 1] = _book(engine, exact.masses_of(order))
-        codebooks.backoffs[order - 2] = _book(engine, layout.part(exact.backoffs, order - 1))
-    DiskArray.save(Packed.mass_book.inside(folder), codebooks.masses)
-    DiskArray.save(Packed.backoff_book.inside(folder), codebooks.backoffs)
-    masses = Packed.masses.create(folder, layout.rows)
-    codes = BaselineArrays(layout, masses, Packed.backoffs.create(folder, layout.histories))
-    (folder / "rounded").mkdir()
-    job = _Rounding(exact, codebooks, codes, BaselineArrays.create(layout, folder / "rounded"))
-    with engine.scratch() as scratch:
-        suffixes = all_suffixes(engine, model.tables, scratch)
-        sweep(engine, model.tables, suffixes, partial(_round_histories, job), scratch)
-    return job.rounded
+def _sum_error(
+    table: NgramTable, stored: BaselineArrays, books: tuple[Codebook, Codebook], histories: Span
+) -> float:
+    """The most that rounding adds to, or takes from, the sum of one of the `histories`."""
+    first, last = table.first_row(histories.start), table.first_row(histories.stop)
+    block = RowBlock(histories, Span(first, min(last, first + _WINDOW_ROWS)))
+    linear, owners = partial(to_linear, stored.interpolated), table.owners(block)
+    values = stored.values[table.order - 1].read(*block.rows)
+    backoffs = stored.backoffs[table.order - 2].read(*histories)
+    seen = np.bincount(owners, linear(values), histories.size)
+    seen_rounded = np.bincount(owners, linear(books[0].rounded(values)), histories.size)
+    before, after = linear(backoffs), linear(books[1].rounded(backoffs))
+    change = np.divide(after - before, before, out=np.zeros_like(before), where=before > 0)
+    errors = seen_rounded - seen + change * np.maximum(1 - seen, 0)
+    return float((np.abs(errors) / np.maximum(seen, 1)).max())
+
+
+def _fit_closely(census: Census, least_bits: int) -> Codebook:
+    for bits in range(least_bits, MAX_BITS + 1):
+        if (codebook := Codebook.fit(census, bits)).is_close_enough():
+            break
+    return codebook
+
+
+def choose_codebooks(
+    engine: Engine, table: NgramTable, stored: BaselineArrays
+) -> tuple[Codebook, Codebook]:
+    """For the values of a table of order 2 or more, and for the backoffs of its histories."""
+    arrays = stored.values[table.order - 1], stored.backoffs[table.order - 2]
+    values, backoffs = (take_census(engine, array, stored.interpolated) for array in arrays)
+    size = len(arrays[1])
+    starts = range(0, size, max(_WINDOW_HISTORIES, size // _WINDOWS))
+    sample = [Span(start, min(start + _WINDOW_HISTORIES, size)) for start in starts]
+    for bits in range(MIN_BITS, MAX_BITS + 1):
+        books = _fit_closely(values, bits), _fit_closely(backoffs, bits)
+        if all(_sum_error(table, stored, books, part) <= MAX_SUM_ERROR for part in sample):
+            break
+    return books

@@ -9,15 +9,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..jit import Array, count_bits, inline_kernel, kernel, load_eight_bytes, prefetch, select
-from ..jit.vectors import Vector, clip
-from ..numeric import at, lanes, prefetch_row
+from ..jit import Array, inline_kernel, kernel, load_eight_bytes, prefetch
+from ..jit.vectors import Vector, load_six_bits
+from ..numeric import at, lanes, of_order, prefetch_at, prefetch_lanes
 from ..store import ArrayWriter
 from ..store.rows import Rows, cut
+from ..store.schema import POSTERIOR_SCALE
 
 GROUP = 64  # values that share a head
 PADDING = 8  # bytes after the last bit, so that it can be read as any other is
 _BLOCK = GROUP << 12
+_CUBE_UNIT, _SPARE_ROWS = POSTERIOR_SCALE / 63**3, 5
 
 
 @inline_kernel
@@ -27,32 +29,72 @@ def _read_bits(data: Array, first: Any, width: Any) -> int:
 
 
 class BitPacked(NamedTuple):
-    """Integers of one width, end to end."""
+    """One field of one order's records."""
 
     data: Array  # bytes
+    first_row: int
+    first_bit: int
+    stride: int  # the bits in a record
     width: int
 
     @staticmethod
     @inline_kernel
     def at(values: "BitPacked", index: int) -> int:
-        """Value i starts at bit i · width."""
-        return _read_bits(values.data, index * values.width, values.width)
+        """A row of a lower order reads as this order's first."""
+        bit = values.first_bit + max(index - values.first_row, 0) * values.stride
+        return _read_bits(values.data, bit, values.width)
 
     @staticmethod
     @inline_kernel
     def prefetch_at(values: "BitPacked", index: int) -> None:
         """Its first byte."""
-        prefetch(values.data, index * values.width >> 3)
+        bit = values.first_bit + max(index - values.first_row, 0) * values.stride
+        prefetch(values.data, bit >> 3)
+
+
+class Quantized(NamedTuple):
+    """The same, where the field is a code that picks a number from a book."""
+
+    codes: BitPacked
+    codebook: Array
 
     @staticmethod
     @inline_kernel
-    def find(values: "BitPacked", start: int, size: int, value: int) -> int:
-        """Four halvings, with no branch."""
-        for _ in range(4):
-            half = size >> 1
-            start += select(at(values, start + half) <= value, half, 0)
-            size -= half
-        return select((size > 0) & (at(values, start) == value), start, -1)
+    def at(values: "Quantized", index: int) -> float:
+        """But for those of single words, the books stay in the processor's cache."""
+        return values.codebook[np.uint64(at(values.codes, index))]
+
+    @staticmethod
+    @inline_kernel
+    def prefetch_at(values: "Quantized", index: int) -> None:
+        """Its code."""
+        prefetch_at(values.codes, index)
+
+
+class BitField(NamedTuple):
+    """One field of every order's records."""
+
+    data: Array
+    places: Array  # (order, 5): the four numbers of a `BitPacked`, and where any book starts
+
+    @staticmethod
+    @inline_kernel
+    def of_order(values: "BitField", n: int) -> BitPacked:
+        """For n-grams of n + 1 words."""
+        place = values.places[n]
+        return BitPacked(values.data, place[0], place[1], place[2], place[3])
+
+
+class QuantizedField(NamedTuple):
+    codes: BitField
+    codebooks: Array  # end to end
+
+    @staticmethod
+    @inline_kernel
+    def of_order(values: "QuantizedField", n: int) -> Quantized:
+        """For n-grams of n + 1 words."""
+        codebook = values.codebooks[values.codes.places[n, 4] :]
+        return Quantized(of_order(values.codes, n), codebook)
 
 
 class FrameOfReference(NamedTuple):
@@ -79,63 +121,72 @@ class FrameOfReference(NamedTuple):
         prefetch(values.data, values.heads[np.uint64((index >> 6) + 1), 1] * 8)
 
 
-class RankBitVector(NamedTuple):
-    """Some rows are marked. A value is how many marked ones come before, or -1 if it is not."""
+class SquareRoots(NamedTuple):
+    """Bytes, in which small values keep some digits. A value is root² · its row's unit."""
 
-    groups: Array  # (groups, 3), uint32: a bit for each row, and the marks before the group
+    table: Array
+    units: Array
+
+    @staticmethod
+    def units_for(values: Array) -> Array:
+        return values.max(axis=1) / 255**2
+
+    @staticmethod
+    def encode(values: Array) -> Array:
+        return np.rint(np.sqrt(values / SquareRoots.units_for(values)[:, None])).clip(1, 255)
 
     @staticmethod
     @inline_kernel
-    def at(values: "RankBitVector", index: int) -> int:
-        """Its own bit goes to the top, with only the earlier ones below."""
-        bits = load_eight_bytes(values.groups, 3 * (index >> 6)) << (63 - (index & 63))
-        before = values.groups[np.uint64(index >> 6), 2]
-        return (before + count_bits(bits) - 1) | ~(bits >> 63)
-
-    @staticmethod
-    @inline_kernel
-    def prefetch_at(values: "RankBitVector", index: int) -> None:
-        """Its group."""
-        prefetch(values.groups, 3 * (index >> 6) + 1)
-
-
-class Quantized(NamedTuple):
-    """A byte for each n-gram, which picks a value from its order's book."""
-
-    codes: Array
-    codebook: Array  # (orders, 256)
-
-    @staticmethod
-    @inline_kernel
-    def at_order(values: "Quantized", order: int, index: int) -> float:
-        """The books stay in the processor's cache."""
-        return values.codebook[np.uint64(order), values.codes[np.uint64(index)]]
-
-    @staticmethod
-    @inline_kernel
-    def prefetch_at(values: "Quantized", index: int) -> None:
-        """Its code."""
-        prefetch(values.codes, index)
-
-
-class Roots(NamedTuple):
-    """A table that holds square roots, with their signs, so that small values keep some digits."""
-
-    table: Array  # integers
-    unit: np.float32
-
-    @staticmethod
-    @inline_kernel
-    def lanes(values: "Roots", row: int, column: int) -> Vector:
-        """A value is root · |root| · unit."""
+    def lanes(values: "SquareRoots", row: int, column: int) -> Vector:
+        """Lanes past the row's end are 0."""
         roots = lanes(values.table, row, column)
-        return roots * clip(roots, 0 - roots, np.inf) * values.unit
+        return roots * roots * at(values.units, row)
 
     @staticmethod
     @inline_kernel
-    def prefetch_row(values: "Roots", row: int) -> None:
+    def prefetch_lanes(values: "SquareRoots", row: int, column: int) -> None:
+        """With the row's unit."""
+        prefetch_lanes(values.table, row, column)
+        prefetch(values.units, row)
+
+
+class CubeRoots(NamedTuple):
+    """A table of posteriors in six bits each, so four to three bytes. A value is root³ · unit."""
+
+    table: Array  # bytes, with spare rows so that any vector can be loaded whole
+    width: int
+
+    @staticmethod
+    def shape(rows: int, width: int) -> tuple[int, int]:
+        return rows + _SPARE_ROWS, 3 * -(-width // 4)
+
+    @staticmethod
+    def roots(values: Array) -> Array:
+        return np.rint(np.cbrt(values / np.float32(_CUBE_UNIT))).clip(1, 63)
+
+    @staticmethod
+    def rounded(values: Array) -> Array:
+        return CubeRoots.roots(values) ** 3 * np.float32(_CUBE_UNIT)
+
+    @staticmethod
+    def encode(values: Array) -> Array:
+        roots = np.pad(CubeRoots.roots(values).astype("<u4"), ((0, 0), (0, -values.shape[1] % 4)))
+        fours = roots[:, ::4] | roots[:, 1::4] << 6 | roots[:, 2::4] << 12 | roots[:, 3::4] << 18
+        return fours[:, :, None].view(np.uint8)[:, :, :3].reshape(len(values), -1)
+
+    @staticmethod
+    @inline_kernel
+    def lanes(values: "CubeRoots", row: int, column: int) -> Vector:
+        """`column` is a multiple of 4. Lanes past the row's end are 0."""
+        first = row * values.table.shape[1] + (3 * column >> 2)
+        roots = load_six_bits(values.table, first, values.width - column)
+        return (roots * roots) * (roots * _CUBE_UNIT)
+
+    @staticmethod
+    @inline_kernel
+    def prefetch_lanes(values: "CubeRoots", row: int, column: int) -> None:
         """As for a plain table."""
-        prefetch_row(values.table, row)
+        prefetch_lanes(values.table, row, 3 * column >> 2)
 
 
 def _groups(values: Rows, groups: int, mode: str) -> Iterator[Array]:
@@ -162,12 +213,10 @@ def _as_bytes(values: Array, widths: Array) -> Array:
     return out[:-2].view(np.uint8)
 
 
-def write_bits(values: Rows, width: int, path: Path) -> None:
-    data = ArrayWriter(path, np.uint8)
+def append_bits(values: Rows, width: int, data: ArrayWriter) -> None:
+    """Whole groups of them, so that whatever follows starts on a byte."""
     for block in _groups(values, -(-len(values) // GROUP), "constant"):
         data.append(_as_bytes(block, np.full(len(block), width)))
-    data.append(np.zeros(PADDING))
-    data.finish()
 
 
 def write_steps(values: Rows, heads_path: Path, data_path: Path) -> None:
@@ -181,16 +230,3 @@ def write_steps(values: Rows, heads_path: Path, data_path: Path) -> None:
     data.append(np.zeros(PADDING))
     heads.finish()
     data.finish()
-
-
-def write_marks(is_marked: Rows, path: Path) -> None:
-    groups, total = ArrayWriter(path, np.uint32, 3), 0
-    for block in _groups(is_marked, len(is_marked) // GROUP + 1, "constant"):
-        bits, counts = np.packbits(block, axis=1, bitorder="little"), block.sum(axis=1)
-        groups.append(np.column_stack((bits.view(np.uint32), total + np.cumsum(counts) - counts)))
-        total += int(counts.sum())
-    groups.finish()
-
-
-def roots(unit: float, values: Array) -> Array:
-    return np.rint(np.sign(values) * np.sqrt(np.abs(values / unit)))

@@ -1,12 +1,10 @@
-"""Follow a document's topics at several rates, from its earlier words only.
+"""Follow a document's topics at several rates, from its earlier words only, and mix the experts.
 
-At a rate (s, λ), given a token's `Terms`:
+At a rate (s, λ), the topic weights u start at s. Given a token's `Terms`, they predict it, and then
 
-    u_z = g_z · scale_z + s
-    P(w | h) = factor · Σ_z u_z · joint_z / Σ_z u_z · norm_z
-    g ← λ · g + q,  with q_z ∝ u_z · joint_z summing to 1
+    u_z ← λ · u_z + (1 − λ) · s + scale_z · q_z,  with q_z ∝ u_z · joint_z summing to 1
 
-The gates, which say how far to trust each expert: P = Σ_e G_e(x) · P_e(w | h).
+The gates say how far to trust each expert: P = Σ_e G_e(x) · P_e(w | h).
 
 G is a softmax of x · W, times a bias for each expert. x is known before w is, so the mixture sums
 to one and never sees the word ahead. The topics have few experts, so their gate has a token in each
@@ -14,7 +12,7 @@ lane of a vector. The cache's has an expert in each.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,8 +31,8 @@ from ..jit.vectors import (
     padded,
     store,
 )
-from ..methods.terms import Terms
-from ..ngrams.lookup import Found, Trie, or_one
+from ..methods.terms import Terms, load_terms
+from ..ngrams.lookup import Found, Trie
 from ..numeric import at
 from ..store.schema import CACHE_FEATURES, MODEL_FEATURES
 from .adaptation import Adaptation
@@ -60,32 +58,54 @@ class Rates(NamedTuple):
 
 
 @inline_kernel
-def mix_topics(
-    rates: Rates, terms: Terms, count: int, learning: bool, g: Array, totals: Array, experts: Array
-) -> None:
-    """Put each rate's P(w | h) in `experts` (1 + E, tokens), from row 1 on, for `count` tokens.
-
-    If `learning`, `g` (E, K) moves on, and `totals` (K) gains the first rate's q.
-    """
+def _predict(rates: Rates, terms: Terms, u: Array, rate: int) -> tuple[float, float]:
+    """u · joint and u · norm, for a row of `u` (E, K)."""
     width = len(rates.scale)
+    above = below = broadcast(0)
+    for z in range(0, width, LANES):
+        weights = load(u, rate * width + z)
+        above = add_product(above, weights, load(terms.joint, z))
+        below = add_product(below, weights, load(terms.norm, z))
+    return lane_sum(above), lane_sum(below)
+
+
+@inline_kernel
+def _learn(rates: Rates, terms: Terms, u: Array, rate: int, above: float, totals: Array) -> None:
+    """Move a row of `u` on, given `above` = u · joint. The first adds its q to `totals` (K)."""
+    width, inverse = len(rates.scale), broadcast(np.float32(1) / above)
+    decay = broadcast(rates.decays[rate])
+    pull = broadcast((np.float32(1) - rates.decays[rate]) * rates.priors[rate])
+    for z in range(0, width, LANES):
+        weights = load(u, rate * width + z)
+        joint, faded = weights * load(terms.joint, z), add_product(pull, weights, decay)
+        store(u, rate * width + z, add_product(faded, joint * load(rates.scale, z), inverse))
+        if rate == 0:
+            store(totals, z, add_product(load(totals, z), joint, inverse))
+
+
+@inline_kernel
+def mix_topics(
+    rates: Rates,
+    tables: Any,
+    found: Found,
+    terms: Terms,
+    count: int,
+    learning: bool,
+    u: Array,
+    totals: Array,
+    experts: Array,
+) -> None:
+    """Put each rate's P(w | h) over the baseline's in `experts` (1 + E, tokens), from row 1 on.
+
+    If `learning`, `u` (E, K) moves on with each of the `count` tokens.
+    """
     for t in range(count):
+        load_terms(tables, found, t, count, terms)
         for rate in range(len(rates.priors)):
-            prior, own, token = broadcast(rates.priors[rate]), rate * width, t * width
-            above = below = broadcast(0)
-            for z in range(0, width, LANES):
-                u = add_product(prior, load(g, own + z), load(rates.scale, z))
-                above = add_product(above, u, load(terms.joint, token + z))
-                below = add_product(below, u, load(terms.norm, token + z))
-            numerator = lane_sum(above)
-            experts[1 + rate, t] = np.float32(terms.factor[t]) * (numerator / lane_sum(below))
-            inverse, decay = np.float32(1) / numerator, broadcast(rates.decays[rate])
-            for z in range(0, width if learning else 0, LANES):
-                before = load(g, own + z)
-                u = add_product(prior, before, load(rates.scale, z))
-                q = u * load(terms.joint, token + z) * inverse
-                store(g, own + z, add_product(q, decay, before))
-                if rate == 0:
-                    store(totals, z, load(totals, z) + q)
+            above, below = _predict(rates, terms, u, rate)
+            experts[1 + rate, t] = terms.kept[t] + terms.tilted[t] * (above / below)
+            if learning:
+                _learn(rates, terms, u, rate, above, totals)
 
 
 class Gates(NamedTuple):
@@ -111,17 +131,21 @@ def history_features(trie: Trie, found: Found, count: int, features: Array) -> N
     for t in range(count):
         features[0, t] = 1
     for n in range(1, min(3, len(found.histories))):
+        histories, backoffs = found.histories[n], found.backoffs[n]
         for t in range(count):
-            history, known = max(found.histories[n, t], 0), found.histories[n, t] >= 0
-            successors = at(trie.offsets, history + 1) - at(trie.offsets, history)
-            features[3 * n - 2, t], features[3 * n - 1, t] = known, found.backoffs[n, t]
-            features[3 * n, t] = 1 + successors * known
-            if n == 1:
-                features[7, t] = or_one(known, at(trie.unigrams, history))
+            features[3 * n - 2, t], features[3 * n - 1, t] = histories[t] >= 0, backoffs[t]
+            features[3 * n, t] = np.int32(1 + found.successors[n, t])
+        for t in range(count if n == 1 else 0):
+            is_known = np.float32(histories[t] >= 0)
+            features[7, t] = at(trie.unigrams, max(histories[t], 0)) * is_known + (1 - is_known)
         for part in range(3 if n == 1 else 2):
             start = (3 * n - 1 + part if part < 2 else 7) * features.shape[1]
             for first in range(start, start + count, LANES):
-                store(features, first, log(clip(load(features, first), _MIN_FEATURE, np.inf)))
+                store(
+                    features,
+                    first,
+                    log(clip(load(features, first), _MIN_FEATURE, 1 / _MIN_FEATURE)),
+                )
 
 
 @inline_kernel

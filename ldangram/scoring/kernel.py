@@ -6,8 +6,8 @@ import numpy as np
 
 from ..jit import Array, FarCall, Pinned, copy_bytes, inline_kernel, kernel, unpin
 from ..jit.vectors import LANES, aligned_zeros, lane_of, lane_sum, load, padded
-from ..methods.terms import Terms, fill_terms
-from ..ngrams.lookup import Found, Trie, find_ngrams
+from ..methods.terms import Terms, find_terms
+from ..ngrams.lookup import MAX_LOG10, Found, Trie, find_ngrams
 from ..numeric import log10
 from ..store.schema import CACHE_FEATURES, MODEL_FEATURES
 from .cache import (
@@ -35,7 +35,8 @@ from .gates import (
 TOPICS, BASELINE, CACHED_TOPICS, CACHED_BASELINE = range(4)
 BLOCK = 128  # tokens, whose misses of the processor's cache overlap
 
-_MIN_PROBABILITY = 1e-99  # for `<s>`, which is never predicted
+_IMPOSSIBLE = 1e-99  # stands for 0, as for `<s>`, which is never predicted
+_MIN_PROBABILITY = 10.0**-MAX_LOG10
 _TOKENS_PER_SUM = 1024  # float32 holds their topics' totals well enough
 
 
@@ -55,7 +56,7 @@ class DocumentState(NamedTuple):
     owner: Array  # (1): tells the model, and whether the cache is on
     place: CacheCursor
     histories: Array  # (order)
-    g: Array  # (E, K), padded
+    u: Array  # (E, K), padded: the topic weights at each rate
 
     @staticmethod
     def position_bytes(order: int) -> int:
@@ -65,12 +66,12 @@ class DocumentState(NamedTuple):
     @classmethod
     def over(cls, whole: Array, order: int, topics: int) -> "DocumentState":
         sizes = np.cumsum([8, 8, 4 * ORDERS, 8 * order, -8 * order % 32, 4 * LANES])
-        owner, digest, cursor, histories, _, record, g = np.split(whole, sizes)
+        owner, digest, cursor, histories, _, record, u = np.split(whole, sizes)
         place = CacheCursor(
             cursor.view("i4"), np.zeros(ORDERS, "i4"), record.view("f4"), digest.view("i8")
         )
-        g = g.view("f4").reshape(-1, padded(topics))
-        return cls(whole, owner.view("i8"), place, histories.view("i8"), g)
+        u = u.view("f4").reshape(-1, padded(topics))
+        return cls(whole, owner.view("i8"), place, histories.view("i8"), u)
 
     @classmethod
     def allocate(cls, order: int, rates: int, topics: int) -> "DocumentState":
@@ -82,13 +83,13 @@ class ThreadBuffers(NamedTuple):
     """One thread's buffers. All but the first four are for a block of tokens."""
 
     weights: Parameters
-    entry: Array  # (1): the address of `_read`, as compiled for these weights
+    entry: Array  # (1): the address of `_score_tokens`, as compiled for these weights
     memory: DocumentState
     totals: Array  # (K), padded: the first rate's Σ q
     found: Found
     terms: Terms
     described: Array  # (MODEL_FEATURES, tokens)
-    experts: Array  # (E + 2, tokens): Kneser-Ney, each rate, and their mixture
+    experts: Array  # (E + 2, tokens): the baseline, each rate and their mixture, over the baseline
     features: Array  # (tokens, CACHE_FEATURES)
     predictions: ExpertPredictions
     probabilities: Array  # (4, tokens): under the topics' gate, P_kn with spelling, and two spare
@@ -102,7 +103,7 @@ class ThreadBuffers(NamedTuple):
             DocumentState.allocate(order, rates, topics),
             aligned_zeros(padded(topics)),
             Found.allocate(order, BLOCK),
-            Terms.allocate(BLOCK, topics, order),
+            Terms.allocate(BLOCK, topics),
             aligned_zeros(MODEL_FEATURES * BLOCK).reshape(-1, BLOCK),
             aligned_zeros((rates + 2) * BLOCK).reshape(-1, BLOCK),
             aligned_zeros(BLOCK * CACHE_FEATURES).reshape(BLOCK, -1),
@@ -140,7 +141,8 @@ class TokenScores(NamedTuple):
 def _take_logarithms(probabilities: Array, spelling: Array, scores: Array) -> None:
     """Set `scores` to log10 of `probabilities`, plus `spelling`. All are (tokens)."""
     for t in range(len(scores)):
-        scores[t] = log10(max(probabilities[t], _MIN_PROBABILITY)) + spelling[t]
+        probability = max(probabilities[t], _MIN_PROBABILITY) if probabilities[t] else _IMPOSSIBLE
+        scores[t] = log10(probability) + spelling[t]
 
 
 @kernel
@@ -169,13 +171,15 @@ def _gate_cache(
 
 @kernel
 def _keep_what_was_seen(
-    features: Array, experts: Array, predictions: ExpertPredictions, seen: Array
+    features: Array, experts: Array, baseline: Array, predictions: ExpertPredictions, seen: Array
 ) -> None:
     """`seen` is (tokens, CACHE_FEATURES + 3 · 16)."""
     for t in range(len(seen)):
         copy_bytes(seen[t], features[t], 4 * CACHE_FEATURES)
         for expert in range(LANES):
-            seen[t, CACHE_FEATURES + expert] = experts[expert, t] if expert < len(experts) else 0
+            seen[t, CACHE_FEATURES + expert] = (
+                experts[expert, t] * baseline[t] if expert < len(experts) else 0
+            )
         for part, lanes in enumerate((predictions.probabilities, predictions.biases), 1):
             copy_bytes(seen[t][CACHE_FEATURES + part * LANES :], lanes[t], 4 * LANES)
 
@@ -191,7 +195,7 @@ def _score_tokens(
     stop: int,
     record: TokenScores,
 ) -> None:
-    """Score the tokens from `start` up to `stop`, of one document, from the desk's memory."""
+    """Score the tokens from `start` up to `stop`, of one document, from the buffers' memory."""
     buffers = unpin(pinned)
     trie, tables, rates, gates = buffers.weights
     memory, found, features = buffers.memory, buffers.found, buffers.features
@@ -199,23 +203,26 @@ def _score_tokens(
         last = min(first + BLOCK, stop)
         count, spelling = last - first, tokens.spelling[first:last]
         find_ngrams(trie, tokens.ids[first:last], mode != CANDIDATES, memory.histories, found)
-        mixed, baseline = buffers.probabilities[0][:count], found.baseline[:count]
+        mixed, baseline = buffers.probabilities[0][:count], found.probabilities[-1][:count]
         if cached or len(rates.priors):
             history_features(trie, found, count, buffers.described)
         for t in range(count if cached or len(record.seen) else 0):
             for f in range(MODEL_FEATURES):
                 features[t, f] = buffers.described[f, t]
         for t in range(count):
-            buffers.experts[0, t] = mixed[t] = baseline[t]
+            buffers.experts[0, t], mixed[t] = 1, baseline[t]
             record.lengths[first + t] = found.lengths[t]
         if len(rates.priors):
-            fill_terms(tables, trie, found, count, buffers.terms)
+            terms, learning = buffers.terms, mode <= SPECULATE
+            find_terms(tables, found, count, terms)
             mix_topics(
                 rates,
-                buffers.terms,
+                tables,
+                found,
+                terms,
                 count,
-                mode <= SPECULATE,
-                memory.g,
+                learning,
+                memory.u,
                 buffers.totals,
                 buffers.experts,
             )
@@ -223,7 +230,7 @@ def _score_tokens(
                 gates.topics, buffers.described, buffers.experts, count, buffers.experts[-1]
             )
             for t in range(count):
-                mixed[t] = buffers.experts[-1, t]
+                mixed[t] = min(baseline[t] * buffers.experts[-1, t], trie.ceiling)
         _take_logarithms(mixed, spelling, record.log10[TOPICS][first:last])
         _take_logarithms(baseline, spelling, record.log10[BASELINE][first:last])
         if cached:
@@ -252,7 +259,11 @@ def _score_tokens(
                 _take_logarithms(spare[0], spare[1], record.log10[CACHED_TOPICS + row][first:last])
         if len(record.seen):
             _keep_what_was_seen(
-                features, buffers.experts[:-1], buffers.predictions, record.seen[first:last]
+                features,
+                buffers.experts[:-1],
+                baseline,
+                buffers.predictions,
+                record.seen[first:last],
             )
 
 
@@ -263,7 +274,7 @@ _call_read = _FAR_READ.call
 
 @inline_kernel
 def score_tokens(pinned: Pinned[ThreadBuffers], *arguments: Any) -> None:
-    """`_read`, with its arguments."""
+    """`_score_tokens`, with its arguments."""
     _call_read(unpin(pinned).entry[0], (pinned, *arguments))
 
 

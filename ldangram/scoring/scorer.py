@@ -1,16 +1,16 @@
-"""Score token ids. Every way of scoring comes through `reading.read`, so they all agree."""
+"""Score token ids. Every way of scoring comes through `kernel.score_tokens`, so they all agree."""
 
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import LdangramError
-from ..jit import Array, Pinned
+from ..jit import Array, Pinned, kernel
 from ..methods.registry import topic_tables
-from ..methods.terms import Terms, fill_terms
+from ..methods.terms import Terms, find_terms, load_terms
 from ..ngrams.lookup import Found, find_ngrams
 from ..ngrams.model import StoredModel
 from ..text.symbols import BEGIN
@@ -34,7 +34,7 @@ _CELLS_PER_CALL = 1 << 25  # tokens × topics, so that Ctrl-C is never kept wait
 class Context(NamedTuple):
     """All that is remembered of a document. It never changes, so copies are free."""
 
-    memory: bytes  # of a `Memory`
+    memory: bytes  # of a `DocumentState`
     cache_history: CacheHistory | None  # the cache's tokens, if it is on
 
 
@@ -51,6 +51,17 @@ class Scores(NamedTuple):
         return self.log10[-2:]
 
 
+@kernel
+def _each_topic(tables: Any, found: Found, terms: Terms, out: Array) -> None:
+    """Set `out` (tokens, K) to P_z(w | h)."""
+    find_terms(tables, found, len(out), terms)
+    for t in range(len(out)):
+        load_terms(tables, found, t, len(out), terms)
+        for z in range(out.shape[1]):
+            ratio = terms.kept[t] + terms.tilted[t] * (terms.joint[z] / terms.norm[z])
+            out[t, z] = found.probabilities[-1, t] * ratio
+
+
 def wrong_state() -> LdangramError:
     return LdangramError(
         "this State belongs to another model, view or sentence; start it from this one"
@@ -58,7 +69,7 @@ def wrong_state() -> LdangramError:
 
 
 class Scorer:
-    """Threads can share one. Each has a desk of its own."""
+    """Threads can share one. Each has buffers of its own."""
 
     def __init__(self, model: StoredModel, adaptation: Adaptation | None = None) -> None:
         self.order, self.topics, self.alpha = model.order, model.topics, model.alpha
@@ -79,6 +90,7 @@ class Scorer:
     def _first_memory(self, cached: bool, bos: bool) -> bytes:
         memory = DocumentState.allocate(self.order, len(self.adaptation.rates), self.topics)
         memory.owner[0], memory.place.cursor[0] = self._owner | cached, ROOT
+        memory.u[:, : self.topics] = self.weights.rates.priors[:, None]
         memory.histories[:] = -1
         memory.histories[1:2] = BEGIN if bos else -1
         return memory.whole.tobytes()
@@ -104,15 +116,16 @@ class Scorer:
             np.frombuffer(bytearray(context.memory), "u1"), self.order, self.topics
         )
 
-    def topic_weights(self, g: Array) -> Array:
-        """Weights that sum to 1, from one g or from a row of g for each document."""
-        weights = g + (self.adaptation.rates[0, 0] if self.topics > 1 else 1) / self._scale
+    def topic_weights(self, totals: Array) -> Array:
+        """Weights that sum to 1, from a document's Σ q, or from a row of those for each."""
+        weights = totals + (self.adaptation.rates[0, 0] if self.topics > 1 else 1) / self._scale
         return weights / weights.sum(axis=-1, keepdims=True)
 
     def next_topic_weights(self, context: Context) -> Array:
         if self.topics == 1:
             return np.ones(1)
-        return self.topic_weights(self.recall(context).g[0, : self.topics])
+        weights = self.recall(context).u[0, : self.topics] / self._scale
+        return weights / weights.sum()
 
     @contextmanager
     def table_at(
@@ -127,7 +140,7 @@ class Scorer:
             assert shared.pinned is not None
             yield shared.pinned, shared
         except BaseException:
-            shared.pinned = None  # It may have counted tokens that no trail has.
+            shared.pinned = None  # It may have counted tokens that no `CacheHistory` has.
             raise
         finally:
             shared.lock.release()
@@ -165,10 +178,9 @@ class Scorer:
         """P_z(w | h) for each token and topic, and P_kn. It moves `histories` (order or 1) on."""
         found, terms = (
             Found.allocate(len(histories), len(ids)),
-            Terms.allocate(len(ids), self.topics, self.order),
+            Terms.allocate(len(ids), self.topics),
         )
+        by_topic = np.empty((len(ids), self.topics), np.float32)
         find_ngrams(self.weights.trie, ids, True, histories, found)
-        fill_terms(self.weights.tables, self.weights.trie, found, len(ids), terms)
-        by_topic = terms.joint[:, : self.topics] / terms.norm[:, : self.topics]
-        by_topic *= terms.factor[:, None]
+        _each_topic(self.weights.tables, found, terms, by_topic)
         return by_topic, found.baseline

@@ -7,8 +7,8 @@ is scaled to sum to 1 over the byte strings that are not in the vocabulary.
 import numpy as np
 
 from ..jit import Array
-from ..ngrams.lookup import Found, Trie, find_ngrams, follow
-from ..numeric import group
+from ..ngrams.lookup import NO_HINTS, Found, Trie, find_ngrams, follow
+from ..numeric import Column, group
 from ..store.rows import cut
 from ..text.symbols import BEGIN, END, UNKNOWN
 from ..text.vocabulary.lookup import Vocabulary
@@ -50,7 +50,9 @@ def _estimate(symbols: Array) -> Trie:
     arrays += [np.concatenate(parts, dtype="f4") for parts in (masses, backoffs)]
     for array in arrays:  # As a mapped model's are, so that one compiled search serves both.
         array.setflags(write=False)
-    return Trie._make([*arrays, arrays[2][:_SYMBOLS], len(arrays[3])])
+    all_words, all_offsets, all_masses, all_backoffs = arrays
+    columns = (Column(array, 1) for array in (all_words, all_masses, all_offsets, all_backoffs))
+    return Trie._make([*columns, NO_HINTS, all_masses[:_SYMBOLS], True, 1.0])
 
 
 class Spelling:

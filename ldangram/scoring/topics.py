@@ -25,6 +25,7 @@ from ..methods.method import Expected
 from ..methods.registry import method_of
 from ..ngrams.lookup import Trie
 from ..ngrams.model import StoredModel
+from ..numeric import at
 from ..store import CHUNK_VALUES
 from ..store.rows import cut
 from ..text.symbols import UNKNOWN
@@ -76,12 +77,23 @@ def _keep_best(block: Expected, usable: Array, least: Array, scores: Array, rows
                     _replace_least(scores[z], rows[z], score, block.rows[i])
 
 
+@kernel
+def _find_histories(offsets: Any, histories: int, rows: Array) -> None:
+    """Replace each of `rows` by the last history whose successors start no later."""
+    for i in range(len(rows)):
+        start, size = 0, histories + 1
+        while size > 1:
+            half = size >> 1
+            start, size = start + half * (at(offsets, start + half) <= rows[i]), size - half
+        rows[i] = start
+
+
 def _word_ids(model: StoredModel, trie: Trie, order: int, rows: Array) -> Array:
     """(rows, order), for rows counted within that order."""
     ids, rows = np.empty((len(rows), order), np.int32), rows + model.layout.starts[order - 1]
     for position in range(order - 1, -1, -1):
-        ids[:, position] = trie.words[rows]
-        rows = trie.offsets.searchsorted(rows.astype(trie.offsets.dtype), side="right") - 1
+        ids[:, position] = trie.words.array[rows]
+        _find_histories(trie.offsets, model.layout.histories, rows)
     return ids
 
 

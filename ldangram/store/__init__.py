@@ -15,6 +15,7 @@ from .machine import (
 from .manifest import (
     MAGIC,
     MANIFEST,
+    SAME_AS,
     Manifest,
     Summary,
     check_version,

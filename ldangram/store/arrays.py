@@ -65,6 +65,7 @@ class DiskArray:
     first_row: int = 0  # where a view starts in the file
     stamp: Stamp | None = None  # that the file must still have, whenever it is read
     origin: int = HEADER_BYTES  # the byte at which the file's first row starts
+    stride: int = 1  # For a column of records: how many of its values would fill a record.
 
     @classmethod
     def create(cls, path: Path, dtype: DTypeLike, length: int, *row_shape: int) -> Self:
@@ -72,7 +73,8 @@ class DiskArray:
         array = cls(path, np.dtype(dtype), int(length), tuple(map(int, row_shape)))
         header = io.BytesIO()
         shape = (array.length, *array.row_shape)
-        fields = {"descr": array.dtype.str, "fortran_order": False, "shape": shape}
+        described = np.lib.format.dtype_to_descr(array.dtype)
+        fields = {"descr": described, "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(header, fields)
         assert header.tell() == HEADER_BYTES
         _write_at(path, 0, header.getbuffer(), os.O_CREAT)
@@ -94,7 +96,8 @@ class DiskArray:
             try:
                 np.lib.format.read_magic(file)
                 shape, _, dtype = np.lib.format.read_array_header_1_0(file)
-                if dtype.kind not in "iuf" or file.tell() != HEADER_BYTES or not shape:
+                kinds = {part.kind for part in [dtype[n] for n in dtype.names or ()] or [dtype]}
+                if kinds - set("iuf") or file.tell() != HEADER_BYTES or not shape:
                     raise ValueError
             except Exception:  # numpy's header parser raises many kinds
                 raise LdangramError(f"{path} has a damaged header; restore or rebuild it") from None
@@ -111,14 +114,24 @@ class DiskArray:
         return self.dtype.itemsize * math.prod(self.row_shape)
 
     def _position(self, row: int) -> int:
-        return self.origin + (self.first_row + int(row)) * self.row_bytes
+        return self.origin + (self.first_row + int(row)) * self.row_bytes * self.stride
+
+    def column(self, name: str) -> Self:
+        """One field of an array of records, for reading."""
+        dtype, offset = self.dtype.fields[name][:2]  # type: ignore[index]
+        stride = self.dtype.itemsize // dtype.itemsize
+        return replace(self, dtype=dtype, origin=self.origin + offset, stride=stride)
+
+    def _extent(self, rows: int) -> int:
+        """From the first of some rows to the last, counting a record's other fields as rows."""
+        return max(0, (rows - 1) * self.stride + 1)
 
     def view(self, start: int, stop: int) -> Self:
         return replace(self, first_row=self.first_row + start, length=stop - start)
 
     def read(self, start: int = 0, stop: int | None = None) -> NDArray[Any]:
         stop = self.length if stop is None else min(stop, self.length)
-        values = np.empty((stop - start, *self.row_shape), self.dtype)
+        values = np.empty((self._extent(stop - start), *self.row_shape), self.dtype)
         unread, position = values.reshape(-1).view(np.uint8).data, self._position(start)
         with _opened(self.path, os.O_RDONLY, self.stamp) as descriptor:
             while unread:
@@ -126,7 +139,7 @@ class DiskArray:
                 if size == 0:
                     raise LdangramError(f"{self.path} is truncated; restore or rebuild it")
                 unread, position = unread[size:], position + size
-        return values
+        return np.ascontiguousarray(values[:: self.stride])
 
     def blocks(self, rows: int) -> Iterator[tuple[int, NDArray[Any]]]:
         """The whole array in order, as (first row, values)."""
@@ -134,7 +147,7 @@ class DiskArray:
             yield start, self.read(start, start + rows)
 
     def write(self, start: int, values: NDArray[Any]) -> None:
-        assert start >= 0 and start + len(values) <= self.length
+        assert start >= 0 and start + len(values) <= self.length and self.stride == 1
         data = np.ascontiguousarray(values, self.dtype).reshape(-1).view(np.uint8).data
         _write_at(self.path, self._position(start), data)
 
@@ -149,10 +162,10 @@ class DiskArray:
             return bisect_left(range(self.length), value, key=value_at)
 
     def map(self, huge: bool = False) -> NDArray[Any]:
-        """The rows as a read-only memory map."""
+        """The rows as a read-only memory map. A column's are `stride` apart in it."""
         with _opened(self.path, os.O_RDONLY, self.stamp) as descriptor:
             mapped = map_file(descriptor, huge)
-        shape = (self.length, *self.row_shape)
+        shape = (self._extent(self.length), *self.row_shape)
         return np.frombuffer(mapped, self.dtype, math.prod(shape), self._position(0)).reshape(shape)
 
     def delete(self) -> None:

@@ -26,25 +26,29 @@ class Root:
     path: Path
     stamps: Mapping[str, Stamp] = field(default_factory=dict)
     sections: Mapping[str, DiskArray] | None = None  # of a packed file
+    overlay: Mapping[str, DiskArray] = field(default_factory=dict)  # what a migration worked out
 
 
 @dataclass
 class Field(Generic[Stored]):
-    dtype: DTypeLike | None
+    dtype: DTypeLike | None  # or a kind, such as `np.floating`
     shape: str  # "*" is any length
     low: Bound = -np.inf
     high: Bound = np.inf
     step: int | None = None  # For offsets, which run from `low` to `high` and rise at least so.
     by_order: bool = False
     optional: bool = False
-    name: str = ""  # its path in a store
+    records: str = ""  # the file of records that it is a column of, if it has no file of its own
+    name: str = ""  # its file's path in a store
+    section: str = ""  # its name in a packed file, and in an overlay
 
     suffix: ClassVar[str]
     _stamped: ClassVar[str]
     _stored: ClassVar[Any]
 
     def __set_name__(self, stage: type["Stage"], name: str) -> None:
-        self.name = f"{stage.name}/{name}{'-{order}' * self.by_order}{self.suffix}"
+        self.section = f"{stage.name}/{name}"
+        self.name = f"{stage.name}/{self.records or name}{'-{order}' * self.by_order}{self.suffix}"
 
     def at(self, order: int) -> Self:
         return replace(self, name=self.name.format(order=order))
@@ -59,19 +63,23 @@ class Field(Generic[Stored]):
         return self._stored.create(self.inside(folder), dtype, length, *row_shape)
 
     def written(self, folder: Path) -> Stored:
-        return self._stored.open(self.inside(folder))
-
-    @property
-    def section(self) -> str:
-        """Its name in a packed file."""
-        return self.name.removesuffix(self.suffix)
+        return self._column_of(self._stored.open(self.inside(folder)))
 
     def open(self, root: Root) -> Stored:
+        if self.section in root.overlay:
+            return root.overlay[self.section]  # type: ignore[return-value]
         if root.sections is not None:
             if self.section not in root.sections:
                 raise LdangramError(f"{root.path} lacks {self.section}; pack the model again")
             return root.sections[self.section]  # type: ignore[return-value]
-        return self._stored.open(root.path / self.name, root.stamps.get(self.name + self._stamped))
+        array = self._stored.open(root.path / self.name, root.stamps.get(self.name + self._stamped))
+        return self._column_of(array)
+
+    def _column_of(self, array: Any) -> Stored:
+        column = self.section.partition("/")[2]
+        if self.records and column not in (array.dtype.names or ()):
+            raise LdangramError(f"{array.path} lacks {column}; restore or rebuild the store")
+        return array.column(column) if self.records else array
 
 
 class Npy(Field[DiskArray]):

@@ -15,6 +15,7 @@ from .schema import FORMAT_VERSION
 
 MANIFEST = "manifest.json"
 MAGIC = b"\x89LDANGR\n"  # starts a packed file
+SAME_AS = "same_as"  # in the `input` of an upgraded store: the identity of the old one
 
 Summary = dict[str, Any]
 
@@ -87,6 +88,8 @@ class Manifest:
     @property
     def identity(self) -> str:
         """A hash that two stores share if they give the same results."""
+        if SAME_AS in self.input:
+            return self.input[SAME_AS]
         whole = json.dumps([self.settings, self.stages, self.files], sort_keys=True)
         return hashlib.sha256(whole.encode()).hexdigest()[:32]
 

@@ -1,6 +1,7 @@
 """All that knows how the stores of earlier format versions differ from today's.
 
 Version 1 has no gates, fewer settings, and other rules for words. Version 2 has no sketch.
+Both lay out a model's arrays in another way, which `methods.migrations` converts.
 """
 
 from typing import Any
@@ -21,6 +22,7 @@ LATER_SETTINGS: dict[str, object] = {
     "base": None,
 }
 FIRST_PACKED_VERSION = 2
+RETIRED_STAGES = ("rows",)
 # What release 0.2 left in a store if it was killed just after publishing it.
 LEFTOVERS = ("writer.lock", "replaced.tmp")
 
@@ -33,6 +35,11 @@ def predates(version: int, stage: type[Stage]) -> bool:
 def word_rules(stages: Summaries) -> int:
     """The version of `schema.WORD_RULES` by which a store's words were read."""
     return stages[Words.name].get("rules", 1)
+
+
+def posterior_sizes(stages: Summaries) -> list[int]:
+    """How many topic posteriors a model has of each order, or nothing if its method has none."""
+    return (stages.get("rows") or stages.get(Topics.name, {})).get("sizes", [])
 
 
 def only_rate(stages: Summaries, topics: int) -> tuple[float, float]:

@@ -1,7 +1,8 @@
 """A finished store, opened for reading."""
 
+import dataclasses
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,9 @@ from numpy.typing import NDArray
 
 from ..errors import LdangramError
 from . import files, migrations
-from .fields import Bound, Field, Npy, Root, Stage
-from .manifest import MANIFEST, Manifest, Summary, is_packed, partial_path
-from .schema import Corpus, Gate, LeanRows, Ngrams, Order, Text, Words
+from .fields import Bound, Field, Root, Stage
+from .manifest import MANIFEST, Manifest, Summary, file_fault, is_packed, partial_path
+from .schema import Corpus, Gate, Ngrams, Order, Posteriors, Text, Words
 
 _NAMES = {"vocabulary": "a vocabulary", "index": "an index", "model": "a model"}
 
@@ -29,6 +30,9 @@ class Store(Root):
     """It reads the files that were there when it was opened, or else raises."""
 
     manifest: Manifest
+    migrated: Mapping[str, Summary] = dataclasses.field(
+        default_factory=dict
+    )  # what summaries lacked
 
     @property
     def order(self) -> int:
@@ -36,7 +40,7 @@ class Store(Root):
 
     def summary(self, stage: type[Stage]) -> Summary:
         """Empty for a stage that this store does not have."""
-        return self.manifest.stages.get(stage.name, {})
+        return self.manifest.stages.get(stage.name, {}) | self.migrated.get(stage.name, {})
 
     @property
     def sizes(self) -> list[int]:
@@ -50,7 +54,7 @@ class Store(Root):
 
     def extents(self, order: int) -> dict[str, int]:
         """The numbers that the schema's letters stand for."""
-        sizes, rows = self.sizes, self.summary(LeanRows)
+        sizes, topics = self.sizes, self.summary(Posteriors)
         return {
             "V": sizes[0],
             "T": self.summary(Text).get("tokens", 0),
@@ -62,9 +66,9 @@ class Store(Root):
             "O": len(sizes),
             "H": sum(sizes[:-1]),
             "K": self.manifest.settings.get("topics", 1),
-            "L": sum(rows.get("sizes", ())),
+            "L": sum(topics.get("sizes", ())),
             "E": self.summary(Gate).get("rates", 0),
-            "C": rows.get("corrections", 0),
+            "A": topics.get("anchors", 0),
         }
 
     def resolve(self, bound: Bound, order: int) -> float | None:
@@ -97,7 +101,9 @@ class Store(Root):
         fits = len(shape) == len(found) and all(
             wanted in (None, size) for wanted, size in zip(shape, found, strict=True)
         )
-        if not fits or array.dtype not in ([field.dtype] if field.dtype else [np.int32, np.int64]):
+        kinds = [field.dtype] if field.dtype else [np.int32, np.int64]
+        is_right = fits and any(np.issubdtype(array.dtype, kind) for kind in kinds)
+        if not is_right and field.section not in self.overlay:
             raise LdangramError(
                 f"{array.path} has the wrong type or shape; restore or rebuild the store"
             )
@@ -106,7 +112,7 @@ class Store(Root):
     def wants_huge_pages(self) -> bool:
         return False
 
-    def mapped(self, *fields: Npy) -> list[NDArray[Any]]:
+    def mapped(self, *fields: Field[Any]) -> list[NDArray[Any]]:
         for field in fields:
             self.check_layout(field, 1)
         return [field.open(self).map(self.wants_huge_pages) for field in fields]
@@ -118,13 +124,28 @@ class Store(Root):
     def bytes_in(self, stage: type[Stage]) -> int:
         return sum(self.manifest.files[name]["bytes"] for name in self.manifest.files_of(stage))
 
-    def copy_stage(self, stage: type[Stage], folder: Path) -> Summary:
-        """Copy a stage's files into `folder`, and return its summary.
+    def check_checksums(self, names: Iterable[str]) -> None:
+        for name in names:
+            fault = file_fault(self.path / name, self.manifest.files[name])
+            files.check_stamp(self.path / name, self.stamps[name])
+            if fault:
+                raise LdangramError(f"{fault}; restore or rebuild it")
+
+    def copy_stage(self, stage: type[Stage], folder: Path, order: int = 1) -> Summary:
+        """Copy a stage's arrays into `folder`, and return its summary. `order` picks an `Order`.
 
         Hard links would be quicker, but copying a new model over one store would change both.
         """
         self.check_is_folder()
-        for name in self.manifest.files_of(stage):
+        stage_name = stage.name.format(order=order)
+        fields = [
+            field for _, field in self.fields([stage]) if field.name.startswith(f"{stage_name}/")
+        ]
+        for field in fields:
+            if field.section in self.overlay:
+                shutil.copyfile(self.overlay[field.section].path, field.inside(folder))
+        stored = tuple(field.name for field in fields)  # An earlier version may have others.
+        for name in (name for name in self.manifest.files if name.startswith(stored)):
             target = folder / name.partition("/")[2]
             target.parent.mkdir(parents=True, exist_ok=True)
             with files.naming(target):
@@ -132,7 +153,7 @@ class Store(Root):
             files.check_stamp(self.path / name, self.stamps[name])
             if files.checksum(target) != self.manifest.files[name]["crc32"]:
                 raise LdangramError(f"{self.path / name} fails its checksum; restore or rebuild it")
-        return self.summary(stage)
+        return self.manifest.stages[stage_name] | self.migrated.get(stage_name, {})
 
 
 def _read_manifest(path: Path, kinds: Sequence[str]) -> Manifest:

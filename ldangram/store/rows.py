@@ -31,6 +31,10 @@ class Rows(Protocol):
     def read(self, start: int, stop: int) -> NDArray[Any]: ...
 
 
+class Writable(Protocol):
+    def write(self, start: int, values: NDArray[Any]) -> None: ...
+
+
 @dataclass(frozen=True)
 class Shifted:
     """`rows` with `shift` added to each, as when row numbers must count from another start."""

@@ -16,12 +16,9 @@ FORMAT_VERSION = 3
 WORD_RULES = 2
 
 BUCKETS = 1024  # of the thesis's hash
-LEAN_SCALE = 65535  # π is stored as uint16, in units of one over this.
+POSTERIOR_SCALE = 65535  # π is stored as uint16, in units of one over this.
 MAX_SEGMENTS = 255  # An n-gram's count of segments saturates here.
-# Scoring can work out a history's correction itself if it has few successors, and none with a lean
-# of its own. Storing them all would be the largest array in the model. Version 1 stops at 8.
-USUAL_UNSTORED_SUCCESSORS, MAX_UNSTORED_SUCCESSORS = 8, 32
-CODES = 256  # in a packed file's book of values
+LOG_ZERO = -999.0  # stands for log10 0
 MODEL_FEATURES, CACHE_FEATURES, CACHE_EXPERTS, MAX_RATES = 8, 40, 12, 15
 
 
@@ -83,17 +80,23 @@ class Order(Stage):
 
 class Ngrams(Stage):
     name, keys = "ngrams", ("sizes",)
-    words = Npy(np.int32, "R", 0, "V-1")
-    offsets = Npy(INT, "H+1", "V", "R", step=0)
     counts = Zarr(INT, "N", 0, "T", by_order=True, optional=True)
 
 
 class Baseline(Stage):
-    """Unless it is our own Kneser-Ney, it has no discounts, and its summary has `sum_error`."""
+    """The n-grams and their numbers, with what scoring reads together side by side.
+
+    Our own Kneser-Ney is interpolated: its values are masses. Any other model has no discounts,
+    its values and backoffs are ARPA's log10s, and its summary has `sum_error`.
+    """
 
     name, keys = "baseline", ("discounts", "fallback_orders")
-    masses = Npy(np.float32, "R", high=1)
-    backoffs = Npy(np.float32, "H", 0)
+    words = Npy(np.int32, "R", 0, "V-1", records="entries")
+    values = Npy(np.float32, "R", LOG_ZERO, records="entries")
+    offsets = Npy(INT, "H+1", "V", "R", step=0, records="histories")
+    backoffs = Npy(np.floating, "H+1", LOG_ZERO, records="histories")
+    unigrams = Npy(np.float32, "V", 0, 1)
+    hints = Npy(np.uint32, "* 16")
 
 
 class Pass(Stage):
@@ -109,18 +112,15 @@ class Topics(Stage):
     keys: ClassVar[tuple[str, ...]] = ("alpha", "topic_tokens")
 
 
-class LeanRows(Stage):
-    name, keys = "rows", ("sizes", "corrections")
-    lean_rows = Npy(INT, "R", 0, "L-1")
-    parents = Npy(INT, "L", -1, "L-1")
-    correction_rows = Npy(INT, "H", -1, "C-1")
+class Posteriors(Topics):
+    """Of the method `shrinkage`. `sizes` counts the posteriors of each order."""
 
-
-class Leans(Topics):
-    leans = Npy(np.uint16, "L K", 1, LEAN_SCALE)
+    keys = (*Topics.keys, "sizes", "anchors")
+    has_posterior = Npy(np.uint32, "* 3")
+    posteriors = Npy(np.uint16, "L K", 1, POSTERIOR_SCALE)
+    is_anchored = Npy(np.uint32, "* 3")
+    normalisers = Npy(np.float32, "A K", math.ulp(0))
     shares = Npy(np.float64, "K", math.ulp(0), 1)
-    base = Npy(np.float64, "K", math.ulp(0))
-    corrections = Npy(np.float32, "C K")
 
 
 class TopicModels(Topics):
@@ -140,29 +140,25 @@ class Gate(Stage):
 
 
 class Packed(Stage):
-    """What a packed file has in place of the n-grams, the baseline and the leans."""
+    """What a packed file has in place of the baseline."""
 
     name, keys = "packed", ()
     sizes = Npy(np.int64, "O")
-    words = Npy(np.uint8, "*")
+    interpolated = Npy(np.uint8, "1")
+    records = Npy(np.uint8, "*")
+    bit_fields = Npy(np.int64, "O 3 4")
+    codebooks = Npy(np.float32, "*")
     offset_heads = Npy(np.uint32, "* 2")
     offsets = Npy(np.uint8, "*")
-    unigrams = Npy(np.float32, "V")
-    masses = Npy(np.uint8, "R")
-    mass_book = Npy(np.float32, f"O {CODES}")
-    backoffs = Npy(np.uint8, "H")
-    backoff_book = Npy(np.float32, f"O {CODES}")
 
 
-class PackedLeans(Stage):
-    """With these, a packed file keeps the `shares` and `base` of `Leans`."""
+class PackedPosteriors(Stage):
+    """What it has in place of the posteriors and the normalisers."""
 
     name, keys = "packed-topics", ()
-    has_lean = Npy(np.uint32, "* 3")
-    leans = Npy(np.uint8, "L K")
-    has_correction = Npy(np.uint32, "* 3")
-    corrections = Npy(np.int16, "C K")
-    correction_unit = Npy(np.float32, "1")
+    posteriors = Npy(np.uint8, "* *")
+    normalisers = Npy(np.uint8, "A K")
+    normaliser_units = Npy(np.float32, "A")
 
 
 # The stages with files, for each kind of store. A model's method adds its own.

@@ -13,7 +13,7 @@ from ...errors import LdangramError, check_choice
 from ...jit import Array
 from ...limits import COUNT_DIALECTS
 from ...methods.kulhanek.training import discretise, inverse_shares
-from ...methods.registry import method_of
+from ...methods.registry import method_of, up_to_date
 from ...ngrams.formatting import Speller, count_lines
 from ...ngrams.index import Index
 from ...ngrams.model import StoredModel
@@ -152,7 +152,8 @@ def export_counts(
     check_choice("dialect", dialect, COUNT_DIALECTS)
     store, output = Path(store), Path(output)
     source, mitlm = open_store(store, "index", "model"), dialect == "mitlm"
-    model = StoredModel.of(source) if source.manifest.kind == "model" else None
+    is_model = source.manifest.kind == "model"
+    model = up_to_date(StoredModel.of(source), resources, output) if is_model else None
     if model is None and (topic is not None or fractional):
         raise LdangramError(
             f"{store} is an index and has no topics; `topic` and `fractional` need a model"

@@ -8,7 +8,8 @@ from ...engine import format_size
 from ...methods.registry import method_of, open_model
 from ...ngrams.model import StoredModel, live_topics
 from ...store import Manifest, Store, Summary, is_packed, open_store
-from ...store.schema import Baseline, LeanRows, Text
+from ...store.migrations import posterior_sizes
+from ...store.schema import Baseline, Text
 
 _MODEL_SETTINGS = ("method", "topics", "order", "seed", "min_count", "max_size")
 _TEXT_SETTINGS = ("tokenize", "lowercase", "tokenizer")
@@ -45,8 +46,8 @@ def facts_of(store: Store) -> Summary:
         facts["sum_error"] = StoredModel.of(store).sum_error
         facts["passes"] = em_passes(manifest)
         facts["live_topics"] = live_topics(StoredModel.of(store).topic_tokens)
-    if rows := store.summary(LeanRows):
-        facts["rows"] = rows["sizes"]
+    if sizes := posterior_sizes(manifest.stages):
+        facts["rows"] = sizes
     return facts
 
 

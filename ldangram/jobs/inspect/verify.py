@@ -8,13 +8,13 @@ import numpy as np
 
 from ...engine import Checker, Engine, Resources
 from ...errors import LdangramError
-from ...methods.registry import method_of, open_model
-from ...ngrams.checks import check_kneser_ney, check_successors
+from ...methods.registry import method_of, open_model, up_to_date
+from ...ngrams.checks import check_baseline, check_successors
 from ...ngrams.index import Index
 from ...ngrams.model import StoredModel
 from ...store import DiskArray, Stage, Store, check_stamp, file_fault, is_packed, open_store
 from ...store.rows import Span
-from ...store.schema import BUCKETS, KINDS, Baseline, Words
+from ...store.schema import BUCKETS, KINDS, Words
 from ...text.vocabulary.runs import StoredWords
 
 
@@ -57,8 +57,10 @@ def _check_vocabulary(rules: Checker, store: Store) -> None:
     rules.require(np.array_equal(starts, buckets.read()), buckets, "it matches the words' hashes")
 
 
-def _check_rules(rules: Checker, store: Store) -> None:
-    model = StoredModel.of(store) if store.manifest.kind == "model" else None
+def _check_rules(rules: Checker, store: Store, resources: Resources | None) -> None:
+    model = None
+    if store.manifest.kind == "model":
+        store = model = up_to_date(StoredModel.of(store), resources)
     _check_arrays(
         rules, store, KINDS[store.manifest.kind] + (method_of(model).stages if model else ())
     )
@@ -69,7 +71,7 @@ def _check_rules(rules: Checker, store: Store) -> None:
     if model:
         for order in model.layout.orders[1:] if model.has_own_counts else ():
             rules.within(model.counts(order), 1, np.inf)
-        check_kneser_ney(rules, model, model.layout, Baseline, model.sum_error)
+        check_baseline(rules, model)
         method_of(model).check_rules(rules, model)
 
 
@@ -89,7 +91,7 @@ def verify(store: str | os.PathLike[str], *, resources: Resources | None = None)
     """
     path = Path(store)
     if is_packed(path):
-        open_model(path)  # Opening a packed file checks all of it.
+        open_model(path, resources)  # Opening a packed file checks all of it.
         return []
     opened, engine = open_store(path, check_sizes=False), Engine.start(resources or Resources())
     files = opened.manifest.files
@@ -99,7 +101,7 @@ def verify(store: str | os.PathLike[str], *, resources: Resources | None = None)
     faults = list(filter(None, checked))
     try:
         if not faults:
-            _check_rules(Checker(engine), opened)
+            _check_rules(Checker(engine), opened, resources)
     except LdangramError as fault:
         faults = [str(fault)]
     for name, stamp in opened.stamps.items():  # A store that was replaced is not a damaged one.

@@ -3,14 +3,13 @@
 import os
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from ...engine import Engine, Job, Resources, StoreOutput, Workspace
 from ...errors import Unworkable
-from ...methods.registry import method_of
+from ...methods.registry import open_folder
 from ...ngrams.model import StoredModel
 from ...scoring.adaptation import Adaptation
 from ...scoring.batches import read_batches
@@ -21,11 +20,12 @@ from ...scoring.results import perplexity_of
 from ...scoring.sampling import draw_sample
 from ...scoring.scorer import Scorer
 from ...store import Manifest, Summary
-from ...store.schema import KINDS, Gate
+from ...store.schema import Gate
 from ...text.input import Reader
 from ...text.options import TextInput, TextOptions
 from ...text.symbols import END
 from ...text.tokenize import Tokenizer
+from ..upgrade import copy_model
 from .fitting import Sample, fit, refit_cache
 
 MIN_TOKENS, MAX_TOKENS = 2_000, 1_000_000
@@ -144,7 +144,7 @@ def tune(
         LdangramError: The model or the text cannot be read, under 2,000 tokens of the text are
             new to the model, or `output` is in the way.
     """
-    stored = StoredModel.open(Path(model))
+    stored = open_folder(Path(model), resources, Path(output))
     manifest = stored.manifest
     reader = Reader(text, options, Tokenizer.of(stored))
 
@@ -155,9 +155,7 @@ def tune(
             return _fit_and_write(stored, sample, folder)
 
         workspace.stage(Gate.name, refit)
-        for stage in filter(stored.should_have, KINDS["model"] + method_of(stored).stages):
-            workspace.stage(stage.name, partial(stored.copy_stage, stage))
-        workspace.inherit(manifest, own=Gate.name)
+        copy_model(workspace, stored, replaced=Gate.name)
 
     settings = manifest.settings | reader.held_out_settings | {"tuned_from": manifest.identity}
     wanted = Manifest("model", settings)

@@ -1,6 +1,6 @@
 """The thesis's method: a Kneser-Ney model for each topic."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -14,12 +14,12 @@ from ...lda import Settings, min_task_memory
 from ...limits import MAX_INFERENCE_TOKENS
 from ...ngrams.checks import check_kneser_ney
 from ...ngrams.index import Index
-from ...ngrams.model import StoredModel
+from ...ngrams.model import BaselineArrays, StoredModel
 from ...store import DiskArray
 from ...store.rows import Span
 from ...store.schema import TopicModels
 from ..columns import only, weigh
-from ..method import Expected, Interpolated, Method
+from ..method import Expected, Method
 from .training import train_kulhanek
 
 
@@ -45,7 +45,10 @@ class Kulhanek(Method):
         train_kulhanek(workspace, index, settings)
 
     def check_rules(self, rules: Checker, model: StoredModel) -> None:
-        check_kneser_ney(rules, model, model.layout, TopicModels)
+        masses, backoffs = TopicModels.masses.open(model), TopicModels.backoffs.open(model)
+        check_kneser_ney(
+            rules, model.tables, BaselineArrays.of(model.layout, masses, backoffs, True)
+        )
 
     def expected_counts(
         self, model: StoredModel, order: int, rows: Span, least: int
@@ -74,14 +77,17 @@ class Kulhanek(Method):
         )
 
     def weighted(
-        self, engine: Engine, model: StoredModel, weights: Array | None, folder: Path
-    ) -> Interpolated:
-        if weights is None:
-            return super().weighted(engine, model, None, folder)
+        self,
+        engine: Engine,
+        model: StoredModel,
+        suffixes: Sequence[DiskArray],
+        weights: Array,
+        folder: Path,
+    ) -> BaselineArrays:
         masses, backoffs = (
             weigh(
                 engine, table, weights, DiskArray.create(folder / table.path.name, "f4", len(table))
             )
             for table in (TopicModels.masses.open(model), TopicModels.backoffs.open(model))
         )
-        return Interpolated(masses, backoffs)
+        return BaselineArrays.of(model.layout, masses, backoffs, interpolated=True)

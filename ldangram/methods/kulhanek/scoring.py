@@ -4,13 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...jit import Array, vector_kernel
-from ...ngrams.lookup import Found, Trie
+from ...jit import Array, inline_kernel
+from ...jit.vectors import LANES, clip, load_some, store
+from ...ngrams.lookup import Found
 from ...ngrams.model import StoredModel
+from ...numeric import lanes
 from ...store.schema import TopicModels
 from ..terms import Terms
 
 _MIN_JOINT = 1e-21
+_ONES = np.ones(LANES, np.float32)
 
 
 class TopicTables(NamedTuple):
@@ -24,22 +27,23 @@ class TopicTables(NamedTuple):
         return cls._make([*model.mapped(TopicModels.masses, TopicModels.backoffs), scale])
 
     @staticmethod
-    @vector_kernel
-    def fill_terms(
-        tables: "TopicTables", trie: Trie, found: Found, count: int, terms: Terms
-    ) -> None:
-        """The first `count` rows of `terms`: the joint is each topic's own probability."""
-        rows, histories = found.rows, found.histories
+    @inline_kernel
+    def find_terms(tables: "TopicTables", found: Found, count: int, terms: Terms) -> None:
+        """The topics owe nothing to the baseline, so its probability is divided out."""
         for t in range(count):
-            terms.factor[t], out = 1, terms.joint[t][: tables.masses.shape[1]]
-            for z in range(len(out)):
-                terms.norm[t, z], out[z] = 1, tables.masses[rows[0, t], z]
+            terms.kept[t], terms.tilted[t] = 0, 1 / max(found.probabilities[-1, t], _MIN_JOINT)
+
+    @staticmethod
+    @inline_kernel
+    def load_terms(tables: "TopicTables", found: Found, t: int, count: int, terms: Terms) -> None:
+        """Interpolate every topic's masses, from the word up."""
+        rows, histories, topics = found.rows, found.histories, len(tables.scale)
+        for z in range(0, topics, LANES):
+            joint, is_topic = lanes(tables.masses, rows[0, t], z), load_some(_ONES, 0, topics - z)
             for n in range(1, len(rows)):
                 if histories[n, t] >= 0:
-                    for z in range(len(out)):
-                        out[z] *= tables.backoffs[histories[n, t], z]
+                    joint *= lanes(tables.backoffs, histories[n, t], z)
                 if rows[n, t] >= 0:
-                    for z in range(len(out)):
-                        out[z] += tables.masses[rows[n, t], z]
-            for z in range(len(out)):
-                out[z] = max(out[z], np.float32(_MIN_JOINT))
+                    joint += lanes(tables.masses, rows[n, t], z)
+            store(terms.joint, z, clip(joint, _MIN_JOINT, 1) * is_topic)
+            store(terms.norm, z, is_topic)

@@ -23,6 +23,8 @@ from ...lda import (
 from ...limits import MAX_INFERENCE_TOKENS
 from ...ngrams.index import Index
 from ...ngrams.kneser_ney import write_kneser_ney
+from ...ngrams.model import BaselineArrays
+from ...ngrams.tables import Layout
 from ...store import DiskArray, Summary
 from ...store.rows import Shifted
 from ...store.schema import Order, TopicModels
@@ -122,7 +124,12 @@ def _write_topic_models(em: EM, folder: Path) -> Summary:
             packed = TopicModels.expected.at(order).create(folder, len(counts), em.topics)
             copy_rows(engine, f"order {order}: storing counts", counts, packed)
         raw = [_Discretised(counts, np.array(last["topic_tokens"])) for counts in expected]
-        summary = write_kneser_ney(engine, index, raw, TopicModels, (em.topics,), folder)
+        layout = Layout.of_tables(index.tables)
+        masses = TopicModels.masses.create(folder, layout.rows, em.topics)
+        backoffs = TopicModels.backoffs.create(folder, layout.histories, em.topics)
+        out = BaselineArrays.of(layout, masses, backoffs, interpolated=True)
+        outputs = list(zip(out.values, [None, *out.backoffs], strict=True))
+        summary = write_kneser_ney(engine, index, raw, outputs, em.topics)
     return summary | {"alpha": last["alpha"], "topic_tokens": last["topic_tokens"]}
 
 

@@ -1,8 +1,8 @@
-"""The counting pass: add each token's φ to the n-grams that end there and have a lean.
+"""The counting pass: add each token's φ to the n-grams that end there and have a posterior.
 
 A token counts once, towards the longest of them, and `fold_counts` passes that down. φ is
 rounded to 1/1024, and a shard spills only the entries that are not 0. Even those would be several
-times the size of the model, so the leans are counted in rounds, a range of them in each.
+times the size of the model, so the posteriors are counted in rounds, a range of them in each.
 """
 
 from dataclasses import dataclass
@@ -19,14 +19,13 @@ from ...jit import Array, inline_kernel, kernel, prefetch
 from ...jit.vectors import LANES, aligned_zeros, broadcast, lane_sum, load, load_some, padded, store
 from ...lda import EM, BaggedCorpus, SlicedBags, count_scale, set_weights
 from ...ngrams.index import Events, Index
-from ...ngrams.tables import Layout
 from ...numeric import group, stable_sort
-from ...store import ArrayWriter, DiskArray, Root, integer_type
+from ...store import ArrayWriter, DiskArray, integer_type
 from ...store.rows import Rows, Shifted, Span
-from ...store.schema import LeanRows
 from ..columns import fold_counts
+from .selection import Selection
 
-TOKEN_LEAN_ROWS = "token-lean-rows"  # a checkpoint
+TOKEN_POSTERIORS = "token-posteriors"  # a checkpoint
 PHI_SCALE = 1024
 _LABEL = "counting topics"
 # An entry is one int32: a topic above this many bits of count. A larger count takes several.
@@ -42,7 +41,7 @@ _WHOLE = 2.0**23  # A float32 this large has no fraction, so adding it rounds.
 @dataclass(frozen=True)
 class _Counting:
     tokens: Rows
-    token_lean_rows: Rows
+    token_posteriors: Rows
     segments: DiskArray
     beta: DiskArray
     gamma: DiskArray
@@ -120,21 +119,21 @@ def _spill_rows(
     return len(beta_rows)
 
 
-def _spill_shard(job: _Counting, leans: Span, folder: Path, sliced: SlicedBags) -> _Spill:
-    """The counts of a range of the `leans`."""
+def _spill_shard(job: _Counting, posteriors: Span, folder: Path, sliced: SlicedBags) -> _Spill:
+    """The counts of a range of the `posteriors`."""
     span = sliced.bags.plan.span
-    lean_rows = job.token_lean_rows.read(*span)
-    chosen = np.flatnonzero((lean_rows >= leans.start) & (lean_rows < leans.stop))
-    lean_rows, chosen = lean_rows.take(chosen).astype(np.int64), chosen.astype(np.int32)
+    rows = job.token_posteriors.read(*span)
+    chosen = np.flatnonzero((rows >= posteriors.start) & (rows < posteriors.stop))
+    rows, chosen = rows.take(chosen).astype(np.int64), chosen.astype(np.int32)
     first_segment, bounds = segments_in(job.segments, span)
-    lean_rows, order = stable_sort(lean_rows)
+    rows, order = stable_sort(rows)
     lengths = np.diff(chosen.searchsorted(bounds))
     segments = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths).take(order)
-    starts = np.flatnonzero(np.diff(lean_rows, prepend=-1, append=-1)).astype(np.int32)
-    lean_rows = lean_rows.take(starts[:-1]).astype(integer_type(leans.stop))
-    distinct = DiskArray.save(folder / f"rows-{span.start}.npy", lean_rows)
+    starts = np.flatnonzero(np.diff(rows, prepend=-1, append=-1)).astype(np.int32)
+    rows = rows.take(starts[:-1]).astype(integer_type(posteriors.stop))
+    distinct = DiskArray.save(folder / f"rows-{span.start}.npy", rows)
     words = job.tokens.read(*span).take(chosen.take(order.take(starts[:-1])))
-    del lean_rows, order, chosen
+    del rows, order, chosen
     known = sliced.bags.plan.distinct.read()
     beta_rows = group(np.concatenate([known, words], dtype=np.int64)).local[len(known) :]
 
@@ -174,7 +173,7 @@ def _add_entries(sums: Array, rows: Array, offsets: Array, entries: Array) -> No
 
 @dataclass(frozen=True)
 class _SpilledCounts:
-    """Some leans' counts, from the tokens whose longest lean they are."""
+    """Some posteriors' counts, from the tokens whose longest posterior they are."""
 
     shuffle: Shuffle
     entries: tuple[DiskArray, ...]
@@ -196,47 +195,49 @@ class _SpilledCounts:
         return np.multiply(sums, np.float32(1 / PHI_SCALE), dtype=np.float32)
 
 
-def write_token_lean_rows(
-    engine: Engine, index: Index, ngrams: Layout, model: Root, folder: Path
+def write_token_posteriors(
+    engine: Engine, index: Index, selection: Selection, folder: Path
 ) -> None:
-    """For each token, the longest n-gram that ends there and has a lean."""
-    lean_rows = LeanRows.lean_rows.open(model)
-    events = Events.of(index, list(ngrams.starts[1:-1]))
-    token_lean_rows = DiskArray.create(folder / "token_lean_rows.npy", lean_rows.dtype, len(events))
-    take(engine, "finding leans", lean_rows, events, token_lean_rows)
+    """For each token, the longest n-gram that ends there and has a posterior."""
+    rows = selection.posteriors.by_row
+    events = Events.of(index, list(selection.layout.starts[1:-1]))
+    token_posteriors = DiskArray.create(folder / "token_posteriors.npy", rows.dtype, len(events))
+    take(engine, "finding posteriors", rows, events, token_posteriors)
 
 
 def _write_own_counts(engine: Engine, job: _Counting, bagged: BaggedCorpus, own: DiskArray) -> None:
-    """Each lean's counts from the tokens whose longest lean it is."""
+    """Each posterior's counts from the tokens whose longest posterior it is."""
     # Beside its tokens, a task holds a third of what the E-step does: β, but no counts.
     shards, shares_each = bagged.shards, min(bagged.shares_each, 1 + -(-bagged.shares_each // 4))
     (topics,) = own.row_shape
     rounds = min(_MIN_ROUNDS + bagged.tokens // _TOKENS_PER_ROUND, _MAX_ROUNDS, len(shards))
-    sample = group(job.token_lean_rows.read(*shards[len(shards) // 2].bags.plan.span)).distinct
+    sample = group(job.token_posteriors.read(*shards[len(shards) // 2].bags.plan.span)).distinct
     edges = {0, *sample[len(sample) * np.arange(1, rounds) // rounds].tolist(), len(own)}
     del sample
-    for leans in map(Span._make, pairwise(sorted(edges))):
+    for posteriors in map(Span._make, pairwise(sorted(edges))):
         with engine.scratch() as folder:
             spills = engine.map(
-                _LABEL, partial(_spill_shard, job, leans, folder), shards, shares_each
+                _LABEL, partial(_spill_shard, job, posteriors, folder), shards, shares_each
             )
             shuffle = Shuffle.of([spill.plan for spill in spills])
             entries = tuple(spill.entries for spill in spills)
-            spilled = _SpilledCounts(shuffle, entries, topics, leans.start, leans.size)
-            copy_rows(engine, "merging counts", spilled, own.view(*leans), 2 * own.row_bytes)
+            spilled = _SpilledCounts(shuffle, entries, topics, posteriors.start, posteriors.size)
+            copy_rows(engine, "merging counts", spilled, own.view(*posteriors), 2 * own.row_bytes)
 
 
-def write_lean_counts(em: EM, layout: Layout, folder: Path) -> None:
-    """Write C_z for every lean, from the β and γ of `em`'s last pass."""
+def write_topic_counts(em: EM, selection: Selection, folder: Path) -> None:
+    """Write C_z for every posterior, from the β and γ of `em`'s last pass."""
     engine, index, path = em.engine, em.index, em.workspace.path
-    parents, tokens = LeanRows.parents.open(em.workspace.root()), index.tokens
-    token_lean_rows: Rows = tokens
+    parents, layout, tokens = selection.posteriors.parents, selection.posterior_layout, index.tokens
+    token_posteriors: Rows = tokens
     if index.order > 1:
-        token_lean_rows = DiskArray.open(path(TOKEN_LEAN_ROWS, keep=False) / "token_lean_rows.npy")
+        token_posteriors = DiskArray.open(
+            path(TOKEN_POSTERIORS, keep=False) / "token_posteriors.npy"
+        )
     em.bagged.keep_only_rows()
     with engine.scratch() as scratch:
         beta = em.scatter_beta(em.bagged, _LABEL, scratch)
-        job = _Counting(tokens, token_lean_rows, index.segments, beta, em.latest("gamma"))
+        job = _Counting(tokens, token_posteriors, index.segments, beta, em.latest("gamma"))
         own = DiskArray.create(scratch / "own.npy", np.float32, layout.rows, em.topics)
         _write_own_counts(engine, job, em.bagged, own)
         beta.delete()

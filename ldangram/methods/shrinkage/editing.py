@@ -1,5 +1,8 @@
-"""What `prune` and `pack` do with a `shrinkage` model's topics."""
+"""What `prune`, `pack` and a migration do with topic posteriors that have been learnt."""
 
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -8,99 +11,107 @@ import numpy as np
 from ...engine import Engine, Workspace, copy_rows, take
 from ...jit import Array
 from ...ngrams.index import Index
+from ...ngrams.keys import all_suffixes
 from ...ngrams.model import BaselineArrays, StoredModel
-from ...ngrams.tables import Layout
-from ...packed.succinct import roots, write_marks
-from ...store import ArrayWriter, DiskArray, Npy, Summary
+from ...ngrams.tables import Layout, NgramTable
+from ...packed.succinct import CubeRoots, SquareRoots
+from ...store import ArrayWriter, DiskArray, Summary
+from ...store.marks import Marks
 from ...store.rows import Computed, Joined, Numbers, Rows
-from ...store.schema import LeanRows, Leans, Order, PackedLeans
-from .leans import MIN_SEGMENTS, LeanRule, write_lean_rows, write_leans
+from ...store.schema import Baseline, PackedPosteriors, Posteriors
+from .normalisers import write_normalisers
+from .selection import AS_FLAGGED, Selection, marks_of, write_selection
 
-_OLD_LEANS = "old-leans.npy"
-_MAX_CORRECTION = 32767
-
-
-def _as_segments(first_own: int, lean_rows: Array) -> Array:
-    """As many as give an n-gram a lean, if it has had one."""
-    return (lean_rows >= first_own) * np.uint8(MIN_SEGMENTS)
+_OLD_NUMBERS = "old-posteriors.npy"  # a column of the pruned tables
 
 
-def _keep_leans(workspace: Workspace, model: StoredModel, index: Index, folder: Path) -> Summary:
-    engine, root, rows = workspace.engine, workspace.root(), workspace.summary(LeanRows)
+def keep_marks(selection: Selection, folder: Path) -> None:
+    for field in (Posteriors.has_posterior, Posteriors.is_anchored):
+        shutil.copyfile(field.inside(selection.folder), field.inside(folder))
+
+
+def anchor(
+    engine: Engine,
+    tables: Sequence[NgramTable],
+    suffixes: Sequence[DiskArray],
+    baseline: BaselineArrays,
+    flags: Sequence[Rows],
+    posteriors: DiskArray,
+    folder: Path,
+) -> Summary:
+    """Write the marks and the normalisers. From order 2 up, `flags` tell who has `posteriors`."""
     with engine.scratch() as scratch:
-        old_rows = ArrayWriter(scratch / "old-rows.npy", np.int64)
-        for order in range(2, index.order + 1):
-            segments = index.array(order, Order.segments)
-            for start, old in DiskArray.open(index.folder(order) / _OLD_LEANS).blocks(
-                engine.budget.rows(32)
-            ):
-                old_rows.append(old[segments.read(start, start + len(old)) > 0])
-        kept = Joined([Numbers(model.sizes[0]), old_rows.finish()])
-        leans = Leans.leans.create(folder, len(kept), model.topics)
-        take(engine, "keeping leans", Leans.leans.open(model), kept, leans)
-    baseline, totals = (
-        BaselineArrays.open(Layout.of_tables(index.tables), root),
-        model.topic_tokens.tolist(),
-    )
-    write_leans(engine, root, baseline, rows, None, totals, folder)
-    return {"alpha": model.alpha, "topic_tokens": totals}
+        summary = write_selection(engine, tables, suffixes, baseline, flags, AS_FLAGGED, scratch)
+        selection = Selection(scratch, Layout.of_tables(tables))
+        write_normalisers(engine, tables, baseline, selection, posteriors, folder)
+        keep_marks(selection, folder)
+    return summary
 
 
-def _lean_roots(leans: Array) -> Array:
-    return roots(1, leans).clip(1, 255)
+@dataclass(frozen=True)
+class _Numbers:
+    """One more than each marked row's number, and 0 for the others."""
 
+    marks: Marks
 
-def _pack_leans(
-    engine: Engine, model: StoredModel, baseline: BaselineArrays, folder: Path, exact: Path
-) -> None:
-    """Z is worked out anew, in `exact`, from the masses and leans as they were rounded."""
-    folder.mkdir()
-    exact.mkdir()
-    rows, topics, layout = model.summary(LeanRows), model.topics, model.layout
-    leans, lean_rows = Leans.leans.open(model), LeanRows.lean_rows.open(model)
-    codes = PackedLeans.leans.create(folder, len(leans), topics)
-    copy_rows(engine, "packing leans", Computed(_lean_roots, leans), codes, 32 * topics)
-    rounded = Computed(partial(np.square, dtype=np.uint16), codes)
-    copy_rows(engine, "packing leans", rounded, Leans.leans.create(exact, len(leans), topics))
-    write_leans(engine, model, baseline, rows, None, model.topic_tokens.tolist(), exact)
+    def __len__(self) -> int:
+        return len(self.marks)
 
-    corrections = Leans.corrections.written(exact)
-    blocks = corrections.blocks(engine.budget.rows(2 * corrections.row_bytes))
-    largest = max((np.abs(block).max() for _, block in blocks), default=1)
-    unit = np.float32(max(largest, 1e-9) / (_MAX_CORRECTION - 1) ** 2)
-    DiskArray.save(PackedLeans.correction_unit.inside(folder), np.array([unit]))
-    codes = PackedLeans.corrections.create(folder, len(corrections), topics)
-    copy_rows(
-        engine,
-        "packing leans",
-        Computed(partial(roots, float(unit)), corrections),
-        codes,
-        32 * topics,
-    )
-
-    starts = Layout.of(rows["sizes"]).starts
-    own = [
-        Computed(partial(np.less_equal, starts[n - 1]), layout.part(lean_rows, n))
-        for n in layout.orders
-    ]
-    write_marks(Joined(own), PackedLeans.has_lean.inside(folder))
-    stored = Computed(partial(np.less_equal, 0), LeanRows.correction_rows.open(model))
-    write_marks(stored, PackedLeans.has_correction.inside(folder))
+    def read(self, start: int, stop: int) -> Array:
+        flags = self.marks.read(start, stop)
+        return (self.marks.numbers(start, stop).start + np.cumsum(flags, dtype=np.int64)) * flags
 
 
 def columns_to_prune(model: StoredModel, order: int, folder: Path) -> dict[Path, Rows]:
-    lean_rows = model.layout.part(LeanRows.lean_rows.open(model), order)
-    first_own = Layout.of(model.summary(LeanRows)["sizes"]).starts[order - 1]
-    segments = Computed(partial(_as_segments, first_own), lean_rows)
-    return {folder / _OLD_LEANS: lean_rows, Order.segments.inside(folder): segments}
+    has_posterior, _ = marks_of(model, model.layout)
+    return {folder / _OLD_NUMBERS: _Numbers(model.layout.part(has_posterior, order))}
+
+
+def _keep_posteriors(
+    workspace: Workspace, model: StoredModel, index: Index, folder: Path
+) -> Summary:
+    engine, root = workspace.engine, workspace.root()
+    numbers = [DiskArray.open(index.folder(n) / _OLD_NUMBERS) for n in range(2, index.order + 1)]
+    with engine.scratch() as scratch:
+        longer = ArrayWriter(scratch / "kept.npy", np.int64)
+        for column in numbers:
+            for _, block in column.blocks(engine.budget.rows(32)):
+                longer.append(block[block > 0] - 1)
+        kept = Joined([Numbers(model.sizes[0]), longer.finish()])
+        posteriors = Posteriors.posteriors.create(folder, len(kept), model.topics)
+        take(engine, "keeping posteriors", Posteriors.posteriors.open(model), kept, posteriors)
+    DiskArray.save(Posteriors.shares.inside(folder), Posteriors.shares.open(model).read())
+    baseline = BaselineArrays.open(
+        root, Layout.of_tables(index.tables), workspace.summary(Baseline)
+    )
+    summary = anchor(engine, index.tables, index.suffixes, baseline, numbers, posteriors, folder)
+    return summary | {"alpha": model.alpha, "topic_tokens": model.topic_tokens.tolist()}
 
 
 def prune(workspace: Workspace, model: StoredModel, index: Index) -> None:
-    rule = LeanRule(most_unstored=LeanRule.of(model.topics).most_unstored)
-    workspace.stage(LeanRows.name, partial(write_lean_rows, workspace.engine, index, rule))
-    workspace.stage(Leans.name, partial(_keep_leans, workspace, model, index))
+    workspace.stage(Posteriors.name, partial(_keep_posteriors, workspace, model, index))
 
 
-def pack(engine: Engine, model: StoredModel, rounded: BaselineArrays, folder: Path) -> list[Npy]:
-    _pack_leans(engine, model, rounded, folder / PackedLeans.name, folder / Leans.name)
-    return [*PackedLeans.fields(), Leans.shares, Leans.base]  # type: ignore[list-item]
+def pack(engine: Engine, model: StoredModel, folder: Path) -> dict[str, DiskArray]:
+    """Z is worked out anew from the posteriors as they were rounded."""
+    label, topics, layout = "packing topics", model.topics, model.layout
+    exact, (has_posterior, _) = Posteriors.posteriors.open(model), marks_of(model, layout)
+    (folder := folder / PackedPosteriors.name).mkdir()
+    roots = PackedPosteriors.posteriors.create(folder, *CubeRoots.shape(len(exact), topics))
+    copy_rows(engine, label, Computed(CubeRoots.encode, exact), roots, 32 * topics)
+    with engine.scratch() as scratch:
+        rounded = DiskArray.create(scratch / "rounded.npy", np.float32, len(exact), topics)
+        copy_rows(engine, label, Computed(CubeRoots.rounded, exact), rounded, 16 * topics)
+        flags = [layout.part(has_posterior, order) for order in layout.orders[1:]]
+        suffixes = all_suffixes(engine, model.tables, scratch)
+        anchor(engine, model.tables, suffixes, model.baseline, flags, rounded, scratch)
+        normalisers = Posteriors.normalisers.written(scratch)
+        for field, function, shape in (
+            (PackedPosteriors.normalisers, SquareRoots.encode, (topics,)),
+            (PackedPosteriors.normaliser_units, SquareRoots.units_for, ()),
+        ):
+            out = field.create(folder, len(normalisers), *shape)
+            copy_rows(engine, label, Computed(function, normalisers), out, 24 * topics)
+    kept = Posteriors.has_posterior, Posteriors.is_anchored, Posteriors.shares
+    sections = {field.section: field.open(model) for field in kept}
+    return sections | {field.section: field.written(folder) for field in PackedPosteriors.fields()}

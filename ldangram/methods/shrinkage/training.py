@@ -18,9 +18,14 @@ from ...ngrams.model import BaselineArrays
 from ...ngrams.tables import Layout
 from ...store import DiskArray, Summary
 from ...store.rows import Rows, Span
-from ...store.schema import Corpus, LeanRows, Leans, Ngrams, Order, Text, Words
-from .counting import TOKEN_LEAN_ROWS, write_lean_counts, write_token_lean_rows
-from .leans import LeanRule, write_lean_rows, write_leans
+from ...store.schema import Baseline, Corpus, Ngrams, Order, Posteriors, Text, Words
+from .counting import TOKEN_POSTERIORS, write_token_posteriors, write_topic_counts
+from .editing import keep_marks
+from .normalisers import write_normalisers
+from .posteriors import topic_shares, write_posteriors
+from .selection import Rule, Selection, write_selection
+
+_SELECTION, _COUNTS = "selection", "topic-counts"  # checkpoints
 
 # docs/methods.md says how these were chosen.
 SMOOTHING = 0.01  # added to a word's count under each topic
@@ -81,16 +86,23 @@ def _fit_unigram_topics(em: EM, settings: Settings, tokens: int) -> None:
 def train_shrinkage(workspace: Workspace, index: Index, settings: Settings) -> None:
     engine, tokens = workspace.engine, workspace.summary(Text)["tokens"]
     ngrams = Layout.of(workspace.summary(Ngrams)["sizes"])
+    root = workspace.root()
+    baseline = BaselineArrays.open(root, ngrams, workspace.summary(Baseline))
     workspace.discard(*index.table_files(Order.counts, Order.left_counts))
-    choose = partial(write_lean_rows, engine, index, LeanRule.of(settings.topics))
-    rows = workspace.stage(LeanRows.name, choose)
-    lean_layout = Layout.of(rows["sizes"])
+
+    def choose(folder: Path) -> Summary:
+        segments = [index.array(order, Order.segments) for order in ngrams.orders[1:]]
+        rule, tables = Rule.of(settings.topics), ngrams.tables(root)
+        return write_selection(engine, tables, index.suffixes, baseline, segments, rule, folder)
+
+    chosen = workspace.stage(_SELECTION, choose, keep=False)
+    selection = Selection(workspace.path(_SELECTION, keep=False), ngrams)
     workspace.discard(
         *index.table_files(Order.words, Order.offsets, Order.segments, Order.suffixes)
     )
     if index.order > 1:
-        find = partial(write_token_lean_rows, engine, index, ngrams, workspace.root())
-        workspace.stage(TOKEN_LEAN_ROWS, find, keep=False)
+        find = partial(write_token_posteriors, engine, index, selection)
+        workspace.stage(TOKEN_POSTERIORS, find, keep=False)
         workspace.discard(*index.table_stages)
 
     def prior() -> Prior:
@@ -99,18 +111,22 @@ def train_shrinkage(workspace: Workspace, index: Index, settings: Settings) -> N
     with engine.scratch() as scratch:
         em = EM(workspace, index, 1, settings.topics, lambda: index.segments, scratch, prior)
         _fit_unigram_topics(em, settings, tokens)
-        workspace.stage("lean-counts", partial(write_lean_counts, em, lean_layout), keep=False)
-    workspace.discard(em.checkpoint, TOKEN_LEAN_ROWS, Corpus.name)
+        workspace.stage(_COUNTS, partial(write_topic_counts, em, selection), keep=False)
+    workspace.discard(em.checkpoint, TOKEN_POSTERIORS, Corpus.name)
 
     def shrink(folder: Path) -> Summary:
-        counts = DiskArray.open(workspace.path("lean-counts", keep=False) / "counts.npy")
-        last = em.passes[-1]
-        totals = last["topic_tokens"]
-        model = workspace.root()
-        write_leans(engine, model, BaselineArrays.open(ngrams, model), rows, counts, totals, folder)
-        return {"alpha": last["alpha"], "topic_tokens": totals}
+        counts, last = (
+            DiskArray.open(workspace.path(_COUNTS, keep=False) / "counts.npy"),
+            em.passes[-1],
+        )
+        shares = topic_shares(np.array(last["topic_tokens"]))
+        DiskArray.save(Posteriors.shares.inside(folder), shares)
+        posteriors = write_posteriors(engine, selection, counts, shares, folder)
+        write_normalisers(engine, ngrams.tables(root), baseline, selection, posteriors, folder)
+        keep_marks(selection, folder)
+        return chosen | {"alpha": last["alpha"], "topic_tokens": last["topic_tokens"]}
 
-    workspace.stage(Leans.name, shrink)
+    workspace.stage(Posteriors.name, shrink)
 
 
 @dataclass(frozen=True)

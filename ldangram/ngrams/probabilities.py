@@ -1,0 +1,203 @@
+"""Sweep a model's orders, from the words up, to find every n-gram's probability or to store it.
+
+A backoff model is stored as ARPA has it, so reading it never subtracts. Its sums do:
+
+    S(h) = Σ P(w | h) + backoff(h) · [S(h′) − Σ P(w | h′)],  over the successors w of h
+
+They are taken in float64, from the numbers as they are stored. Backoffs over 1 multiply the
+rounding in the bracket, and their product, from h down, is the history's **gain**.
+"""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ..engine import Engine, take
+from ..jit import Array
+from ..store import DiskArray, Summary
+from ..store.rows import Constant, Rows
+from .model import BaselineArrays, StoredModel, to_linear, to_log10
+from .tables import HistoryBlock, Layout, NgramTable
+from .trie import TrieWriter
+
+log = logging.getLogger("ldangram")
+
+ROW_BYTES = 128
+SUM_TOLERANCE = 1e-5  # A base whose sums are further from 1 gets new backoffs.
+_ROUNDING = 1e-13  # in a sum of probabilities, with room to spare
+_MIN_BACKOFF, _MAX_GAIN = 1e-10, 1e7  # for new backoffs
+_MAX_SUM = 1e30
+
+
+class Level(NamedTuple):
+    """One order, with two numbers for each of its rows."""
+
+    table: NgramTable
+    shorter: Rows  # P(w | h′), which is 0 for a unigram
+    probabilities: DiskArray  # P(w | h)
+
+
+def _next_level(
+    engine: Engine,
+    table: NgramTable,
+    lower: Level | None,
+    suffixes: Sequence[DiskArray],
+    folder: Path,
+) -> Level:
+    """Its probabilities are still to be written."""
+    order, shorter = table.order, Constant(np.float64(0), table.size)
+    path = folder / f"probabilities-{order}.npy"
+    level = Level(table, shorter, DiskArray.create(path, np.float64, table.size))
+    if lower is None:
+        return level
+    out = DiskArray.create(folder / f"shorter-{order}.npy", np.float64, table.size)
+    take(engine, f"order {order}: probabilities", lower.probabilities, suffixes[order - 2], out)
+    return level._replace(shorter=out)
+
+
+def sweep(
+    engine: Engine,
+    tables: Sequence[NgramTable],
+    suffixes: Sequence[DiskArray],
+    task: Callable[[Level, HistoryBlock], None],
+    folder: Path,
+) -> list[Level]:
+    """Have `task` write each level's probabilities, given those of the level below."""
+    levels: list[Level] = []
+    for table in tables:
+        levels.append(_next_level(engine, table, levels[-1] if levels else None, suffixes, folder))
+        label, parts = (
+            f"order {table.order}: probabilities",
+            table.history_blocks(engine, ROW_BYTES),
+        )
+        engine.map(label, partial(task, levels[-1]), parts)
+    return levels
+
+
+def _back_off(stored: BaselineArrays, level: Level, history_block: HistoryBlock) -> None:
+    table = level.table
+    backoffs = stored.read_backoffs(table.order, history_block.histories)
+    for block in history_block.blocks:
+        backed_off = backoffs[table.owners(block)] * level.shorter.read(*block.rows)
+        values = stored.read_values(table.order, block.rows) + stored.interpolated * backed_off
+        level.probabilities.write(block.rows.start, np.where(np.isnan(values), backed_off, values))
+
+
+def levels_of(
+    engine: Engine,
+    tables: Sequence[NgramTable],
+    suffixes: Sequence[DiskArray],
+    stored: BaselineArrays,
+    folder: Path,
+) -> list[Level]:
+    """Every n-gram's probability. One whose stored value is NaN only backs off."""
+    return sweep(engine, tables, suffixes, partial(_back_off, stored), folder)
+
+
+def sum_successors(
+    level: Level, probabilities: Rows, history_block: HistoryBlock
+) -> tuple[Array, Array]:
+    """For each history, Σ P(w | h) and Σ P(w | h′) over its n-grams that are not NaN."""
+    sums = np.zeros((2, history_block.histories.size))
+    for block in history_block.blocks:
+        owners, given = level.table.owners(block), probabilities.read(*block.rows)
+        for total, values in zip(sums, (given, level.shorter.read(*block.rows)), strict=True):
+            np.add.at(total, owners, np.where(np.isnan(given), 0, values))
+    return sums[0], sums[1]
+
+
+@dataclass(frozen=True)
+class _Storing:
+    """One order of a backoff model."""
+
+    level: Level
+    probabilities: Rows
+    backoffs: Rows | None  # None to work them out
+    shorter_sums: DiskArray  # (histories, 2): S(h′) and the gain of h′
+    sums: DiskArray  # the same for h
+    out: TrieWriter
+
+
+def _normalise(
+    job: _Storing, history_block: HistoryBlock, totals: Array, gains: Array
+) -> tuple[Array, Array]:
+    """Each history's backoff, and a scale for its n-grams, which is 1 if the backoff is enough."""
+    seen, seen_shorter = sum_successors(job.level, job.probabilities, history_block)
+    rest = totals - seen_shorter
+    rest[rest <= _ROUNDING * gains] = 0  # The history has every word that is at all likely.
+    backoffs = np.divide(1 - seen, rest, out=np.ones(len(seen)), where=rest > 0)
+    backoffs = np.where(seen > 0, backoffs.clip(_MIN_BACKOFF, _MAX_GAIN / gains), 1)
+    return backoffs, np.divide(1 - backoffs * rest, seen, out=np.ones(len(seen)), where=seen > 0)
+
+
+@np.errstate(over="ignore")
+def _store_histories(job: _Storing, history_block: HistoryBlock) -> float:
+    """Returns how far from 1 a history's sum can be."""
+    level, table, histories = job.level, job.level.table, history_block.histories
+    rest, gains = job.shorter_sums.read(*histories).T.copy()
+    if job.backoffs is None:
+        backoffs, scales = _normalise(job, history_block, rest, gains)
+    else:
+        backoffs, scales = job.backoffs.read(*histories), np.ones(histories.size)
+    if writer := job.out.backoffs(table):
+        writer.write(histories.start, to_log10(backoffs))
+    backoffs, seen = to_linear(False, to_log10(backoffs)), np.zeros(histories.size)
+    for block in history_block.blocks:
+        owners, shorter = table.owners(block), level.shorter.read(*block.rows)
+        given = job.probabilities.read(*block.rows) * scales[owners]
+        log10 = to_log10(np.where(np.isnan(given), backoffs[owners] * shorter, given))
+        job.out.values(table).write(block.rows.start, log10)
+        level.probabilities.write(block.rows.start, stored := to_linear(False, log10))
+        np.add.at(seen, owners, stored)
+        np.subtract.at(rest, owners, shorter)
+    sums = np.minimum(seen + backoffs * np.maximum(rest, 0), _MAX_SUM)
+    gains = np.minimum(gains * np.maximum(backoffs, 1), _MAX_SUM)
+    job.sums.write(histories.start, np.column_stack((sums, gains)))
+    return float((np.abs(sums - 1) + _ROUNDING * gains).max())
+
+
+def write_backoff_model(
+    engine: Engine,
+    tables: Sequence[NgramTable],
+    suffixes: Sequence[DiskArray],
+    probabilities: Sequence[Rows],
+    backoffs: Sequence[Rows] | None,
+    folder: Path,
+) -> Summary:
+    """Write a model's baseline. A probability is NaN for an n-gram that only backs off.
+
+    Without `backoffs`, they are worked out so that every history sums to one.
+    """
+    out, level, error = TrieWriter.create(Layout.of_tables(tables), folder), None, 0.0
+    with engine.scratch() as scratch:
+        sums = DiskArray.save(scratch / "sums-0.npy", np.array([[0.0, 1.0]]))
+        for order, table in enumerate(tables, 1):
+            label, level = (
+                f"order {order}: storing",
+                _next_level(engine, table, level, suffixes, scratch),
+            )
+            histories, shorter_sums = tables[order - 2].size if order > 1 else 1, sums
+            if order > 1:
+                shorter_sums = DiskArray.create(scratch / f"below-{order}.npy", "f8", histories, 2)
+                rows = suffixes[order - 3] if order > 2 else Constant(np.int32(0), histories)
+                take(engine, label, sums, rows, shorter_sums)
+            sums = DiskArray.create(scratch / f"sums-{order}.npy", np.float64, histories, 2)
+            given = None
+            if backoffs is not None:
+                given = backoffs[order - 2] if order > 1 else Constant(np.float64(0), 1)
+            job = _Storing(level, probabilities[order - 1], given, shorter_sums, sums, out)
+            parts = table.history_blocks(engine, 2 * ROW_BYTES)
+            error = max([error, *engine.map(label, partial(_store_histories, job), parts)])
+    out.finish(engine, interpolated=False)
+    return {"discounts": [], "fallback_orders": [], "sum_error": error}
+
+
+def report_normalising(model: StoredModel, name: object) -> None:
+    """For a job that works out new backoffs, and so makes every history sum to one."""
+    if model.sum_error > SUM_TOLERANCE:
+        log.warning(f"the sums of {name} are up to {model.sum_error:.2g} from 1; normalising")

@@ -1,0 +1,172 @@
+"""Write a model's baseline: each row's word beside its value, its offset beside its backoff, and
+the hints by which scoring finds a row without a binary search.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from ..engine import Checker, Engine, copy_rows
+from ..jit import Array, kernel
+from ..jit.vectors import LANES
+from ..store import DiskArray, Summary, integer_type
+from ..store.rows import Computed, Span, cut
+from ..store.schema import Baseline, Ngrams
+from .lookup import FULL, ROWS_PER_LINE, hint_for
+from .model import StoredModel, to_linear
+from .tables import Layout, NgramTable
+
+ENTRY = np.dtype([("words", np.int32), ("values", np.float32)])
+_ROWS_PER_READ = 1 << 18
+
+
+def history_type(rows: int) -> np.dtype:
+    """Both fields have one size, so that a kernel can step over records in either's units."""
+    offset = integer_type(rows)
+    return np.dtype([("offsets", offset), ("backoffs", f"f{offset.itemsize}")])
+
+
+def as_records(dtype: np.dtype, *columns: Array) -> Array:
+    records = np.empty(len(columns[0]), dtype)
+    for name, column in zip(dtype.names or (), columns, strict=True):
+        records[name] = column.reshape(len(records))
+    return records
+
+
+@dataclass(frozen=True)
+class _ValueWriter:
+    table: NgramTable
+    entries: DiskArray
+
+    def write(self, start: int, values: Array) -> None:
+        words = self.table.words(Span(start, start + len(values)))
+        self.entries.write(start, as_records(ENTRY, words, values))
+
+
+@dataclass(frozen=True)
+class _BackoffWriter:
+    table: NgramTable
+    first_row: int
+    histories: DiskArray
+
+    def write(self, start: int, values: Array) -> None:
+        offsets = self.table.bounds(Span(start, start + len(values)))[:-1] + self.first_row
+        self.histories.write(start, as_records(self.histories.dtype, offsets, values))
+
+
+@dataclass(frozen=True)
+class TrieWriter:
+    """Tasks write each order's values and backoffs, and the words and offsets go with them."""
+
+    layout: Layout
+    entries: DiskArray
+    histories: DiskArray
+
+    @classmethod
+    def create(cls, layout: Layout, folder: Path) -> "TrieWriter":
+        entries = DiskArray.create(Baseline.words.inside(folder), ENTRY, layout.rows)
+        dtype = history_type(layout.rows)
+        histories = DiskArray.create(Baseline.offsets.inside(folder), dtype, layout.histories + 1)
+        histories.write(layout.histories, np.array([(layout.rows, 0)], dtype))
+        return cls(layout, entries, histories)
+
+    def values(self, table: NgramTable) -> _ValueWriter:
+        return _ValueWriter(table, self.layout.part(self.entries, table.order))
+
+    def backoffs(self, table: NgramTable) -> _BackoffWriter | None:
+        """For the table's histories. The empty one has no backoff."""
+        if table.order == 1:
+            return None
+        histories = self.layout.part(self.histories, table.order - 1)
+        return _BackoffWriter(table, self.layout.starts[table.order - 1], histories)
+
+    def finish(self, engine: Engine, interpolated: bool) -> None:
+        folder, size = self.entries.path.parent, self.layout.size(1)
+        values = self.entries.column("values").view(0, size)
+        unigrams = Computed(partial(to_linear, interpolated), values)
+        copy_rows(engine, "unigrams", unigrams, Baseline.unigrams.create(folder, size), 24)
+        hints = _Hints(self.entries.column("words"), self.histories.column("offsets"))
+        stored = Baseline.hints.create(folder, len(hints), LANES)
+        copy_rows(engine, "hashing", hints, stored, _Hints.BYTES_PER_LINE)
+
+
+@kernel
+def _add_hints(
+    words: Array, first_row: int, offsets: Array, first_line: int, hints: Array, used: Array
+) -> None:
+    """Give a slot to each of `words` whose line is among `hints` (lines, 16).
+
+    `words` start at `first_row`, `offsets` cover their histories, and `used` (lines) counts slots.
+    """
+    for history in range(len(offsets) - 1):
+        first, stop = offsets[history], offsets[history + 1]
+        for row in range(max(first, first_row), min(stop, first_row + len(words))):
+            line, tag = hint_for(first, stop - first, words[np.uint64(row - first_row)])
+            place = np.uint64(line - first_line)
+            if place < len(hints):
+                slot = used[place]
+                hints[place, min(slot, LANES - 1)] = tag + row - first if slot < LANES else FULL
+                used[place] = min(slot + 1, LANES)
+
+
+@dataclass(frozen=True)
+class _Hints:
+    """An n-gram's line is near its history's rows, so a range of lines needs few other rows."""
+
+    BYTES_PER_LINE = 400
+
+    words: DiskArray
+    offsets: DiskArray
+
+    def __len__(self) -> int:
+        return -(-len(self.words) // ROWS_PER_LINE) * (len(self.offsets) > 1)
+
+    def read(self, start: int, stop: int) -> Array:
+        hints, used = np.zeros((stop - start, LANES), np.uint32), np.zeros(stop - start, np.uint8)
+        first = max(self.offsets.search(start * ROWS_PER_LINE + 1) - 1, 0)
+        last = min(self.offsets.search(stop * ROWS_PER_LINE), len(self.offsets) - 1)
+        for low, high in cut(last - first, _ROWS_PER_READ):
+            offsets = self.offsets.read(first + low, first + high + 1).astype(np.int64)
+            for row in range(offsets[0], offsets[-1], _ROWS_PER_READ):
+                words = self.words.read(row, min(row + _ROWS_PER_READ, offsets[-1]))
+                begin, end = offsets.searchsorted([row, row + len(words)], side="right")
+                _add_hints(words, row, offsets[begin - 1 : end + 1], start, hints, used)
+        return hints
+
+
+def _hints_match(stored: DiskArray, hints: _Hints, lines: Span) -> bool:
+    return np.array_equal(stored.read(*lines), hints.read(*lines))
+
+
+def check_hints(rules: Checker, model: StoredModel) -> None:
+    stored = Baseline.hints.open(model)
+    hints, rule = (
+        _Hints(Baseline.words.open(model), Baseline.offsets.open(model)),
+        "it fits the rows",
+    )
+    rules.require(len(stored) in (0, len(hints)), stored, rule)
+    spans = rules.engine.spans(len(stored), 2 * _Hints.BYTES_PER_LINE)
+    rules.each(stored, rule, partial(_hints_match, stored, hints), spans)
+
+
+def _copy_values(source: DiskArray, target: _ValueWriter | _BackoffWriter, span: Span) -> None:
+    target.write(span.start, source.read(*span))
+
+
+def copy_baseline(engine: Engine, model: StoredModel, folder: Path) -> Summary:
+    """The files as they are, or for a model of an earlier version, in today's layout."""
+    if not model.overlay:
+        return model.copy_stage(Baseline, folder)
+    model.check_checksums(model.manifest.files_of(Baseline) + model.manifest.files_of(Ngrams))
+    out, stored = TrieWriter.create(model.layout, folder), model.baseline
+    for table in model.tables:
+        pairs = [(stored.values[table.order - 1], out.values(table))]
+        if backoffs := out.backoffs(table):
+            pairs.append((stored.backoffs[table.order - 2], backoffs))  # type: ignore[arg-type]
+        for source, target in pairs:
+            spans = engine.spans(len(source), 64)
+            engine.map("copying", partial(_copy_values, source, target), spans)
+    out.finish(engine, stored.interpolated)
+    return model.summary(Baseline)
