@@ -20,6 +20,7 @@ from measuring import EXISTING, ldangram, measure
 
 import ldangram as library
 from ldangram.ngrams.model import StoredModel
+from ldangram.store.schema import Packed
 
 _SCORE = Path(__file__).parents[2] / "integrations/cpp/score.cpp"
 _AMBIGUOUS = "it was their most successful AMBIGUOUS ."
@@ -109,13 +110,16 @@ def largest_difference(
 def as_packed(model: Path, packed: Path) -> Path:
     """A copy of the folder `model` with the rounded values of `packed`, for KenLM to share."""
     copy, stored = shutil.copytree(model, packed.with_name("rounded")), StoredModel.open(packed)
-    trie, orders = stored.trie(), np.repeat(np.arange(stored.order), stored.sizes)
-    for name, (codes, book) in (("masses", trie.masses), ("backoffs", trie.backoffs)):
-        values = np.load(copy / f"baseline/{name}.npy", mmap_mode="r+")
-        values[:] = book[orders[: len(codes)], codes]
-        if name == "masses":
-            values[: len(trie.unigrams)] = trie.unigrams
-        values.flush()
+    records, places, codebooks = stored.mapped(Packed.records, Packed.bit_fields, Packed.codebooks)
+    eight_bytes = np.ndarray(len(records) - 7, "<i8", records, strides=(1,))
+    for field, (name, column) in enumerate((("entries", "values"), ("histories", "backoffs")), 1):
+        table = np.load(copy / f"baseline/{name}.npy", mmap_mode="r+")
+        for n in range(stored.order - (column == "backoffs")):
+            first, stride, width, book = places[n, field]
+            bits = first + stride * np.arange(stored.sizes[n])
+            codes = eight_bytes[bits // 8] >> bits % 8 & (1 << width) - 1
+            table[column][stored.layout.starts[n] :][: len(codes)] = codebooks[book + codes]
+        table.flush()
     return copy
 
 
@@ -169,7 +173,7 @@ def decode(program: Path, plain: Path, with_topics: Path, text: Path) -> None:
 @click.argument("text", type=EXISTING)
 @click.option("--repeats", default=5)
 def speed(plain: Path, with_topics: Path, text: Path, repeats: int) -> None:
-    """The CPU time of score.cpp over that of KenLM's `query` on a quantised trie."""
+    """The time of score.cpp over that of KenLM's `query` on a quantised trie."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         measure("g++", "-std=c++17", "-O2", _SCORE, "-o", folder / "score")
@@ -179,15 +183,19 @@ def speed(plain: Path, with_topics: Path, text: Path, repeats: int) -> None:
         )
         (folder / "lines").write_text(re.sub("\n+", "\n", text.read_text("utf-8")), "utf-8")
         for model in (plain, with_topics):
-            packed, ratios = library.pack(model, folder / "packed", force=True), []
+            packed, ours, peers = library.pack(model, folder / "packed", force=True), [], []
             for _ in range(repeats):
-                ours = measure(folder / "score", packed, stdin=text)
-                peer = measure("query", "-v", "sentence", folder / "trie", stdin=folder / "lines")
-                ratios.append(ours.cpu_seconds / peer.cpu_seconds)
-            click.echo(
-                f"{model}: {median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}); "
-                f"last {ours.cpu_seconds:.2f} s and {peer.cpu_seconds:.2f} s"
-            )
+                ours.append(measure(folder / "score", packed, stdin=text))
+                peers.append(
+                    measure("query", "-v", "sentence", folder / "trie", stdin=folder / "lines")
+                )
+            for clock, column in (("CPU", "cpu_seconds"), ("wall", "seconds")):
+                own, peer = ([getattr(run, column) for run in runs] for runs in (ours, peers))
+                ratios = [a / b for a, b in zip(own, peer, strict=True)]
+                click.echo(
+                    f"{model}, {clock}: {median(ratios):.2f} ({min(ratios):.2f} to "
+                    f"{max(ratios):.2f}); medians of {median(own):.2f} s and {median(peer):.2f} s"
+                )
 
 
 if __name__ == "__main__":
