@@ -132,11 +132,14 @@ class ClusterExecutor:
         with self._connected():
             return max(self._client.nthreads().values(), default=1)
 
-    def min_tasks(self) -> int:
-        # Few, because Dask spends about 10 ms on each. Workers come and go, so ask every time.
+    def at_once(self) -> int:
+        # Workers come and go, so ask every time.
         with self._connected():
             threads = self._client.nthreads().values()
-        return 2 * max(1, sum(min(count, self.max_tasks) for count in threads))
+        return max(1, sum(min(count, self.max_tasks) for count in threads))
+
+    def min_tasks(self) -> int:
+        return 2 * self.at_once()  # Few, because Dask spends about 10 ms on each.
 
     def check_shared(self, file: Path) -> None:
         check = _version_check()

@@ -28,6 +28,9 @@ class Executor(Protocol):
     ) -> Iterator[Result]:
         """Results in the order of `items`."""
 
+    def at_once(self) -> int:
+        """How many tasks can run at one time, on all threads or on the whole cluster."""
+
     def threads_per_budget(self) -> int:
         """How many threads share the slots of one process."""
 
@@ -87,11 +90,14 @@ class ThreadExecutor:
         at_once = min(self.threads_per_task, self.max_tasks // shares_each)
         return ordered_map(lambda item: run_task(task, item), items, at_once, ahead=64)
 
+    def at_once(self) -> int:
+        return min(self.threads_per_task, self.max_tasks)
+
     def threads_per_budget(self) -> int:
         return self.threads_per_task
 
     def min_tasks(self) -> int:
-        return max(16, 2 * min(self.threads_per_task, self.max_tasks))
+        return max(16, 2 * self.at_once())
 
     def check_shared(self, file: Path) -> None:
         pass
