@@ -6,7 +6,7 @@ import pytest
 
 from ldangram import Resources
 from ldangram.engine.engine import Engine
-from ldangram.methods.shrinkage.training import open_sample, write_samples
+from ldangram.methods.shrinkage.fitting import open_sample, write_samples
 from ldangram.store.arrays import DiskArray
 
 
