@@ -49,6 +49,26 @@ def random_model(order, seed=0, words=WORDS, closed=True):
     return model
 
 
+def wild_model(order, seed, words=WORDS):
+    """Backoffs from 10⁻²⁰ to 10²⁰, and probabilities that owe nothing to them."""
+    generator, model = random.Random(seed), random_model(order, seed, words)
+    return {
+        ngram: (
+            -99 if ngram == ("<s>",) else round(generator.uniform(-12, 0), 4),
+            round(generator.uniform(-20, 20), 4) * (len(ngram) < order and ngram[-1] != "</s>"),
+        )
+        for ngram in model
+    }
+
+
+def steep_model(gain):
+    """It sums to one. After "a" come all the likely words, so its backoff is about `gain`."""
+    rare = 0.25 / gain
+    model = {("<s>",): 1e-99, ("a",): 0.5, ("b",): 0.3, ("</s>",): 0.2 - 2 * rare}
+    model |= {("c",): rare, ("<unk>",): rare, ("a", "a"): 0.1, ("a", "b"): 0.3, ("a", "</s>"): 0.1}
+    return {g: (math.log10(p), math.log10(gain) * (g == ("a",))) for g, p in model.items()}
+
+
 def as_arpa(model):
     order = max(map(len, model))
     sections = [[ngram for ngram in model if len(ngram) == n] for n in range(1, order + 1)]

@@ -112,7 +112,7 @@ def history_features(baseline, history):
 
 
 def follow_topics(terms, scale, rates):
-    """For each token's (joint, norm), its probability at each rate."""
+    """For each token's (joint, norm), (u · joint) / (u · norm) at each rate."""
     g = np.zeros((len(rates), len(scale)))
     for joint, norm in terms:
         u = g * scale + rates[:, :1]

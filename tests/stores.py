@@ -59,7 +59,8 @@ def index_ngrams(index, order):
 
 def model_ngrams(model):
     vocabulary = words(model)
-    last, offsets = (np.load(model / f"ngrams/{name}.npy") for name in ("words", "offsets"))
+    last = np.load(model / "baseline/entries.npy")["words"]
+    offsets = np.load(model / "baseline/histories.npy")["offsets"]
     ngrams = [(word,) for word in vocabulary]
     for row in range(len(offsets) - 1):
         ngrams += [
@@ -74,9 +75,20 @@ def expected_counts(model):
     return dict(zip(model_ngrams(model), rows.astype(float), strict=True))
 
 
-def leans(model):
-    rows = np.load(model / "topics/leans.npy")[np.load(model / "rows/lean_rows.npy")] / 65535
-    return dict(zip(model_ngrams(model), rows, strict=True))
+def marked(model, name):
+    """The n-grams that `topics/has_posterior.npy` or `topics/is_anchored.npy` marks, in order."""
+    groups = np.load(model / f"topics/{name}.npy")
+    bits = np.unpackbits(groups[:, :2].copy().view(np.uint8), bitorder="little")
+    return [ngram for ngram, bit in zip(model_ngrams(model), bits, strict=False) if bit]
+
+
+def posteriors(model):
+    """Each n-gram's: its own, or else that of its longest suffix with one."""
+    table = np.load(model / "topics/posteriors.npy") / 65535
+    found = dict(zip(marked(model, "has_posterior"), table, strict=True))
+    for ngram in model_ngrams(model):
+        found.setdefault(ngram, found.get(ngram[1:]))
+    return {ngram: found[ngram] for ngram in model_ngrams(model)}
 
 
 def arpa(path):

@@ -74,7 +74,7 @@ def _put_logarithm(out: Array, at: int, value: float) -> int:
         out[at] = _MINUS
         at += 1
     decimals = 6 if abs(value) < 9.9999 else 5
-    units = round(min(abs(value), 99.0) * (1e6 if decimals == 6 else 1e5))
+    units = round(min(abs(value), 99.99999) * (1e6 if decimals == 6 else 1e5))
     stop = _put_decimal(out, at, units, decimals)
     if stop - at < 8:
         out[stop] = _ZERO

@@ -53,7 +53,9 @@ class _BackoffWriter:
 
     def write(self, start: int, values: Array) -> None:
         offsets = self.table.bounds(Span(start, start + len(values)))[:-1] + self.first_row
-        self.histories.write(start, as_records(self.histories.dtype, offsets, values))
+        self.histories.write(
+            start, as_records(self.histories.dtype, offsets, values.astype(np.float32))
+        )
 
 
 @dataclass(frozen=True)

@@ -119,7 +119,7 @@ class Posteriors(Topics):
     has_posterior = Npy(np.uint32, "* 3")
     posteriors = Npy(np.uint16, "L K", 1, POSTERIOR_SCALE)
     is_anchored = Npy(np.uint32, "* 3")
-    normalisers = Npy(np.float32, "A K", math.ulp(0))
+    normalisers = Npy(np.float32, "A K", 1e-6)
     shares = Npy(np.float64, "K", math.ulp(0), 1)
 
 

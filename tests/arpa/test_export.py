@@ -5,7 +5,7 @@ import pytest
 
 import ldangram
 from ldangram.jobs.export import arpa
-from ldangram.methods.terms import Terms, fill_terms
+from ldangram.methods.terms import Terms, find_terms, load_terms
 from ldangram.ngrams.formatting import arpa_lines
 from ldangram.ngrams.lookup import Found, find_ngrams
 from ldangram.text.wordlist import WordList
@@ -29,13 +29,17 @@ def export(cli, tmp_path):
 def mixture_score(model, u, sentence):
     """The model's log10 probability of a sentence, with its topic weights held at `u`."""
     scorer, ids = model._scorer, model._encoder.sentence(sentence, True).ids
-    found, terms = (
-        Found.allocate(model.order, len(ids)),
-        Terms.allocate(len(ids), model.topics, model.order),
-    )
-    find_ngrams(scorer.weights.trie, ids, True, scorer.recall(scorer.start()).histories, found)
-    fill_terms(scorer.weights.tables, scorer.weights.trie, found, len(ids), terms)
-    return np.log10(terms.factor * (terms.joint[:, :4] @ u) / (terms.norm[:, :4] @ u)).sum()
+    found, terms = Found.allocate(model.order, len(ids)), Terms.allocate(len(ids), model.topics)
+    trie, tables = scorer.weights.trie, scorer.weights.tables
+    find_ngrams(trie, ids, True, scorer.recall(scorer.start()).histories, found)
+    find_terms(tables, found, len(ids), terms)
+    total = np.log10(found.baseline).sum()
+    for t in range(len(ids)):
+        load_terms(tables, found, t, len(ids), terms)
+        total += np.log10(
+            terms.kept[t] + terms.tilted[t] * (terms.joint[:4] @ u) / (terms.norm[:4] @ u)
+        )
+    return total
 
 
 @pytest.mark.parametrize("order", [2, 3, 6])

@@ -99,7 +99,7 @@ def test_a_file_as_others_save_it_gives_the_same_model(tmp_path, clean, kind):
     assert SAVED_AS[kind] != TEXT
     path = imported(tmp_path, SAVED_AS[kind])
     if kind in ("kenlm's <s>", "infinity"):
-        assert np.load(path / "baseline/masses.npy")[0] == 0
+        assert np.load(path / "baseline/unigrams.npy")[0] == 0
     assert arrays(path) == clean
 
 
@@ -179,7 +179,7 @@ def test_random_lines_are_read_as_a_naive_parser_reads_them():
         fields = line.split()
         try:
             numbers = [float(field) for field in fields[:1] + fields[3:]]
-            fits = len(fields) in (3, 4) and numbers[0] <= 0.01 and numbers[-1] <= 30
+            fits = len(fields) in (3, 4) and numbers[0] <= 0.01 and numbers[-1] <= 100
         except ValueError:
             fits = False
         lines, _, fault = parse(f"{line}\n".encode(), 2)

@@ -30,6 +30,7 @@ COMMANDS = {
     "mix": "mix MODEL MODEL --weights 0.5,0.5 -o OUT",
     "prune": "prune MODEL --threshold 1e-3 -o OUT",
     "pack": "pack MODEL -o OUT",
+    "upgrade": "upgrade MODEL -o OUT",
     "base": "train train.txt --base MODEL --topics 2 --passes 2 -o OUT",
     "vocab": "index train.txt --vocab MODEL --order 1 -o OUT",
 }
@@ -55,7 +56,11 @@ REFUSALS = (
     ("is packed", "packed", "topics"),
     ("is packed", "packed packed-one-topic", "counts arpa topic adapt cutoff"),
     ("is packed", "packed packed-one-topic", "tune mix prune pack base vocab"),
-    ("ldangram import", "backoff.arpa", "info verify counts arpa topic adapt cutoff tune vocab"),
+    (
+        "ldangram import",
+        "backoff.arpa",
+        "info verify counts arpa topic adapt cutoff tune vocab upgrade",
+    ),
     ("lacks its text's counts", "imported mixed on-a-base", "counts cutoff"),
     ("one for each order", "unigram", "cutoff"),
     ("no exact ARPA form", "kulhanek", "adapt"),
@@ -112,6 +117,6 @@ def test_a_command_works_or_refuses_in_a_line(
     printed = cli(*command).out
     assert printed or list(tmp_path.iterdir())
     assert not re.search(r"\b(nan|inf|infinity)\b", printed, re.IGNORECASE)
-    if name in ("tune", "mix", "prune", "pack", "base"):
+    if name in ("tune", "mix", "prune", "pack", "upgrade", "base"):
         assert "is sound" in cli("verify", output).out
         assert ldangram.load(output).score("the sea0") < 0

@@ -88,7 +88,7 @@ def test_a_table_twice_the_budget_trains_under_an_enforced_limit(models, tmp_pat
     assert ldangram.load(
         tmp_path / "model"
     ).document().next_word_probabilities().sum() == pytest.approx(1)
-    (tmp_path / "model/topics/leans.npy").unlink()  # pytest keeps its folders for a while
+    (tmp_path / "model/topics/posteriors.npy").unlink()  # pytest keeps its folders for a while
 
 
 def test_a_hundred_runs_merge_with_few_open_files(tmp_path, tiny_tasks):

@@ -1,13 +1,18 @@
 import pickle
+from itertools import product
 
 import numpy as np
 import pytest
 
 import ldangram
+from ldangram.numeric import RankBitVector
+from ldangram.packed import rounding
 from ldangram.packed import succinct as encoding
-from ldangram.packed.rounding import fit_codebook, nearest
-from ldangram.packed.succinct import BitPacked, FrameOfReference, RankBitVector
-from ldangram.store.arrays import DiskArray
+from ldangram.packed.file import read_packed
+from ldangram.packed.rounding import Census, Codebook
+from ldangram.packed.succinct import BitPacked, FrameOfReference
+from ldangram.store.arrays import ArrayWriter, DiskArray
+from ldangram.store.marks import Marks
 
 from .. import backoff, corpora, damage
 
@@ -32,8 +37,10 @@ def test_compact_arrays_give_back_what_was_written(tmp_path, monkeypatch, size):
 
     for width in (2, 17, 31):
         values = generator.integers(0, 1 << width, size)
-        encoding.write_bits(saved(values), width, one)
-        assert read(BitPacked(DiskArray.open(one).map(), width)) == values.tolist()
+        data = ArrayWriter(one, np.uint8)
+        encoding.append_bits(saved(values), width, data)
+        data.append(np.zeros(encoding.PADDING))
+        assert read(BitPacked(data.finish().map(), 0, 0, width, width)) == values.tolist()
     values = np.cumsum(
         generator.choice([0, 0, 1, 9, 1 << 22], size) * (np.arange(size) % 300 > 128)
     )
@@ -43,7 +50,9 @@ def test_compact_arrays_give_back_what_was_written(tmp_path, monkeypatch, size):
         == values.tolist()
     )
     marked = generator.random(size) < 0.5
-    encoding.write_marks(saved(marked.astype("u1")), one)
+    marks = Marks.write(saved(marked.astype("u1")), one).view(size // 3, size)
+    assert marks.read(0, len(marks)).tolist() == marked[size // 3 :].tolist()
+    assert marks.all_numbers == (marked[: size // 3].sum(), marked.sum())
     assert (
         read(RankBitVector(DiskArray.open(one).map()))
         == np.where(marked, marked.cumsum() - 1, -1).tolist()
@@ -57,12 +66,13 @@ def test_a_text_of_many_distinct_words_finds_them_in_a_packed_vocabulary(packed)
     assert (result.oovs, result.sentences) == (len(oovs), 2)
 
 
-def test_a_book_holds_values_of_both_signs_closely():
-    generator = np.random.default_rng(0)
-    values = 10 ** generator.uniform(-4, 0, 5000) * generator.choice([-1, 1], 5000, p=[0.1, 0.9])
-    book = fit_codebook(values, np.ones(len(values)))
-    assert {0, 1} <= set(book.tolist())
-    assert np.abs(book[nearest(book, values)] / values - 1).mean() < 0.02
+def test_a_book_holds_common_values_closely_and_stray_ones_too():
+    values = np.r_[-999, -99, -20, np.sort(np.random.default_rng(0).normal(-3, 0.7, 20_000))]
+    values = values.astype(np.float32)
+    book = Codebook.fit(Census(values, np.ones(len(values)), interpolated=False), 8)
+    errors = np.abs(book.rounded(values) - values)
+    assert book.bits == 8 and book.is_close_enough()
+    assert errors[:3].max() == 0 and errors.max() < 0.03 and errors.mean() < 0.005
 
 
 @pytest.mark.parametrize(("order", "topics"), [(1, 1), (1, 2), (3, 1), (5, 20)])
@@ -86,14 +96,44 @@ def test_a_packed_model_scores_nearly_as_its_folder_does(tmp_path, held_out, ord
     assert np.abs(np.array(backoff.sums(small, SENTENCES[:8])) - 1).mean() < 0.002
 
 
-def test_negative_masses_stay_probabilities(tmp_path):
-    model = backoff.random_model(4) | {("a", "b"): (-99, 0)}
+def in_bins_of_equal_population(model):
+    """As `build_binary -q 8 -b 8` rounds it."""
+    rounded = {ngram: list(numbers) for ngram, numbers in model.items()}
+    for order, column in product(range(2, 6), range(2)):
+        ngrams = [g for g in model if len(g) == order and model[g][column]]
+        bins = np.array_split(sorted(model[g][column] for g in ngrams), 256)
+        means = np.array([part.mean() for part in bins if len(part)])
+        for ngram in ngrams:
+            rounded[ngram][column] = means[np.abs(means - model[ngram][column]).argmin()]
+    return rounded
+
+
+@pytest.mark.parametrize("make", [backoff.random_model, backoff.wild_model])
+def test_a_backoff_model_stays_under_one_and_is_closer_than_in_kenlm(tmp_path, make):
+    words = [f"w{number}" for number in range(150)]
+    model = make(3, 1, words) | {("w1", "w2"): (-99, 0)}
     packed = ldangram.pack(backoff.write(tmp_path / "model.arpa", model), tmp_path / "file")
-    texts = backoff.sentences(300)
+    texts = [[w for w in ngram if w[0] == "w"] for ngram in model if len(ngram) > 1][::3]
     found = np.array(backoff.scores(ldangram.load(packed), texts))
-    expected = np.array(backoff.expected_scores(model, texts))
-    assert found.min() > -20
-    assert np.abs(found - expected)[expected > -20].mean() < 0.01
+    exact, theirs = (
+        np.minimum(backoff.expected_scores(m, texts), 0)
+        for m in (model, in_bins_of_equal_population(model))
+    )
+    assert found.max() <= 0
+    assert 0 < np.abs(found - exact).max() < min(0.1, np.abs(theirs - exact).max())
+
+
+def test_an_order_gets_more_bits_until_its_sums_hold(models, tmp_path, monkeypatch):
+    def widths(name):
+        _, sections = read_packed(ldangram.pack(models["baseline"], tmp_path / name))
+        return sections["packed/bit_fields"].read()[1, 1:, 2]
+
+    monkeypatch.setattr(rounding, "_kenlm_error", lambda census: np.inf)
+    assert widths("usual").max() == 8
+    monkeypatch.setattr(rounding, "MAX_SUM_ERROR", 1e-6)
+    assert widths("strict").max() > 8
+    sums = backoff.sums(ldangram.load(tmp_path / "strict"), SENTENCES[:8])
+    assert np.allclose(sums, 1, rtol=0, atol=1e-5)
 
 
 def test_whatever_only_scores_takes_a_packed_file(

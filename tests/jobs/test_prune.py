@@ -37,13 +37,13 @@ def test_what_stays_is_worth_the_threshold_or_is_needed(cli, tmp_path, tiny_task
 
 
 def test_a_model_keeps_its_topics_and_sums_to_one(cli, models, held_out, tmp_path):
-    whole = stores.leans(models["shrinkage"])
+    whole = stores.posteriors(models["shrinkage"])
     wanted = len(whole) // 4
     cli("prune", models["shrinkage"], "--ngrams", wanted, "-o", "pruned")
     cli("verify", "pruned")
-    leans = stores.leans(tmp_path / "pruned")
-    assert 0.98 * wanted < len(leans) <= wanted
-    assert all(np.array_equal(lean, whole[ngram]) for ngram, lean in leans.items())
+    posteriors = stores.posteriors(tmp_path / "pruned")
+    assert 0.98 * wanted < len(posteriors) <= wanted
+    assert all(np.array_equal(posterior, whole[ngram]) for ngram, posterior in posteriors.items())
     model = ldangram.load("pruned")
     assert np.allclose(backoff.sums(model, corpora.HELD_OUT[0][:4]), 1, rtol=0, atol=1e-5)
     result = model.evaluate(held_out)

@@ -46,16 +46,21 @@ def test_a_changed_manifest_is_caught(copy, cli, refused):
         ("index", "order-2/offsets.npy", 0, "ascends"),
         ("index", "order-3/suffixes.npy", 10**6, "lie from"),
         ("index", "order-2/words.npy", 1, "successors ascend"),
-        ("shrinkage", "baseline/backoffs.npy", 0.001, "sum to 1"),
-        ("shrinkage", "topics/leans.npy", 9, "sums to 1"),
-        ("shrinkage", "rows/lean_rows.npy", -1, "lie from"),
+        ("shrinkage", "baseline/histories.npy:backoffs", 0.001, "sum to 1"),
+        ("shrinkage", "baseline/entries.npy:words", 10**6, "lie from"),
+        ("shrinkage", "baseline/unigrams.npy", 0.001, "agrees with the entries"),
+        ("shrinkage", "baseline/hints.npy", 7, "fits the rows"),
+        ("shrinkage", "topics/posteriors.npy", 9, "sums to 1"),
+        ("shrinkage", "topics/has_posterior.npy", 0, "breaks the rules"),
+        ("shrinkage", "topics/normalisers.npy", 0, "lie from"),
         ("kulhanek", "topics/masses.npy", np.nan, "lie from"),
     ],
 )
 def test_a_broken_rule_is_caught_behind_a_good_checksum(copy, kind, name, value, rule):
     store = copy(kind)
+    name, _, column = name.partition(":")
     array = np.load(store / name)
-    array[20:40] = value
+    (array[column] if column else array)[20:40] = value
     np.save(store / name, array)
     manifest = Manifest.read(store)
     manifest.files[name]["crc32"] = checksum(store / name)

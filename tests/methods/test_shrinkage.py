@@ -9,15 +9,15 @@ from ldangram.jobs.train import build_vocabulary
 from ldangram.lda.em import EM
 from ldangram.lda.m_step import COUNT_FLOOR
 from ldangram.methods.shrinkage import training as stages
-from ldangram.methods.shrinkage.leans import LeanRule
+from ldangram.methods.shrinkage.selection import Rule
 
 from .. import corpora, reference, stores
 
 
 @pytest.mark.parametrize("fewest_segments, fewest_successors", [(5, 1), (6, 12)])
-def test_leans_follow_the_equations(tmp_path, monkeypatch, fewest_segments, fewest_successors):
-    rule = LeanRule(fewest_segments, fewest_successors)
-    monkeypatch.setattr(LeanRule, "of", lambda topics: rule)
+def test_posteriors_follow_the_equations(tmp_path, monkeypatch, fewest_segments, fewest_successors):
+    rule = Rule(fewest_segments, fewest_successors)
+    monkeypatch.setattr(Rule, "of", lambda topics: rule)
     corpus, topics = corpora.TRAINING[:60], 3
     model = ldangram.train(corpus, tmp_path / "model", topics=topics, passes=5)
     words = [(word,) for word in stores.words(model)]
@@ -43,43 +43,49 @@ def test_leans_follow_the_equations(tmp_path, monkeypatch, fewest_segments, fewe
 
     successors = Counter(ngram[:-1] for ngram in segments)
 
-    def has_lean(ngram):
+    def has_posterior(ngram):
         return segments[ngram] >= fewest_segments and successors[ngram[:-1]] >= fewest_successors
 
-    def lean(ngram):
+    def posterior(ngram):
         if not ngram:
             return totals / totals.sum()
-        if len(ngram) > 1 and not has_lean(ngram):
-            return lean(ngram[1:])
-        return (counts[ngram] + 5 * lean(ngram[1:])) / (counts[ngram].sum() + 5)
+        if len(ngram) > 1 and not has_posterior(ngram):
+            return posterior(ngram[1:])
+        return (counts[ngram] + 5 * posterior(ngram[1:])) / (counts[ngram].sum() + 5)
 
-    stored = stores.leans(model)
-    assert sum(len(ngram) == 3 and has_lean(ngram) for ngram in segments) > 10
+    stored = stores.posteriors(model)
+    assert sum(len(ngram) == 3 and has_posterior(ngram) for ngram in segments) > 10
     assert np.array(list(stored.values())) == pytest.approx(
-        np.array([lean(g) for g in stored]), abs=1e-3
+        np.array([posterior(g) for g in stored]), abs=1e-3
     )
 
 
 def test_prediction_follows_the_equations(models):
     path = models["shrinkage"]
-    leans, shares = stores.leans(path), np.load(path / "topics/shares.npy")
+    posteriors, shares = stores.posteriors(path), np.load(path / "topics/shares.npy")
     baseline = reference.KneserNey(reference.count_ngrams(corpora.TRAINING, 3), 3)
+    anchors = {g[:-1] for g in stores.marked(path, "has_posterior")}
+    anchors |= {history for history, after in baseline.successors.items() if len(after) > 32}
+    assert anchors == {(), *stores.marked(path, "is_anchored")}
 
     def joint(ngram):
-        ngram = tuple(word if (word,) in leans else "<unk>" for word in ngram)
-        return baseline.probability(ngram) * next(
-            leans[g] for g in reference.suffixes(ngram) if g in leans
-        )
+        posterior = next(posteriors[g] for g in reference.suffixes(ngram) if g in posteriors)
+        return baseline.probability(ngram) * posterior
 
     events = list(reference.events(corpora.HELD_OUT[0][:3], 3))
-    events = [tuple(word if (word,) in leans else "<unk>" for word in event) for event in events]
-    terms = [(joint(e), sum(joint((*e[:-1], word)) for word in baseline.words)) for e in events]
+    events = [tuple(w if (w,) in posteriors else "<unk>" for w in event) for event in events]
+    anchored = [next(g for g in reference.suffixes(e) if g[:-1] in anchors) for e in events]
+    assert 5 < sum(a != e for a, e in zip(anchored, events, strict=True)) < len(events) - 2
+    terms = [(joint(g), sum(joint((*g[:-1], word)) for word in baseline.words)) for g in anchored]
     document, (rates, weights, _) = ldangram.load(path).document(), stores.gate(path)
-    for event, by_rate in zip(
-        events, reference.follow_topics(terms, 1 / shares, rates), strict=True
-    ):
+    followed = reference.follow_topics(terms, 1 / shares, rates)
+    for event, ngram, by_rate in zip(events, anchored, followed, strict=True):
+        # <unk> never occurs, so it gets the product of the backoffs and nothing else.
+        unseen = [baseline.probability((*g[:-1], "<unk>")) for g in (event, ngram)]
+        whole, backoffs = baseline.probability(event), unseen[0] / unseen[1]
+        experts = whole + backoffs * (by_rate - baseline.probability(ngram))
         features = reference.history_features(baseline, event[:-1])
-        expected = reference.gate(features, weights, np.r_[baseline.probability(event), by_rate])
+        expected = reference.gate(features, weights, np.r_[whole, experts])
         assert document.score_word(event[-1]) == pytest.approx(np.log10(expected), abs=1e-5)
 
 
@@ -123,15 +129,15 @@ def test_many_topics_carry_counts_from_one_small_sample_to_the_next(
     assert stores.contents(cut) == stores.contents(model)
 
 
-def test_many_topics_keep_fewer_leans_and_still_sum_to_one(many_topics, models, tmp_path):
-    few, many = (stores.manifest(m)["stages"]["rows"] for m in (models["shrinkage"], many_topics))
+def test_many_topics_keep_fewer_posteriors_and_still_sum_to_one(many_topics, models, tmp_path):
+    few, many = (stores.manifest(m)["stages"]["topics"] for m in (models["shrinkage"], many_topics))
     assert 0 < sum(many["sizes"][1:]) < sum(few["sizes"][1:]) / 2
-    assert 0 < many["corrections"] < few["corrections"] / 2
-    successors = np.diff(np.load(many_topics / "ngrams/offsets.npy"))
-    is_bare = np.load(many_topics / "rows/correction_rows.npy") < 0
-    histories = list(stores.model_ngrams(many_topics))
-    crowded = [histories[row] for row in np.argsort(successors * is_bare)[-20:]]
-    assert successors[is_bare].max() > 24
+    assert 0 < many["anchors"] < few["anchors"] / 2
+    successors = Counter(ngram[:-1] for ngram in stores.model_ngrams(many_topics))
+    for anchor in [(), *stores.marked(many_topics, "is_anchored")]:
+        del successors[anchor]
+    crowded = dict(successors.most_common(20))
+    assert 24 < max(crowded.values()) <= 32
     pruned = ldangram.prune(many_topics, tmp_path / "pruned", threshold=1e-5)
     packed = ldangram.pack(many_topics, tmp_path / "packed")
     for path, error in ((many_topics, 1e-5), (pruned, 1e-5), (packed, 0.02)):
@@ -142,9 +148,9 @@ def test_many_topics_keep_fewer_leans_and_still_sum_to_one(many_topics, models, 
             assert document.next_word_probabilities(words).sum() == pytest.approx(1, abs=error)
 
 
-def test_a_common_ngram_has_a_lean_however_few_words_there_are(tmp_path):
+def test_a_common_ngram_has_a_posterior_however_few_words_there_are(tmp_path):
     model = ldangram.train(["a b c"] * 255 + ["d e"] * 254, tmp_path / "m", topics=130, passes=1)
-    assert stores.manifest(model)["stages"]["rows"]["sizes"][1:] == [4, 3]
+    assert stores.manifest(model)["stages"]["topics"]["sizes"][1:] == [4, 3]
 
 
 def test_topics_are_not_lost_to_their_first_draw_for_the_commonest_words(
@@ -169,7 +175,7 @@ def test_topics_are_not_lost_to_their_first_draw_for_the_commonest_words(
 def test_topics_do_not_collapse_on_one_subject(tmp_path):
     model = ldangram.train(corpora.TRAINING[::4], tmp_path / "model", topics=5)
     assert stores.manifest(model)["stages"]["topics"]["alpha"] < 10
-    assert np.load(model / "topics/leans.npy")[3:50].std(axis=1).mean() > 0.1 * 65535
+    assert np.load(model / "topics/posteriors.npy")[3:50].std(axis=1).mean() > 0.1 * 65535
 
 
 def test_words_that_never_occur_do_not_kill_topics(index, models, held_out, tmp_path):

@@ -123,7 +123,7 @@ def test_support_follows_its_definition(path):
     def unigram(word):
         document = model.document(open_vocabulary=True)
         spelling = document.copy().score_word(word) - document.score_word(model.word_id(word))
-        return np.load(path / "baseline/masses.npy")[model.word_id(word)] * 10**spelling
+        return np.load(path / "baseline/unigrams.npy")[model.word_id(word)] * 10**spelling
 
     for record, rescored in zip(lists, ldangram.rescore(model, lists, weights), strict=True):
         pairs = zip(lists, counts, strict=True)

@@ -8,7 +8,7 @@ import pytest
 
 import ldangram
 from ldangram import LdangramError, TextOptions
-from ldangram.ngrams.model import StoredModel
+from ldangram.methods.registry import open_model
 from ldangram.scoring import batches
 from ldangram.scoring.familiarity import MappedModel, was_trained_on
 from ldangram.scoring.sampling import draw_sample
@@ -47,7 +47,7 @@ def sample_of(path, text, *limits, options=None):
 
 
 def share_flagged(path, text, options=None):
-    model = MappedModel.of(StoredModel.open(path))
+    model = MappedModel.of(open_model(path))
     return was_trained_on(model, sample_of(path, text, options=options)).mean()
 
 

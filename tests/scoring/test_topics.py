@@ -23,13 +23,13 @@ def test_the_matrix_has_a_distribution_for_each_topic_and_they_mix_to_the_corpus
 
 
 def test_words_are_listed_by_their_score(models):
-    model, leans = ldangram.load(models["shrinkage"]), stores.leans(models["shrinkage"])
+    model, posteriors = ldangram.load(models["shrinkage"]), stores.posteriors(models["shrinkage"])
     for topic in model.list_topics(words=30):
 
         def score(word, topic=topic):
-            lean = leans[word,]
-            lift = lean[topic.topic] / lean.sum() / topic.share
-            return math.sqrt(COUNTS[word,] * lean[topic.topic]) * math.log(lift / 1.05)
+            posterior = posteriors[word,]
+            lift = posterior[topic.topic] / posterior.sum() / topic.share
+            return math.sqrt(COUNTS[word,] * posterior[topic.topic]) * math.log(lift / 1.05)
 
         candidates = [word for word in model.words[20:] if COUNTS[word,] >= 3]
         scores = list(map(score, topic.words))

@@ -59,7 +59,7 @@ def test_a_setting_added_later_does_not_outdate_a_store(copy, index, monkeypatch
 
 
 def test_an_array_of_the_wrong_shape_never_reaches_a_kernel(copy):
-    path = copy / "topics/leans.npy"
+    path = copy / "topics/posteriors.npy"
     np.save(path, np.load(path).reshape(-1, 2))
     with pytest.raises(LdangramError, match="wrong type or shape"):
         ldangram.load(copy)
@@ -69,10 +69,9 @@ def test_a_store_that_mixes_32_and_64_bits_gives_the_same_results(
     models, training_text, held_out, tmp_path, monkeypatch, cli
 ):
     narrow = models["shrinkage"]
-    monkeypatch.setattr(arrays, "_INT32_LIMIT", len(np.load(narrow / "ngrams/words.npy")))
+    monkeypatch.setattr(arrays, "_INT32_LIMIT", len(np.load(narrow / "baseline/entries.npy")))
     mixed = ldangram.train(training_text, tmp_path / "mixed", topics=4)
-    assert np.load(mixed / "ngrams/offsets.npy").dtype == np.int64
-    assert np.load(mixed / "rows/lean_rows.npy").dtype == np.int32
+    assert np.load(mixed / "baseline/histories.npy")["offsets"].dtype == np.int64
     assert ldangram.verify(mixed) == []
     assert ldangram.load(mixed).evaluate(held_out) == ldangram.load(narrow).evaluate(held_out)
     for model in (narrow, mixed):

@@ -42,12 +42,12 @@ def test_a_newer_format_is_refused(copy):
 
 
 def test_loading_notices_a_truncated_or_missing_file(copy):
-    leans = copy / "topics/leans.npy"
-    leans.write_bytes(leans.read_bytes()[:-1])
-    with pytest.raises(LdangramError, match=r"leans\.npy has"):
+    posteriors = copy / "topics/posteriors.npy"
+    posteriors.write_bytes(posteriors.read_bytes()[:-1])
+    with pytest.raises(LdangramError, match=r"posteriors\.npy has"):
         ldangram.load(copy)
-    leans.unlink()
-    with pytest.raises(LdangramError, match=r"leans\.npy is missing"):
+    posteriors.unlink()
+    with pytest.raises(LdangramError, match=r"posteriors\.npy is missing"):
         ldangram.load(copy)
 
 
@@ -62,7 +62,7 @@ def test_64_bit_rows_and_counts_give_the_same_scores(
 ):
     monkeypatch.setattr(arrays, "_INT32_LIMIT", 0)
     wide = ldangram.train(training_text, tmp_path / "wide", topics=4)
-    assert np.load(wide / "ngrams/offsets.npy").dtype == np.int64
+    assert np.load(wide / "baseline/histories.npy")["offsets"].dtype == np.int64
     assert ldangram.load(wide).evaluate(held_out) == ldangram.load(models["shrinkage"]).evaluate(
         held_out
     )

@@ -73,13 +73,13 @@ def export_arpa(
     """
     model, output = Path(model), Path(output)
     stored = open_folder(model, resources, output)
-    prunings = _prunings(stored, prune)
+    method, prunings = method_of(stored), _prunings(stored, prune)
     if topic is not None:
         stored.check_topic(topic)
     if adapt_to is not None and topic is not None:
         raise LdangramError("give `topic` or `adapt_to`, and not both")
     if adapt_to is not None:
-        method_of(stored).check_mixable()
+        method.check_mixable()
     reader = None if adapt_to is None else Reader(adapt_to, options, Tokenizer.of(stored))
     if stored.layout.order == 1:
         log.warning("this is a model of order 1, which KenLM does not load")
@@ -100,7 +100,7 @@ def export_arpa(
                 cache(partial(all_suffixes, engine, stored.tables, folder)),
             )
             if weights is not None:
-                baseline = method_of(stored).weighted(engine, stored, suffixes(), weights, folder)
+                baseline = method.weighted(engine, stored, suffixes(), weights, folder)
             orders = to_backoff(engine, stored.tables, suffixes, baseline, prunings, folder)
             write_arpa(engine, stored, orders, prunings, file)
 
