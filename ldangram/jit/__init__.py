@@ -2,12 +2,14 @@
 
 from .cache import on_first_compile
 from .intrinsics import (
+    bytes_between,
     copy_bytes,
     count_bits,
     load_eight_bytes,
     multiplicative_hash,
     prefetch,
     select,
+    trailing_zeros,
     try_lock,
     unlock,
     wrapped_sum,

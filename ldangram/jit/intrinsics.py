@@ -122,3 +122,31 @@ def select(typing_context: Any, condition: Any, chosen: Any, otherwise: Any) -> 
         return select_evenly(builder, *arguments)
 
     return types.int64(types.boolean, types.int64, types.int64), generate
+
+
+@intrinsic
+def bytes_between(typing_context: Any, array: Any, index: Any, low: Any, high: Any) -> Any:
+    """A bit for each of the 64 bytes at `array[index]`, set if `low` <= the byte <= `high`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = element_pointer(context, builder, signature.args[0], *arguments[:2])
+        vector, lanes = ir.VectorType(ir.IntType(8), 64), ir.VectorType(ir.IntType(32), 64)
+
+        def repeated(value: Any) -> Any:
+            first = builder.insert_element(vector(None), value, ir.IntType(32)(0))
+            return builder.shuffle_vector(first, first, lanes(None))
+
+        values = builder.load(builder.bitcast(pointer, vector.as_pointer()), align=1)
+        first, last = map(repeated, arguments[2:])
+        inside = builder.icmp_unsigned("<=", builder.sub(values, first), builder.sub(last, first))
+        return builder.bitcast(inside, ir.IntType(64))
+
+    return types.int64(array, types.int64, types.uint8, types.uint8), generate
+
+
+@intrinsic
+def trailing_zeros(typing_context: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], cgutils.false_bit)
+
+    return types.int64(types.int64), generate
