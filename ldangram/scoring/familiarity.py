@@ -2,9 +2,14 @@
 
 A model's sketch knows them by their hashes. Its n-grams know them too, unless it was pruned, and
 they are all that an ARPA file has.
+
+A short document may match by chance, so those are judged together. Let cᵣ count the sample's
+documents that were seen r times elsewhere. However often each one tends to recur, a new sample has
+c₁² ≤ 2 · c₀ · c₂, since those counts are a mixture of Poissons. Training text breaks that.
 """
 
 import logging
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -27,10 +32,14 @@ log = logging.getLogger("ldangram")
 
 _HASHES_PER_BLOCK = 1 << 20
 _MIN_TOKENS = 10  # A shorter document, such as "thank you", recurs by chance.
+_MIN_LETTERS, _MAX_ALPHABET = 60, 200  # the same, where the vocabulary is of letters or phones
 _MIN_STRETCHES_HIT = 2  # One could be a footer that many pages share.
 _MAX_MISSED_SHARE, _MIN_EXPECTED_MISSES = 0.01, 8
 _FEW_SUCCESSORS = 4
 _SUSPECTS_PER_CERTAIN = 4
+_ROOT_MARGIN = 1.5  # three standard deviations of the square root of a count
+_MIN_TIMES_CHANCE = 1.5
+_MIN_SINGLETON_BACKOFF, _BACKOFF_TOLERANCE = 1 / 3, 0.05
 
 
 class MappedModel(NamedTuple):
@@ -50,10 +59,11 @@ class MappedModel(NamedTuple):
 
 
 class _Evidence(NamedTuple):
-    """Two flags for each document."""
+    """Each array has a value for each document."""
 
     certain: Array
     suspect: Array  # It matches, but may be too short to tell.
+    sightings: Array  # How many times training had it. From 2 up, this may be too low.
 
 
 def look_up(model: MappedModel, ids: Array) -> Found:
@@ -64,15 +74,15 @@ def look_up(model: MappedModel, ids: Array) -> Found:
     return found
 
 
-def _are_stored(hashes: Array, stored: DiskArray) -> Array:
-    """In one scan of `stored`, which is in no order."""
+def _times_stored(hashes: Array, stored: DiskArray) -> Array:
+    """How often each hash stands in `stored`, which is in no order and is scanned once."""
     distinct, places = np.unique(hashes, return_inverse=True)
-    is_stored = np.zeros(len(distinct), bool)
+    times = np.zeros(len(distinct), np.int64)
     for _, block in stored.blocks(_HASHES_PER_BLOCK):
         block.sort()  # The searches then stay in the processor's cache.
         nearest = distinct.searchsorted(block).clip(max=len(distinct) - 1)
-        is_stored[nearest[distinct[nearest] == block]] = True
-    return is_stored[places]
+        np.add.at(times, nearest[distinct[nearest] == block], 1)
+    return times[places]
 
 
 def _word_hashes(model: MappedModel, words: WordList) -> Array:
@@ -88,15 +98,19 @@ def _word_hashes(model: MappedModel, words: WordList) -> Array:
 def _by_sketch(model: MappedModel, text: Documents) -> _Evidence:
     """The whole document is in the sketch, or a window is, in most of its stretches."""
     hashes = Sketcher(stride=1)(text.numbers, _word_hashes(model, text.words), text.ends)
-    is_whole = _are_stored(hashes.documents, Sketch.documents.open(model.stored))
-    hits = np.flatnonzero(_are_stored(hashes.windows, Sketch.windows.open(model.stored)))
+    sightings = _times_stored(hashes.documents, Sketch.documents.open(model.stored))
+    hits = np.flatnonzero(_times_stored(hashes.windows, Sketch.windows.open(model.stored)))
     owners, lengths = text.ends.searchsorted(hits, side="right"), text.lengths
     stretches = (hits - (text.ends - lengths)[owners]) // WINDOW_STRIDE
     is_first = (np.diff(owners, prepend=-1) != 0) | (np.diff(stretches, prepend=-1) != 0)
     is_full = stretches < lengths[owners] // WINDOW_STRIDE
     counts = np.bincount(owners[is_first & is_full], minlength=len(lengths))
     is_mostly = (counts >= _MIN_STRETCHES_HIT) & (2 * counts > lengths // WINDOW_STRIDE)
-    return _Evidence(is_mostly | (is_whole & (lengths >= _MIN_TOKENS)), is_whole)
+    if (is_whole := sightings > 0).any():
+        # A text may be in the sketch several times over, as from two parts of a mixture.
+        sightings = np.ceil(sightings / sightings[is_whole].min())
+    min_length = _MIN_TOKENS if len(model.trie.unigrams) > _MAX_ALPHABET else _MIN_LETTERS
+    return _Evidence(is_mostly | (is_whole & (lengths >= min_length)), is_whole, sightings)
 
 
 @kernel
@@ -116,6 +130,23 @@ def _count_misses(trie: Trie, ids: Array, found: Found, missed: Array, expected:
             history_words = 0
 
 
+def _are_singletons(found: Found) -> Array:
+    """For each token: whether training had its whole history just once, and then that token.
+
+    An ARPA file has no counts, but the backoff of a history with one successor tells its count.
+    In text that seldom recurs, most such histories have the backoff of a count of 1. Where no
+    backoff has a majority, none is taken for that.
+    """
+    is_sole = (found.rows[-1] >= 0) & (found.successors[-1] == 1)
+    if not is_sole.any():
+        return is_sole
+    backoffs = found.backoffs[-1]
+    distinct = np.flatnonzero(is_sole)[np.unique(found.rows[-1, is_sole], return_index=True)[1]]
+    usual = np.quantile(backoffs[distinct], 0.5, method="lower")
+    is_usual = is_sole & np.isclose(backoffs, usual, _BACKOFF_TOLERANCE)
+    return is_usual & (usual >= _MIN_SINGLETON_BACKOFF and is_usual[distinct].mean() > 0.5)
+
+
 def _by_ngrams(model: MappedModel, text: Documents) -> _Evidence:
     """The model has nearly all of its n-grams, though new text would lack many.
 
@@ -123,25 +154,42 @@ def _by_ngrams(model: MappedModel, text: Documents) -> _Evidence:
     """
     ids = model.encoder.vocabulary.ids(text.words).take(text.numbers)
     missed, expected = np.zeros((2, len(ids)), np.float32)
-    _count_misses(model.trie, ids, look_up(model, ids), missed, expected)
+    found = look_up(model, ids)
+    _count_misses(model.trie, ids, found, missed, expected)
     misses, expected_misses = text.sums(missed), text.sums(expected)
     is_covered = (misses <= _MAX_MISSED_SHARE * text.lengths) & (model.order > 1)
     is_telling = expected_misses >= _MIN_EXPECTED_MISSES * (1 + misses)
-    return _Evidence(is_covered & is_telling, is_covered)
+    sightings = np.where(text.sums(_are_singletons(found)) > 0, 1, 2) * (misses == 0)
+    return _Evidence(is_covered & is_telling, is_covered, sightings)
 
 
-def _verdicts(parts: Sequence[_Evidence]) -> Array:
-    """A suspect counts too, if documents that are certain are common."""
-    certain, suspect = np.hstack(parts)
+def _is_beyond_chance(seen_elsewhere: Array) -> bool:
+    """Whether too many documents were seen just once, beside those seen never and twice."""
+    never, once, twice = (math.sqrt(np.sum(seen_elsewhere == times)) for times in range(3))
+    by_chance = math.sqrt(2) * (never + _ROOT_MARGIN) * (twice + _ROOT_MARGIN)
+    return once**2 > _MIN_TIMES_CHANCE * by_chance
+
+
+def _verdicts(parts: Sequence[_Evidence], other_copies: Array) -> Array:
+    """A suspect counts too, if certain documents are common, or the matches are beyond chance.
+
+    `other_copies` are in the sample. They show what recurs, even if training had no duplicates.
+    """
+    certain, suspect, sightings = map(np.concatenate, zip(*parts, strict=True))
     is_common = _SUSPECTS_PER_CERTAIN * certain.sum() >= (suspect & ~certain).sum()
-    return certain | (suspect & is_common)
+    is_telling = _is_beyond_chance(sightings + other_copies * (sightings > 0))
+    return certain | (suspect & (is_common or is_telling))
 
 
 def was_trained_on(model: MappedModel, text: Documents) -> Array:
-    """For each document."""
-    verdicts = _verdicts([_by_ngrams(model, part) for part in text.parts()])
+    """Whether each document is training text."""
+    hashes = Sketcher()(text.numbers, text.words.hashes(), text.ends).documents
+    _, places, copies = np.unique(hashes, return_inverse=True, return_counts=True)
+    other_copies = copies[places] - 1
+    verdicts = _verdicts([_by_ngrams(model, part) for part in text.parts()], other_copies)
     if model.stored.should_have(Sketch):
-        verdicts |= _verdicts([_by_sketch(model, part) for part in text.parts(_HASHES_PER_BLOCK)])
+        parts = [_by_sketch(model, part) for part in text.parts(_HASHES_PER_BLOCK)]
+        verdicts |= _verdicts(parts, other_copies)
     return verdicts
 
 

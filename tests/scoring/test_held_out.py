@@ -120,3 +120,55 @@ def test_jobs_leave_training_text_out_or_refuse(models, tmp_path, caplog):
         ldangram.calibrate(model, corpora.TRAINING + good[:8])
     with pytest.raises(LdangramError, match="leaves too few"):
         ldangram.mix([pruned, pruned], tmp_path / "mixed", tune_on=corpora.TRAINING)
+
+
+def random_lines(count, seed, lengths=(4, 8)):
+    """Synthetic sentences, of which hardly any recur."""
+    generator, words = random.Random(seed), [f"w{rank}" for rank in range(500)]
+    weights = [1 / rank for rank in range(1, 501)]
+    return [generator.choices(words, weights, k=generator.randint(*lengths)) for _ in range(count)]
+
+
+def grouped(lines, size=1):
+    return [lines[first : first + size] for first in range(0, len(lines), size)]
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+def test_short_training_documents_are_told_by_their_share(tmp_path, copies):
+    seen, new = grouped(random_lines(600, 0)), grouped(random_lines(300, 1))
+    model = ldangram.train(seen * copies, tmp_path / "model", topics=1)
+    pruned = ldangram.prune(model, tmp_path / "pruned", threshold=1e-3)
+    assert share_flagged(pruned, seen) == share_flagged(pruned, seen[:50]) == 1
+    assert share_flagged(pruned, seen[:300] + new) == pytest.approx(0.5, abs=0.01)
+    assert share_flagged(pruned, new) == share_flagged(model, new) == 0
+    with pytest.raises(LdangramError, match="leaves too few"):
+        ldangram.calibrate(ldangram.load(pruned), seen)
+
+
+@pytest.mark.parametrize("lengths", [(4, 8), (10, 10)])
+def test_training_text_that_is_split_another_way_is_told(tmp_path, lengths):
+    seen, new = random_lines(600, 0, lengths), random_lines(300, 1, lengths)
+    model = ldangram.train(grouped(seen, 5), tmp_path / "model", topics=1)
+    assert share_flagged(model, grouped(seen)) == share_flagged(model, grouped(seen[:50])) == 1
+    assert share_flagged(model, grouped(seen[:300] + new)) == pytest.approx(0.5, abs=0.01)
+    assert share_flagged(model, grouped(new)) == 0
+
+
+@pytest.mark.parametrize("size", [1, 5])
+@pytest.mark.parametrize(("kinds", "skew"), [(30, 0), (300, 0), (1500, 0), (5000, 1)])
+def test_new_text_of_short_lines_that_recur_is_not_accused(tmp_path, kinds, skew, size):
+    weights = [rank**-skew for rank in range(1, kinds + 1)]
+    lines = random.Random(0).choices(random_lines(kinds, 0), weights, k=2000)
+    model = ldangram.train(grouped(lines[:1500], size), tmp_path / "model", topics=1)
+    assert share_flagged(model, grouped(lines[1500:])) == 0
+    assert share_flagged(model, grouped(lines[-60:])) == 0
+
+
+@pytest.mark.parametrize("order", [2, 3, 5])
+def test_new_words_are_not_accused_by_a_model_of_letters(tmp_path, order):
+    generator = random.Random(0)
+    spellings = [generator.choices("etaoinsh", k=generator.randint(2, 14)) for _ in range(3000)]
+    words = generator.choices(spellings, [1 / rank for rank in range(1, 3001)], k=3000)
+    model = ldangram.train(grouped(words[:2000]), tmp_path / "model", topics=1, order=order)
+    assert share_flagged(model, grouped(words[2000:])) == 0
+    assert share_flagged(model, grouped(words[:1000])) == 1
