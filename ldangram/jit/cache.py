@@ -9,17 +9,19 @@ import logging
 import os
 import pickle
 import select
+import signal
 import subprocess
 import sys
 import tempfile
 import uuid
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
+from llvmlite.binding import ffi
 from numba.core import serialize
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
@@ -53,6 +55,19 @@ def _check_writable(folder: Path) -> None:
     tempfile.TemporaryFile(dir=folder).close()
 
 
+@contextmanager
+def _ignoring_broken_pipes() -> Iterator[None]:
+    """In this thread only. The program may have let SIGPIPE kill it, as filters often do."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
+    try:
+        yield
+    except BrokenPipeError:
+        if signal.SIGPIPE in signal.sigpending():
+            signal.sigwait([signal.SIGPIPE])
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 class _Compiler:
     """The parent's end of the child process. numba's compiler lock guards every call."""
 
@@ -78,9 +93,9 @@ class _Compiler:
         """Returns None once the kernel is in the cache, or else the child's last words."""
         child, self.child = self.child or self._start(), None  # An interrupted one is not reused.
         assert child.stdin is not None and child.stdout is not None
-        with suppress(BrokenPipeError):
-            child.stdin.write(request)
-            child.stdin.flush()
+        with _ignoring_broken_pipes():
+            while request:  # Unbuffered, so that closing the pipe has nothing left to write.
+                request = request[os.write(child.stdin.fileno(), request) :]
         line = b""
         for line in child.stdout:
             if line == _COMPILED:
@@ -109,17 +124,19 @@ class _Compiler:
 _compiler = _Compiler()
 
 
-def _after_fork_in_child() -> None:
+def _forget_child() -> None:
     _compiler.child = None  # It answers the parent.
-    global_compiler_lock.release()
 
 
-# A process that is forked while another thread compiles would wait for that thread for ever.
-os.register_at_fork(
-    before=global_compiler_lock.acquire,
-    after_in_parent=global_compiler_lock.release,
-    after_in_child=_after_fork_in_child,
-)
+os.register_at_fork(after_in_child=_forget_child)
+
+# A process that is forked while another thread holds one of these would wait for it for ever.
+# LLVM's is also taken outside the compiler's, to find a function or free an object. The hooks
+# before a fork run last to first, so they take the two in the order that compiling does.
+for _lock in (ffi.lib._lock._lock, global_compiler_lock):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
 
 
 def on_first_compile(announce: Callable[[str], None]) -> None:

@@ -69,3 +69,46 @@ def test_a_failed_child_is_told_and_not_run_again(run, tmp_path):
 def test_a_cache_that_cannot_be_written_is_told(run):
     printed = run(NUMBA_CACHE_DIR=os.devnull)
     assert "NUMBA_CACHE_DIR" in printed and printed.endswith("[1, 2] with the compiler\n")
+
+
+AFTER_THE_CHILD_ENDED = """
+import signal
+import numpy as np
+from ldangram.jit import cache
+from ldangram.numeric import tally
+signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+counts = np.zeros(1, np.int64)
+for dtype in ("i8", "i2"):
+    tally(np.zeros(1, dtype), counts)
+    cache._compiler.child.terminate()
+    cache._compiler.child.wait()
+print(counts[0])
+"""
+
+
+def test_a_child_that_has_ended_does_not_kill_its_parent(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    assert subprocess.check_output([sys.executable, "-c", AFTER_THE_CHILD_ENDED]) == b"2\n"
+
+
+FORK_DURING_LLVM = """
+import os, signal, threading, time
+from llvmlite import binding
+import ldangram.jit
+def hold():
+    with binding.ffi.lib._lock:
+        is_held.set()
+        time.sleep(0.2)
+is_held = threading.Event()
+threading.Thread(target=hold).start()
+is_held.wait()
+if not os.fork():
+    signal.alarm(10)
+    binding.get_process_triple()
+    os._exit(0)
+print(os.wait()[1])
+"""
+
+
+def test_a_fork_waits_for_a_thread_that_is_in_llvm():
+    assert subprocess.check_output([sys.executable, "-c", FORK_DURING_LLVM]) == b"0\n"
