@@ -7,7 +7,16 @@ from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
-from ..engine import Job, Resources, Source, StoreOutput, Workspace, check_apart, scratch_folder
+from ..engine import (
+    Job,
+    Resources,
+    Source,
+    StoreOutput,
+    Workspace,
+    check_apart,
+    folder_beside,
+    scratch_folder,
+)
 from ..errors import LdangramError, Unworkable
 from ..methods.registry import open_folder
 from ..ngrams.index import Index
@@ -131,7 +140,7 @@ def imported(
 ) -> Iterator[StoredModel]:
     """An ARPA file as a model until the block ends: in scratch space, or beside `output`."""
     resources = replace(resources or Resources(), profile=None)
-    with scratch_folder(resources.scratch or (output and output.resolve().parent)) as folder:
+    with scratch_folder(resources.scratch or (output and folder_beside(output))) as folder:
         try:
             job = _job(path, folder / "model", TextOptions())
         except NotArpa:

@@ -7,7 +7,7 @@ from .executors import on_threads, ordered_map, release_memory
 from .folders import scratch_folder
 from .jobs import Job, Source, check_outputs, write_file
 from .progress import Advance, Progress
-from .publishing import Output, ShardsOutput, StoreOutput, check_apart
+from .publishing import Output, ShardsOutput, StoreOutput, check_apart, folder_beside
 from .shuffle import (
     Plan,
     Reduced,

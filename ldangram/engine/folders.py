@@ -50,14 +50,23 @@ def _lock(folder: Path) -> tuple[IO[str], bool]:
             file.close()
 
 
+def _unlink_outside(path: Path, parent: Path) -> None:
+    """Delete a file from `parent`, so that it cannot keep its own folder from being removed."""
+    with suppress(OSError):
+        path.rename(parent / f"{_scratch_name()}{path.suffix}").unlink()
+
+
 def empty(folder: Path) -> None:
     """Delete all that a held folder has but its lock, as far as the file system allows.
 
-    On NFS a file that is still open or mapped lingers, and keeps its folder from being removed.
-    Such a folder is moved out, to be swept away by a later job.
+    On NFS a deleted file lingers until it is closed and unmapped, and holds its folder. So arrays,
+    which may be mapped, are deleted outside. A folder that still stays is moved out, to be swept
+    away by a later job.
     """
     for path in folder.iterdir():
         if path.is_dir() and not path.is_symlink():
+            for array in list(path.rglob("*.npy")):
+                _unlink_outside(array, folder.parent)
             shutil.rmtree(path, ignore_errors=True)
             if path.exists():
                 with suppress(OSError):
@@ -98,6 +107,10 @@ def _scratch_name() -> str:
 def sweep(parent: Path) -> None:
     """Remove the scratch folders in `parent` that no running or resumable job needs."""
     for folder in parent.glob(_scratch_prefix() + "*"):
+        if folder.suffix:  # A kill came between moving a file out and deleting it.
+            with suppress(OSError):
+                folder.unlink()
+            continue
         with suppress(Busy, OSError), held(folder) as is_locked:
             note = folder / _NEEDED_BY
             if is_locked and not (note.exists() and Path(os.fsdecode(note.read_bytes())).exists()):

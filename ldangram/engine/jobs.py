@@ -9,7 +9,7 @@ import os
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -21,7 +21,7 @@ from .budget import Resources
 from .engine import Engine
 from .executors import UNSEALED
 from .publishing import Output, StoreOutput, check_apart
-from .workspace import Workspace
+from .workspace import PROFILE, Workspace
 
 log = logging.getLogger("ldangram")
 
@@ -87,10 +87,11 @@ class _Runner(Generic[Result]):
         self.scratch = Path(resources.scratch) if resources.scratch else None
         outputs = [*job.outputs, *(Output(Path(own)) for own in [resources.profile] if own)]
         check_apart([output.path for output in outputs], job.inputs, self.scratch)
-        outputs = [replace(output, path=output.path.resolve()) for output in outputs]
+        outputs = [output.located() for output in outputs]
         self.outputs = outputs[: len(job.outputs)]
         self.profile = outputs[-1] if resources.profile else None
         self.makes_store = bool(outputs) and isinstance(outputs[0], StoreOutput)
+        self.is_resumed = False
 
     def is_repeat(self) -> bool:
         """Whether every output may be this job's already. Raises if one is in the way."""
@@ -133,6 +134,7 @@ class _Runner(Generic[Result]):
     def _workspace(self, folder: Path, new: Sequence[Path]) -> Workspace:
         engine, manifest = self.engine, self._stopped_run(folder, new)
         if manifest:
+            self.is_resumed = True
             engine.progress.say(f"resuming {folder} after {list(manifest.stages)[-1]}")
         else:
             manifest = self.job.wanted
@@ -170,22 +172,37 @@ class _Runner(Generic[Result]):
                 for folder in others:
                     folders.empty(folder)
 
-    def _publish(self, workspace: Workspace, outputs: Sequence[Output]) -> None:
-        """The first output goes last, so if it is there, so are the others."""
+    def _publish(self, workspace: Workspace, outputs: Sequence[Output], was_taken: bool) -> None:
+        """Publish all outputs or none. The first goes last, so if it is there, so are the others.
+
+        `was_taken` says that one was there before this run, which then only had to be compared.
+        """
         workspace.finish()
         if self.profile:
             workspace.profiler.save(workspace.outputs[-1], self.engine.budget.total_bytes)
-        for output, new in reversed(list(zip(outputs, workspace.outputs, strict=True))):
-            try:
-                if new.is_file():
-                    files.sync(new)
-                if not output.publish(new, self.force):
-                    self._say_finished(output)
-                elif output is outputs[0]:
-                    self.engine.progress.say(f"wrote {output.path}")
-            except LdangramError as error:
-                waits = f". The finished work waits in {workspace.folder}"
-                raise LdangramError(f"{error}{waits * workspace.has_progress()}") from None
+        built = list(zip(outputs, workspace.outputs, strict=True))
+        try:
+            are_due = [output.is_due(new, self.force) for output, new in built]
+        except LdangramError as error:
+            if was_taken and not self.is_resumed:  # Kept, the work would block the first settings.
+                raise Unworkable(str(error)) from None
+            waits = f". The finished work waits in {workspace.folder}"
+            raise LdangramError(f"{error}{waits * workspace.has_progress()}") from None
+        for (output, new), is_due in reversed(list(zip(built, are_due, strict=True))):
+            if is_due:
+                output.publish(new)
+            else:
+                self._say_finished(output)
+        if any(are_due[:1]):
+            self.engine.progress.say(f"wrote {outputs[0].path}")
+
+    def _check_profile(self) -> None:
+        """Refuse a profile that is in the way, unless a stopped run of this job published it."""
+        if self.profile and self.profile.is_occupied() and not self.force:
+            own = partial_path((self.outputs or [self.profile])[0].path) / PROFILE
+            if not (own.exists() and self.profile.equals(own)):
+                raise self.profile.in_the_way()
+            self.profile = None
 
     def _say_finished(self, output: Output) -> None:
         self.engine.progress.say(
@@ -203,8 +220,8 @@ class _Runner(Generic[Result]):
                 f"{self.outputs[0].path} exists, and stays; checking that it is this result"
             )
             self.profile = None
-        if self.profile and self.profile.is_occupied() and not self.force:
-            raise self.profile.in_the_way()
+        self._check_profile()
+        was_taken = not self.force and any(output.is_occupied() for output in self.outputs)
         on_first_compile(self.engine.progress.say)
         outputs = [*self.outputs, *filter(None, [self.profile])]
         with self._work_folders(outputs) as (folder, new):
@@ -220,7 +237,7 @@ class _Runner(Generic[Result]):
                     files.naming(new[0]) if self.outputs else nullcontext(),
                 ):
                     result = self.job.build(workspace)
-                self._publish(workspace, outputs)
+                self._publish(workspace, outputs, was_taken)
             except BaseException as error:
                 if isinstance(error, Unworkable) or (workspace and not workspace.has_progress()):
                     _clear(folder)

@@ -70,6 +70,12 @@ class Profiler:
         by_rss = sorted(self._samples, key=lambda sample: sample[1] + sample[2])
         self._samples = sorted({sample[0] // period: sample for sample in by_rss}.values())
 
+    def resume(self, path: Path) -> None:
+        """Go on from the profile that a stopped run saved."""
+        saved = json.loads(path.read_text())
+        self.stages, self._samples = saved["stages"], saved["samples"]
+        self._started -= self._samples[-1][0]
+
     def save(self, path: Path, budget_bytes: int) -> None:
         profile = {
             "budget": budget_bytes,

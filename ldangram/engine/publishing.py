@@ -1,7 +1,8 @@
 """A job's outputs: which may be written, and how a finished one takes its place.
 
 An output is a file, a store or a folder of shards. It is built under another name, and appears
-whole. An existing one is replaced only by force, and none may touch an input.
+whole. An existing one is replaced only by force, and none may touch an input. A symbolic link is
+itself what gets replaced, unless the output is a store.
 """
 
 import filecmp
@@ -10,7 +11,7 @@ import sys
 import uuid
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..errors import LdangramError
@@ -18,7 +19,22 @@ from ..store import MANIFEST, files, is_stage_folder, is_store, partial_path
 from ..store.migrations import LEFTOVERS, RETIRED_STAGES
 
 _STREAM = Path("-")
+_DEVICE_FOLDERS = ("/dev", "/dev/fd", "/proc/*/fd")
 _LITTER = (".DS_Store", *LEFTOVERS)  # The first is left by macOS's Finder.
+
+
+def _located(path: Path) -> Path:
+    """The absolute path, which follows every link but one at its very end."""
+    return path.parent.resolve() / path.name if path.is_symlink() else path.resolve()
+
+
+def folder_beside(output: Path) -> Path:
+    """A folder on the disk that is to get `output`."""
+    return (output.resolve() if output.is_dir() else _located(output)).parent
+
+
+def _not_a_file(path: Path) -> LdangramError:
+    return LdangramError(f"{path} is not a regular file; name a file to write")
 
 
 @dataclass(frozen=True)
@@ -27,18 +43,22 @@ class Output:
 
     path: Path
 
+    def located(self) -> "Output":
+        """This output at the absolute path that publishing will rename it to."""
+        return replace(self, path=_located(self.path))
+
     def is_occupied(self) -> bool:
         """Whether an output of this kind is there already. Raises if anything else is."""
         if self.path.exists() and not self.path.is_file():
-            raise LdangramError(f"{self.path} is not a regular file; name a file to write")
-        return self.path.exists()
+            raise _not_a_file(self.path)
+        return os.path.lexists(self.path)
 
     def strangers(self) -> Iterable[Path]:
         """What replacing it would delete, though no such job could have written it."""
         return ()
 
     def equals(self, new: Path) -> bool:
-        return filecmp.cmp(new, self.path, shallow=False)
+        return self.path.exists() and filecmp.cmp(new, self.path, shallow=False)
 
     def in_the_way(self) -> LdangramError:
         return LdangramError(
@@ -49,18 +69,23 @@ class Output:
         for path in self.strangers():
             raise LdangramError(f"replacing {self.path} would delete {path}; move that away")
 
-    def publish(self, new: Path, force: bool) -> bool:
-        """Put `new` in its place, unless the same is there. Returns whether it did."""
+    def is_due(self, new: Path, force: bool) -> bool:
+        """Whether `new` is to be published: not if the same is there. Raises if it may not be."""
         if self.is_occupied():  # Much can happen during a run, so this is judged anew.
             if not force:
                 if self.equals(new):
                     return False
                 raise self.in_the_way()
             self.check_replaceable()
-            if self.path.is_dir():  # A rename replaces no folder that has files.
-                files.rename(self.path, new.with_name(uuid.uuid4().hex))
-        files.rename(new, self.path)
         return True
+
+    def publish(self, new: Path) -> None:
+        """Put `new` in the place of whatever is there."""
+        if new.is_file():
+            files.sync(new)
+        elif os.path.lexists(self.path):  # A folder cannot be renamed over a link, or over files.
+            files.rename(self.path, new.with_name(uuid.uuid4().hex))
+        files.rename(new, self.path)
 
 
 def _is_filled(folder: Path) -> bool:
@@ -69,6 +94,9 @@ def _is_filled(folder: Path) -> bool:
 
 class StoreOutput(Output):
     """A vocabulary, an index or a model."""
+
+    def located(self) -> Output:
+        return replace(self, path=self.path.resolve())
 
     def is_occupied(self) -> bool:
         if _is_filled(self.path) and not is_store(self.path):
@@ -147,9 +175,11 @@ def check_apart(outputs: Sequence[Path], inputs: Iterable[Path], scratch: Path |
     for output in outputs:
         if output == _STREAM:
             raise LdangramError("this output cannot go to standard output; name a file or folder")
+        if any(map(_located(output).parent.match, _DEVICE_FOLDERS)):
+            raise _not_a_file(output)  # /dev/stdout may lead to a file, but is not for replacing.
         if output.resolve() in (Path.cwd(), Path("/")):
             raise LdangramError(f"cannot write to {output}; name a new folder or file")
-        for path in (output, partial_path(output.resolve())):
+        for path in (output, *map(partial_path, {output.resolve(), _located(output)})):
             identity, *folders = _with_folders_above(path)
             if identity in used:
                 raise LdangramError(f"{path} is also used by this command; choose another name")

@@ -19,6 +19,7 @@ from .engine import Engine
 from .executors import UNSEALED, ordered_map
 from .profile import Profiler
 
+PROFILE = "profile.json"  # in a work folder: the profile so far, for a resumed run to extend
 _BYTES_PER_TASK = 32 << 20  # Less is sealed at once.
 
 
@@ -49,6 +50,9 @@ class Workspace:
         engine.scratch_root = self.scratch / "tasks"
         watched = [folder] if self.scratch.parent == folder else [folder, self.scratch]
         self.profiler = Profiler(watched if profile else [])
+        self._is_profiled = profile
+        if profile and (folder / PROFILE).exists():
+            self.profiler.resume(folder / PROFILE)
         self._checkpoints: dict[str, dict[str, Summary]] = manifest.run.setdefault(
             "checkpoints", {}
         )
@@ -76,6 +80,9 @@ class Workspace:
         with self.profiler.stage(name) as record:
             record["task_seconds"] = self.engine.task_seconds = {}
             yield record
+        if self._is_profiled:
+            with files.whole_file(self.folder / PROFILE) as path:
+                self.profiler.save(path, self.engine.budget.total_bytes)
 
     def lasting_folder(self, name: str) -> Path:
         """A checkpoint that tasks fill one by one. Each builds its part under a hidden name."""

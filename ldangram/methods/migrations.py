@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..engine import Checker, Engine, Resources, copy_rows, scratch_folder
+from ..engine import Checker, Engine, Resources, copy_rows, folder_beside, scratch_folder
 from ..jit import Array
 from ..jit.vectors import LANES
 from ..ngrams.checks import check_successors
@@ -244,7 +244,7 @@ def migrate(old: StoredModel, resources: Resources | None, near: Path | None) ->
     resources, stack = replace(resources or Resources(), client=None), ExitStack()
     weakref.finalize(overlay, _close, stack, os.getpid())
     folder = stack.enter_context(
-        scratch_folder(resources.scratch or (near and near.resolve().parent))
+        scratch_folder(resources.scratch or (near and folder_beside(near)))
     )
     engine = Engine.start(resources)
     engine.scratch_root = folder

@@ -55,7 +55,7 @@ def test_what_appears_at_the_output_is_kept(during_a_task, tmp_path, name, force
 
 def test_a_store_that_appears_at_the_output_is_kept(during_a_task, models, tmp_path):
     during_a_task(lambda: shutil.copytree(models["shrinkage"], tmp_path / "model"))
-    with pytest.raises(LdangramError, match="appeared meanwhile; pass --force"):
+    with pytest.raises(LdangramError, match="appeared meanwhile; pass `force=True`"):
         ldangram.train(SMALL, tmp_path / "model", topics=1)
     assert stores.contents(tmp_path / "model") == stores.contents(models["shrinkage"])
 

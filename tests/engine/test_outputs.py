@@ -2,6 +2,7 @@
 
 import errno
 import gc
+import gzip
 import json
 import os
 import shutil
@@ -15,8 +16,9 @@ import pytest
 
 import ldangram
 from ldangram.engine import folders
+from ldangram.store import files
 
-from .. import corpora
+from .. import corpora, stores
 
 COMMANDS = {
     "vocab": "vocab texts",
@@ -78,7 +80,8 @@ def test_no_output_may_be_or_lie_in_an_input(here, refused, command):
             if arguments[0] == "filter":
                 ways += [("-o", "out", "--report", path), ("-o", "out", "--dropped", path)]
             for outputs in ways:
-                assert "this command" in refused(*arguments, *outputs, "--force")
+                line = refused(*arguments, *outputs, "--force")
+                assert "this command" in line or "scores cannot be written as .npy" in line
     assert "this command" in refused(*arguments, "-o", "out", "--profile", "out", "--force")
     assert snapshot() == before
 
@@ -117,6 +120,77 @@ def test_scratch_profile_repeat_and_force(here, cli, refused, monkeypatch, comma
         assert snapshot() == finished
 
 
+def test_a_refused_job_changes_nothing(here, cli, refused):
+    first = ["filter", "model", "good.txt", "--like", "good.txt", "-o", "kept.txt"]
+    cli(*first)
+    before = snapshot()
+    assert "kept.txt exists" in refused(*first, "--keep-good", "0.5", "--dropped", "dropped.jsonl")
+    assert snapshot() == before
+    assert "already finished" in cli(*first).err
+
+
+@pytest.mark.parametrize("command", ["export arpa model", "score model texts", COMMANDS["filter"]])
+def test_a_link_to_a_file_is_replaced_and_its_target_is_not(here, cli, refused, command):
+    arguments, link = [*command.split(), "-o", "out.gz"], Path("out.gz")
+    link.symlink_to("blob")
+    Path("blob").write_text("mine")
+    assert "--force" in refused(*arguments)
+    cli(*arguments, "--force")
+    assert Path("blob").read_text() == "mine" and not link.is_symlink()
+    written = gzip.decompress(link.read_bytes())
+
+    link.unlink()
+    link.symlink_to("nowhere")
+    assert "--force" in refused(*arguments)
+    cli(*arguments, "--force")
+    assert gzip.decompress(link.read_bytes()) == written and not Path("nowhere").exists()
+
+
+def test_a_link_to_shards_is_replaced_and_they_are_not(here, cli):
+    Path("link").symlink_to(shutil.copytree("texts", "old"))
+    Path("old/a.txt").write_text("mine")
+    cli("filter", "model", "texts", "--cutoffs", "cutoffs", "-o", "link", "--force")
+    assert Path("old/a.txt").read_text() == "mine" != Path("link/a.txt").read_text()
+
+
+def test_a_link_to_a_store_is_followed(here):
+    Path("disk").mkdir()
+    Path("link").symlink_to("disk")
+    for order in (2, 3):
+        ldangram.train("texts", "link", topics=1, order=order, force=True)
+        assert Path("link").is_symlink() and ldangram.load("disk").order == order
+
+
+@pytest.mark.parametrize("is_pipe", [True, False])
+def test_standard_output_is_no_file_to_replace(here, is_pipe):
+    command = [sys.executable, "-m", "ldangram", "score", "model", "texts", "-o", "/dev/stdout"]
+    with Path("log").open("w") as file:
+        out = subprocess.PIPE if is_pipe else file
+        outcome = subprocess.run(command, stdout=out, stderr=subprocess.PIPE, text=True)
+    assert outcome.stderr == "error: /dev/stdout is not a regular file; name a file to write\n"
+
+
+@pytest.mark.parametrize("force", [True, False])
+@pytest.mark.parametrize("profile", ["profile.json", "other/profile.json"])
+@pytest.mark.parametrize("stop_at", ["profile.json", "out"])
+def test_a_run_stopped_as_it_publishes_keeps_its_profile(
+    here, monkeypatch, stop_at, profile, force
+):
+    rename, resources = files.rename, ldangram.Resources(profile=profile)
+
+    def stopping(source, target):
+        if target.name == stop_at and "out.partial" not in target.parts:
+            raise KeyboardInterrupt
+        rename(source, target)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(files, "rename", stopping)
+        ldangram.train("texts", "out", topics=1, force=force, resources=resources)
+    ldangram.train("texts", "out", topics=1, force=force, resources=resources)
+    saved = json.loads(Path(profile).read_text())
+    assert saved["samples"] and saved["stages"] == stores.manifest(Path("out"))["run"]["stages"]
+
+
 KILLED = """
 import os, signal, sys, ldangram
 from ldangram.engine.engine import Engine
@@ -151,11 +225,18 @@ def test_where_open_files_linger_as_on_nfs(here, monkeypatch, tmp_path):
     """NFS renames an open file where others delete it, and deletes it once it is closed."""
     unlink, rmdir, process = os.unlink, os.rmdir, psutil.Process()
 
+    watched, rename = set(), os.rename
+
+    def noting(source, target):
+        if Path(source).name == "text.npy" or source in watched:
+            watched.add(target)
+        rename(source, target)
+
     def resolved(name, dir_fd):
         return Path(f"/proc/self/fd/{dir_fd}" if dir_fd else ".", name).resolve()
 
-    def is_open(path):
-        is_watched = path.name.endswith(("text.npy", "writer.lock"))  # Asking is slow.
+    def is_open(path):  # Asking is slow, so only the locks and the words' spellings are watched.
+        is_watched = path.name.endswith(("text.npy", "writer.lock")) or path in watched
         opened = (*process.open_files(), *process.memory_maps()) if is_watched else ()
         return str(path) in {file.path for file in opened}
 
@@ -171,17 +252,18 @@ def test_where_open_files_linger_as_on_nfs(here, monkeypatch, tmp_path):
         rmdir(name, dir_fd=dir_fd)
 
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setattr(os, "rename", noting)
     monkeypatch.setattr(os, "unlink", lingering)
     monkeypatch.setattr(os, "rmdir", once_closed)
     old, imported = ldangram.load("model"), ldangram.load("model.arpa")
     ldangram.train("texts", "model", topics=1, order=2, force=True)
-    assert len(list(tmp_path.glob("ldangram-scratch-*/**/.nfs*"))) == 2
+    assert len(lingering_files := list(tmp_path.glob(".nfs*"))) == 2
+    assert not [*tmp_path.glob("ldangram-scratch-*"), *tmp_path.glob("*.partial")]
     assert imported.score("the sea0") == pytest.approx(old.score("the sea0"), abs=1e-4)
     assert ldangram.load("model").order == 2
     del old, imported
     gc.collect()
-    ldangram.train("texts", "model", topics=1, force=True)
-    assert not [*tmp_path.glob("ldangram-scratch-*"), *tmp_path.glob("*.partial")]
+    assert not any(map(is_open, lingering_files))
 
 
 def test_no_folder_is_renamed_with_a_file_open_in_it(here, monkeypatch):
