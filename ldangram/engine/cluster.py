@@ -17,8 +17,8 @@ from typing import Any
 
 from .. import __version__
 from ..errors import LdangramError
-from ..store import files
-from .executors import UNSEALED, Item, Result, run_task
+from ..store import files, writes
+from .executors import Item, Result, run_task
 
 log = logging.getLogger("ldangram")
 
@@ -57,16 +57,19 @@ def _task_limit(count: int) -> threading.Semaphore:
 
 
 def _run_on_worker(item: bytes, task: bytes, max_tasks: int) -> tuple[Any, Exception | None]:
-    """An error comes back as a value, so that it is never taken for one of the cluster's own."""
+    """Give the task's result with its journal, and any error.
+
+    An error comes back as a value, so that it is never taken for one of the cluster's own.
+    """
     with _task_limit(max_tasks):
         try:
-            with files.noting_writes() as written:
+            with writes.task_journal() as journal:
                 result = run_task(pickle.loads(task), pickle.loads(item))
             # The command's own sync, as a stage ends, does not reach another machine's cache.
-            for path in written:
-                if any(folder.suffix == UNSEALED for folder in path.parents):
+            for path in journal:
+                with suppress(FileNotFoundError):  # A task may delete what it wrote.
                     files.sync(path)
-            return result, None
+            return (result, journal), None
         except Exception as error:
             return None, error
 
@@ -106,6 +109,7 @@ def _checked_runner() -> Callable[..., tuple[Any, Exception | str | None]]:
 
 class ClusterExecutor:
     threads_per_task = 1
+    is_cluster = True
 
     def __init__(self, client: Any, max_tasks: int) -> None:
         self._client = client
@@ -198,9 +202,11 @@ class ClusterExecutor:
             )
         try:
             for future in futures:
-                result, error = self._result(future)
+                reply, error = self._result(future)
                 if error is not None:
                     raise LdangramError(error) if isinstance(error, str) else error
+                result, journal = reply
+                writes.absorb(journal)
                 yield result
         finally:
             for future in futures:

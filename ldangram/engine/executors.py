@@ -5,14 +5,13 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextvars import copy_context
 from functools import cache
 from pathlib import Path
 from typing import Protocol, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-UNSEALED = ".tmp"  # ends the name of the folder that a stage is being written in
 
 _LIBC = ctypes.CDLL(None)
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
@@ -22,6 +21,7 @@ _LARGE_BYTES = 4 << 20
 class Executor(Protocol):
     threads_per_task: int  # how many threads a task may use through `on_threads`
     max_tasks: int
+    is_cluster: bool  # whether tasks may run on other machines
 
     def map(
         self, task: Callable[[Item], Result], items: Iterable[Item], shares_each: int = 1
@@ -71,7 +71,7 @@ def ordered_map(
     pending: deque[Future[Result]] = deque()
     try:
         for item in items:
-            pending.append(pool.submit(task, item))
+            pending.append(pool.submit(copy_context().run, task, item))
             if len(pending) >= threads + ahead:
                 yield pending.popleft().result()
         while pending:
@@ -81,6 +81,8 @@ def ordered_map(
 
 
 class ThreadExecutor:
+    is_cluster = False
+
     def __init__(self, threads: int, max_tasks: int) -> None:
         self.threads_per_task, self.max_tasks = threads, max_tasks
 
@@ -117,7 +119,7 @@ def on_threads(work: Callable[[], None], copies: int, threads: int) -> None:
         work()
         return
     pool = _helpers(threads, os.getpid())  # A forked child inherits no threads.
-    futures = [pool.submit(work) for _ in range(copies)]
+    futures = [pool.submit(copy_context().run, work) for _ in range(copies)]
     wait(futures)
     for future in futures:
         future.result()

@@ -16,10 +16,10 @@ from typing import Generic, TypeVar
 from ..errors import LdangramError, Unworkable
 from ..jit import on_first_compile
 from ..store import MANIFEST, Manifest, files, is_store, partial_path
+from ..store.writes import UNSEALED
 from . import folders
 from .budget import Resources
 from .engine import Engine
-from .executors import UNSEALED
 from .publishing import Output, StoreOutput, check_apart
 from .workspace import PROFILE, Workspace
 

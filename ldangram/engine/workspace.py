@@ -2,6 +2,7 @@
 
 A stage writes to a temporary folder, syncs it, renames it, and then records itself in the
 manifest. That is the checkpoint: a stage that the manifest lists is never run again.
+The checksums that it records are of the bytes that tasks meant to write.
 """
 
 import shutil
@@ -9,24 +10,37 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
 from ..errors import LdangramError
-from ..store import Manifest, Root, Stage, Summary, file_fault, files, uncache
+from ..store import Manifest, Root, Stage, Summary, file_fault, files, uncache, writes
+from ..store.contents import Contents
+from ..store.manifest import size_fault
+from ..store.writes import UNSEALED, Journal
 from .budget import format_size
 from .engine import Engine
-from .executors import UNSEALED, ordered_map
+from .executors import ordered_map
 from .profile import Profiler
 
 PROFILE = "profile.json"  # in a work folder: the profile so far, for a resumed run to extend
 _BYTES_PER_TASK = 32 << 20  # Less is sealed at once.
 
 
-def _seal_files(paths: list[Path]) -> list[tuple[Path, Summary]]:
-    for path in paths:
+def _seal_files(read_back: bool, batch: list[tuple[Path, Contents]]) -> list[tuple[Path, Summary]]:
+    sealed = []
+    for path, contents in batch:
         files.sync(path)
-    return [(path, {"bytes": path.stat().st_size, "crc32": files.checksum(path)}) for path in paths]
+        size, crc = contents.record(path)
+        record = {"bytes": size, "crc32": crc}
+        if fault := file_fault(path, record) if read_back else size_fault(path, size):
+            raise LdangramError(
+                f"{fault}, so the file system lost or changed what was written; "
+                "check it, and run the same command again to resume"
+            )
+        sealed.append((path, record))
+    return sealed
 
 
 class Workspace:
@@ -76,8 +90,8 @@ class Workspace:
 
     @contextmanager
     def measured(self, name: str) -> Iterator[Summary]:
-        """Give the block a record of its own in the profile."""
-        with self.profiler.stage(name) as record:
+        """Give the block a record of its own in the profile. All of a job's work is in one."""
+        with self.profiler.stage(name) as record, writes.sharing(self.engine.executor.is_cluster):
             record["task_seconds"] = self.engine.task_seconds = {}
             yield record
         if self._is_profiled:
@@ -109,9 +123,9 @@ class Workspace:
         files.remove(final)
         temporary.mkdir()
         try:
-            with self.measured(name) as record:
+            with self.measured(name) as record, writes.stage_journal(temporary) as journal:
                 summary = build(temporary) or {}
-                written = self._seal(temporary)
+                written = self._seal(temporary, journal)
                 files.rename(temporary, final)
         finally:
             shutil.rmtree(temporary, ignore_errors=True)
@@ -125,13 +139,15 @@ class Workspace:
         self.engine.progress.say(f"{name}: done in {record['seconds']:.1f} s")
         return summary
 
-    def _seal(self, folder: Path) -> dict[str, Summary]:
+    def _seal(self, folder: Path, journal: Journal) -> dict[str, Summary]:
         for abandoned in folder.rglob("*.partial"):  # zarr's, from a worker killed as it wrote
             abandoned.unlink()
         paths = files.files_under(folder)
         tasks = min(self.engine.executor.min_tasks(), files.disk_use(folder) // _BYTES_PER_TASK)
-        batches = [paths[first::tasks] for first in range(tasks)]
-        found = self.engine.map("sealing", _seal_files, batches) if tasks else [_seal_files(paths)]
+        expected = [(path, journal[path.relative_to(folder)]) for path in paths]
+        batches = [expected[first::tasks] for first in range(tasks)]
+        seal = partial(_seal_files, self.engine.executor.is_cluster)
+        found = self.engine.map("sealing", seal, batches) if tasks else [seal(expected)]
         sealed = dict(chain(*found))
         for parent in {folder, *(path.parent for path in paths)}:
             files.sync(parent)

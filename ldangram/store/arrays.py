@@ -18,7 +18,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ..errors import LdangramError
-from .files import Stamp, check_stamp, naming, note_write
+from . import writes
+from .files import Stamp, check_stamp, naming
 from .machine import map_file
 
 HEADER_BYTES = 128
@@ -31,10 +32,10 @@ def integer_type(largest: int) -> np.dtype:
 
 
 @contextmanager
-def _opened(path: Path, flags: int, stamp: Stamp | None = None) -> Iterator[int]:
+def _opened(path: Path, stamp: Stamp | None) -> Iterator[int]:
     # Nothing stays open between calls, so a merge of any number of runs needs one descriptor.
     try:
-        descriptor = os.open(path, flags, 0o666)
+        descriptor = os.open(path, os.O_RDONLY)
     except FileNotFoundError:
         check_stamp(path, stamp)
         raise
@@ -44,14 +45,6 @@ def _opened(path: Path, flags: int, stamp: Stamp | None = None) -> Iterator[int]
             yield descriptor
     finally:
         os.close(descriptor)
-
-
-def _write_at(path: Path, position: int, data: memoryview, flags: int = 0) -> None:
-    note_write(path)
-    with _opened(path, os.O_WRONLY | flags) as descriptor:
-        while data:
-            written = os.pwrite(descriptor, data, position)
-            data, position = data[written:], position + written
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,8 +70,9 @@ class DiskArray:
         fields = {"descr": described, "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(header, fields)
         assert header.tell() == HEADER_BYTES
-        _write_at(path, 0, header.getbuffer(), os.O_CREAT)
-        os.truncate(path, array._position(array.length))
+        writes.create(path)
+        writes.write_at(path, 0, header.getbuffer())
+        writes.resize(path, array._position(array.length))
         return array
 
     @classmethod
@@ -90,7 +84,7 @@ class DiskArray:
     @classmethod
     def open(cls, path: Path, stamp: Stamp | None = None) -> Self:
         with (
-            _opened(path, os.O_RDONLY, stamp) as descriptor,
+            _opened(path, stamp) as descriptor,
             open(descriptor, "rb", closefd=False) as file,
         ):
             try:
@@ -133,7 +127,7 @@ class DiskArray:
         stop = self.length if stop is None else min(stop, self.length)
         values = np.empty((self._extent(stop - start), *self.row_shape), self.dtype)
         unread, position = values.reshape(-1).view(np.uint8).data, self._position(start)
-        with _opened(self.path, os.O_RDONLY, self.stamp) as descriptor:
+        with _opened(self.path, self.stamp) as descriptor:
             while unread:
                 size = os.preadv(descriptor, [unread], position)
                 if size == 0:
@@ -149,12 +143,12 @@ class DiskArray:
     def write(self, start: int, values: NDArray[Any]) -> None:
         assert start >= 0 and start + len(values) <= self.length and self.stride == 1
         data = np.ascontiguousarray(values, self.dtype).reshape(-1).view(np.uint8).data
-        _write_at(self.path, self._position(start), data)
+        writes.write_at(self.path, self._position(start), data)
 
     def search(self, value: int) -> int:
         """In an ascending array, the first row that holds `value` or more."""
         size = self.row_bytes
-        with _opened(self.path, os.O_RDONLY, self.stamp) as descriptor:
+        with _opened(self.path, self.stamp) as descriptor:
 
             def value_at(row: int) -> int:
                 return int.from_bytes(os.pread(descriptor, size, self._position(row)), "little")
@@ -163,7 +157,7 @@ class DiskArray:
 
     def map(self, huge: bool = False) -> NDArray[Any]:
         """The rows as a read-only memory map. A column's are `stride` apart in it."""
-        with _opened(self.path, os.O_RDONLY, self.stamp) as descriptor:
+        with _opened(self.path, self.stamp) as descriptor:
             mapped = map_file(descriptor, huge)
         shape = (self._extent(self.length), *self.row_shape)
         return np.frombuffer(mapped, self.dtype, math.prod(shape), self._position(0)).reshape(shape)
@@ -177,7 +171,7 @@ class ArrayWriter:
 
     def __init__(self, path: Path, dtype: DTypeLike, *row_shape: int) -> None:
         self._array = DiskArray(path, np.dtype(dtype), 0, row_shape)
-        _write_at(path, 0, memoryview(b""), os.O_CREAT)
+        writes.create(path)
 
     def __len__(self) -> int:
         return len(self._array)

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ..errors import LdangramError
-from .files import Stamp, check_stamp, naming, note_write
+from .files import Stamp, check_stamp, naming
+from .writes import note_write
 
 CHUNK_VALUES = 1 << 19
 

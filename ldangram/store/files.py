@@ -2,10 +2,10 @@
 
 import os
 import shutil
+import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 from pathlib import Path
 
 from zlib_ng import zlib_ng
@@ -15,7 +15,6 @@ from ..errors import LdangramError
 Stamp = tuple[int, int]  # a file's size and time, which tell it from one put in its place
 
 _UNFINISHED = ".unfinished-"
-_written: ContextVar[set[Path] | None] = ContextVar("written", default=None)
 
 
 def stamp(file: Path | int) -> Stamp | None:
@@ -46,22 +45,6 @@ def naming(path: Path) -> Iterator[None]:
         raise
 
 
-@contextmanager
-def noting_writes() -> Iterator[set[Path]]:
-    """Gather the files of arrays that this thread writes to, so that a worker can sync them."""
-    paths: set[Path] = set()
-    token = _written.set(paths)
-    try:
-        yield paths
-    finally:
-        _written.reset(token)
-
-
-def note_write(path: Path) -> None:
-    if (paths := _written.get()) is not None:
-        paths.add(path)
-
-
 def sync(path: Path) -> None:
     """Force a file's data, or a folder's entries, onto the disk."""
     descriptor = os.open(path, os.O_RDONLY)
@@ -84,13 +67,17 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def checksum(path: Path, start: int = 0) -> str:
-    crc = 0
+def crc_of_range(path: Path, start: int, stop: int = sys.maxsize, crc: int = 0) -> int:
+    """Continue the CRC-32 `crc` over a range of a file."""
     with path.open("rb", buffering=0) as file:
         file.seek(start)
-        while block := file.read(1 << 20):
+        while block := file.read(min(1 << 20, stop - file.tell())):
             crc = zlib_ng.crc32(block, crc)
-    return f"{crc:08x}"
+    return crc
+
+
+def checksum(path: Path, start: int = 0) -> str:
+    return f"{crc_of_range(path, start):08x}"
 
 
 def files_under(folder: Path) -> list[Path]:

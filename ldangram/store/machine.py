@@ -75,7 +75,13 @@ def read_ahead(path: Path, huge: bool) -> None:
 
 
 def uncache(path: Path) -> None:
-    """Drop the small pages that writing left in the system's cache. The file must be synced."""
-    if hasattr(os, "posix_fadvise") and path.stat().st_size >= _HUGE_PAGE_BYTES:
+    """Drop the small pages that writing left in the system's cache."""
+    if path.stat().st_size >= _HUGE_PAGE_BYTES:
+        drop_pages(path)
+
+
+def drop_pages(path: Path) -> None:
+    """Have the system forget its copy of a file, which must be synced."""
+    if hasattr(os, "posix_fadvise"):
         with path.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
