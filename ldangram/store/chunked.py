@@ -96,4 +96,5 @@ class ChunkedArray:
             with naming(self.path):
                 array[low:high] = values[low - start : high - start]
             chunk = (low // self.chunk_rows, *[0] * len(self.row_shape))
-            note_write(self.path / array.metadata.encode_chunk_key(chunk))
+            file = self.path / array.metadata.encode_chunk_key(chunk)
+            note_write(file, file.read_bytes())

@@ -23,7 +23,7 @@ from pathlib import Path
 from zlib_ng import zlib_ng
 
 from .contents import Contents, Extent, end_at
-from .files import crc_of_range, naming
+from .files import naming
 from .machine import drop_pages
 
 UNSEALED = ".tmp"  # ends the name of the folder that a stage is being written in
@@ -144,8 +144,6 @@ def write_at(path: Path, position: int, data: memoryview) -> None:
         _note(path, Extent(position, position + done, zlib_ng.crc32(data)))
 
 
-def note_write(path: Path) -> None:
-    """Note a whole file that a library has just written for this task."""
-    if _contents(path):
-        size = path.stat().st_size
-        _note(path, Extent(0, size, crc_of_range(path, 0, size)), end_at(size))
+def note_write(path: Path, data: bytes) -> None:
+    """Note a whole file that was written in another way, and the bytes that it was given."""
+    _note(path, Extent(0, len(data), zlib_ng.crc32(data)), end_at(len(data)))
