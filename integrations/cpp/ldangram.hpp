@@ -4,7 +4,7 @@
 //   ldangram::Document document(model);
 //   ldangram::State state = model.begin_sentence();
 //   double log10 = document.score(state, model.index("word"), state);
-//   document.commit(chosen_words);
+//   document.commit(chosen_words);  // It also returns their sentence's log10 probability.
 //
 // Threads can share a Model, and a Document too until one of them commits.
 // It is C++17, and keeps to what C++11 also has, since Moses builds with that.
@@ -40,7 +40,7 @@ constexpr unsigned kMaxOrder = 10;
 // model's --tokenize, --lowercase or --tokenizer does. With kRaw, such a model is refused.
 enum class Text { kRaw, kPrepared };
 
-// A file that cannot be read, is damaged, is of a newer format, or needs prepared text.
+// A file that cannot be read, is damaged, is of another format version, or needs prepared text.
 struct Error : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
@@ -59,21 +59,32 @@ struct State {
 namespace detail {
 
 using Row = std::uint64_t;
-constexpr Row kNone = ~Row{0};
-constexpr unsigned kFirstVersion = 2, kVersion = 3;
-constexpr unsigned kCodes = 256, kFeatures = 8, kMostUnstored = 32, kLanes = 4;
-constexpr unsigned kMostRates = 15, kMostTopics = 4096;
-constexpr float kLeanUnit = 1.0f / 65535;
+constexpr unsigned kOldVersion = 2, kVersion = 3;
+constexpr unsigned kFeatures = 8, kMaxRates = 15, kSpareRows = 5, kLanes = 4;
+constexpr unsigned kBlock = 64;  // tokens that take each step together, so cache misses overlap
+constexpr double kLogZero = -999, kHuge = 1e300;  // A double holds little more.
 
 template <class T>
-T read(const std::uint8_t* bytes) {
+T read(const void* bytes) {
   T value;
   std::memcpy(&value, bytes, sizeof value);
   return value;
 }
 
-inline Row read_bits(const std::uint8_t* data, Row first, Row width) {
-  return read<Row>(data + first / 8) >> first % 8 & ((Row{1} << width) - 1);
+template <class T>
+T clip(T x, T low, T high) {
+  x = x > low ? x : low;
+  return x < high ? x : high;
+}
+
+inline double backed_off(double probability, double backoff) {
+  return std::min(probability * backoff, +kHuge);
+}
+
+inline Row low_bits(Row width) { return (Row{1} << width) - 1; }
+
+inline Row read_bits(const std::uint8_t* data, Row first, Row mask) {
+  return read<Row>(data + first / 8) >> first % 8 & mask;
 }
 
 inline Row count_bits(Row bits) {  // Without a flag for the processor, the builtin is a call.
@@ -107,14 +118,15 @@ inline std::uint32_t crc32(const std::uint8_t* bytes, std::size_t size) {
 
 template <class T>
 struct Section {
-  const T* data = nullptr;
-  Row rows = 0, columns = 1;
+  const T* data;
+  Row rows, columns;  // The columns are all extents but the first.
 
   const T& operator[](Row index) const { return data[index]; }
   const T* row(Row index) const { return data + index * columns; }
-  bool is(Row wanted_rows, Row wanted_columns = 1) const {
-    return rows == wanted_rows && columns == wanted_columns;
+  void prefetch(Row index) const {
+    __builtin_prefetch(row(index)), __builtin_prefetch(row(index + 1) - 1);
   }
+  bool is(Row height, Row width = 1) const { return rows == height && columns == width; }
 };
 
 // The mapped file, with its checksum checked, and its sections by name.
@@ -144,9 +156,12 @@ class File {
     if (version > kVersion) {
       throw Error(path + " has format version " + std::to_string(version) + "; upgrade ldangram");
     }
+    if (version == kOldVersion) {
+      throw Error(path + " has format version 2; run ldangram upgrade on it");
+    }
     require(read<Row>(bytes_ + 16) == size, "is truncated, or has bytes added");
     const std::uint32_t crc = read<std::uint32_t>(bytes_ + 12);
-    require(version >= kFirstVersion && crc == crc32(bytes_ + 16, size - 16), "fails its checksum");
+    require(version == kVersion && crc == crc32(bytes_ + 16, size - 16), "fails its checksum");
     require(read<Row>(bytes_ + 24) < size / 64);
   }
 
@@ -165,15 +180,14 @@ class File {
   }
 
   template <class T>
-  void open(const char* name, const char* type, Section<T>& section) const {
+  Section<T> open(const char* name, const char* type) const {
     const std::uint8_t* found = entry(name, type);
     require(found != nullptr);
-    const Row first = read<Row>(found + 40);
-    section.rows = read<Row>(found + 48);
-    section.columns = std::max(read<std::uint32_t>(found + 56), 1u);
-    require(first % 64 == 0 && first <= size_ && read<std::uint32_t>(found + 60) == 0);
-    require(section.rows <= (size_ - first) / sizeof(T) / section.columns);
-    section.data = reinterpret_cast<const T*>(bytes_ + first);
+    const Row first = read<Row>(found + 40), rows = read<Row>(found + 48);
+    const auto extent = [&](int at) { return std::max<Row>(read<std::uint32_t>(found + at), 1); };
+    const Row columns = extent(56) * extent(60);
+    require(first % 64 == 0 && first <= size_ && rows <= (size_ - first) / sizeof(T) / columns);
+    return Section<T>{reinterpret_cast<const T*>(bytes_ + first), rows, columns};
   }
 
  private:
@@ -185,8 +199,7 @@ class File {
 
 // Throws if the manifest's settings say that the model changes text before it looks words up.
 inline void check_takes_raw_text(const File& file, const std::string& path) {
-  Section<char> manifest;
-  file.open("manifest", "u1", manifest);
+  const auto manifest = file.open<char>("manifest", "u1");
   std::string json(manifest.data, manifest.rows), options;
   json.erase(std::remove(json.begin(), json.end(), ' '), json.end());
   if (json.find("\"tokenize\":true") != json.npos) options += " --tokenize";
@@ -202,9 +215,9 @@ inline void check_takes_raw_text(const File& file, const std::string& path) {
 class Vocabulary {
  public:
   explicit Vocabulary(const File& file) {
-    file.open("vocabulary/text", "u1", text_);
-    file.open("vocabulary/offsets", "i4", offsets_);
-    file.open("vocabulary/ids", "i4", ids_);
+    text_ = file.open<char>("vocabulary/text", "u1");
+    offsets_ = file.open<std::uint32_t>("vocabulary/offsets", "i4");
+    ids_ = file.open<std::uint32_t>("vocabulary/ids", "i4");
     file.require(size() > kUnknown && size() < Row{1} << 31 && offsets_.is(size() + 1));
     file.require(offsets_[0] == 0 && offsets_[size()] <= text_.rows);
     for (Row i = 0; i < size(); ++i)
@@ -240,183 +253,393 @@ class Vocabulary {
     }
   }
 
-  Section<char> text_;
-  Section<std::uint32_t> offsets_, ids_;
+  Section<char> text_{};
+  Section<std::uint32_t> offsets_{}, ids_{};
   std::vector<Slot> slots_;
 };
 
-struct Range {
-  Row first, last;
+// A word in the tables. Its n-gram n has n + 1 words, and that one's history has n.
+struct Token {
+  struct Ngram {
+    Row history, successors;
+    Row row, candidates;          // While it is sought, it is among that many from `row` on.
+    double backoff, probability;  // the history's, and the word's after it
+  } ngrams[kMaxOrder];
+  Word word;
+  unsigned length, context;  // the words in the longest n-gram and history that are there
+  unsigned anchor;           // and in the longest anchored history
+  Row posterior, normaliser;
+  double previous;  // P(the previous word), if there is a context
+
+  double baseline() const { return std::min(ngrams[context].probability, 1.0); }
 };
 
-// The n-grams, and P(w | h) = mass(h w) + backoff(h) · P(w | h').
+// One field of one order's records.
+struct BitField {
+  const std::uint8_t* data;
+  Row origin, stride, mask;  // `origin` is the bit where row 0 would be, modulo 2^64.
+  const double* codebook;
+
+  Row bit(Row row) const { return origin + row * stride; }
+  Row operator[](Row row) const { return read_bits(data, bit(row), mask); }
+  double number(Row row) const { return codebook[(*this)[row]]; }
+  void prefetch(Row row) const { __builtin_prefetch(data + bit(row) / 8); }
+};
+
+// The n-grams. Order n has those of n + 1 words. Values and backoffs are read as plain numbers,
+// whether or not the file has their logarithms.
 class Trie {
  public:
   Trie(const File& file, Row vocabulary_size) {
-    Section<Row> sizes;
-    file.open("packed/sizes", "i8", sizes);
-    file.open("packed/words", "u1", words_);
-    file.open("packed/offset_heads", "u4", heads_);
-    file.open("packed/offsets", "u1", offsets_);
-    file.open("packed/unigrams", "f4", unigrams_);
-    file.open("packed/masses", "u1", masses_);
-    file.open("packed/mass_book", "f4", mass_book_);
-    file.open("packed/backoffs", "u1", backoffs_);
-    file.open("packed/backoff_book", "f4", backoff_book_);
+    const auto sizes = file.open<Row>("packed/sizes", "i8");
     file.require(sizes.rows >= 1 && sizes.rows <= kMaxOrder && sizes[0] == vocabulary_size);
     order_ = static_cast<unsigned>(sizes.rows);
     for (unsigned n = 0; n < order_; ++n) {
       file.require(sizes[n] < (Row{1} << 32) - starts_[n]);
       starts_[n + 1] = starts_[n] + sizes[n];
     }
-    while (Row{1} << width_ < vocabulary_size) ++width_;
-    file.require(unigrams_.is(vocabulary_size) && masses_.is(rows()) && backoffs_.is(histories()));
-    file.require(mass_book_.is(order_, kCodes) && backoff_book_.is(order_, kCodes));
-    file.require(words_.rows >= (rows() * width_ + 7) / 8 + 8 &&
-                 heads_.is(histories() / 64 + 2, 2));
-    for (Row group = 0; group + 1 < heads_.rows; ++group) {
-      file.require(Row{heads_.row(group + 1)[1]} - heads_.row(group)[1] <= 32);
+    open_offsets(file);
+    open_codebooks(file);
+    for (unsigned n = 0; n < order_; ++n) {
+      words_[n] = open_field(file, n, 0);
+      values_[n] = open_field(file, n, 1), backoffs_[n] = open_field(file, n, 2);
     }
-    file.require(offsets_.rows >= Row{8} * heads_.row(heads_.rows - 1)[1] + 8);
-    bool holds = true;
-    for (Row row = 0; row < rows(); ++row) holds &= word(row) < vocabulary_size;
-    for (Row row = 0; row < histories(); ++row) holds &= offset(row) <= offset(row + 1);
-    for (unsigned n = 0; n < order_; ++n) holds &= offset(starts_[n]) == starts_[n + 1];
-    file.require(holds);
   }
 
   unsigned order() const { return order_; }
   Row rows() const { return starts_[order_]; }
   Row histories() const { return starts_[order_ - 1]; }
-  Word word(Row row) const {
-    return static_cast<Word>(read_bits(words_.data, row * width_, width_));
-  }
-  float unigram(Row word) const { return unigrams_[word]; }
-  float mass(unsigned n, Row row) const { return mass_book_.row(n)[masses_[row]]; }
-  float backoff(unsigned n, Row row) const { return backoff_book_.row(n)[backoffs_[row]]; }
-  Range successors(Row history) const { return Range{offset(history), offset(history + 1)}; }
 
-  Row find(Range range, Word wanted) const {
-    // Successors are distinct and ascend, so a common word is among the first few.
-    Row size = std::min(range.last - range.first, wanted + Row{1}), row = range.first;
-    if (!size) return kNone;
-    for (Row half; (half = size / 2) != 0; size -= half) {
-      __builtin_prefetch(words_.data + (row + half / 2) * width_ / 8);
-      __builtin_prefetch(words_.data + (row + half + half / 2) * width_ / 8);
-      row += word(row + half) <= wanted ? half : 0;
+  State begin_sentence() const {
+    State state;
+    state.length = order_ > 1, state.rows[0] = kBegin;
+    return state;
+  }
+
+  // Find the n-grams and probabilities of up to kBlock words that follow `state`, and move it on.
+  void find(State& state, const Word* words, Row count, Token* tokens) const {
+    for (Row t = 0; t < count; ++t) {
+      Token& token = tokens[t];
+      token.ngrams[0].row = token.word = words[t] < starts_[1] ? words[t] : kUnknown;
+      token.length = 1, token.context = 0;
     }
-    return word(row) == wanted ? row : kNone;
-  }
-
-  // As `find`, for ascending words. The searches go in step, so their cache misses overlap.
-  void find_all(Range range, const Word* wanted, Row count, Row* rows) const {
-    Row size = count ? std::min(range.last - range.first, wanted[count - 1] + Row{1}) : 0;
-    std::fill(rows, rows + count, size ? range.first : kNone);
-    if (!size) return;
-    for (Row half; (half = size / 2) != 0; size -= half) {
-      for (Row i = 0; i < count; ++i) rows[i] += word(rows[i] + half) <= wanted[i] ? half : 0;
+    for (unsigned n = 1; n <= state.length; ++n) set_history(tokens[0], n, state.rows[n - 1]);
+    for (unsigned n = 1; n < order_; ++n) {
+      for (Row t = 0; t < count; ++t)
+        if (tokens[t].length >= n) prefetch_offsets(tokens[t].ngrams[n - 1].row);
+      for (Row t = 1; t < count; ++t) {
+        const Token& before = tokens[t - 1];
+        if (before.word == kEnd ? n > 1 : before.length < n) continue;
+        set_history(tokens[t], n, before.word == kEnd ? kBegin : before.ngrams[n - 1].row);
+      }
+      search(n, tokens, count);
     }
-    for (Row i = 0; i < count; ++i) rows[i] = word(rows[i]) == wanted[i] ? rows[i] : kNone;
-  }
-
-  void prefetch_successors(Range range) const {
-    const Row middle = (range.first + range.last) / 2;
-    __builtin_prefetch(words_.data + middle * width_ / 8);
-    __builtin_prefetch(masses_.data + middle);
-  }
-
-  void prefetch_history(Row row) const {
-    __builtin_prefetch(offsets_.data + Row{8} * heads_.row(row / 64)[1]);
-    __builtin_prefetch(backoffs_.data + row);
+    for (Row t = 0; t < count; ++t) back_off(tokens[t]);
+    const Token& last = tokens[count - 1];
+    state.length = std::min(last.length, order_ - 1);
+    for (unsigned n = 0; n < state.length; ++n)
+      state.rows[n] = static_cast<std::uint32_t>(last.ngrams[n].row);
+    if (last.word == kEnd) state = begin_sentence();
   }
 
  private:
+  void set_history(Token& token, unsigned n, Row history) const {
+    Token::Ngram& ngram = token.ngrams[n];
+    token.context = n, ngram.history = history;
+    ngram.row = offset(history), ngram.successors = offset(history + 1) - ngram.row;
+    // Successors are distinct and ascend, so a common word is among the first few.
+    ngram.candidates = std::min(ngram.successors, token.word + Row{1});
+    words_[n].prefetch(ngram.row + ngram.candidates / 2);
+  }
+
+  // Seek the tokens' n-grams of order n among their histories' successors, by bisections in step.
+  void search(unsigned n, Token* tokens, Row count) const {
+    const BitField words = words_[n];
+    Token *sought[kBlock], *going[kBlock];
+    Row total = 0;
+    for (Token* token = tokens; token != tokens + count; ++token) {
+      // An n-gram's suffix is one too, so there is none where the last order had none.
+      if (token->length == n && token->context >= n && token->ngrams[n].candidates)
+        sought[total] = going[total] = token, ++total;
+    }
+    for (Row left = total, kept; left; left = kept) {
+      for (Row i = kept = 0; i < left; ++i) {
+        Token* token = going[kept] = going[i];
+        Token::Ngram& ngram = token->ngrams[n];
+        const Row half = ngram.candidates / 2, size = ngram.candidates - half;
+        const Row row = ngram.row + (words[ngram.row + half] <= token->word ? half : 0);
+        ngram.row = row, ngram.candidates = size, kept += size > 1;
+        words.prefetch(row + size / 2);
+        // A lone search has no others to wait with, so it loads a step further, both ways.
+        if (left == 1) words.prefetch(row + size / 4), words.prefetch(row + size * 3 / 4);
+      }
+    }
+    for (Row i = 0; i < total; ++i)
+      sought[i]->length += words[sought[i]->ngrams[n].row] == sought[i]->word;
+  }
+
+  void back_off(Token& token) const {
+    double probability = token.ngrams[0].probability = values_[0].number(token.word);
+    if (token.context) token.previous = values_[0].number(token.ngrams[1].history);
+    for (unsigned n = 1; n <= token.context; ++n) {
+      Token::Ngram& ngram = token.ngrams[n];
+      ngram.backoff = backoffs_[n - 1].number(ngram.history);
+      probability = backed_off(probability, ngram.backoff);
+      if (n < token.length)
+        probability = values_[n].number(ngram.row) + (is_interpolated_ ? probability : 0);
+      ngram.probability = probability;
+    }
+  }
+
+  void open_codebooks(const File& file) {
+    const auto interpolated = file.open<std::uint8_t>("packed/interpolated", "u1");
+    const auto stored = file.open<float>("packed/codebooks", "f4");
+    file.require(interpolated.is(1));
+    is_interpolated_ = interpolated[0];
+    codebooks_ = std::make_shared<std::vector<double>>(stored.data, stored.data + stored.rows);
+    if (is_interpolated_) return;
+    for (double& x : *codebooks_) x = x > kLogZero ? clip(std::pow(10.0, x), 1 / kHuge, kHuge) : 0;
+  }
+
+  // Words are only ever compared, so a wrong one cannot lead a read astray. A wrong code could.
+  BitField open_field(const File& file, unsigned n, unsigned which) const {
+    const auto records = file.open<std::uint8_t>("packed/records", "u1");
+    const auto places = file.open<Row>("packed/bit_fields", "i8");
+    file.require(places.is(order_, 3 * 4));
+    const Row* place = places.row(n) + 4 * which;
+    const Row first = place[0], stride = place[1], width = place[2], book = place[3];
+    const Row last = std::max(starts_[n + 1] - starts_[n], Row{1}) - 1, size = codebooks_->size();
+    file.require(first / 8 < records.rows && stride < Row{1} << 31 && width <= 32 && book < size);
+    file.require((first + last * stride) / 8 + 8 <= records.rows);
+    const BitField field{records.data, first - starts_[n] * stride, stride, low_bits(width),
+                         codebooks_->data() + book};
+    if (which > 0 && book + field.mask >= size) {
+      for (Row row = starts_[n]; row < starts_[n + 1]; ++row)
+        file.require(book + field[row] < size);
+    }
+    return field;
+  }
+
+  void open_offsets(const File& file) {
+    heads_ = file.open<std::uint32_t>("packed/offset_heads", "u4");
+    offsets_ = file.open<std::uint8_t>("packed/offsets", "u1");
+    file.require(heads_.is(histories() / 64 + 2, 2));
+    for (Row history = 0; history <= histories(); history += 64) file.require(width(history) <= 32);
+    file.require(offsets_.rows >= Row{8} * heads_.row(heads_.rows - 1)[1] + 8);
+    bool holds = true;
+    for (Row history = 0, previous = 0; history <= histories(); ++history) {
+      const Row next = offset(history);
+      holds &= previous <= next, previous = next;
+    }
+    for (unsigned n = 0; n < order_; ++n) holds &= offset(starts_[n]) == starts_[n + 1];
+    file.require(holds);
+  }
+
+  // A history's offset is its group's first, plus the `width` bits that start at `bit`.
+  const std::uint32_t* head(Row history) const { return heads_.data + history / 64 * 2; }
+  Row width(Row history) const { return Row{head(history)[3]} - head(history)[1]; }
+  Row bit(Row history) const { return Row{64} * head(history)[1] + history % 64 * width(history); }
+  void prefetch_offsets(Row history) const { __builtin_prefetch(offsets_.data + bit(history) / 8); }
   Row offset(Row history) const {
-    const std::uint32_t* head = heads_.row(history / 64);
-    const Row width = head[3] - head[1];
-    return head[0] + read_bits(offsets_.data, Row{64} * head[1] + history % 64 * width, width);
+    return head(history)[0] + read_bits(offsets_.data, bit(history), low_bits(width(history)));
   }
 
   unsigned order_ = 0;
-  Row width_ = 0, starts_[kMaxOrder + 1] = {};
-  Section<std::uint8_t> words_, offsets_, masses_, backoffs_;
-  Section<std::uint32_t> heads_;
-  Section<float> unigrams_, mass_book_, backoff_book_;
+  bool is_interpolated_ = false;
+  Row starts_[kMaxOrder + 1] = {};
+  BitField words_[kMaxOrder] = {}, values_[kMaxOrder] = {}, backoffs_[kMaxOrder] = {};
+  std::shared_ptr<std::vector<double>> codebooks_;  // The fields point into it, even in a copy.
+  Section<std::uint32_t> heads_{};
+  Section<std::uint8_t> offsets_{};
 };
 
 // Some rows are marked, and each of those has the number of marked ones before it.
-class Marks {
+class RankBitVector {
  public:
-  // Returns how many there are.
+  // Returns how many are marked.
   Row open(const File& file, const char* name, Row rows) {
-    file.open(name, "u4", groups_);
+    groups_ = file.open<std::uint32_t>(name, "u4");
     file.require(groups_.is(rows / 64 + 1, 3));
     Row total = 0;
-    for (Row group = 0; group < groups_.rows; total += count_bits(bits(group++))) {
-      file.require(groups_.row(group)[2] == total);
+    for (Row row = 0; row <= rows; total += count_bits(bits(row)), row += 64) {
+      file.require(group(row)[2] == total);
     }
     return total;
   }
 
-  Row operator[](Row row) const {
-    const Row up_to_it = bits(row / 64) << (63 - row % 64);
-    return up_to_it >> 63 ? groups_.row(row / 64)[2] + count_bits(up_to_it) - 1 : kNone;
-  }
-
-  void prefetch(Row row) const { __builtin_prefetch(groups_.row(row / 64) + 1); }
+  bool has(Row row) const { return bits(row) >> row % 64 & 1; }
+  Row rank(Row row) const { return group(row)[2] + count_bits(bits(row) & low_bits(row % 64)); }
+  void prefetch(Row row) const { __builtin_prefetch(group(row) + 1); }
 
  private:
-  Row bits(Row group) const { return groups_[3 * group] | Row{groups_[3 * group + 1]} << 32; }
+  const std::uint32_t* group(Row row) const { return groups_.data + row / 64 * 3; }
+  Row bits(Row row) const { return read<Row>(group(row)); }
 
-  Section<std::uint32_t> groups_;
+  Section<std::uint32_t> groups_{};
 };
 
 using Lanes = float __attribute__((vector_size(kLanes * sizeof(float))));
 
-struct Topics {
+inline float sum(Lanes x) { return (x[0] + x[1]) + (x[2] + x[3]); }
+
+// Four of the gate's experts, with a lane for each. The first of all is the baseline. The others
+// follow a document's topics, each at its own rate (s, λ).
+struct Experts {
+  Lanes priors, decays;      // s and λ
+  Lanes is_used, is_rate;    // 1 or 0
+  Lanes weights[kFeatures];  // the gate's
+
+  // The terms of the gate's softmax. docs/methods.md lists the features.
+  Lanes trust(const Token& token) const {
+    const auto ln = [](double x) { return std::log(static_cast<float>(clip(x, 1e-9, 1e9))); };
+    Lanes logits = token.context ? weights[0] + weights[7] * ln(token.previous) : weights[0];
+    for (unsigned n = 1; n <= std::min(token.context, 2u); ++n) {
+      logits += weights[3 * n - 2] + weights[3 * n - 1] * ln(token.ngrams[n].backoff) +
+                weights[3 * n] * ln(static_cast<double>(1 + token.ngrams[n].successors));
+    }
+    for (unsigned i = 0; i < kLanes; ++i) logits[i] = std::exp(clip(+logits[i], -30.0f, 30.0f));
+    return logits * is_used;
+  }
+};
+
+// The topics' tables and gate. A `u` has a document's topic weights, for each group of experts.
+class Topics {
+ public:
   Topics(const File& file, const Trie& trie, Row vocabulary_size) {
-    if (!file.entry("packed-topics/leans", "u1")) return;
-    Section<float> unit;
-    Section<double> shares;
-    file.open("packed-topics/leans", "u1", leans);
-    file.open("packed-topics/corrections", "i2", corrections);
-    file.open("packed-topics/correction_unit", "f4", unit);
-    file.open("topics/shares", "f8", shares);
-    file.open("topics/base", "f8", base);
-    file.open("gate/rates", "f4", rates);
-    file.open("gate/topics", "f4", gate);
-    count = leans.columns;
-    file.require(count <= kMostTopics && shares.is(count) && base.is(count) && unit.is(1));
-    file.require(leans.rows == has_lean.open(file, "packed-topics/has_lean", trie.rows()));
-    const Row stored = has_correction.open(file, "packed-topics/has_correction", trie.histories());
-    file.require(corrections.is(stored, count) &&
-                 has_lean[vocabulary_size - 1] == vocabulary_size - 1);
-    file.require(rates.rows <= kMostRates && rates.columns == 2 &&
-                 gate.is(kFeatures, rates.rows + 1));
-    correction_unit = unit[0];
-    for (Row z = 0; z < count; ++z) scales.push_back(1 / static_cast<float>(shares[z]));
-    for (unsigned root = 0; root < kCodes; ++root)
-      squares[root] = Lanes{} + static_cast<float>(root * root);
+    if (!file.entry("packed-topics/posteriors", "u1")) return;
+    const auto shares = file.open<double>("topics/shares", "f8");
+    posteriors_ = file.open<std::uint8_t>("packed-topics/posteriors", "u1");
+    normalisers_ = file.open<std::uint8_t>("packed-topics/normalisers", "u1");
+    units_ = file.open<float>("packed-topics/normaliser_units", "f4");
+    count_ = shares.rows, padded_ = (count_ + 3) / 4 * 4;
+    const Row stored = has_posterior_.open(file, "topics/has_posterior", trie.rows());
+    const Row anchors = 1 + is_anchored_.open(file, "topics/is_anchored", trie.histories());
+    file.require(posteriors_.is(stored + kSpareRows, padded_ / 4 * 3) &&
+                 has_posterior_.rank(vocabulary_size) == vocabulary_size);
+    file.require(normalisers_.is(anchors, count_) && units_.is(anchors));
+    scales_.resize(padded_);
+    for (Row z = 0; z < count_; ++z) scales_[z] = Lanes{} + static_cast<float>(1 / shares[z]);
+    for (int q = 0; q < 64; ++q) cubes_[q] = Lanes{} + static_cast<float>(std::pow(q / 63.0, 3));
+    for (int q = 0; q < 256; ++q) squares_[q] = Lanes{} + static_cast<float>(q * q);
+    open_gate(file);
   }
 
-  Row count = 1;
-  Marks has_lean, has_correction;
-  Section<std::uint8_t> leans;
-  Section<std::int16_t> corrections;
-  float correction_unit = 0;
-  std::vector<float> scales;  // 1 / each topic's share of the corpus
-  Lanes squares[kCodes];      // a lean from its root, in every lane
-  Section<double> base;
-  Section<float> rates, gate;
+  Row count() const { return count_; }
+
+  std::vector<Lanes> initial_weights() const {
+    std::vector<Lanes> u;
+    for (const Experts& group : experts_) u.insert(u.end(), padded_, group.priors);
+    return u;
+  }
+
+  // What a lone token is likely to read, so that it loads during the search.
+  void prefetch(const State& in, Word word) const {
+    if (word < posteriors_.rows) posteriors_.prefetch(word);
+    for (unsigned n = 0; n < in.length; ++n) is_anchored_.prefetch(in.rows[n]);
+  }
+
+  // Set the tokens' anchors, posteriors and normalisers, and start to load those.
+  void find(Token* tokens, const Token* end) const {
+    for (Token* token = tokens; token != end; ++token) {
+      for (unsigned n = 1; n <= token->context; ++n) {
+        is_anchored_.prefetch(token->ngrams[n].history);
+        has_posterior_.prefetch(token->ngrams[n].row);
+      }
+    }
+    for (Token* token = tokens; token != end; ++token) {
+      unsigned n = token->context;
+      while (n && !is_anchored_.has(token->ngrams[n].history)) --n;
+      token->anchor = n;
+      token->normaliser = n ? 1 + is_anchored_.rank(token->ngrams[n].history) : 0;
+      normalisers_.prefetch(token->normaliser), units_.prefetch(token->normaliser);
+      n = std::min(n, token->length - 1);  // Only an anchored history's successors have posteriors.
+      while (n && !has_posterior_.has(token->ngrams[n].row)) --n;
+      token->posterior = n ? has_posterior_.rank(token->ngrams[n].row) : token->word;
+      posteriors_.prefetch(token->posterior);
+    }
+  }
+
+  // P(word) over the baseline's: the gate's mean of 1 and of what each rate makes it.
+  float gain(const Lanes* u, const Token& token) const {
+    // The topics act on the share of the baseline that comes through the anchored history.
+    double anchored = token.ngrams[token.anchor].probability;
+    for (unsigned n = token.anchor + 1; n <= token.context; ++n)
+      anchored = backed_off(anchored, token.ngrams[n].backoff);
+    const float share = static_cast<float>(clip(anchored / token.baseline(), 0.0, 1.0));
+    Lanes gains{}, trusts{};
+    for (const Experts& group : experts_) {
+      const Lanes trust = group.trust(token), tilted = share * group.is_rate;
+      gains += trust * (1 - tilted + tilted * joint(u, token) / norm(u, token));
+      trusts += trust, u += padded_;
+    }
+    return sum(gains) / sum(trusts);
+  }
+
+  // u ← λ · u + (1 − λ) · s + q / share, where q ∝ u · π sums to 1.
+  void learn(Lanes* u, const Token& token) const {
+    const std::uint8_t* roots = posteriors_.row(token.posterior);
+    for (const Experts& group : experts_) {
+      const Lanes inverse = 1 / joint(u, token), decays = group.decays;
+      const Lanes refill = group.priors * (1 - decays);
+      for (Row z = 0; z < padded_; z += 4, u += 4) {
+#pragma GCC unroll 4
+        for (Row i = 0; i < 4; ++i)
+          u[i] = u[i] * (decays + inverse * (posterior(roots, z, i) * scales_[z + i])) + refill;
+      }
+    }
+  }
+
+ private:
+  // π for topic z + i. Four topics share three bytes, so z is a multiple of 4.
+  Lanes posterior(const std::uint8_t* roots, Row z, Row i) const {
+    return cubes_[read<std::uint32_t>(roots + z / 4 * 3) >> 6 * i & 63];
+  }
+
+  Lanes joint(const Lanes* u, const Token& token) const {  // u · π
+    const std::uint8_t* roots = posteriors_.row(token.posterior);
+    const auto term = [&](Row z, Row i) { return u[z + i] * posterior(roots, z, i); };
+    Lanes total{};
+    for (Row z = 0; z < padded_; z += 4) total += term(z, 0) + term(z, 1) + term(z, 2) + term(z, 3);
+    return total;
+  }
+
+  Lanes norm(const Lanes* u, const Token& token) const {  // u · Z
+    const std::uint8_t* roots = normalisers_.row(token.normaliser);
+    const auto term = [&](Row z) { return u[z] * squares_[roots[z]]; };
+    Lanes total = count_ % 2 ? term(0) : Lanes{};
+    for (Row z = count_ % 2; z < count_; z += 2) total += term(z) + term(z + 1);
+    return total * units_[token.normaliser];
+  }
+
+  void open_gate(const File& file) {
+    const auto rates = file.open<float>("gate/rates", "f4");
+    const auto weights = file.open<float>("gate/topics", "f4");
+    file.require(rates.rows <= kMaxRates && rates.columns == 2);
+    file.require(weights.is(kFeatures, rates.rows + 1));
+    experts_.assign(rates.rows / kLanes + 1, Experts{Lanes{} + 1, Lanes{}, Lanes{}, Lanes{}, {}});
+    for (Row expert = 0; expert <= rates.rows; ++expert) {
+      Experts& group = experts_[expert / kLanes];
+      const Row lane = expert % kLanes;
+      group.is_used[lane] = 1;
+      for (Row f = 0; f < kFeatures; ++f) group.weights[f][lane] = weights.row(f)[expert];
+      if (!expert) continue;
+      group.is_rate[lane] = 1;
+      group.priors[lane] = rates.row(expert - 1)[0], group.decays[lane] = rates.row(expert - 1)[1];
+    }
+  }
+
+  Row count_ = 1, padded_ = 0;    // the topics, and the next multiple of 4
+  std::vector<Experts> experts_;  // none with one topic
+  RankBitVector has_posterior_, is_anchored_;
+  Section<std::uint8_t> posteriors_{}, normalisers_{};
+  Section<float> units_{};
+  std::vector<Lanes> scales_;                 // 1 / each topic's share of the corpus
+  Lanes cubes_[64] = {}, squares_[256] = {};  // π and Z from their roots, in every lane
 };
 
-// One word's n-grams: [n] is the one of n + 1 words, and its history has n.
-struct Found {
-  unsigned length;
-  Row rows[kMaxOrder];
-  Range successors[kMaxOrder];  // of the histories
-  double baseline;
-};
+inline double log10_of(double probability) {
+  return probability ? std::log(clip(probability, 1 / kHuge, 1.0)) * 0.4342944819032518 : -99;
+}
 
 }  // namespace detail
 
@@ -431,7 +654,7 @@ class Model {
   }
 
   unsigned order() const { return trie_.order(); }
-  std::size_t topics() const { return topics_.count; }
+  std::size_t topics() const { return topics_.count(); }
   std::size_t vocabulary_size() const { return vocabulary_.size(); }
 
   // kUnknown for a word that it lacks. Words are taken as they are, with no change of case.
@@ -439,54 +662,17 @@ class Model {
   Word index(const std::string& word) const { return index(word.data(), word.size()); }
 
   State null_context() const { return State(); }
-  State begin_sentence() const {
-    State state;
-    state.length = order() > 1, state.rows[0] = kBegin;
-    return state;
-  }
+  State begin_sentence() const { return trie_.begin_sentence(); }
 
   // log10 P(word | in) with no topics. `out` may be `in`. After kEnd, it begins a sentence.
   double score(const State& in, Word word, State& out) const {
-    const detail::Found found = find(in, word);
-    follow(found, out);
-    return log10_of(found.baseline);
+    detail::Token token;
+    trie_.find(out = in, &word, 1, &token);
+    return detail::log10_of(token.baseline());
   }
 
  private:
   friend class Document;
-
-  static double log10_of(double probability) {
-    return std::log(std::max(probability, 1e-99)) * 0.4342944819032518;
-  }
-
-  detail::Found find(const State& in, Word word) const {
-    if (word >= vocabulary_.size()) word = kUnknown;
-    detail::Found found;
-    found.length = 1, found.rows[0] = word, found.baseline = trie_.unigram(word);
-    for (unsigned n = 1; n <= in.length; ++n)
-      found.successors[n] = trie_.successors(in.rows[n - 1]);
-    for (unsigned n = 2; n <= in.length; ++n) trie_.prefetch_successors(found.successors[n]);
-    if (order() > 1) trie_.prefetch_history(word);
-    for (unsigned n = 1; n <= in.length; ++n) {
-      found.baseline *= trie_.backoff(n - 1, in.rows[n - 1]);
-      if (found.length < n) continue;  // No suffix, so no n-gram.
-      found.rows[n] = trie_.find(found.successors[n], word);
-      if (found.rows[n] == detail::kNone) continue;
-      if (n + 1 < order()) trie_.prefetch_history(found.rows[n]);
-      found.baseline += trie_.mass(n, found.rows[n]), ++found.length;
-    }
-    return found;
-  }
-
-  void follow(const detail::Found& found, State& out) const {
-    if (found.rows[0] == kEnd) {
-      out = begin_sentence();
-      return;
-    }
-    out.length = std::min(found.length, order() - 1);
-    for (unsigned n = 0; n < out.length; ++n)
-      out.rows[n] = static_cast<std::uint32_t>(found.rows[n]);
-  }
 
   detail::File file_;
   detail::Vocabulary vocabulary_;
@@ -498,212 +684,47 @@ class Model {
 // committed. It is small, and can be copied. Its model must outlive it.
 class Document {
  public:
-  explicit Document(const Model& model) : model_(&model) {
-    for (Row first = 0; first < topics().rates.rows; first += detail::kLanes) {
-      Rates rates{Lanes{1, 1, 1, 1}, Lanes{}, Lanes{}, {}};
-      for (Row lane = 0; lane < detail::kLanes && first + lane < topics().rates.rows; ++lane) {
-        rates.priors[lane] = topics().rates.row(first + lane)[0];
-        rates.decays[lane] = topics().rates.row(first + lane)[1];
-      }
-      rates.u.assign(topics().count, rates.priors);
-      rates_.push_back(rates);
-    }
-    set_empty_norms();
-  }
+  explicit Document(const Model& model) : model_(&model), u_(model.topics_.initial_weights()) {}
 
   // log10 P(word | in, the document so far). Otherwise it is as Model::score.
   double score(const State& in, Word word, State& out) const {
-    if (rates_.empty()) return model_->score(in, word, out);
-    prefetch_topics(in, word);
-    const detail::Found found = model_->find(in, word);
-    for (unsigned n = 1; n < found.length; ++n) topics().has_lean.prefetch(found.rows[n]);
-    const double probability = found.baseline * gain(in, found);
-    model_->follow(found, out);
-    for (unsigned n = 0; n < out.length; ++n) topics().has_correction.prefetch(out.rows[n]);
-    return Model::log10_of(probability);
+    if (!u_.empty()) model_->topics_.prefetch(in, word);
+    detail::Token token;
+    return score_block(out = in, &word, 1, &token);
   }
 
-  // Add a sentence's words, without <s> and </s>.
-  void commit(const std::vector<Word>& words) {
+  // Add a sentence's words, without <s> and </s>. Returns its log10 probability, with that of </s>,
+  // as `score` gave it before. For a whole sentence, this is the quicker of the two.
+  double commit(std::vector<Word> words) {
+    words.push_back(kEnd);
+    std::vector<detail::Lanes> next = u_;
     State state = model_->begin_sentence();
-    for (std::size_t t = 0; !rates_.empty() && t <= words.size(); ++t) {
-      // After a history with no stored correction, no n-gram has a lean of its own.
-      const bool is_longest = state.length && state.length + 1 == model_->order();
-      if (is_longest && topics().has_correction[state.rows[state.length - 1]] == detail::kNone)
-        --state.length;
-      const detail::Found found = model_->find(state, t < words.size() ? words[t] : kEnd);
-      for (Rates& rates : rates_) learn(rates, lean_of(found));
-      model_->follow(found, state);
+    double log10 = 0;
+    detail::Token tokens[detail::kBlock];
+    for (std::size_t first = 0; first < words.size(); first += detail::kBlock) {
+      const std::size_t count = std::min<std::size_t>(words.size() - first, detail::kBlock);
+      log10 += score_block(state, &words[first], count, tokens);
+      for (std::size_t t = 0; !u_.empty() && t < count; ++t)
+        model_->topics_.learn(next.data(), tokens[t]);
     }
-    set_empty_norms();
+    u_.swap(next);
+    return log10;
   }
 
  private:
-  using Row = detail::Row;
-  using Lanes = detail::Lanes;
-
-  const detail::Topics& topics() const { return model_->topics_; }
-  const detail::Trie& trie() const { return model_->trie_; }
-
-  // Up to four rates (s, λ), with a lane for each.
-  struct Rates {
-    Lanes priors, decays;
-    Lanes empty_norm;      // u · Z of the empty history
-    std::vector<Lanes> u;  // for each topic, g / share + s
-  };
-
-  // These loads then overlap with the search for the word.
-  void prefetch_topics(const State& in, Word word) const {
-    if (word < model_->vocabulary_size()) __builtin_prefetch(topics().leans.row(word));
-    for (unsigned n = 0; n < in.length; ++n) {
-      const Row stored = topics().has_correction[in.rows[n]];
-      if (stored == detail::kNone) continue;
-      __builtin_prefetch(topics().corrections.row(stored));
-      __builtin_prefetch(topics().corrections.row(stored) + topics().count - 1);
+  double score_block(State& state, const Word* words, std::size_t n, detail::Token* tokens) const {
+    model_->trie_.find(state, words, n, tokens);
+    if (!u_.empty()) model_->topics_.find(tokens, tokens + n);
+    double log10 = 0;
+    for (const detail::Token* token = tokens; token != tokens + n; ++token) {
+      const float gain = u_.empty() ? 1 : model_->topics_.gain(u_.data(), *token);
+      log10 += detail::log10_of(token->baseline() * gain);
     }
-  }
-
-  void set_empty_norms() {
-    for (Rates& rates : rates_) {
-      rates.empty_norm = Lanes{};
-      for (Row z = 0; z < topics().count; ++z) {
-        rates.empty_norm += rates.u[z] * static_cast<float>(topics().base[z]);
-      }
-    }
-  }
-
-  // g ← λ · g + q, where q ∝ u · lean.
-  void learn(Rates& rates, const std::uint8_t* roots) const {
-    const Lanes inverse = 1 / dot(rates, roots), decays = rates.decays;
-    const Lanes refill = rates.priors * (1 - decays);
-    for (Row z = 0; z < topics().count; ++z) {
-      rates.u[z] =
-          rates.u[z] * (decays + inverse * (square(roots[z]) * topics().scales[z])) + refill;
-    }
-  }
-
-  Lanes square(std::uint8_t root) const { return topics().squares[root]; }
-
-  // u · a lean, given its roots.
-  Lanes dot(const Rates& rates, const std::uint8_t* roots) const {
-    const Lanes* u = rates.u.data();
-    Lanes even{}, odd{};
-    Row z = 0;
-    for (; z + 1 < rates.u.size(); z += 2) {
-      even += u[z] * square(roots[z]), odd += u[z + 1] * square(roots[z + 1]);
-    }
-    return even + (z < rates.u.size() ? odd + u[z] * square(roots[z]) : odd);
-  }
-
-  // u · a correction, whose roots have signs.
-  static Lanes dot(const Rates& rates, const std::int16_t* roots) {
-    using Shorts = std::int16_t __attribute__((vector_size(detail::kLanes * 2)));
-    using Bits = std::int32_t __attribute__((vector_size(sizeof(Lanes))));
-    const Lanes* u = rates.u.data();
-    Lanes total{};
-    Row z = 0;
-    for (; z + detail::kLanes <= rates.u.size(); z += detail::kLanes) {
-      Shorts some;
-      std::memcpy(&some, roots + z, sizeof some);
-      Lanes x = __builtin_convertvector(__builtin_convertvector(some, Bits), Lanes);
-      x *= reinterpret_cast<Lanes>(reinterpret_cast<Bits>(x) & 0x7fffffff);  // |x|
-      total += (u[z] * x[0] + u[z + 1] * x[1]) + (u[z + 2] * x[2] + u[z + 3] * x[3]);
-    }
-    for (; z < rates.u.size(); ++z)
-      total += u[z] * static_cast<float>(roots[z] * std::abs(roots[z]));
-    return total;
-  }
-
-  // That of the longest n-gram which has one.
-  const std::uint8_t* lean_of(const detail::Found& found) const {
-    for (unsigned n = found.length - 1; n > 0; --n) {
-      const Row lean = topics().has_lean[found.rows[n]];
-      if (lean != detail::kNone) return topics().leans.row(lean);
-    }
-    return topics().leans.row(found.rows[0]);
-  }
-
-  // The leans that `words` borrow after the history of n words: their longest suffixes' own.
-  void borrow_leans(const detail::Found& found, unsigned n, const Word* words, Row count,
-                    Row* leans) const {
-    std::copy(words, words + count, leans);
-    for (unsigned shorter = 1; shorter < n; ++shorter) {
-      Row rows[detail::kMostUnstored];
-      trie().find_all(found.successors[shorter], words, count, rows);
-      for (Row i = 0; i < count; ++i) {
-        const Row lean = rows[i] == detail::kNone ? rows[i] : topics().has_lean[rows[i]];
-        leans[i] = lean == detail::kNone ? leans[i] : lean;
-      }
-    }
-  }
-
-  // u · Z(h), by Z(h) = backoff(h) · Z(h') + correction(h).
-  Lanes norm(const Rates& rates, const State& in, const detail::Found& found) const {
-    Lanes total = rates.empty_norm;
-    for (unsigned n = 1; n <= in.length; ++n) {
-      total *= trie().backoff(n - 1, in.rows[n - 1]);
-      const Row stored = topics().has_correction[in.rows[n - 1]], first = found.successors[n].first;
-      if (stored != detail::kNone) {
-        total += dot(rates, topics().corrections.row(stored)) * topics().correction_unit;
-        continue;
-      }
-      const Row count = std::min(found.successors[n].last - first, Row{detail::kMostUnstored});
-      Word words[detail::kMostUnstored];
-      Row leans[detail::kMostUnstored];
-      for (Row i = 0; i < count; ++i) {
-        words[i] = trie().word(first + i);
-        __builtin_prefetch(topics().leans.row(words[i]));
-      }
-      borrow_leans(found, n, words, count, leans);
-      for (Row i = 0; i < count; ++i) __builtin_prefetch(topics().leans.row(leans[i]));
-      for (Row i = 0; i < count; ++i) {
-        const float mass = trie().mass(n, first + i) * detail::kLeanUnit;
-        total += dot(rates, topics().leans.row(leans[i])) * mass;
-      }
-    }
-    return total;
-  }
-
-  std::array<float, detail::kFeatures> features(const State& in, const detail::Found& found) const {
-    std::array<float, detail::kFeatures> x{{1}};
-    for (unsigned n = 1; n <= std::min(in.length, 2u); ++n) {
-      const Row successors = found.successors[n].last - found.successors[n].first;
-      x[3 * n - 2] = 1;
-      x[3 * n - 1] = std::log(std::max(trie().backoff(n - 1, in.rows[n - 1]), 1e-9f));
-      x[3 * n] = std::log(static_cast<float>(1 + successors));
-    }
-    if (in.length) x[7] = std::log(std::max(trie().unigram(in.rows[0]), 1e-9f));
-    return x;
-  }
-
-  // P(word) over the baseline's: the gate's mean of 1 and each rate's u · lean / u · Z(h).
-  float gain(const State& in, const detail::Found& found) const {
-    Lanes norms[(detail::kMostRates + detail::kLanes - 1) / detail::kLanes];
-    for (Row group = 0; group < rates_.size(); ++group)
-      norms[group] = norm(rates_[group], in, found);
-    const std::uint8_t* lean = lean_of(found);  // It loads while the gate is worked out.
-    __builtin_prefetch(lean), __builtin_prefetch(lean + topics().count - 1);
-    const auto x = features(in, found);
-    float trusts[1 + detail::kMostRates];
-    for (Row expert = 0; expert <= topics().rates.rows; ++expert) {
-      float logit = 0;
-      for (unsigned f = 0; f < x.size(); ++f) logit += x[f] * topics().gate.row(f)[expert];
-      trusts[expert] = std::exp(std::min(std::max(logit, -30.0f), 30.0f));
-    }
-    float gains[2 + detail::kMostRates] = {1};
-    for (Row group = 0; group < rates_.size(); ++group) {
-      const Lanes ratios = dot(rates_[group], lean) * detail::kLeanUnit / norms[group];
-      std::memcpy(gains + 1 + group * detail::kLanes, &ratios, sizeof ratios);
-    }
-    float total = 0, all_trust = 0;
-    for (Row expert = 0; expert <= topics().rates.rows; ++expert) {
-      total += trusts[expert] * gains[expert], all_trust += trusts[expert];
-    }
-    return total / all_trust;
+    return log10;
   }
 
   const Model* model_;
-  std::vector<Rates> rates_;
+  std::vector<detail::Lanes> u_;  // the topic weights, which a model with one topic lacks
 };
 
 }  // namespace ldangram

@@ -15,7 +15,7 @@
 
 namespace {
 
-bool is_space(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
+const auto is_space = [](char c) { return c == ' ' || (c >= '\t' && c <= '\r'); };
 
 // Returns whether the line has anything on it. <s> and </s> are passed over.
 bool look_up(const ldangram::Model& model, const std::string& line,
@@ -40,12 +40,7 @@ void score_input(const ldangram::Model& model) {
       document = ldangram::Document(model);
       continue;
     }
-    ldangram::State state = model.begin_sentence();
-    double log10 = 0;
-    for (const ldangram::Word word : words) log10 += document.score(state, word, state);
-    log10 += document.score(state, ldangram::kEnd, state);
-    std::printf("%.6f\n", log10);
-    document.commit(words);
+    std::printf("%.6f\n", document.commit(words));
   }
 }
 

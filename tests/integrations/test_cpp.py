@@ -1,3 +1,4 @@
+import random
 import subprocess
 from pathlib import Path
 
@@ -5,12 +6,16 @@ import numpy as np
 import pytest
 
 import ldangram
+from ldangram.packed import rounding, writing
+from ldangram.packed.model import PackedModel
 from ldangram.scoring.adaptation import Adaptation
+from ldangram.store.schema import Packed
 
 from .. import backoff, corpora, damage
 from ..text.test_subwords import train_hugging_face
 
 SCORE = Path(__file__).parents[2] / "integrations/cpp/score.cpp"
+VERSION_2 = Path(__file__).parents[1] / "release/version-2"
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wshadow", "-Werror"]
 SANITISED = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 # The sanitiser does not watch a mapped file, so this puts the file on the heap.
@@ -24,7 +29,13 @@ extern "C" void* __wrap_mmap(void*, size_t size, int, int, int file, off_t) {
 }
 extern "C" int __wrap_munmap(void* bytes, size_t) { return free(bytes), 0; }
 """
-DOCUMENTS = corpora.HELD_OUT + corpora.TRAINING[:2]
+# The last has a sentence that is longer than the reader's block of tokens.
+DOCUMENTS = [
+    *corpora.HELD_OUT,
+    *corpora.TRAINING[:2],
+    [[word for document in corpora.TRAINING[:4] for words in document for word in words]],
+]
+BACKOFF_DOCUMENTS = [backoff.sentences(30, seed) for seed in range(4)]
 
 
 def compiled(path, *arguments):
@@ -43,45 +54,116 @@ def score(folder):
 
 
 @pytest.fixture(scope="module")
+def check_agreement(score, folder):
+    """Compares sentences' and words' scores with Python's, and returns those of the words."""
+    by_words = compiled(folder / "words", "-O2", Path(__file__).with_name("words.cpp"))
+
+    def check(packed, documents):
+        loaded, sentences, tokens = ldangram.load(packed), [], []
+        for document in documents:
+            view, state = loaded.document().decoding_view(), ldangram.State()
+            for words in document:
+                sentences.append(view.score(words))
+                view.BeginSentenceWrite(state)
+                tokens += [view.BaseScore(state, word, state) for word in [*words, "</s>"]]
+                view.commit(words)
+        found = np.array(run(score, packed, documents).stdout.split(), float)
+        assert found == pytest.approx(sentences, abs=5e-5, rel=1e-6)
+        found = np.array(run(by_words, packed, documents).stdout.split(), float).reshape(-1, 2)
+        assert found[:, 0] == pytest.approx(tokens, abs=1e-5)
+        assert loaded.topics > 1 or found[:, 1].tolist() == found[:, 0].tolist()
+        return found[:, 0]
+
+    return check
+
+
+@pytest.fixture(scope="module")
 def packed(models, folder):
     return ldangram.pack(models["shrinkage"], folder / "for-cpp.ldangram")
 
 
-def check_agreement(score, model, documents):
-    packed = ldangram.pack(model, model.with_name("packed"))
-    loaded, expected = ldangram.load(packed), []
-    for document in documents:
-        view = loaded.document().decoding_view()
-        for words in document:
-            expected.append(view.score(words))
-            view.commit(words)
-    found = np.array(run(score, packed, documents).stdout.split(), float)
-    assert found == pytest.approx(expected, abs=5e-5)
+def pack(model):
+    return ldangram.pack(model, model.with_name(f"{model.name}.packed"))
+
+
+def extreme_model(order, backoffs):
+    """A backoff model that is far from summing to one."""
+    generator, model = random.Random(order), backoff.random_model(order, closed=False)
+    return {
+        ngram: (log10, generator.choice(backoffs) if len(ngram) < order else 0)
+        for ngram, (log10, _) in model.items()
+    }
 
 
 @pytest.mark.parametrize(
-    ("order", "topics", "rates"), [(1, 1, 0), (3, 1, 0), (1, 3, 1), (2, 20, 3), (5, 7, 6)]
+    ("order", "topics", "rates"),
+    [(1, 1, 0), (3, 1, 0), (1, 3, 1), (2, 20, 3), (3, 2, 4), (4, 17, 15), (5, 7, 6), (6, 16, 3)],
 )
-def test_it_agrees_with_the_decoding_view(score, tmp_path, monkeypatch, order, topics, rates):
+def test_it_agrees_with_the_decoding_view(
+    check_agreement, tmp_path, monkeypatch, order, topics, rates
+):
     generator, usual = np.random.default_rng(order), Adaptation.default("shrinkage", topics)
     drawn = generator.uniform([0.1, 0.8], [5, 1], (rates, 2))
     gate = usual._replace(rates=drawn, topics=generator.normal(0, 0.3, (8, rates + 1)))
     monkeypatch.setattr(Adaptation, "default", lambda *_: gate)
     model = ldangram.train(corpora.TRAINING, tmp_path / "model", order=order, topics=topics)
-    check_agreement(score, model, DOCUMENTS)
+    check_agreement(pack(model), DOCUMENTS)
 
 
-def test_it_agrees_where_many_topics_store_few_corrections(score, many_topics):
-    check_agreement(score, many_topics, DOCUMENTS)
+def test_it_agrees_with_many_topics(check_agreement, many_topics, tmp_path):
+    check_agreement(ldangram.pack(many_topics, tmp_path / "packed"), DOCUMENTS)
 
 
-def test_it_agrees_on_a_model_with_negative_masses(score, tmp_path):
-    base, texts = backoff.random_model(4, closed=False), backoff.sentences(2000)
-    documents = [sorted(texts)[start : start + 50] for start in range(0, len(texts), 50)]
-    arpa = backoff.write(tmp_path / "base.arpa", base)
-    check_agreement(
-        score, ldangram.train(documents, tmp_path / "model", topics=3, base=arpa), documents[::8]
-    )
+@pytest.mark.parametrize("topics", [1, 3])
+def test_it_agrees_where_orders_are_empty(check_agreement, tmp_path, topics):
+    documents = [[words[:1] for words in document] for document in corpora.TRAINING]
+    packed = pack(ldangram.train(documents, tmp_path / "model", order=6, topics=topics))
+    assert PackedModel.open(packed).sizes[3:] == [0, 0, 0]
+    check_agreement(packed, documents[:5] + DOCUMENTS[:1])
+
+
+@pytest.mark.parametrize("order", range(1, 7))
+def test_it_agrees_on_huge_and_tiny_backoffs(check_agreement, tmp_path, order):
+    model = extreme_model(order, [-999, -99, 99, *range(-20, 21, 4)])
+    model["a",] = (-999, model["a",][1])
+    scores = check_agreement(pack(backoff.write(tmp_path / "arpa", model)), BACKOFF_DOCUMENTS)
+    assert -99 in scores and (order == 1 or scores.max() == 0)
+
+
+@pytest.mark.parametrize("backoffs", [None, range(-20, 21, 4), [-999, -99, 0, 99]])
+def test_it_agrees_with_topics_on_a_backoff_model(check_agreement, tmp_path, backoffs):
+    base = extreme_model(4, backoffs) if backoffs else backoff.random_model(4, closed=False)
+    arpa, texts = backoff.write(tmp_path / "base.arpa", base), sorted(backoff.sentences(2000))
+    documents = [texts[start : start + 50] for start in range(0, len(texts), 50)]
+    model = ldangram.train(documents, tmp_path / "model", topics=3, base=arpa)
+    assert check_agreement(pack(model), documents[::8]).max() <= 0
+
+
+@pytest.mark.parametrize(
+    "widths", [(1, 0, 2, 3), (4, 5, 6, 7), (8, 9, 10), (11, 12, 13), (14, 15, 16)]
+)
+def test_it_reads_codes_of_every_width(check_agreement, tmp_path, monkeypatch, widths):
+    def choose(engine, table, stored):
+        levels = np.linspace(-2, 0, 1 << widths[table.order - 2], dtype=np.float32)
+        books = rounding.choose_codebooks(engine, table, stored)
+        return tuple(codebook._replace(values=levels) for codebook in books)
+
+    monkeypatch.setattr(writing, "choose_codebooks", choose)
+    packed = pack(backoff.write(tmp_path / "arpa", backoff.random_model(len(widths) + 1)))
+    (places,) = PackedModel.open(packed).mapped(Packed.bit_fields)
+    assert tuple(places[1:, 1, 2]) == widths
+    check_agreement(packed, BACKOFF_DOCUMENTS)
+
+
+@pytest.mark.parametrize("name", ["packed.ldangram", "packed-one-topic.ldangram"])
+def test_version_2_must_be_upgraded(score, check_agreement, tmp_path, name):
+    refused = run(score, VERSION_2 / name)
+    assert refused.returncode == 1 and not refused.stdout
+    assert refused.stderr.endswith(b"run ldangram upgrade on it\n")
+    assert refused.stderr.count(b"\n") == 1
+    lines = (VERSION_2 / "held-out.txt").read_text("utf-8").splitlines()
+    document = [line.split() for line in lines if line]
+    check_agreement(ldangram.upgrade(VERSION_2 / name, tmp_path / "new"), [document])
 
 
 @pytest.mark.parametrize("option", ["tokenize", "lowercase", "tokenizer"])

@@ -25,5 +25,13 @@ int main(int, char** arguments) {
   model.score(a, 3, a), model.score(a, model.index("no such word"), a);
   model.score(b, ~ldangram::Word{0}, b), model.score(c, 3, c);
   const bool merges = a == b && a.hash() == b.hash() && a != c;
-  return !(merges && std::count(totals, totals + 4, total()) == 4);
+
+  // A sentence is committed with the score that its words had, even with </s> and <s> among them.
+  const std::vector<ldangram::Word> words{3, 4, ldangram::kEnd, 3, 5, ldangram::kBegin, 4, ~0u};
+  ldangram::Document next = document;
+  double difference = -next.commit(words);
+  a = model.begin_sentence();
+  for (const ldangram::Word word : words) difference += document.score(a, word, a);
+  difference += document.score(a, ldangram::kEnd, a);
+  return !(merges && std::abs(difference) < 1e-9 && std::count(totals, totals + 4, total()) == 4);
 }

@@ -19,7 +19,7 @@ import numpy as np
 from measuring import EXISTING, ldangram, measure
 
 import ldangram as library
-from ldangram.ngrams.model import StoredModel
+from ldangram.packed.model import PackedModel
 from ldangram.store.schema import Packed
 
 _SCORE = Path(__file__).parents[2] / "integrations/cpp/score.cpp"
@@ -109,7 +109,7 @@ def largest_difference(
 
 def as_packed(model: Path, packed: Path) -> Path:
     """A copy of the folder `model` with the rounded values of `packed`, for KenLM to share."""
-    copy, stored = shutil.copytree(model, packed.with_name("rounded")), StoredModel.open(packed)
+    copy, stored = shutil.copytree(model, packed.with_name("rounded")), PackedModel.open(packed)
     records, places, codebooks = stored.mapped(Packed.records, Packed.bit_fields, Packed.codebooks)
     eight_bytes = np.ndarray(len(records) - 7, "<i8", records, strides=(1,))
     for field, (name, column) in enumerate((("entries", "values"), ("histories", "backoffs")), 1):
