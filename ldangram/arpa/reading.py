@@ -20,7 +20,7 @@ from ..ngrams.sorting import sort_keys
 from ..ngrams.tables import word_ids
 from ..store import ArrayWriter, DiskArray, Root, Summary, remove
 from ..store.rows import Computed, Constant, Joined, Rows, Span
-from ..store.schema import Order
+from ..store.schema import KeyRows
 from ..text.symbols import BEGIN, END, RESERVED_WORDS, UNKNOWN, UPPER_UNKNOWN
 from ..text.tokenize import Tokenizer, check_words_suit
 from ..text.vocabulary.building import Likelihoods
@@ -207,7 +207,7 @@ def write_tables(
     totals = [
         DiskArray.create(folder / name, dtype, words.size) for name, dtype in _COLUMNS.items()
     ]
-    rows = Order.token_rows.create(folder, len(ids))
+    rows = KeyRows.rows.create(folder, len(ids))
     locate(engine, "order 1", _carrying(engine, ids, listed[0]), words, words.size, rows, totals)
     if not _sort_orders(engine, listed, index, all_parts=False):
         engine.progress.say("some n-grams lack their suffixes, which will be added")

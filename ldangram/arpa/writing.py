@@ -79,7 +79,7 @@ def _prune_histories(
 def to_backoff(
     engine: Engine,
     tables: Sequence[NgramTable],
-    suffixes: Callable[[], Sequence[DiskArray]],
+    suffixes: Callable[[], Sequence[Rows]],
     baseline: BaselineArrays,
     prunings: Sequence[Pruning],
     folder: Path,

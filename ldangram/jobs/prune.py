@@ -29,6 +29,7 @@ from ..store.rows import Computed, Numbers, Rows
 from ..store.schema import (
     Baseline,
     Gate,
+    KeyRows,
     Ngrams,
     Order,
     Sketch,
@@ -95,7 +96,7 @@ def _write_tables(engine: Engine, model: StoredModel, settings: Summary, folder:
                 break
             tables.append(table)
             rows, suffixes = (
-                Order.token_rows.written(out),
+                KeyRows.rows.written(out),
                 join_suffixes(engine, tables, suffixes, out),
             )
     return {"order": len(tables)}

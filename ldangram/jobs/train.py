@@ -4,7 +4,7 @@ import logging
 import operator
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
@@ -18,8 +18,10 @@ from ..limits import MAX_ORDER
 from ..methods.method import Method
 from ..methods.registry import method_for
 from ..ngrams import indexing
+from ..ngrams.counting import Counter
 from ..ngrams.index import Index
 from ..ngrams.indexing import VocabularyChoice
+from ..ngrams.keys import all_suffixes
 from ..ngrams.kneser_ney import write_baseline, write_counts
 from ..ngrams.model import StoredModel, live_topics
 from ..ngrams.probabilities import SUM_TOLERANCE, levels_of, report_normalising, write_backoff_model
@@ -35,7 +37,17 @@ from ..store import (
     open_store,
     partial_path,
 )
-from ..store.schema import Baseline, Gate, Ngrams, Sketch, Text, TokenizerFile, Topics, Words
+from ..store.schema import (
+    Baseline,
+    Corpus,
+    Gate,
+    Ngrams,
+    Sketch,
+    Text,
+    TokenizerFile,
+    Topics,
+    Words,
+)
 from ..text.input import Reader
 from ..text.options import TextInput, TextOptions
 from ..text.tokenize import Tokenizer
@@ -99,46 +111,58 @@ def _method(settings: Settings) -> Method:
     return method_for(settings.method, settings.topics)
 
 
-def _model_disk_per_token(settings: Settings, order: int) -> float:
-    """A model's bytes for each token, if nearly every n-gram above order 2 occurs once."""
+def _disk_per_token(settings: Settings, order: int) -> float:
+    """The peak, if nearly every n-gram above order 2 occurs once."""
     return _method(settings).disk_per_token(settings.topics, max(0.3, order - 2.1))
 
 
-def _training_disk_per_token(settings: Settings, order: int) -> float:
-    """The peak when training from text: while Kneser-Ney is built, or later the topics."""
-    plain = _model_disk_per_token(replace(settings, topics=1), order)
-    freed = indexing.SORTING_BYTES * (order > 1)
-    tables = indexing.disk_per_token(order) + max(0, plain - freed)
-    return max(tables, _model_disk_per_token(settings, order))
-
-
-def _baseline_from_base(engine: Engine, index: Index, base: StoredModel, folder: Path) -> Summary:
+def _baseline_from_base(engine: Engine, base: StoredModel, folder: Path) -> Summary:
     """Copy the base's probabilities, normalising them if they do not sum to one."""
     if base.sum_error <= SUM_TOLERANCE:
         return copy_baseline(engine, base, folder)
     report_normalising(base, "the base")
     with engine.scratch() as scratch:
-        levels = levels_of(engine, index.tables, index.suffixes, base.baseline, scratch)
+        tables, suffixes = base.tables, all_suffixes(engine, base.tables, scratch)
+        levels = levels_of(engine, tables, suffixes, base.baseline, scratch)
         probabilities = [level.probabilities for level in levels]
-        return write_backoff_model(
-            engine, index.tables, index.suffixes, probabilities, None, folder
-        )
+        return write_backoff_model(engine, tables, suffixes, probabilities, None, folder)
 
 
 def _build_model(
-    workspace: Workspace, index: Index, settings: Settings, base: StoredModel | None = None
+    workspace: Workspace,
+    corpus: Index,
+    settings: Settings,
+    base: StoredModel | None = None,
+    has_tables: bool = False,
 ) -> None:
-    """The stages that follow indexing: the n-grams, the baseline, the topics and the gate."""
+    """The stages that follow the corpus: the n-grams, the baseline, the topics and the gate."""
     method, engine = _method(settings), workspace.engine
-    workspace.stage(
-        Ngrams.name, lambda folder: write_counts(engine, index.tables, index.all_counts, folder)
-    )
     if base:
         engine.executor.check_shared(base.path / MANIFEST)
-        workspace.stage(Baseline.name, partial(_baseline_from_base, engine, index, base))
-    else:
-        workspace.stage(Baseline.name, partial(write_baseline, engine, index))
-    method.train(workspace, index, settings)
+    drawn = method.draw_topics(workspace, corpus, settings)
+    counter = Counter(workspace, corpus, drawn=drawn, base=base.tables if base else ())
+    counted = corpus.all_counts
+    if (
+        drawn or not has_tables
+    ):  # An index's tables have no topics, so it is sorted again for those.
+        counter.run()
+        counted = counter.counts
+    if not method.rereads_corpus:
+        workspace.discard(Corpus.name)
+
+    def ngrams(folder: Path) -> Summary:
+        tables, counts, _ = zip(*counted(), strict=True)
+        return write_counts(engine, tables, counts, folder)
+
+    def baseline(folder: Path) -> Summary:
+        if base:
+            return _baseline_from_base(engine, base, folder)
+        return write_baseline(engine, counted(), folder)
+
+    workspace.stage(Ngrams.name, ngrams)
+    workspace.stage(Baseline.name, baseline)
+    counter.discard_counts()
+    method.train(workspace, counter, settings)
     workspace.stage(Gate.name, Adaptation.default(method.name, settings.topics).write)
     if settings.topics > 1:
         live = live_topics(np.array(workspace.summary(Topics)["topic_tokens"]))
@@ -238,8 +262,9 @@ def index(
     wanted = Manifest("index", corpus.settings | {"order": _check_order(order)})
 
     def build(workspace: Workspace) -> None:
-        workspace.announce_disk(corpus.expected_tokens, indexing.disk_per_token(order))
-        indexing.build_index(workspace, corpus.reader, corpus.choice, order, keep=True)
+        workspace.announce_disk(corpus.expected_tokens, 12 + 24 * max(0.3, order - 2.1))
+        built = indexing.build_corpus(workspace, corpus.reader, corpus.choice, order, keep=True)
+        indexing.write_tables(workspace, built)
 
     outputs = [StoreOutput(Path(output))]
     Job("index", build, corpus.inputs, outputs, wanted, corpus.source).run(resources, force)
@@ -292,14 +317,14 @@ def _from_index(
     text = store.summary(Text)
 
     def build(workspace: Workspace) -> None:
-        workspace.announce_disk(text["tokens"], _model_disk_per_token(settings, order))
+        workspace.announce_disk(text["tokens"], _disk_per_token(settings, order))
         workspace.engine.executor.check_shared(path / MANIFEST)
         workspace.manifest.input["digest"] = fingerprint
         workspace.manifest.stages[Text.name] = text
         workspace.engine.plan_for(text["tokens"], settings.topics)
         for stage in filter(store.should_have, (Words, TokenizerFile, Sketch)):
             workspace.stage(stage.name, partial(store.copy_stage, stage))
-        _build_model(workspace, Index(store, order), settings)
+        _build_model(workspace, Index(store, order), settings, has_tables=True)
 
     fingerprint = store.manifest.fingerprint()
     wanted = store.manifest.settings | {"order": order}
@@ -314,10 +339,9 @@ def _from_text(
     base: StoredModel | None = None,
 ) -> Job[None]:
     def build(workspace: Workspace) -> None:
-        workspace.announce_disk(text.expected_tokens, _training_disk_per_token(settings, order))
-        tables = tuple(base.tables) if base else ()
-        built = indexing.build_index(
-            workspace, text.reader, text.choice, order, False, settings.topics, tables, base
+        workspace.announce_disk(text.expected_tokens, _disk_per_token(settings, order))
+        built = indexing.build_corpus(
+            workspace, text.reader, text.choice, order, False, settings.topics, base
         )
         _build_model(workspace, built, settings, base)
 

@@ -10,6 +10,7 @@ from ..engine import Checker, Engine, Workspace, copy_rows
 from ..errors import LdangramError
 from ..jit import Array
 from ..lda import Settings
+from ..ngrams.counting import Counter, Drawn
 from ..ngrams.index import Index
 from ..ngrams.model import BaselineArrays, StoredModel
 from ..store import DiskArray, Stage
@@ -29,6 +30,7 @@ class Method:
 
     name: ClassVar[str] = "baseline"
     stages: ClassVar[tuple[type[Stage], ...]] = ()  # those that it adds to a model
+    rereads_corpus: ClassVar[bool] = False  # after the n-grams have been counted
     stopping: ClassVar[Mapping[str, float]] = {
         "passes": 24,
         "tolerance": 0.0,
@@ -48,7 +50,11 @@ class Method:
         """An estimate, given the distinct n-grams for each token."""
         return 12 * ngrams
 
-    def train(self, workspace: Workspace, index: Index, settings: Settings) -> None:
+    def draw_topics(self, workspace: Workspace, corpus: Index, settings: Settings) -> Drawn | None:
+        """Any topics that the sort is to count along with the n-grams."""
+        return None
+
+    def train(self, workspace: Workspace, counter: Counter, settings: Settings) -> None:
         """Add its own stages to a model that has its n-grams and its baseline."""
 
     def check_rules(self, rules: Checker, model: StoredModel) -> None:
@@ -79,7 +85,7 @@ class Method:
         self,
         engine: Engine,
         model: StoredModel,
-        suffixes: Sequence[DiskArray],
+        suffixes: Sequence[Rows],
         weights: Array,
         folder: Path,
     ) -> BaselineArrays:

@@ -170,10 +170,11 @@ class _Migration:
         for table in self.model.tables[1:]:
             check_successors(rules, table)
 
-    def convert_masses(self, suffixes: Sequence[DiskArray], scratch: Path) -> None:
+    def convert_masses(self, scratch: Path) -> None:
         """Rounding may have left a probability under 0, or in a packed file, far over 1."""
         model, folder = self.model, self.folder / Baseline.name
         folder.mkdir()
+        suffixes = all_suffixes(self.engine, model.tables, scratch)
         signed = model.baseline._replace(interpolated=True)
         levels = levels_of(self.engine, model.tables, suffixes, signed, scratch)
         clip = partial(np.clip, a_min=0, a_max=np.inf if model.sections is None else 1)
@@ -202,13 +203,13 @@ class _Migration:
         copy_rows(self.engine, "unpacking", Computed(partial(np.square, dtype="u2"), roots), table)
         return table, [layout.part(Marks(groups, Span(0, layout.rows)), n) for n in orders]
 
-    def add_normalisers(self, suffixes: Sequence[DiskArray]) -> None:
+    def add_normalisers(self) -> None:
         model, folder = self.model, self.folder / Posteriors.name
         folder.mkdir()
         self.summaries[Posteriors.name] = {"sizes": posterior_sizes(model.manifest.stages)}
         posteriors, flags = self._posteriors(folder)
         self.summaries[Posteriors.name] = anchor(
-            self.engine, model.tables, suffixes, model.baseline, flags, posteriors, folder
+            self.engine, model.tables, model.baseline, flags, posteriors, folder
         )
         self.overlay[Posteriors.posteriors.section] = posteriors
         for field in (Posteriors.has_posterior, Posteriors.is_anchored, Posteriors.normalisers):
@@ -253,11 +254,9 @@ def migrate(old: StoredModel, resources: Resources | None, near: Path | None) ->
         overlay |= _as_baseline(model, _unpack(engine, model, folder))
     work = _Migration(engine, model, overlay, summaries, folder)
     work.check_tables()
-    if has_posteriors or not old.interpolated:
+    if not old.interpolated:
         with engine.scratch() as scratch:
-            suffixes = all_suffixes(engine, model.tables, scratch)
-            if not old.interpolated:
-                work.convert_masses(suffixes, scratch)
-            if has_posteriors:
-                work.add_normalisers(suffixes)
+            work.convert_masses(scratch)
+    if has_posteriors:
+        work.add_normalisers()
     return model if old.sections is None else work.packed_again(has_posteriors)

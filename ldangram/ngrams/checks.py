@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from ..engine import Checker
+from ..store import DiskArray
 from ..store.rows import Rows, Span
 from ..store.schema import Baseline
 from ..text.symbols import BEGIN
@@ -27,7 +28,7 @@ def _successors_ascend(table: NgramTable, history_block: HistoryBlock) -> bool:
 
 def check_successors(rules: Checker, table: NgramTable) -> None:
     """`table` is of order 2 or more."""
-    assert table.stored_words is not None and table.offsets is not None
+    assert isinstance(table.stored_words, DiskArray) and table.offsets is not None
     rules.offsets(table.offsets, table.offset_bias, table.offset_bias + table.size, 0)
     rule = "each history's successors ascend, and none is <s>"
     history_blocks = table.history_blocks(rules.engine, 72)

@@ -81,7 +81,7 @@ def write_losses(
     engine: Engine,
     model: StoredModel,
     levels: Sequence[Level],
-    suffixes: Sequence[DiskArray],
+    suffixes: Sequence[Rows],
     folder: Path,
 ) -> list[DiskArray]:
     """From order 2 up. An n-gram's is at least that of any which needs it as history or suffix."""

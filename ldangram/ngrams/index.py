@@ -4,13 +4,31 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from ..jit import Array
 from ..store import ChunkedArray, DiskArray, Npy, Root
-from ..store.schema import Corpus, Order
+from ..store.rows import Rows
+from ..store.schema import Corpus, KeyRows, Order
 from .tables import NgramTable
+
+
+class Counts(NamedTuple):
+    """One order's n-grams, and what Kneser-Ney needs to know of them."""
+
+    table: NgramTable
+    counts: Rows
+    left_counts: Rows | None  # their distinct left neighbours, below the highest order
+
+
+class TopicCounts(NamedTuple):
+    """C_z = total · share_z / `POSTERIOR_SCALE`, for some n-grams of one order."""
+
+    numbers: Rows  # for every n-gram, one more than its row of the others, or 0
+    shares: Rows
+    totals: Rows
 
 
 @dataclass(frozen=True)
@@ -20,27 +38,19 @@ class Index:
     root: Root
     order: int
     given: tuple[NgramTable, ...] = ()  # tables that it does not hold itself, from order 1 up
-
-    @property
-    def table_stages(self) -> list[str]:
-        """They can be freed if the index was built only on the way to a model."""
-        return [Order.name.format(order=order) for order in range(2, self.order + 1)]
-
-    def table_files(self, *fields: Npy) -> list[str]:
-        """So can these, one by one."""
-        return [field.at(order).name for field in fields for order in range(2, self.order + 1)]
+    corpus: Root | None = None  # where the corpus is, if not under `root`
 
     @property
     def tokens(self) -> ChunkedArray:
-        return Corpus.tokens.open(self.root)
+        return Corpus.tokens.open(self.corpus or self.root)
 
     @property
     def documents(self) -> ChunkedArray:
-        return Corpus.documents.open(self.root)
+        return Corpus.documents.open(self.corpus or self.root)
 
     @property
     def segments(self) -> DiskArray:
-        return Corpus.segments.open(self.root)
+        return Corpus.segments.open(self.corpus or self.root)
 
     @classmethod
     def of_words(cls, folder: Path, order: int, vocabulary_size: int) -> "Index":
@@ -52,24 +62,27 @@ class Index:
 
     def rows_of_keys(self, order: int, lengths: Iterable[int]) -> list[DiskArray]:
         """For each of the arrays of keys that a table was sorted from."""
-        rows = self.array(order, Order.token_rows)
+        rows = self.array(order, KeyRows.rows)
         return [rows.view(*span) for span in pairwise(accumulate(lengths, initial=0))]
 
     def delete_rows_of_keys(self) -> None:
         for order in range(2, self.order + 1):
-            self.array(order, Order.token_rows).delete()
+            self.array(order, KeyRows.rows).delete()
 
     def array(self, order: int, field: Npy) -> DiskArray:
         return field.at(order).open(self.root)
 
     def counts(self, order: int) -> DiskArray:
         if order == 1:
-            return Corpus.counts.open(self.root)
+            return Corpus.counts.open(self.corpus or self.root)
         return self.array(order, Order.counts)
 
-    @property
-    def all_counts(self) -> list[DiskArray]:
-        return [self.counts(order) for order in range(1, self.order + 1)]
+    def left_counts(self, order: int) -> DiskArray | None:
+        return self.array(order + 1, Order.left_counts) if order < self.order else None
+
+    def all_counts(self) -> list[Counts]:
+        orders = range(1, self.order + 1)
+        return [Counts(self.table(n), self.counts(n), self.left_counts(n)) for n in orders]
 
     def table(self, order: int) -> NgramTable:
         if order <= len(self.given):
@@ -104,7 +117,7 @@ class Events:
     @classmethod
     def of(cls, index: Index, bases: list[int]) -> "Events":
         orders = range(2, len(bases) + 2)
-        token_rows = tuple(index.array(order, Order.token_rows) for order in orders)
+        token_rows = tuple(index.array(order, KeyRows.rows) for order in orders)
         return cls(index.tokens, token_rows, tuple(bases))
 
     def __len__(self) -> int:

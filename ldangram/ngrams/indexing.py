@@ -1,106 +1,29 @@
 """The stages from text to a vocabulary and to an index."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from ..corpus import (
     Spool,
-    segments_in,
-    shard_spans,
     sketches_of,
     write_corpus,
     write_sketch,
     write_spool,
 )
-from ..engine import Engine, Workspace
+from ..engine import Engine, Workspace, concatenate
 from ..errors import Unworkable
-from ..jit import Array, kernel, prefetch
-from ..numeric import GROUP_BYTES
-from ..store import ChunkedArray, DiskArray, Store, Summary, integer_type
-from ..store.rows import Span
-from ..store.schema import MAX_SEGMENTS, Corpus, Order, Sketch, Text, TokenizerFile, Words
+from ..store import Store, Summary
+from ..store.schema import Corpus, Order, Sketch, Text, TokenizerFile, Words
 from ..text.input import Reader
-from ..text.symbols import BEGIN, END
 from ..text.vocabulary.building import ListedWords, write_vocabulary
 from ..text.vocabulary.lookup import warn_of_unknown_words
 from ..text.vocabulary.runs import WordRuns
+from .counting import Counter
 from .index import Index
-from .keys import join_suffixes, locate
-from .sorting import sort_keys
-from .tables import NgramTable
+from .keys import join_suffixes
 
 KEY_LIMIT = 2**63
-_SHARD_BYTES_PER_TOKEN = GROUP_BYTES + 12
-SORTING_BYTES = 10
-
-
-@dataclass(frozen=True)
-class Occurrences:
-    """Its columns are how often each n-gram occurs, and in how many segments."""
-
-    tokens: ChunkedArray
-    segments: DiskArray
-    shorter_rows: DiskArray | None  # each token's row one order down; None when that is its word
-    vocabulary_size: int
-    spans: Sequence[Span]
-
-    @classmethod
-    def of(cls, engine: Engine, index: Index, order: int) -> "Occurrences":
-        tokens, segments = index.tokens, index.segments
-        shorter_rows = index.array(order - 1, Order.token_rows) if order > 2 else None
-        spans = shard_spans(segments, engine.task_rows(len(tokens), _SHARD_BYTES_PER_TOKEN))
-        return cls(tokens, segments, shorter_rows, index.table(1).size, spans)
-
-    def read(self, start: int, stop: int) -> Array:
-        words, keys = _with_previous(self.tokens, start, stop), np.empty(stop - start, np.int64)
-        if self.shorter_rows is None:
-            _form_keys(words, words, BEGIN, self.vocabulary_size, keys)
-        else:
-            rows = _with_previous(self.shorter_rows, start, stop)
-            _form_keys(words, rows, -1, self.vocabulary_size, keys)
-        return keys
-
-    def tally(self, span: Span, local: Array, distinct: int) -> list[Array]:
-        tallies = np.zeros((distinct, 3), np.int32)
-        _count_occurrences(local, segments_in(self.segments, span)[1], tallies)
-        return [tallies[:, 0], np.minimum(tallies[:, 1], MAX_SEGMENTS).astype(np.uint8)]
-
-
-def _with_previous(source: ChunkedArray | DiskArray, start: int, stop: int) -> Array:
-    if start:
-        return source.read(start - 1, stop)
-    return np.insert(source.read(start, stop), 0, END)
-
-
-@kernel
-def _form_keys(words: Array, rows: Array, opening: int, vocabulary_size: int, keys: Array) -> None:
-    """`opening` is the history of a sentence's first word. No history gives a negative key.
-
-    `keys` is (tokens). `words` and `rows` start one token earlier.
-    """
-    for t in range(len(keys)):
-        history = opening if words[t] == END else rows[t]
-        keys[t] = history * vocabulary_size + words[t + 1] if history >= 0 else -1
-
-
-@kernel
-def _count_occurrences(local: Array, segment_offsets: Array, tallies: Array) -> None:
-    """Fill the columns of `tallies`: occurrences, segments, and 1 + the last segment seen.
-
-    `local` is (tokens), `segment_offsets` (segments + 1) and `tallies` (n-grams, 3).
-    """
-    for segment in range(len(segment_offsets) - 1):
-        for t in range(segment_offsets[segment], segment_offsets[segment + 1]):
-            prefetch(tallies, 3 * local[min(t + 32, len(local) - 1)] + 1)
-            row = local[t]
-            if row >= 0:
-                tallies[row, 0] += 1
-                tallies[row, 1] += tallies[row, 2] != segment + 1
-                tallies[row, 2] = segment + 1
 
 
 def check_keys_fit(tokens: int, vocabulary_size: int, order: int) -> None:
@@ -151,51 +74,16 @@ def build_vocabulary(
     )
 
 
-def _count_order(engine: Engine, index: Index, order: int, folder: Path) -> NgramTable:
-    keys = Occurrences.of(engine, index, order)
-    columns = {
-        Order.counts.inside(folder): integer_type(len(keys.tokens)),
-        Order.segments.inside(folder): np.dtype(np.uint8),
-    }
-    return sort_keys(engine, keys, index.table(order - 1), keys.vocabulary_size, columns, folder)
-
-
-def _find_order(engine: Engine, index: Index, order: int, folder: Path) -> NgramTable:
-    """Count only those n-grams that a given table has."""
-    keys, table = Occurrences.of(engine, index, order), index.table(order)
-    tokens, label = len(keys.tokens), f"order {order}: counting"
-    totals = [f.create(folder, table.size, largest=tokens) for f in (Order.counts, Order.segments)]
-    token_rows = Order.token_rows.create(folder, tokens, largest=table.size)
-    locate(engine, label, keys, table, keys.vocabulary_size, token_rows, totals)
-    return table
-
-
-def _build_order(engine: Engine, index: Index, order: int, folder: Path) -> Summary:
-    table = (_find_order if index.given else _count_order)(engine, index, order, folder)
-    lower_suffixes = index.array(order - 1, Order.suffixes) if order > 2 else None
-    join_suffixes(engine, [*map(index.table, range(1, order)), table], lower_suffixes, folder)
-    return {"rows": table.size}
-
-
-def disk_per_token(order: int) -> float:
-    """At the peak, with a margin over English prose. About `SORTING_BYTES` of it is freed."""
-    return 8 if order == 1 else 16 + 16 * (order - 2) + (order - 2) ** 2
-
-
-def build_index(
+def build_corpus(
     workspace: Workspace,
     reader: Reader,
     choice: VocabularyChoice,
     order: int,
     keep: bool,
     topics: int = 1,
-    given: tuple[NgramTable, ...] = (),
     base: Store | None = None,
 ) -> Index:
-    """The index is the store itself if `keep`, and otherwise a checkpoint on the way to a model.
-
-    With the `given` tables of a model `base`, it counts their n-grams and no others.
-    """
+    """An index with no tables yet: the store itself if `keep`, and otherwise a checkpoint."""
     engine = workspace.engine
     build_vocabulary(workspace, reader, choice, keep_tokens=True)
     tokens = workspace.summary(Text)["tokens"]
@@ -213,10 +101,32 @@ def build_index(
     workspace.stage(Sketch.name, sketch)
     workspace.stage(Corpus.name, corpus, keep)
     workspace.discard(Text.name)
-    index = Index(workspace.root(keep), order, given)
     if choice.store or choice.listed:
         words = workspace.summary(Text)["words"]
         warn_of_unknown_words(workspace.summary(Corpus)["unknown"], words, reader.name)
-    for n, name in enumerate(index.table_stages, 2):
-        workspace.stage(name, partial(_build_order, engine, index, n), keep)
-    return index
+    return Index(workspace.root(keep), order)
+
+
+def _write_order(engine: Engine, counter: Counter, n: int, folder: Path) -> Summary:
+    index, (table, counts, _) = counter.corpus, counter.counts()[n - 1]
+    assert table.offsets is not None
+    for field, column in (
+        (Order.offsets, table.offsets),
+        (Order.words, table.all_words),
+        (Order.counts, counts),
+        (Order.segments, counter.segments(n)),
+    ):
+        concatenate(engine, f"order {n}: copying", [column], field.inside(folder))
+    lower_suffixes = index.array(n - 1, Order.suffixes) if n > 2 else None
+    join_suffixes(engine, [*map(index.table, range(1, n)), table], lower_suffixes, folder)
+    return {"rows": table.size}
+
+
+def write_tables(workspace: Workspace, index: Index) -> None:
+    """Give an index that has its corpus the table of each order."""
+    counter = Counter(workspace, index, has_segments=True)
+    counter.run()
+    for n in range(2, index.order + 1):
+        workspace.stage(
+            Order.name.format(order=n), partial(_write_order, workspace.engine, counter, n)
+        )

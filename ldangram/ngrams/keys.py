@@ -1,53 +1,42 @@
 """Keys of n-grams, history's row · V + word, with any values that go along with them.
 
-`sorting` makes a table of such keys, and `locating` finds them in a table that exists. Both start
+`sorting` makes a table of such keys, and `locate` finds them in a table that exists. Both start
 from **runs**: each shard's distinct keys, with its values summed for each.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from ..engine import Engine, Plan, Shuffle, save_plan, take_from_slices
 from ..jit import Array, kernel
 from ..numeric import GROUP_BYTES, group
-from ..store import DiskArray
-from ..store.rows import Constant, Rows, Span
+from ..store import DiskArray, integer_type
+from ..store.rows import Computed, Constant, Rows, Span
 from ..store.schema import Order
 from .tables import NgramTable, RowBlock
 
 SHARD_BYTES_PER_KEY = GROUP_BYTES + 32
 
 
-class Keys(Protocol):
-    """A negative key stands for no n-gram."""
-
-    @property
-    def spans(self) -> Sequence[Span]:
-        """The shards, which cover all of the keys in order."""
-
-    def read(self, start: int, stop: int) -> Array: ...
-
-    def tally(self, span: Span, local: Array, distinct: int) -> list[Array]:
-        """Each column's sums for the distinct keys of a shard, given each key's place in them."""
-
-
 @dataclass(frozen=True)
 class KeysWithValues:
-    """Keys, and columns that have a value beside each."""
+    """Keys, and columns that have a value beside each. A negative key stands for no n-gram."""
 
     keys: Rows
-    spans: Sequence[Span]
+    spans: Sequence[Span]  # the shards, which cover all of the keys in order
     columns: Sequence[Rows] = ()
 
     def read(self, start: int, stop: int) -> Array:
         return self.keys.read(start, stop)
 
     def tally(self, span: Span, local: Array, distinct: int) -> list[Array]:
+        """Each column's sums for the distinct keys of a shard, given each key's place in them."""
         sums = []
         for column in self.columns:
             values = column.read(*span)
@@ -102,7 +91,7 @@ class _Run(NamedTuple):
     samples: Array
 
 
-def _write_run(keys: Keys, sample_step: int, folder: Path, span: Span) -> _Run:
+def _write_run(keys: KeysWithValues, sample_step: int, folder: Path, span: Span) -> _Run:
     distinct, local = group(keys.read(*span))
     columns = [
         DiskArray.save(folder / f"column-{number}-{span.start}.npy", sums)
@@ -126,7 +115,7 @@ class KeyRuns(NamedTuple):
 
 
 def write_runs(
-    engine: Engine, label: str, keys: Keys, folder: Path, sample_step: int = 0
+    engine: Engine, label: str, keys: KeysWithValues, folder: Path, sample_step: int = 0
 ) -> tuple[KeyRuns, Array]:
     """The runs, and in order, one of every `sample_step` keys of each."""
     runs = engine.map(label, partial(_write_run, keys, sample_step, folder), keys.spans)
@@ -178,7 +167,7 @@ def _answer_block(join: _Join, block: RowBlock) -> int:
 def locate(
     engine: Engine,
     label: str,
-    keys: Keys,
+    keys: KeysWithValues,
     table: NgramTable,
     vocabulary_size: int,
     rows: DiskArray,
@@ -208,13 +197,24 @@ def join_suffixes(
     return suffixes if is_whole else None
 
 
-def all_suffixes(engine: Engine, tables: Sequence[NgramTable], folder: Path) -> list[DiskArray]:
-    """Those of a stored model's tables, from order 2 up."""
-    found: list[DiskArray] = []
-    for order in range(2, len(tables) + 1):
-        own = folder / f"suffixes-{order}"
-        own.mkdir()
-        suffixes = join_suffixes(engine, tables[:order], found[-1] if found else None, own)
-        assert suffixes is not None
-        found.append(suffixes)
+def _if_wanted(rows: Array, is_wanted: Array) -> Array:
+    return np.where(is_wanted, rows, -1)
+
+
+def all_suffixes(
+    engine: Engine, tables: Sequence[NgramTable], folder: Path, wanted: Rows | None = None
+) -> list[Rows]:
+    """Those of a model's tables, from order 2 up.
+
+    `wanted` flags the highest order's histories whose successors matter. Others' may get -1.
+    """
+    found, size = [table.all_words for table in tables[1:2]], tables[0].size
+    for lower, table in pairwise(tables[1:]):
+        histories = found[-1]
+        if wanted is not None and table is tables[-1]:
+            histories = Computed(_if_wanted, histories, wanted)
+        keys = TranslatedKeys(table, histories, table.all_words, size)
+        path, label = folder / f"suffixes-{table.order}.npy", f"order {table.order}: suffixes"
+        found.append(out := DiskArray.create(path, integer_type(lower.size), table.size))
+        locate(engine, label, KeysWithValues(keys, keys.spans(engine)), lower, size, out)
     return found

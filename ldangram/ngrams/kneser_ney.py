@@ -17,11 +17,11 @@ import numpy as np
 
 from ..engine import Engine, copy_rows
 from ..jit import Array, kernel
-from ..store import DiskArray, Summary
+from ..store import Summary
 from ..store.rows import Rows, Span, Writable
-from ..store.schema import Ngrams, Order
+from ..store.schema import Ngrams
 from ..text.symbols import BEGIN
-from .index import Index
+from .index import Counts
 from .tables import HistoryBlock, Layout, NgramTable, opening_rows
 from .trie import TrieWriter
 
@@ -35,7 +35,7 @@ class AdjustedCounts:
 
     raw: Rows
     raw_rows: int
-    left_counts: DiskArray | None
+    left_counts: Rows | None
     columns: int
 
     def read(self, start: int, stop: int) -> Array:
@@ -153,11 +153,11 @@ def smooth(
 
 
 def write_counts(
-    engine: Engine, tables: Sequence[NgramTable], counts: Sequence[DiskArray], folder: Path
+    engine: Engine, tables: Sequence[NgramTable], counts: Sequence[Rows], folder: Path
 ) -> Summary:
     """The stage `Ngrams`. `counts` has an array for each order, or none at all."""
     for order, array in enumerate(counts, 1):
-        largest = np.iinfo(array.dtype).max - 1
+        largest = np.iinfo(array.read(0, 0).dtype).max - 1
         stored = Ngrams.counts.at(order).create(folder, len(array), largest=largest)
         copy_rows(engine, f"order {order}: copying", array, stored)
     return {"sizes": [table.size for table in tables]}
@@ -165,23 +165,19 @@ def write_counts(
 
 def write_kneser_ney(
     engine: Engine,
-    index: Index,
-    raw_counts: Sequence[Rows],
+    counted: Sequence[Counts],
     outputs: Sequence[tuple[Writable, Writable | None]],
     topics: int = 0,
 ) -> Summary:
-    """Smooth `raw_counts` into each order's masses and backoffs, with a column for any `topics`.
+    """Smooth the counts into each order's masses and backoffs, with a column for any `topics`.
 
-    The counts are read only at the top order, and for n-grams that start with `<s>`.
+    Raw counts are read only at the top order, and for n-grams that start with `<s>`.
     """
-    tables, estimated = index.tables, []
-    for table, raw, opening, out in zip(
-        tables, raw_counts, opening_rows(tables), outputs, strict=True
-    ):
-        counts = AdjustedCounts(raw, table.size, None, topics or 1)
-        if table.order < index.order:
-            left_counts = index.array(table.order + 1, Order.left_counts)
-            counts = AdjustedCounts(raw, opening, left_counts, topics or 1)
+    openings, estimated = opening_rows([order.table for order in counted]), []
+    for (table, raw, left_counts), opening, out in zip(counted, openings, outputs, strict=True):
+        counts = AdjustedCounts(
+            raw, table.size if left_counts is None else opening, left_counts, topics or 1
+        )
         estimated.append(smooth(engine, table, counts, *out, clamp=topics > 0))
     fallbacks = [order for order, found in enumerate(estimated, 1) if None in found]
     if fallbacks:
@@ -193,9 +189,9 @@ def write_kneser_ney(
     return {"discounts": discounts, "fallback_orders": fallbacks}
 
 
-def write_baseline(engine: Engine, index: Index, folder: Path) -> Summary:
-    out = TrieWriter.create(Layout.of_tables(index.tables), folder)
-    outputs = [(out.values(table), out.backoffs(table)) for table in index.tables]
-    summary = write_kneser_ney(engine, index, index.all_counts, outputs)
+def write_baseline(engine: Engine, counted: Sequence[Counts], folder: Path) -> Summary:
+    tables = [order.table for order in counted]
+    out = TrieWriter.create(Layout.of_tables(tables), folder)
+    summary = write_kneser_ney(engine, counted, [(out.values(t), out.backoffs(t)) for t in tables])
     out.finish(engine, interpolated=True)
     return summary

@@ -46,7 +46,7 @@ def _next_level(
     engine: Engine,
     table: NgramTable,
     lower: Level | None,
-    suffixes: Sequence[DiskArray],
+    suffixes: Sequence[Rows],
     folder: Path,
 ) -> Level:
     """Its probabilities are still to be written."""
@@ -63,7 +63,7 @@ def _next_level(
 def sweep(
     engine: Engine,
     tables: Sequence[NgramTable],
-    suffixes: Sequence[DiskArray],
+    suffixes: Sequence[Rows],
     task: Callable[[Level, HistoryBlock], None],
     folder: Path,
 ) -> list[Level]:
@@ -91,7 +91,7 @@ def _back_off(stored: BaselineArrays, level: Level, history_block: HistoryBlock)
 def levels_of(
     engine: Engine,
     tables: Sequence[NgramTable],
-    suffixes: Sequence[DiskArray],
+    suffixes: Sequence[Rows],
     stored: BaselineArrays,
     folder: Path,
 ) -> list[Level]:
@@ -164,7 +164,7 @@ def _store_histories(job: _Storing, history_block: HistoryBlock) -> float:
 def write_backoff_model(
     engine: Engine,
     tables: Sequence[NgramTable],
-    suffixes: Sequence[DiskArray],
+    suffixes: Sequence[Rows],
     probabilities: Sequence[Rows],
     backoffs: Sequence[Rows] | None,
     folder: Path,

@@ -15,8 +15,8 @@ from ..jit import Array
 from ..numeric import GROUP_BYTES, group
 from ..store import ArrayWriter, DiskArray
 from ..store.rows import cut
-from ..store.schema import Order
-from .keys import KeyRuns, Keys, write_runs
+from ..store.schema import KeyRows, Order
+from .keys import KeyRuns, KeysWithValues, write_runs
 from .tables import NgramTable
 
 _MERGE_BYTES_PER_ENTRY = GROUP_BYTES + 32
@@ -101,7 +101,7 @@ def sample_step(keys: int, shards: int, range_entries: int) -> int:
 
 def sort_keys(
     engine: Engine,
-    keys: Keys,
+    keys: KeysWithValues,
     lower: NgramTable,
     vocabulary_size: int,
     columns: Mapping[Path, DTypeLike],
@@ -127,7 +127,7 @@ def sort_keys(
                 column.delete()
 
             *first_rows, rows = accumulate((merged.rows for merged in ranges), initial=0)
-            key_rows = Order.token_rows.create(folder, count, largest=rows)
+            key_rows = KeyRows.rows.create(folder, count, largest=rows)
             lows = np.array([merged.low for merged in ranges], np.int64)
             link = partial(_link_shard, places, lows, np.array(first_rows, np.int64), key_rows)
             engine.map(f"{label}: linking", link, runs.shuffle.shards)

@@ -52,7 +52,7 @@ class HistoryBlock(NamedTuple):
 class NgramTable:
     order: int
     size: int
-    stored_words: DiskArray | None = None  # None at order 1, where the row is the word
+    stored_words: Rows | None = None  # None at order 1, where the row is the word
     offsets: DiskArray | None = None  # None at order 1, which has only the empty history
     offset_bias: int = 0  # what the stored offsets call this table's first row
 

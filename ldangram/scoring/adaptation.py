@@ -65,16 +65,14 @@ class Adaptation(NamedTuple):
             if len(stored.rates) > MAX_RATES:
                 raise LdangramError(f"{model.path} has over {MAX_RATES} rates; rebuild it")
             return stored
-        default = cls.default(model.method_name, model.topics)
-        if model.topics == 1:
-            return default
-        own_rate_alone = np.zeros((MODEL_FEATURES, 2))
-        own_rate_alone[0, 0] = _OFF
-        return cls(
-            np.array([only_rate(model.manifest.stages, model.topics)]),
-            own_rate_alone,
-            default.cache,
-        )
+        found = cls.default(model.method_name, model.topics)
+        if model.topics > 1:
+            rate_alone = np.zeros((MODEL_FEATURES, 2))
+            rate_alone[0, 0] = _OFF
+            found = cls(
+                np.array([only_rate(model.manifest.stages, model.topics)]), rate_alone, found.cache
+            )
+        return cls._make(array.astype(np.float32) for array in found)  # as `upgrade` stores them
 
     def write(self, folder: Path, tuning: Summary | None = None) -> Summary:
         for field, values in zip((Gate.rates, Gate.topics, Gate.cache), self, strict=True):

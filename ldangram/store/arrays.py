@@ -126,6 +126,11 @@ class DiskArray:
     def read(self, start: int = 0, stop: int | None = None) -> NDArray[Any]:
         stop = self.length if stop is None else min(stop, self.length)
         values = np.empty((self._extent(stop - start), *self.row_shape), self.dtype)
+        self.read_into(start, values)
+        return np.ascontiguousarray(values[:: self.stride])
+
+    def read_into(self, start: int, values: NDArray[Any]) -> None:
+        """Fill a buffer that is used again and again, since a fresh page costs more than a read."""
         unread, position = values.reshape(-1).view(np.uint8).data, self._position(start)
         with _opened(self.path, self.stamp) as descriptor:
             while unread:
@@ -133,7 +138,6 @@ class DiskArray:
                 if size == 0:
                     raise LdangramError(f"{self.path} is truncated; restore or rebuild it")
                 unread, position = unread[size:], position + size
-        return np.ascontiguousarray(values[:: self.stride])
 
     def blocks(self, rows: int) -> Iterator[tuple[int, NDArray[Any]]]:
         """The whole array in order, as (first row, values)."""

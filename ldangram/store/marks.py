@@ -61,3 +61,17 @@ class Marks:
     @property
     def all_numbers(self) -> Span:
         return self.numbers(0, len(self))
+
+
+@dataclass(frozen=True)
+class Numbered:
+    """As `Rows`: one more than each marked row's number, and 0 for the others."""
+
+    marks: Marks
+
+    def __len__(self) -> int:
+        return len(self.marks)
+
+    def read(self, start: int, stop: int) -> NDArray[Any]:
+        flags = self.marks.read(start, stop)
+        return (self.marks.numbers(start, stop).start + np.cumsum(flags, dtype=np.int64)) * flags

@@ -75,7 +75,13 @@ class Order(Stage):
     segments = Npy(np.uint8, "N", 1, MAX_SEGMENTS)
     suffixes = Npy(INT, "N", 0, "M-1")
     left_counts = Npy(np.int32, "M", 0, "V")
-    token_rows = Npy(INT, "T", -1, "N-1")
+
+
+class KeyRows(Stage):
+    """Only in scratch space: the row of each key that a table was sorted from, or searched for."""
+
+    name, keys = Order.name, ()
+    rows = Npy(INT, "*")
 
 
 class Ngrams(Stage):

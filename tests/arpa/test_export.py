@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ldangram
-from ldangram.jobs.export import arpa
+from ldangram.arpa import writing
 from ldangram.methods.terms import Terms, find_terms, load_terms
 from ldangram.ngrams.formatting import arpa_lines
 from ldangram.ngrams.lookup import Found, find_ngrams
@@ -131,7 +131,7 @@ def test_a_failed_export_leaves_nothing(models, refused, tmp_path, monkeypatch):
     def full_disk(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(arpa, "arpa_lines", full_disk)
+    monkeypatch.setattr(writing, "arpa_lines", full_disk)
     assert "make room" in refused("export", "arpa", models["baseline"], "-o", "model.arpa")
     assert not list(tmp_path.iterdir())
 

@@ -114,7 +114,7 @@ def test_no_unknown_word_and_no_chance_at_all_give_finite_scores(tmp_path, caplo
     loaded = ldangram.load(imported(tmp_path, backoff.as_arpa(model)))
     assert "has no <unk>" in caplog.text
     assert next(loaded.full_scores("strange"))[0] == pytest.approx(-99, abs=1e-9)
-    assert -99 <= list(loaded.full_scores("a b", bos=False))[1][0] < -6
+    assert list(loaded.full_scores("a b", bos=False))[1][0] == pytest.approx(-99)
     assert np.isfinite(loaded.evaluate(SENTENCES, cache=True).log10_probability)
 
 
@@ -137,7 +137,7 @@ FAULTS = {
     "not a logarithm": (with_line("0.25 a b"), f"line {BIGRAM}: .* above 0"),
     "strange word": (with_line("-1 a zz"), f"line {BIGRAM}: the word 'zz' is not among"),
     "twice": (with_line(LINES[BIGRAM]), "lists the 2-gram '.*' twice"),
-    "latin-1": (TEXT.encode("latin-1"), "line 11: .* --encoding"),
+    "latin-1": (TEXT.encode("latin-1"), "line 11: .* `encoding`"),
     "order 11": (
         "\\data\\\n" + "".join(f"ngram {n}=1\n" for n in range(1, 12)),
         "line 12: .* is 10",

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import ldangram
 from ldangram import LdangramError
-from ldangram.methods.shrinkage import training as stages
+from ldangram.methods.shrinkage import fitting as stages
 from ldangram.store import files
 
 

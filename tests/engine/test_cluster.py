@@ -184,7 +184,7 @@ def test_workers_sync_what_they_write_to_a_stage(client, training_text, tmp_path
     client.run(note_syncs)
     ldangram.index(training_text, tmp_path / "index", resources=Resources(client=client))
     synced = {name for names in client.run(noted).values() for name in names}
-    assert {"words.npy", "token_rows.npy", "suffixes.npy", "0"} <= synced  # "0" is a zarr chunk.
+    assert {"words.npy", "counts.npy", "suffixes.npy", "0"} <= synced  # "0" is a zarr chunk.
     assert "places.npy" not in synced
 
 

@@ -100,14 +100,12 @@ def test_a_large_corpus_shares_the_whole_budget_among_its_threads(threads):
     assert threads * large.task_memory >= 0.95 * small.max_tasks * small.task_memory
 
 
-def test_a_range_that_the_samples_misjudge_is_cut_again(
-    index, training_text, tmp_path, tiny_tasks, monkeypatch
-):
+def test_a_range_that_the_samples_misjudge_is_cut_again(models, tmp_path, tiny_tasks, monkeypatch):
+    whole = ldangram.prune(models["baseline"], tmp_path / "whole", threshold=1e-6)
     tiny_tasks()
     monkeypatch.setattr(sorting, "MAX_SAMPLES", 2)
     merged, group = [], sorting.group
     monkeypatch.setattr(sorting, "group", lambda keys: merged.append(len(keys)) or group(keys))
-    assert stores.contents(ldangram.index(training_text, tmp_path / "index")) == stores.contents(
-        index
-    )
+    cut = ldangram.prune(models["baseline"], tmp_path / "cut", threshold=1e-6)
+    assert stores.contents(cut) == stores.contents(whole)
     assert max(merged) <= 30_000 // 64

@@ -61,7 +61,7 @@ def test_a_write_that_fails_at_any_point_loses_nothing_finished(tmp_path, monkey
 
 @pytest.fixture
 def stopped(tmp_path, monkeypatch):
-    """The text of a run that was stopped after indexing, with scratch space elsewhere."""
+    """The text of a run that was stopped after its corpus, with scratch space elsewhere."""
 
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -121,7 +121,7 @@ def test_a_signal_stops_the_command_with_one_line(models, index, tmp_path, cli, 
 
 
 def test_a_damaged_checkpoint_of_the_right_size_is_refused(stopped, tmp_path):
-    (path,) = (tmp_path / "tmp").glob("*/scratch/order-3/counts.npy")
+    (path,) = (tmp_path / "tmp").glob("*/scratch/corpus/counts.npy")
     path.write_bytes(path.read_bytes()[:-40] + bytes(40))
     with pytest.raises(LdangramError, match=r"cannot resume: .*counts\.npy fails its checksum"):
         ldangram.train(stopped, tmp_path / "model", topics=1)

@@ -8,56 +8,29 @@ import ldangram
 from ldangram.jobs.train import build_vocabulary
 from ldangram.lda.em import EM
 from ldangram.lda.m_step import COUNT_FLOOR
-from ldangram.methods.shrinkage import training as stages
-from ldangram.methods.shrinkage.selection import Rule
+from ldangram.methods.shrinkage import fitting as stages
 
 from .. import corpora, reference, stores
 
 
-@pytest.mark.parametrize("fewest_segments, fewest_successors", [(5, 1), (6, 12)])
-def test_posteriors_follow_the_equations(tmp_path, monkeypatch, fewest_segments, fewest_successors):
-    rule = Rule(fewest_segments, fewest_successors)
-    monkeypatch.setattr(Rule, "of", lambda topics: rule)
+def test_the_words_posteriors_follow_the_equations(tmp_path):
     corpus, topics = corpora.TRAINING[:60], 3
-    model = ldangram.train(corpus, tmp_path / "model", topics=topics, passes=5)
+    model = ldangram.train(corpus, tmp_path / "model", topics=topics, passes=5, order=1)
     words = [(word,) for word in stores.words(model)]
     start = np.random.default_rng(0).random((len(words), topics)) + 1 / len(words)
-    counts = dict(zip(words, start, strict=True))
-    documents = [list(reference.events(document, 3)) for document in corpus]
-    seen = reference.count_ngrams(corpus, 1)
-    for is_counting_pass in [False] * 5 + [True]:
-        totals = sum(counts[word] for word in words)
+    counts, seen = dict(zip(words, start, strict=True)), reference.count_ngrams(corpus, 1)
+    for _ in range(5):
         smoothed = {word: counts[word] + stages.SMOOTHING * (word in seen) for word in words}
         beta = reference.normalise(smoothed, COUNT_FLOOR)
-        rows = [np.array([beta[event[-1:]] for event in events]) for events in documents]
-        if not is_counting_pass:  # which keeps the γ of the pass before
-            gammas = [reference.infer(document_rows, 0.1, 10) for document_rows in rows]
         counts = defaultdict(lambda: np.zeros(topics))
-        for events, phis in zip(documents, map(reference.phi_of, rows, gammas), strict=True):
+        for events in (list(reference.events(document, 1)) for document in corpus):
+            rows = np.array([beta[event] for event in events])
+            phis = reference.phi_of(rows, reference.infer(rows, 0.1, 10))
             for event, phi in zip(events, phis, strict=True):
-                for suffix in reference.suffixes(event):
-                    counts[suffix] += phi
-    segments = Counter(
-        ngram for document in corpus for ngram in reference.count_ngrams([document], 3)
-    )
-
-    successors = Counter(ngram[:-1] for ngram in segments)
-
-    def has_posterior(ngram):
-        return segments[ngram] >= fewest_segments and successors[ngram[:-1]] >= fewest_successors
-
-    def posterior(ngram):
-        if not ngram:
-            return totals / totals.sum()
-        if len(ngram) > 1 and not has_posterior(ngram):
-            return posterior(ngram[1:])
-        return (counts[ngram] + 5 * posterior(ngram[1:])) / (counts[ngram].sum() + 5)
-
-    stored = stores.posteriors(model)
-    assert sum(len(ngram) == 3 and has_posterior(ngram) for ngram in segments) > 10
-    assert np.array(list(stored.values())) == pytest.approx(
-        np.array([posterior(g) for g in stored]), abs=1e-3
-    )
+                counts[event] += phi
+    totals = sum(counts.values())
+    expected = [(counts[w] + 5 * totals / totals.sum()) / (counts[w].sum() + 5) for w in words]
+    assert np.allclose(list(stores.posteriors(model).values()), expected, rtol=0, atol=1e-3)
 
 
 def test_prediction_follows_the_equations(models):

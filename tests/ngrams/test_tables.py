@@ -61,5 +61,5 @@ def test_discounts_that_cannot_be_estimated_fall_back_with_a_warning(tmp_path, c
 def test_keys_that_could_overflow_are_refused_before_any_counting(cli, training_text, monkeypatch):
     monkeypatch.setattr(counting, "KEY_LIMIT", 1_000_000)
     errors = cli("index", training_text, "-o", "index", status=1).err
-    assert "order-2" not in errors and "corpus" not in errors
+    assert "counting" not in errors and "corpus" not in errors
     cli("index", training_text, "-o", "index", *re.search(r"--max-size \d+", errors)[0].split())

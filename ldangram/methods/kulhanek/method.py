@@ -13,10 +13,10 @@ from ...jit import Array
 from ...lda import Settings, min_task_memory
 from ...limits import MAX_INFERENCE_TOKENS
 from ...ngrams.checks import check_kneser_ney
-from ...ngrams.index import Index
+from ...ngrams.counting import Counter
 from ...ngrams.model import BaselineArrays, StoredModel
 from ...store import DiskArray
-from ...store.rows import Span
+from ...store.rows import Rows, Span
 from ...store.schema import TopicModels
 from ..columns import only, weigh
 from ..method import Expected, Method
@@ -25,6 +25,7 @@ from .training import train_kulhanek
 
 class Kulhanek(Method):
     name, stages = "kulhanek", (TopicModels,)
+    rereads_corpus = True
     stopping: ClassVar[Mapping[str, float]] = {
         "passes": 60,
         "tolerance": 1e-5,
@@ -41,8 +42,8 @@ class Kulhanek(Method):
     def disk_per_token(self, topics: int, ngrams: float) -> float:
         return super().disk_per_token(topics, ngrams) + topics * (12 * ngrams + 8 * min(ngrams, 1))
 
-    def train(self, workspace: Workspace, index: Index, settings: Settings) -> None:
-        train_kulhanek(workspace, index, settings)
+    def train(self, workspace: Workspace, counter: Counter, settings: Settings) -> None:
+        train_kulhanek(workspace, counter.corpus, settings)
 
     def check_rules(self, rules: Checker, model: StoredModel) -> None:
         masses, backoffs = TopicModels.masses.open(model), TopicModels.backoffs.open(model)
@@ -80,7 +81,7 @@ class Kulhanek(Method):
         self,
         engine: Engine,
         model: StoredModel,
-        suffixes: Sequence[DiskArray],
+        suffixes: Sequence[Rows],
         weights: Array,
         folder: Path,
     ) -> BaselineArrays:

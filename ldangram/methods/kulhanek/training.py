@@ -21,7 +21,7 @@ from ...lda import (
     normalise,
 )
 from ...limits import MAX_INFERENCE_TOKENS
-from ...ngrams.index import Index
+from ...ngrams.index import Counts, Index
 from ...ngrams.kneser_ney import write_kneser_ney
 from ...ngrams.model import BaselineArrays
 from ...ngrams.tables import Layout
@@ -29,6 +29,7 @@ from ...store import DiskArray, Summary
 from ...store.rows import Shifted
 from ...store.schema import Order, TopicModels
 from ..columns import fold_counts
+from .tokens import find_token_rows
 
 
 def inverse_shares(topic_tokens: Array) -> Array:
@@ -129,11 +130,14 @@ def _write_topic_models(em: EM, folder: Path) -> Summary:
         backoffs = TopicModels.backoffs.create(folder, layout.histories, em.topics)
         out = BaselineArrays.of(layout, masses, backoffs, interpolated=True)
         outputs = list(zip(out.values, [None, *out.backoffs], strict=True))
-        summary = write_kneser_ney(engine, index, raw, outputs, em.topics)
+        counted = [Counts(index.table(n), raw[n - 1], index.left_counts(n)) for n in layout.orders]
+        summary = write_kneser_ney(engine, counted, outputs, em.topics)
     return summary | {"alpha": last["alpha"], "topic_tokens": last["topic_tokens"]}
 
 
-def train_kulhanek(workspace: Workspace, index: Index, settings: Settings) -> None:
+def train_kulhanek(workspace: Workspace, corpus: Index, settings: Settings) -> None:
+    index = find_token_rows(workspace, corpus)
+
     def cut_documents(folder: Path) -> None:
         write_segments(
             workspace.engine,

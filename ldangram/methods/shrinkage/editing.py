@@ -2,21 +2,18 @@
 
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from ...engine import Engine, Workspace, copy_rows, take
-from ...jit import Array
 from ...ngrams.index import Index
-from ...ngrams.keys import all_suffixes
 from ...ngrams.model import BaselineArrays, StoredModel
 from ...ngrams.tables import Layout, NgramTable
 from ...packed.succinct import CubeRoots, SquareRoots
 from ...store import ArrayWriter, DiskArray, Summary
-from ...store.marks import Marks
+from ...store.marks import Numbered
 from ...store.rows import Computed, Joined, Numbers, Rows
 from ...store.schema import Baseline, PackedPosteriors, Posteriors
 from .normalisers import write_normalisers
@@ -33,7 +30,6 @@ def keep_marks(selection: Selection, folder: Path) -> None:
 def anchor(
     engine: Engine,
     tables: Sequence[NgramTable],
-    suffixes: Sequence[DiskArray],
     baseline: BaselineArrays,
     flags: Sequence[Rows],
     posteriors: DiskArray,
@@ -41,30 +37,16 @@ def anchor(
 ) -> Summary:
     """Write the marks and the normalisers. From order 2 up, `flags` tell who has `posteriors`."""
     with engine.scratch() as scratch:
-        summary = write_selection(engine, tables, suffixes, baseline, flags, AS_FLAGGED, scratch)
+        summary = write_selection(engine, tables, baseline, flags, AS_FLAGGED, scratch)
         selection = Selection(scratch, Layout.of_tables(tables))
         write_normalisers(engine, tables, baseline, selection, posteriors, folder)
         keep_marks(selection, folder)
     return summary
 
 
-@dataclass(frozen=True)
-class _Numbers:
-    """One more than each marked row's number, and 0 for the others."""
-
-    marks: Marks
-
-    def __len__(self) -> int:
-        return len(self.marks)
-
-    def read(self, start: int, stop: int) -> Array:
-        flags = self.marks.read(start, stop)
-        return (self.marks.numbers(start, stop).start + np.cumsum(flags, dtype=np.int64)) * flags
-
-
 def columns_to_prune(model: StoredModel, order: int, folder: Path) -> dict[Path, Rows]:
     has_posterior, _ = marks_of(model, model.layout)
-    return {folder / _OLD_NUMBERS: _Numbers(model.layout.part(has_posterior, order))}
+    return {folder / _OLD_NUMBERS: Numbered(model.layout.part(has_posterior, order))}
 
 
 def _keep_posteriors(
@@ -84,7 +66,7 @@ def _keep_posteriors(
     baseline = BaselineArrays.open(
         root, Layout.of_tables(index.tables), workspace.summary(Baseline)
     )
-    summary = anchor(engine, index.tables, index.suffixes, baseline, numbers, posteriors, folder)
+    summary = anchor(engine, index.tables, baseline, numbers, posteriors, folder)
     return summary | {"alpha": model.alpha, "topic_tokens": model.topic_tokens.tolist()}
 
 
@@ -103,8 +85,7 @@ def pack(engine: Engine, model: StoredModel, folder: Path) -> dict[str, DiskArra
         rounded = DiskArray.create(scratch / "rounded.npy", np.float32, len(exact), topics)
         copy_rows(engine, label, Computed(CubeRoots.rounded, exact), rounded, 16 * topics)
         flags = [layout.part(has_posterior, order) for order in layout.orders[1:]]
-        suffixes = all_suffixes(engine, model.tables, scratch)
-        anchor(engine, model.tables, suffixes, model.baseline, flags, rounded, scratch)
+        anchor(engine, model.tables, model.baseline, flags, rounded, scratch)
         normalisers = Posteriors.normalisers.written(scratch)
         for field, function, shape in (
             (PackedPosteriors.normalisers, SquareRoots.encode, (topics,)),

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...corpus import OVERRUN_TOKENS, SEGMENT_TOKENS
-from ...engine import Checker, Engine, Workspace, copy_rows
-from ...lda import Settings, min_task_memory
-from ...ngrams.index import Index
+from ...engine import Checker, Engine, copy_rows
+from ...lda import min_task_memory
 from ...ngrams.keys import all_suffixes
 from ...ngrams.model import StoredModel
 from ...store import DiskArray
@@ -18,13 +17,15 @@ from ..method import Expected, Method
 from . import editing
 from .scoring import PosteriorTables
 from .selection import FEW_TOPICS, marks_of
-from .training import train_shrinkage
+from .training import draw_topics, train_shrinkage
 from .weighting import weighted_model, weighted_posteriors
 
 
 class Shrinkage(Method):
     name, stages = "shrinkage", (Posteriors,)
 
+    draw_topics = staticmethod(draw_topics)
+    train = staticmethod(train_shrinkage)
     columns_to_prune = staticmethod(editing.columns_to_prune)
     prune = staticmethod(editing.prune)
     pack = staticmethod(editing.pack)
@@ -37,9 +38,6 @@ class Shrinkage(Method):
         # Fitted to the peaks of English prose. With more topics, fewer n-grams have a posterior.
         posteriors = 0.75 * min(topics, FEW_TOPICS) + 0.32 * max(0, topics - FEW_TOPICS)
         return super().disk_per_token(topics, ngrams) + 5 * ngrams + posteriors
-
-    def train(self, workspace: Workspace, index: Index, settings: Settings) -> None:
-        train_shrinkage(workspace, index, settings)
 
     def check_rules(self, rules: Checker, model: StoredModel) -> None:
         slack = model.topics * (model.order + 1)  # Each order's rounding may add a unit.

@@ -3,6 +3,8 @@
 π(z | h w) = (C_z(h w) + a · π(z | h′ w)) / (C(h w) + a)
 """
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -10,8 +12,10 @@ import numpy as np
 
 from ...engine import Engine, copy_rows, take
 from ...jit import Array, vector_kernel
+from ...ngrams.index import TopicCounts
 from ...store import DiskArray
-from ...store.rows import Computed, Rows
+from ...store.marks import Marks
+from ...store.rows import Computed, Rows, Span
 from ...store.schema import POSTERIOR_SCALE, Posteriors
 from .selection import Selection
 
@@ -41,14 +45,49 @@ def topic_shares(topic_tokens: Array) -> Array:
     return np.maximum(topic_tokens / topic_tokens.sum(), 1 / POSTERIOR_SCALE)
 
 
+@dataclass(frozen=True)
+class _ChosenCounts:
+    """C_z for those n-grams of one order that get a posterior."""
+
+    counted: TopicCounts
+    rows: Rows  # theirs among the counted, which ascend
+    most: int  # to read at a time
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def read(self, start: int, stop: int) -> Array:
+        wanted, parts = self.rows.read(start, stop), []
+        for rows in np.split(wanted, np.flatnonzero(np.diff(wanted // self.most)) + 1):
+            span, places = (rows[0], rows[-1] + 1), rows - rows[0]
+            totals = self.counted.totals.read(*span).take(places) / np.float32(POSTERIOR_SCALE)
+            parts.append(self.counted.shares.read(*span).take(places, axis=0) * totals[:, None])
+        return np.concatenate(parts)
+
+
+def _list_chosen(numbers: Rows, marks: Marks, out: DiskArray, rows: Span) -> None:
+    first = marks.numbers(*rows).start - marks.all_numbers.start
+    out.write(first, numbers.read(*rows)[marks.read(*rows)] - 1)
+
+
+def chosen_counts(
+    engine: Engine, counted: TopicCounts, has_posterior: Marks, topics: int, path: Path
+) -> Rows:
+    """The sort counted the topics of every n-gram in enough segments, which may be more."""
+    rows = DiskArray.create(path, np.int64, has_posterior.all_numbers.size)
+    task = partial(_list_chosen, counted.numbers, has_posterior, rows)
+    engine.map("choosing", task, engine.spans(len(has_posterior), 48))
+    return _ChosenCounts(counted, rows, max(1, engine.budget.rows(32 * topics)))
+
+
 def write_posteriors(
-    engine: Engine, selection: Selection, counts: DiskArray, shares: Array, folder: Path
+    engine: Engine, selection: Selection, counts: Sequence[Rows], shares: Array, folder: Path
 ) -> DiskArray:
-    """`counts` has C_z for each n-gram that gets a posterior."""
+    """For each order, `counts` has C_z of the n-grams that get a posterior."""
     layout, topics = selection.posterior_layout, len(shares)
     posteriors = Posteriors.posteriors.create(folder, layout.rows, topics)
     for order in layout.orders:
-        label, own_counts = f"order {order}: shrinking", layout.part(counts, order)
+        label, own_counts = f"order {order}: shrinking", counts[order - 1]
         with engine.scratch() as scratch:
             shrunk: Rows = Computed(partial(_shrunk, shares[None] * POSTERIOR_SCALE), own_counts)
             if order > 1:
@@ -60,5 +99,5 @@ def write_posteriors(
                     engine, label, lower, layout.part(selection.posteriors.parents, order), parents
                 )
                 shrunk = Computed(_shrunk, parents, own_counts)
-            copy_rows(engine, label, shrunk, layout.part(posteriors, order), 6 * topics)
+            copy_rows(engine, label, shrunk, layout.part(posteriors, order), 20 * topics)
     return posteriors

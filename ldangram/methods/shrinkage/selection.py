@@ -16,6 +16,7 @@ import numpy as np
 from ...engine import Engine, copy_rows, take
 from ...jit import Array
 from ...ngrams.entropy import raise_to
+from ...ngrams.keys import all_suffixes
 from ...ngrams.model import BaselineArrays
 from ...ngrams.probabilities import Level, levels_of
 from ...ngrams.tables import HistoryBlock, Layout, NgramTable, RowBlock
@@ -71,7 +72,7 @@ def _hand_down(marks: Marks, given: Rows, suffixes: Rows, out: Inherited, rows: 
 def inherit(
     engine: Engine,
     marks: Marks,
-    suffixes: Sequence[DiskArray],
+    suffixes: Sequence[Rows],
     layout: Layout,
     given: Rows,
     of_empty: np.generic,
@@ -183,7 +184,6 @@ class Selection:
 def write_selection(
     engine: Engine,
     tables: Sequence[NgramTable],
-    suffixes: Sequence[DiskArray],
     baseline: BaselineArrays,
     segments: Sequence[Rows],
     rule: Rule,
@@ -195,8 +195,9 @@ def write_selection(
         chosen = DiskArray.create(scratch / "chosen.npy", np.uint8, layout.rows)
         anchored = DiskArray.create(scratch / "anchored.npy", np.uint8, layout.histories)
         copy_rows(engine, "choosing", Constant(np.uint8(1), layout.size(1)), chosen)
-        levels, masses = [], None
+        levels, suffixes, masses = [], [], None
         if not baseline.interpolated:
+            suffixes = all_suffixes(engine, tables, folder)
             levels = levels_of(engine, tables, suffixes, baseline, scratch)
             masses = DiskArray.create(folder / "masses.npy", np.float64, layout.rows)
         for table, counts in zip(tables[1:], segments, strict=True):
@@ -213,6 +214,9 @@ def write_selection(
             raise_to(engine, lower, suffixes[n - 2], spans, upper)
         has_posterior = Marks.write(chosen, Posteriors.has_posterior.inside(folder))
         is_anchored = Marks.write(anchored, Posteriors.is_anchored.inside(folder))
+    if baseline.interpolated:  # Then only the successors of anchored histories need their suffixes.
+        wanted = layout.part(is_anchored, layout.order - 1) if layout.order > 1 else None
+        suffixes = all_suffixes(engine, tables, folder, wanted)
     posteriors, anchors = has_posterior.all_numbers.size, is_anchored.all_numbers.size
     number = integer_type(max(posteriors, anchors + 1)).type
     inherit(
@@ -228,5 +232,7 @@ def write_selection(
     inherit(
         engine, is_anchored, suffixes, layout, rows, number(0), folder / "anchors"
     ).by_row.delete()
+    for path in folder.glob("suffixes-*"):
+        path.unlink()
     sizes = np.diff(Selection(folder, layout).posterior_layout.starts).tolist()
     return {"sizes": sizes, "anchors": anchors + 1}

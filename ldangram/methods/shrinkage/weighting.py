@@ -18,13 +18,14 @@ from ...ngrams.probabilities import Level, levels_of, sweep
 from ...ngrams.tables import HistoryBlock, Layout
 from ...store import DiskArray
 from ...store.marks import Marks
+from ...store.rows import Rows
 from ...store.schema import POSTERIOR_SCALE, Posteriors
 from ..columns import weigh
 from .selection import inherit, marks_of
 
 
 def weighted_posteriors(
-    engine: Engine, model: StoredModel, suffixes: Sequence[DiskArray], weights: Array, folder: Path
+    engine: Engine, model: StoredModel, suffixes: Sequence[Rows], weights: Array, folder: Path
 ) -> DiskArray:
     """u · π(h w) for every n-gram."""
     posteriors, (has_posterior, _) = (
@@ -74,7 +75,7 @@ def _tilt(job: _Tilting, level: Level, history_block: HistoryBlock) -> None:
 
 
 def weighted_model(
-    engine: Engine, model: StoredModel, suffixes: Sequence[DiskArray], weights: Array, folder: Path
+    engine: Engine, model: StoredModel, suffixes: Sequence[Rows], weights: Array, folder: Path
 ) -> BaselineArrays:
     layout, normalisers = model.layout, Posteriors.normalisers.open(model)
     values = DiskArray.create(folder / "values.npy", np.float32, layout.rows)

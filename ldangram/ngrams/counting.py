@@ -1,0 +1,268 @@
+"""Count every order's n-grams with one sort.
+
+The corpus is read in a few rounds, each for a range of keys, which bounds both the disk that the
+records take and the work that a stopped run loses. A round is a checkpoint.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ..engine import Workspace, concatenate, copy_rows
+from ..numeric import tally
+from ..store import DiskArray, Summary, integer_type
+from ..store.marks import Marks, Numbered
+from ..store.rows import Computed, Constant, Joined, Rows, Shifted, Span, cut
+from ..store.schema import Text, Words
+from .index import Counts, Index, TopicCounts
+from .keys import KeysWithValues, TranslatedKeys, locate
+from .scan import BYTES_PER_RECORD, Part, Scan, scan
+from .scatter import LAST_KEY, RecordLayout, Source, Spill, edges_from, sample_keys, scatter
+from .tables import NgramTable
+
+_BUCKETS, _ROUND, _COUNTED, _IN_BASE = "buckets", "counting-{}", "counted", "counted-in-base"
+SPILL_BYTES = 8  # for each token, in the first round
+_SHRINKING = 0.8  # Each round is smaller than the one before, since the counts take ever more disk.
+_MIN_SPILL_BYTES, _MAX_ROUNDS = 64 << 20, 8
+_LOADS = 128  # Larger loads than this needs would only cost fresh pages.
+_MIN_LOAD = 1 << 18
+
+
+class Drawn(NamedTuple):
+    """The topics that were drawn for each token, and which n-grams to count them for."""
+
+    open: Callable[[], DiskArray]
+    checkpoint: str
+    topics: int
+    min_segments: int
+
+    @property
+    def columns(self) -> int:
+        """The int32s that a token's draws take."""
+        return 1 if self.topics <= 256 else 2
+
+
+def _round_shares(tokens: int, layout: RecordLayout) -> list[float]:
+    """Where each round ends, as a share of the records."""
+    first = max(SPILL_BYTES, _MIN_SPILL_BYTES / tokens) / (4 * layout.width)
+    ends = list(accumulate(first * _SHRINKING**number for number in range(_MAX_ROUNDS)))
+    ends = ends[: 1 + sum(end < 0.9 for end in ends)]
+    return [end / ends[-1] for end in ends]
+
+
+def _end_to_end(parts: Sequence[Part], n: int, name: str) -> list[Rows]:
+    """Each part's offsets count from its own first row."""
+    if name != "offsets":
+        return [part[n, name] for part in parts]
+    shifts = accumulate((len(part[n, "words"]) for part in parts), initial=0)
+    return [Shifted(part[n, name], shift) for part, shift in zip(parts, shifts, strict=False)]
+
+
+def _even_spans(spill: Spill, tasks: int) -> list[Span]:
+    ends = np.cumsum(spill.sizes)
+    cuts = ends.searchsorted(ends[-1] * np.arange(1, tasks) / tasks) + 1
+    return list(map(Span._make, pairwise(sorted({0, *cuts.tolist(), len(ends)}))))
+
+
+def _count_left_neighbours(words: Rows, rows: int, out: DiskArray, span: Span) -> None:
+    """A word has one for each bigram that ends with it."""
+    counts = np.zeros(span.size + 1, np.int64)
+    for part in cut(len(words), rows):
+        tally((words.read(*part) - span.start).clip(-1, span.size), counts)
+    out.write(span.start, counts[:-1])
+
+
+@dataclass(frozen=True)
+class Counter:
+    """Arrays are opened when asked for: a resumed run may have freed those it is done with."""
+
+    workspace: Workspace
+    corpus: Index
+    has_segments: bool = False
+    drawn: Drawn | None = None
+    base: Sequence[NgramTable] = ()  # to count only its n-grams
+
+    @property
+    def _layout(self) -> RecordLayout:
+        columns = self.drawn.columns if self.drawn else 0
+        return RecordLayout(self.corpus.order, self.has_segments or columns > 0, columns)
+
+    @property
+    def _orders(self) -> range:
+        return range(2, self.corpus.order + 1)
+
+    @property
+    def _tokens(self) -> int:
+        return self.workspace.summary(Text)["tokens"]
+
+    @property
+    def _rounds(self) -> list[str]:
+        rounds = self.workspace.manifest.stages.get(_BUCKETS, {}).get("rounds", [])
+        return [_ROUND.format(number) for number in range(1, len(rounds))]
+
+    def _scan(self, folder: Path) -> Scan:
+        layout, drawn = self._layout, self.drawn
+        capacity = min(
+            self.workspace.engine.budget.rows(8 * layout.width + BYTES_PER_RECORD), self._tokens
+        )
+        return Scan(
+            layout,
+            self.workspace.summary(Words)["size"],
+            integer_type(self._tokens),
+            drawn.topics if drawn else 0,
+            drawn.min_segments if drawn else 0,
+            min(capacity, max(_MIN_LOAD, self._tokens // _LOADS)),
+            capacity,
+            folder,
+        )
+
+    def _open(self, stage: str, name: str, n: int) -> DiskArray:
+        return DiskArray.open(self.workspace.path(stage, keep=False) / f"{name}-{n}.npy")
+
+    def _choose_buckets(self, folder: Path) -> Summary:
+        sample, step = sample_keys(self.workspace.engine, self.corpus.tokens)
+        edges = edges_from(sample, step, 0, LAST_KEY)
+        DiskArray.save(folder / "edges-2.npy", edges)
+        lasts = (np.array(_round_shares(self._tokens, self._layout)[:-1]) * len(sample)).astype(int)
+        ends = edges.searchsorted(sample[lasts]).tolist() if len(sample) else []
+        return {"rounds": sorted({0, *ends, len(edges) - 1})}
+
+    def _count_round(self, buckets: Span, label: str, folder: Path) -> None:
+        engine, corpus = self.workspace.engine, self.corpus
+        edges = self._open(_BUCKETS, "edges", 2).read(buckets.start, buckets.stop + 1)
+        source = Source(
+            self._layout, corpus.tokens, corpus.segments, self.drawn and self.drawn.open()
+        )
+        with engine.scratch() as unjoined:
+            job = self._scan(unjoined)
+            with engine.scratch() as scratch:
+                spill = scatter(engine, f"{label}: dealing", source, edges, scratch)
+                spans = _even_spans(
+                    spill, min(2 * engine.executor.at_once(), 1 + spill.sizes.sum() // job.load)
+                )
+                parts = engine.map(f"{label}: sorting", partial(scan, job, spill), spans)
+            for n in self._orders:
+                for name, (dtype, shape) in job.columns(n).items():
+                    whole = Joined(_end_to_end(parts, n, name))
+                    out = DiskArray.create(folder / f"{name}-{n}.npy", dtype, len(whole), *shape)
+                    copy_rows(engine, f"{label}: joining", whole, out)
+                    for part in parts if name != "words" else ():
+                        part[n, name].delete()
+
+    def _joined(self, name: str, n: int) -> Rows:
+        return Joined([self._open(stage, name, n) for stage in self._rounds])
+
+    def _finish(self, folder: Path) -> None:
+        """The words' own numbers, and one array of offsets for each order."""
+        engine, label, counts = self.workspace.engine, "joining", self.corpus.counts(1)
+        concatenate(engine, label, [counts], folder / "counts-1.npy")
+        for n in self._orders:
+            parts = [
+                {(n, c): self._open(stage, c, n) for c in ("offsets", "words")}
+                for stage in self._rounds
+            ]
+            size = len(self._joined("words", n))
+            last = Constant(integer_type(size).type(size), 1)
+            concatenate(
+                engine,
+                label,
+                [*_end_to_end(parts, n, "offsets"), last],
+                folder / f"offsets-{n}.npy",
+            )
+        if self._orders:
+            out = DiskArray.create(folder / "left_counts-1.npy", np.int32, len(counts))
+            task = partial(
+                _count_left_neighbours,
+                self._joined("words", 2),
+                min(engine.budget.rows(32), _MIN_LOAD),
+                out,
+            )
+            engine.map(label, task, cut(len(out), engine.budget.rows(24)))
+
+    def run(self) -> None:
+        workspace = self.workspace
+        if self._orders:
+            rounds = workspace.stage(_BUCKETS, self._choose_buckets, keep=False)["rounds"]
+            for name, buckets in zip(self._rounds, map(Span._make, pairwise(rounds)), strict=True):
+                workspace.stage(name, partial(self._count_round, buckets, name), keep=False)
+        if self.drawn:
+            workspace.discard(self.drawn.checkpoint)
+        workspace.stage(_COUNTED, self._finish, keep=False)
+        workspace.discard(
+            *(f"{stage}/offsets-{n}.npy" for stage in self._rounds for n in self._orders)
+        )
+        if self.base:
+            workspace.stage(_IN_BASE, self._find_in_base, keep=False)
+
+    def _table(self, n: int) -> NgramTable:
+        if n == 1:
+            return NgramTable(1, self.workspace.summary(Words)["size"])
+        words = self._joined("words", n)
+        return NgramTable(n, len(words), words, self._open(_COUNTED, "offsets", n))
+
+    def _numbers(self, n: int, folder: Path) -> Rows:
+        """For each of the corpus's n-grams, one more than its row of topic counts, or 0."""
+        assert self.drawn
+        enough = Computed(
+            partial(np.less_equal, self.drawn.min_segments), self._joined("segments", n)
+        )
+        return Numbered(Marks.write(enough, folder / f"numbered-{n}.npy"))
+
+    def _find_in_base(self, folder: Path) -> None:
+        engine, size = self.workspace.engine, self.base[0].size
+        rows: Rows = self.base[0].all_words
+        with engine.scratch() as scratch:
+            for n, wanted in zip(self._orders, self.base[1:], strict=True):
+                table, columns = self._table(n), {"counts": self._joined("counts", n)}
+                if self.drawn:
+                    columns |= {
+                        "segments": self._joined("segments", n),
+                        "numbers": self._numbers(n, scratch),
+                    }
+                totals = [
+                    DiskArray.create(
+                        folder / f"{name}-{n}.npy", column.read(0, 0).dtype, wanted.size
+                    )
+                    for name, column in columns.items()
+                ]
+                keys = TranslatedKeys(table, rows, table.all_words, size)
+                rows = out = DiskArray.create(
+                    scratch / f"{n}.npy", integer_type(wanted.size), table.size
+                )
+                carried = KeysWithValues(keys, keys.spans(engine), list(columns.values()))
+                locate(engine, f"order {n}: finding", carried, wanted, size, out, totals)
+
+    def counts(self) -> list[Counts]:
+        """For each order. On top of a base there are no left counts."""
+        found = []
+        for n in range(1, self.corpus.order + 1):
+            column = partial(self._open, _COUNTED) if n == 1 else self._joined
+            if self.base:
+                column = partial(self._open, _IN_BASE) if n > 1 else column
+                found.append(Counts(self.base[n - 1], column("counts", n), None))
+            else:
+                left_counts = column("left_counts", n) if n < self.corpus.order else None
+                found.append(Counts(self._table(n), column("counts", n), left_counts))
+        return found
+
+    def segments(self, n: int) -> Rows:
+        """How many each n-gram of order 2 or more is in."""
+        return self._open(_IN_BASE, "segments", n) if self.base else self._joined("segments", n)
+
+    def topic_counts(self, n: int, scratch: Path) -> TopicCounts:
+        numbers = self._open(_IN_BASE, "numbers", n) if self.base else self._numbers(n, scratch)
+        return TopicCounts(numbers, self._joined("shares", n), self._joined("totals", n))
+
+    def discard_counts(self) -> None:
+        """Free all but the segments and the topic counts."""
+        names = [
+            f"{name}-{n}.npy" for name in ("words", "counts", "left_counts") for n in self._orders
+        ]
+        self.workspace.discard(
+            _COUNTED, *(f"{stage}/{name}" for stage in self._rounds for name in names)
+        )

@@ -1,0 +1,112 @@
+"""The one sort, against counting by hand. All the corpora are synthetic."""
+
+import random
+from collections import Counter, defaultdict
+
+import numpy as np
+import pytest
+
+import ldangram
+from ldangram.methods.shrinkage import training
+from ldangram.ngrams import counting, scatter
+from ldangram.store import DiskArray
+
+from .. import corpora, reference, stores
+
+_GENERATOR = random.Random(0)
+CORPORA = {
+    "prose": corpora.TRAINING[:25],
+    "one word": [[["a"] * 50] * 30] * 4,
+    "one sentence": [[list("abacabad")] * 40] * 12,
+    "one-word documents": [[[word]] for word in _GENERATOR.choices("abc", k=2000)],
+    # Segments are cut in the middle of it, and "a" fills more than a task.
+    "one long sentence": [[_GENERATOR.choices("abcd", [20, 2, 1, 1], k=6000)]],
+    "one token": [[["a"]]],
+}
+
+
+@pytest.fixture
+def small_pieces(tiny_tasks, monkeypatch):
+    tiny_tasks(60_000)
+    monkeypatch.setattr(scatter, "BUCKET_RECORDS", 150)
+    monkeypatch.setattr(counting, "_MIN_SPILL_BYTES", 0)
+
+
+def files(store):
+    return {name: data for name, data in stores.contents(store).items() if "/" in name}
+
+
+def occurrences(index, order):
+    """For each n-gram, the places of its last token."""
+    places, found = iter(range(10**9)), defaultdict(list)
+    for document in stores.corpus(index):
+        for event, place in zip(reference.events(document, order), places, strict=False):
+            for ngram in reference.suffixes(event):
+                found[ngram].append(place)
+    return found
+
+
+@pytest.mark.parametrize("order", [2, 4])
+@pytest.mark.parametrize("name", CORPORA)
+def test_counts_and_segments_however_the_work_is_cut(tmp_path, request, name, order):
+    whole = ldangram.index(CORPORA[name], tmp_path / "whole", order=order)
+    from_index = ldangram.train(whole, tmp_path / "from-index", topics=1)
+    request.getfixturevalue("small_pieces")
+    index = ldangram.index(CORPORA[name], tmp_path / "cut", order=order)
+    assert files(index) == files(whole)
+    places, ends = occurrences(index, order), np.load(index / "corpus/segments.npy")
+    for n in range(2, order + 1):
+        ngrams = stores.index_ngrams(index, n)
+        assert set(ngrams) == {ngram for ngram in places if len(ngram) == n}
+        assert np.load(index / f"order-{n}/counts.npy").tolist() == [len(places[g]) for g in ngrams]
+        segments = [len(set(ends.searchsorted(places[g], side="right"))) for g in ngrams]
+        assert (
+            np.load(index / f"order-{n}/segments.npy").tolist()
+            == np.minimum(segments, 255).tolist()
+        )
+    # An index's left counts come from a join, and those of text from the scan.
+    from_text = ldangram.train(CORPORA[name], tmp_path / "from-text", topics=1, order=order)
+    assert files(from_text) == files(from_index)
+
+
+@pytest.mark.parametrize(
+    ("name", "topics", "min_segments", "min_successors"),
+    [("prose", 3, 5, 1), ("prose", 3, 6, 12), ("one long sentence", 260, 5, 1)],
+)
+def test_posteriors_are_the_shrunk_counts_of_the_draws(
+    tmp_path, monkeypatch, small_pieces, tiny_tasks, name, topics, min_segments, min_successors
+):
+    tiny_tasks(60_000 if topics < 10 else 200_000)
+    monkeypatch.setattr(training.Rule, "of", lambda _: training.Rule(min_segments, min_successors))
+    index = ldangram.index(CORPORA[name], tmp_path / "index")
+    places, ends = occurrences(index, 3), np.load(index / "corpus/segments.npy")
+    words, generator = stores.words(index), np.random.default_rng(0)
+    draws = generator.integers(topics, size=(ends[-1], 4)).astype("u1" if topics <= 256 else "u2")
+    word_counts = generator.random((len(words), topics), np.float32) * 9
+
+    class Fitted:
+        alpha, topic_tokens, draws_checkpoint = 0.1, list(range(1, topics + 1)), "unused"
+
+    Fitted.draws = DiskArray.save(tmp_path / "draws.npy", draws)
+    Fitted.word_counts = DiskArray.save(tmp_path / "counts.npy", word_counts)
+    monkeypatch.setattr(training, "fit_topics", lambda *_: Fitted)
+    stored = stores.posteriors(ldangram.train(index, tmp_path / "model", topics=topics))
+    successors = Counter(ngram[:-1] for ngram in places)
+
+    def has_own(ngram):
+        segments = len(set(ends.searchsorted(places[ngram], side="right")))
+        return segments >= min_segments and successors[ngram[:-1]] >= min_successors
+
+    def posterior(ngram):
+        if not ngram:
+            return np.divide(Fitted.topic_tokens, sum(Fitted.topic_tokens))
+        if len(ngram) == 1:
+            counts = word_counts[words.index(ngram[0])]
+        elif has_own(ngram):
+            counts = np.bincount(draws[places[ngram]].ravel(), minlength=topics) / 4
+        else:
+            return posterior(ngram[1:])
+        return (counts + 5 * posterior(ngram[1:])) / (counts.sum() + 5)
+
+    assert sum(len(ngram) == 3 and has_own(ngram) for ngram in stored) > 3
+    assert np.allclose(list(stored.values()), list(map(posterior, stored)), rtol=0, atol=5e-5)
