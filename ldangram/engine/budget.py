@@ -11,7 +11,7 @@ from ..errors import LdangramError
 from ..store import machine_limit
 
 MIB = 1 << 20
-# The interpreter with numba, zarr and the loaded kernels, and buffers of fixed size.
+# The interpreter with numba, Blosc and the loaded kernels, and buffers of fixed size.
 RESERVED_BYTES = 232 * MIB
 _MIN_TASK_MEMORY = 32 * MIB
 _COMFORTABLE_TASK_MEMORY = 128 * MIB

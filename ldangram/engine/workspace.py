@@ -140,7 +140,7 @@ class Workspace:
         return summary
 
     def _seal(self, folder: Path, journal: Journal) -> dict[str, Summary]:
-        for abandoned in folder.rglob("*.partial"):  # zarr's, from a worker killed as it wrote
+        for abandoned in folder.rglob("*.partial"):  # a chunk, from a worker killed as it wrote
             abandoned.unlink()
         paths = files.files_under(folder)
         tasks = min(self.engine.executor.min_tasks(), files.disk_use(folder) // _BYTES_PER_TASK)

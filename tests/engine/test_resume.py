@@ -8,7 +8,6 @@ from itertools import count
 from pathlib import Path
 
 import pytest
-import zarr
 
 import ldangram
 from ldangram import LdangramError, Resources
@@ -44,7 +43,7 @@ def test_a_write_that_fails_at_any_point_loses_nothing_finished(tmp_path, monkey
 
     monkeypatch.setattr(os, "pwrite", failing(os.pwrite))
     monkeypatch.setattr(os, "fsync", failing(lambda descriptor: None))
-    monkeypatch.setattr(zarr.Array, "__setitem__", failing(zarr.Array.__setitem__))
+    monkeypatch.setattr(Path, "write_bytes", failing(Path.write_bytes))
     finished, last_step, failures = [], 0, 0
     while not (tmp_path / "model").exists():
         steps = count()
