@@ -1,7 +1,7 @@
 """Read the text once into a spool on disk, before there is a vocabulary, so that a pipe works.
 
-Each buffer leaves its tokens, numbered its own way, and a sorted run of its distinct words.
-Nothing is kept from one buffer to the next, however many words the corpus has.
+Words are numbered as they come, until they fill a task's memory. They are then written as a sorted
+run, and the numbering starts again, so memory is bounded however many words the corpus has.
 """
 
 import logging
@@ -17,11 +17,11 @@ from ..errors import LdangramError
 from ..jit import Array
 from ..numeric import tally, value_of_rank
 from ..store import ArrayWriter, DiskArray, Summary
-from ..store.rows import Span, cut, joined_offsets
+from ..store.rows import Joined, Span, cut, joined_offsets
 from ..text.input import FileRange, Reader
 from ..text.options import TextOptions
 from ..text.symbols import END, Buffer
-from ..text.tokenize import SPLIT_BYTES, Punctuator, Tokenizer, warn_of_strays
+from ..text.tokenize import Punctuator, Tokenizer, warn_of_strays, with_room
 from ..text.vocabulary.runs import StoredWords, WordWriter, join_words
 from ..text.wordlist import WordList
 from .parts import InputPart, cut_into_parts
@@ -30,103 +30,145 @@ from .sketch import Sketcher
 _SKETCH = ("document-hashes.npy", "window-hashes.npy")
 log = logging.getLogger("ldangram")
 
-_MAX_BUFFER = 16 << 20
+_MAX_BUFFER = 3 << 18  # Its arrays are small enough for the allocator to reuse their pages.
+_BYTES_PER_WORD, _COPIES_OF_TEXT = 160, 4  # at the peak, for each distinct word of a run
+_BYTES_PER_BUFFER_BYTE = _BYTES_PER_WORD // 4  # at the worst: short words that are all different
 MIN_PART, _MAX_PART = 16 << 20, 256 << 20
 _MAX_PROBES = 16  # So many inputs are probed, to learn whether a cluster's workers see them.
 
 _Totals = tuple[int, int]  # how many sentences a text has, and how many stray <s> and </s>
-_Fill = Callable[[Reader, Path, int, Advance], _Totals]  # `_fill_spool`, with its settings bound
+_Fill = Callable[[Reader, Path, Path, int, Advance], _Totals]  # `_fill_spool`, given its settings
 
 
 @dataclass(frozen=True)
 class Spool:
     words: StoredWords
-    counts: DiskArray  # beside `words`: each one's count in its buffer
-    numbers: DiskArray  # beside `words`: the number that stands for each in its buffer's tokens
-    tokens: DiskArray
+    counts: DiskArray  # beside `words`: each one's count in its run's tokens
+    numbers: DiskArray  # beside `words`: the number that stands for each in its run's tokens
+    tokens: Joined  # from a file for each part of the input
     documents: DiskArray  # offsets into `tokens`
-    runs: list[Span]  # of `words`, one for each buffer
-    token_starts: Array  # where each buffer starts in `tokens`
+    runs: list[Span]  # of `words`
+    token_starts: Array  # where each run's tokens start
     sketch: list[DiskArray]
 
     @classmethod
     def open(cls, folder: Path) -> "Spool":
-        counts, numbers, tokens, documents, buffers = (
+        counts, numbers, documents, run_table = (
             DiskArray.open(folder / f"{name}.npy")
-            for name in ("counts", "numbers", "tokens", "documents", "buffers")
+            for name in ("counts", "numbers", "documents", "runs")
         )
-        table = buffers.read()
+        table = run_table.read()
         runs = [Span(start, stop) for start, stop in table[:, :2].tolist()]
+        tokens = Joined([DiskArray.open(path) for path in sorted(folder.glob("tokens-*.npy"))])
         words, sketch = StoredWords.open(folder), [DiskArray.open(folder / n) for n in _SKETCH]
         return cls(words, counts, numbers, tokens, documents, runs, table[:, 2], sketch)
 
 
-def _split_and_sort(tokenizer: Tokenizer, buffer: Buffer) -> tuple[Array, WordList, Array, Array]:
-    marks, words = tokenizer.split(buffer)
-    order = words.order(hashed=True)
-    return marks, words.select(order), order, words.hashes()
+def _tokens_path(folder: Path, part: int) -> Path:
+    return folder / f"tokens-{part:09}.npy"
+
+
+class _RunWriter:
+    """Numbers and counts words, and writes them as a sorted run whenever they fill `memory`."""
+
+    def __init__(self, tokenizer: Tokenizer, memory: int, folder: Path) -> None:
+        self._tokenizer, self._memory, self._words = tokenizer, memory, WordWriter(folder)
+        self._counts = ArrayWriter(folder / "counts.npy", np.int64)
+        self._numbers = ArrayWriter(folder / "numbers.npy", np.int32)
+        self._runs = ArrayWriter(folder / "runs.npy", np.int64, 3)
+        self.sentences = self._first_token = 0
+        self._start_run()
+
+    def _start_run(self) -> None:
+        self._splitter = self._tokenizer.splitter()
+        self.counts, self.hashes = np.zeros((2, 0), np.int64)  # by the words' numbers
+
+    def split(self, buffer: Buffer) -> Array:
+        """The buffer's marks. Their numbers hold until the next call."""
+        text, offsets = self._splitter.words
+        if len(offsets) * _BYTES_PER_WORD + len(text) * _COPIES_OF_TEXT > self._memory:
+            self._end_run()
+        known, marks = self._splitter.words.size, self._splitter(buffer)
+        words = self._splitter.words
+        self.counts = with_room(self.counts, words.size)
+        self.hashes = with_room(self.hashes, words.size)
+        self.hashes[known : words.size] = WordList(words.text, words.offsets[known:]).hashes()
+        return marks
+
+    def _end_run(self) -> None:
+        words, counts = self._splitter.words, self.counts
+        self._start_run()
+        order = words.order(hashed=True)
+        self._runs.append(np.array([[*self._words.append(words.select(order)), self._first_token]]))
+        self._counts.append(counts[order])
+        self._numbers.append(order)
+        self._first_token += int(counts.sum())
+        self.sentences += int(counts[END])
+        release_memory()
+
+    def finish(self) -> None:
+        self._end_run()
+        for writer in (self._words, self._counts, self._numbers, self._runs):
+            writer.finish()
 
 
 def _fill_spool(
-    buffer_bytes: int, keep_tokens: bool, reader: Reader, folder: Path, threads: int, show: Advance
+    memory: int,
+    keep_tokens: bool,
+    reader: Reader,
+    folder: Path,
+    tokens_path: Path,
+    threads: int,
+    show: Advance,
 ) -> _Totals:
     """Write a `Spool` of all that `reader` gives. `show` is told each buffer's count of tokens."""
-    words = WordWriter(folder)
-    counts = ArrayWriter(folder / "counts.npy", np.int32)
-    numbers = ArrayWriter(folder / "numbers.npy", np.int32)
-    tokens = ArrayWriter(folder / "tokens.npy", np.int32)
+    runs = _RunWriter(reader.tokenizer, memory // 2, folder)
+    tokens = ArrayWriter(tokens_path, np.int32)
     documents = ArrayWriter(folder / "documents.npy", np.int64)
-    buffers = ArrayWriter(folder / "buffers.npy", np.int64, 3)
     sketch = [ArrayWriter(folder / name, np.int64) for name in _SKETCH]
     documents.append(np.zeros(1))
 
     punctuate, sketcher = Punctuator(), Sketcher()
-    token_total = sentence_total = last_end = 0
-    split = partial(_split_and_sort, reader.tokenizer)
-    for marks, run, order, word_hashes in ordered_map(split, reader.buffers(buffer_bytes), threads):
-        local_ids, ends, _ = punctuate(marks)
-        word_counts = np.zeros(run.size, np.int64)
-        tally(local_ids, word_counts)
-        buffers.append(np.array([[*words.append(run), token_total]]))
-        counts.append(word_counts[order])
-        numbers.append(order)
+    token_total = last_end = 0
+    buffers = reader.buffers(min(memory // 4 // _BYTES_PER_BUFFER_BYTE, _MAX_BUFFER))
+    for buffer in ordered_map(reader.tokenizer.spaced, buffers, threads):
+        numbers, ends, _ = punctuate(runs.split(buffer))
+        tally(numbers, runs.counts)
         if keep_tokens:
-            tokens.append(local_ids)
-            sketched = sketcher(local_ids, word_hashes, ends)
-            for writer, hashes in zip(sketch, sketched, strict=True):
+            tokens.append(numbers)
+            for writer, hashes in zip(sketch, sketcher(numbers, runs.hashes, ends), strict=True):
                 writer.append(hashes)
 
         sizes = np.diff(ends + token_total, prepend=last_end)
         documents.append(ends[sizes > 0] + token_total)
         last_end += int(sizes.sum())
-        token_total += len(local_ids)
-        sentence_total += int(word_counts[END])
-        show(len(local_ids))
-        release_memory()
-    words.finish()
-    for writer in (counts, numbers, tokens, documents, buffers, *sketch):
+        token_total += len(numbers)
+        show(len(numbers))
+    runs.finish()
+    for writer in (tokens, documents, *sketch):
         writer.finish()
-    return sentence_total, punctuate.strays
+    return runs.sentences, punctuate.strays
 
 
 def _join_spools(engine: Engine, folders: list[Path], folder: Path) -> None:
+    """Join all but the tokens, which are most of the bytes, and are in `folder` already."""
     spools, label = list(map(Spool.open, folders)), "joining the parts"
     join_words(engine, label, [spool.words for spool in spools], folder)
-    for name in ("counts", "numbers", "tokens"):
+    for name in ("counts", "numbers"):
         concatenate(engine, label, [getattr(s, name) for s in spools], folder / f"{name}.npy")
     for name, *parts in zip(_SKETCH, *(spool.sketch for spool in spools), strict=True):
         concatenate(engine, label, parts, folder / name)
     documents = joined_offsets([spool.documents for spool in spools])
     concatenate(engine, label, documents, folder / "documents.npy")
-    buffers, words, tokens = ArrayWriter(folder / "buffers.npy", np.int64, 3), 0, 0
+    runs, words, tokens = ArrayWriter(folder / "runs.npy", np.int64, 3), 0, 0
     for spool in spools:
-        buffers.append(np.column_stack((np.add(spool.runs, words), spool.token_starts + tokens)))
+        runs.append(np.column_stack((np.add(spool.runs, words), spool.token_starts + tokens)))
         words, tokens = words + len(spool.words), tokens + spool.documents[len(spool.documents) - 1]
-    buffers.finish()
+    runs.finish()
 
 
 def _spool_here(engine: Engine, reader: Reader, fill: _Fill, folder: Path) -> _Totals:
-    """Spool in this process: one thread reads, and the others split."""
+    """Spool in this process: one thread reads and splits, and the others tokenise raw text."""
     survey, bytes_shown = reader.survey(), 0
     total, unit = (survey.stored_bytes, "bytes") if survey else (None, "words")
     with engine.progress.meter("reading", total, unit) as advance:
@@ -136,19 +178,29 @@ def _spool_here(engine: Engine, reader: Reader, fill: _Fill, folder: Path) -> _T
             advance(reader.bytes_read - bytes_shown if survey else tokens)
             bytes_shown = reader.bytes_read
 
-        return fill(reader, folder, engine.tasks_at_once, show)
+        return fill(reader, folder, _tokens_path(folder, 0), engine.tasks_at_once, show)
 
 
 def _spool_part(
-    options: TextOptions, tokenizer: Tokenizer, fill: _Fill, scratch: Path, part: InputPart
+    options: TextOptions,
+    tokenizer: Tokenizer,
+    fill: _Fill,
+    scratch: Path,
+    whole: Path,
+    part: InputPart,
 ) -> tuple[Path, _Totals, list[str], tuple[int, int, int]]:
-    """A task. It returns its folder, totals and warnings, and what `count_as_read` takes."""
+    """A task. It returns its folder, totals and warnings, and what `count_as_read` takes.
+
+    Its tokens go straight to `whole`, the folder of the joined spool.
+    """
     folder, warnings = scratch / str(part.number), list[str]()
     folder.mkdir(exist_ok=True)
 
     def spool(ranges: list[FileRange]) -> tuple[Reader, _Totals]:
         reader = Reader.of_part(ranges, options, tokenizer, warnings)
-        return reader, fill(reader, folder, 1, lambda tokens: None)
+        return reader, fill(
+            reader, folder, _tokens_path(whole, part.number), 1, lambda tokens: None
+        )
 
     try:
         reader, totals = spool(part.ranges)
@@ -162,7 +214,7 @@ def _spool_parts(
 ) -> _Totals:
     """Spool each part in a task of its own, and join the spools."""
     with engine.scratch() as scratch:
-        task = partial(_spool_part, reader.options, reader.tokenizer, fill, scratch)
+        task = partial(_spool_part, reader.options, reader.tokenizer, fill, scratch, folder)
         folders, totals, warnings, counted = zip(*engine.map("reading", task, parts), strict=True)
         _join_spools(engine, list(folders), folder)
     for part in counted:
@@ -193,9 +245,7 @@ def _parts(engine: Engine, reader: Reader) -> list[InputPart]:
 
 def write_spool(engine: Engine, reader: Reader, keep_tokens: bool, folder: Path) -> Summary:
     """Spool the text into `folder`. A vocabulary alone has no need to `keep_tokens`."""
-    # A thread that reads holds a buffer, as well as those that split.
-    size = engine.budget.rows((1.5 + reader.tokenizer.takes_raw_text) * SPLIT_BYTES)
-    fill = partial(_fill_spool, min(size, _MAX_BUFFER), keep_tokens)
+    fill = partial(_fill_spool, engine.budget.task_memory, keep_tokens)
     if parts := _parts(engine, reader):
         sentences, strays = _spool_parts(engine, reader, parts, fill, folder)
     else:

@@ -1,14 +1,13 @@
 """The stored corpus: word ids, and the segments of documents that topics are inferred for."""
 
-from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
 
 from ..engine import Engine, concatenate, copy_rows
 from ..jit import Array, kernel
-from ..store import ArrayWriter, DiskArray, Root, Summary
+from ..store import ArrayWriter, ChunkedArray, DiskArray, Root, Summary
 from ..store.rows import Constant, Rows, Span, cut
 from ..store.schema import Corpus, Words
 from ..text.symbols import END, UNKNOWN
@@ -61,16 +60,19 @@ def _cut_segments(
     tokens: Array, document_ends: Array, last_cut: int, length: int, cuts: Array
 ) -> int:
     """Fill `cuts`, (tokens) at most, and return how many. `document_ends` closes with -1."""
-    count = document = 0
-    for stop in range(1, len(tokens) + 1):
-        size = stop - last_cut
+    count = document = stop = 0
+    while True:
+        # No cut comes before the segment's full length, unless its document ends.
+        stop = max(stop + 1, last_cut + length)
+        if 0 <= document_ends[document] < stop:
+            stop = document_ends[document]
+        if stop > len(tokens):
+            return count
         ends_document = stop == document_ends[document]
-        ends_sentence = size >= length and tokens[stop - 1] == END
-        if ends_document or ends_sentence or size == length + OVERRUN_TOKENS:
+        if ends_document or tokens[stop - 1] == END or stop - last_cut == length + OVERRUN_TOKENS:
             cuts[count] = last_cut = stop
             count += 1
             document += ends_document
-    return count
 
 
 def shard_spans(segments: DiskArray, tokens_each: int) -> list[Span]:
@@ -117,34 +119,37 @@ def _look_up(engine: Engine, spool: Spool, vocabulary: Root, path: Path) -> Disk
     return ids
 
 
-@dataclass(frozen=True)
-class _TokenIds:
-    """The spool's tokens as the vocabulary's ids, which `ids` has for each of the spool's words."""
+@kernel
+def _translate(tokens: Array, id_of_number: Array) -> None:
+    for t in range(len(tokens)):
+        tokens[t] = id_of_number[np.uint32(tokens[t])]
 
-    spool: Spool
-    ids: DiskArray
 
-    def __len__(self) -> int:
-        return len(self.spool.tokens)
+def _write_ids(spool: Spool, ids: DiskArray, out: ChunkedArray, span: Span) -> None:
+    """Write a span of the spool's tokens as the ids that `ids` has for the spool's words."""
 
-    def read(self, start: int, stop: int) -> Array:
-        tokens = self.spool.tokens.read(start, stop)
-        edges = np.append(self.spool.token_starts, len(self)).clip(start, stop) - start
-        for buffer in np.flatnonzero(np.diff(edges)):
-            run, part = self.spool.runs[buffer], tokens[edges[buffer] : edges[buffer + 1]]
-            id_of_number = np.empty(run.size, np.int32)
-            id_of_number[self.spool.numbers.read(*run)] = self.ids.read(*run)
-            part[:] = id_of_number.take(part)
-        return tokens
+    @lru_cache(maxsize=1)
+    def id_of_number(run: Span) -> Array:
+        table = np.empty(run.size, np.int32)
+        table[spool.numbers.read(*run)] = ids.read(*run)
+        return table
+
+    bounds = np.append(spool.token_starts, len(out))
+    for start in range(span.start, span.stop, out.chunk_rows):
+        tokens = spool.tokens.read(start, min(start + out.chunk_rows, span.stop))
+        edges = bounds.clip(start, start + len(tokens)) - start
+        for run in np.flatnonzero(np.diff(edges)):
+            _translate(tokens[edges[run] : edges[run + 1]], id_of_number(spool.runs[run]))
+        out.write(start, tokens)
 
 
 def _count_words(spool: Spool, ids: DiskArray, rows: int, counts: DiskArray, span: Span) -> None:
-    """Write the `counts` of the word ids in `span`, by summing each one's counts in the buffers."""
+    """Write the `counts` of the word ids in `span`, by summing each one's counts in the runs."""
     totals = np.zeros(span.size, np.int64)
     for first, block in ids.blocks(rows):
         inside = (block >= span.start) & (block < span.stop)
         block_counts = spool.counts.read(first, first + len(block))
-        np.add.at(totals, block[inside] - span.start, block_counts[inside].astype(np.int64))
+        np.add.at(totals, block[inside] - span.start, block_counts[inside])
     counts.write(span.start, totals)
 
 
@@ -152,7 +157,8 @@ def write_corpus(engine: Engine, spool: Spool, vocabulary: Root, folder: Path) -
     tokens = Corpus.tokens.create(folder, len(spool.tokens))
     with engine.scratch() as scratch:
         ids = _look_up(engine, spool, vocabulary, scratch / "ids.npy")
-        copy_rows(engine, "writing the corpus", _TokenIds(spool, ids), tokens)
+        spans = engine.spans(len(tokens), tokens.row_bytes, tokens.chunk_rows)
+        engine.map("writing the corpus", partial(_write_ids, spool, ids, tokens), spans)
         size = len(Words.ids.open(vocabulary))
         counts = Corpus.counts.create(folder, size, largest=len(tokens))
         count = partial(_count_words, spool, ids, engine.budget.rows(64), counts)

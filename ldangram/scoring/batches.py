@@ -126,8 +126,8 @@ def read_batches(
                     numbers[part],
                 )
                 start = part.stop
-            sentences += int(np.count_nonzero(numbers == END))
-            words += int(np.count_nonzero(numbers != END))
+            closed = int(np.count_nonzero(numbers == END))
+            sentences, words = sentences + closed, words + len(numbers) - closed
             unknown += int(np.count_nonzero((tokens.ids == UNKNOWN) & (numbers != UNKNOWN)))
             documents += len(ends)
             advance(reader.bytes_read - bytes_shown if survey else len(numbers))

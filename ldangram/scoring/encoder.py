@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..jit import Array
+from ..jit import Array, kernel
 from ..lazy import cached_property
 from ..ngrams.model import StoredModel
 from ..text.symbols import (
@@ -49,8 +49,24 @@ def closed_tokens(ids: Array) -> Tokens:
 def take_tokens(tokens: Tokens, which: Array | slice) -> Tokens:
     if isinstance(which, slice):
         return Tokens._make(column[which] for column in tokens)
-    places = which.astype(np.intp, copy=False)
-    return Tokens._make(column.take(places) for column in tokens)
+    taken = Tokens._make(np.empty(len(which), column.dtype) for column in tokens)
+    _take_tokens(*tokens, which.astype(np.int32, copy=False), *taken)
+    return taken
+
+
+@kernel
+def _take_tokens(
+    ids: Array,
+    keys: Array,
+    spelling: Array,
+    places: Array,
+    out_ids: Array,
+    out_keys: Array,
+    out_spelling: Array,
+) -> None:
+    for t in range(len(places)):
+        place = np.uint32(places[t])
+        out_ids[t], out_keys[t], out_spelling[t] = ids[place], keys[place], spelling[place]
 
 
 class Encoder:
@@ -104,7 +120,7 @@ class Encoder:
 
     def split(self, data: bytes, name: str) -> Split:
         """For what `text` gives, alone or with document breaks between."""
-        return self.tokenizer.split_words(Buffer.of(data.replace(b"\n", b" "), name))
+        return self.tokenizer.splitter().split(Buffer.of(data.replace(b"\n", b" "), name))
 
     def has_begin_marker(self, sentence: Sentence) -> bool:
         """Whether the sentence's first word is `<s>`."""

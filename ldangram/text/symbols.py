@@ -8,6 +8,8 @@ from bisect import bisect_right
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..errors import LdangramError
 from ..limits import MAX_WORD_BYTES
 
@@ -67,7 +69,8 @@ class Buffer:
 
 
 def count_line_ends(data: bytes | bytearray) -> int:
-    return sum(map(data.count, (b"\n", SENTENCE_BREAK, DOCUMENT_BREAK)))
+    values = np.frombuffer(data, np.uint8)  # numpy counts many times faster than `bytes.count`.
+    return int(np.count_nonzero((values == ord("\n")) | (values >= ord(SENTENCE_BREAK))))
 
 
 def word_too_long(name: str, line: int) -> LdangramError:

@@ -2,6 +2,7 @@ import gzip
 import json
 import random
 
+import numpy as np
 import pytest
 
 import ldangram
@@ -60,6 +61,23 @@ def test_reading_in_parts_gives_the_same_store_and_warnings(tmp_path, monkeypatc
     assert stores.contents(in_parts) == stores.contents(whole)
     assert stores.manifest(in_parts)["input"] == stores.manifest(whole)["input"]
     assert caplog.messages == warnings
+
+
+@pytest.mark.parametrize("smallest_part", [2000, 1 << 20])
+def test_many_runs_of_words_give_the_same_store(tmp_path, monkeypatch, smallest_part):
+    text = write(tmp_path / "text", {"a.txt": untidy(TEXT)})
+    whole = ldangram.index(text, tmp_path / "whole", order=1)
+    monkeypatch.setattr(spooling, "MIN_PART", smallest_part)
+    monkeypatch.setattr(spooling, "_MAX_BUFFER", 500)
+    monkeypatch.setattr(spooling, "_BYTES_PER_WORD", 1 << 21)
+    monkeypatch.setattr("ldangram.store.chunked.CHUNK_VALUES", 700)
+    in_runs = ldangram.index(text, tmp_path / "runs", order=1)
+    found, expected = (
+        {name: facts for name, facts in stores.contents(store).items() if "zarr" not in str(name)}
+        for store in (in_runs, whole)
+    )
+    assert found == expected
+    assert np.array_equal(*(stores.chunked(s / "corpus/tokens.zarr") for s in (in_runs, whole)))
 
 
 @pytest.mark.parametrize(

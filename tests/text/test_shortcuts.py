@@ -58,7 +58,7 @@ def test_a_buffer_is_tokenised_as_its_string_is(prose, lowercase, rules):
     generator, tokenizer = random.Random(0), Tokenizer(prose, lowercase, rules=rules)
     for _ in range(100):
         text = "\0".join(mixed_text(generator) for _ in range(3))
-        expected = tokenizer.split_words(Buffer.of(marked(tokenizer.lines(text))))
+        expected = tokenizer.splitter().split(Buffer.of(marked(tokenizer.lines(text))))
         assert spelled(tokenizer.split(Buffer.of(marked(text)))) == spelled(expected)
 
 

@@ -1,18 +1,22 @@
 """Find input files, and decompress and decode them."""
 
+import codecs
 import io
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, AnyStr, BinaryIO, NamedTuple, cast
+
+import numpy as np
 
 from ...errors import LdangramError
 from ...limits import MAX_LINE_CHARACTERS, MAX_WORD_BYTES
 from ...store import is_store
-from ..symbols import with_newlines, without_byte_order_marks, word_too_long
+from ..symbols import count_line_ends, with_newlines, without_byte_order_marks, word_too_long
+from ..tokenize import last_word_start
 from .compression import decompressed
 
 STDIN = Path("-")
@@ -101,17 +105,50 @@ class TextFile:
 
     def _read_raw(self) -> str:
         """The next block, unchanged. CR ends lines only if the first with a line end has no LF."""
-        block = self._decode(BLOCK_CHARACTERS)
-        for _ in range(2):  # CR LF and CR CR LF must not be cut.
-            block += self._decode(1) if block.endswith("\r") else ""
+        block = self._read_block(self._stream.read, "\r")
+        self._note_line_end(block)
+        return block
+
+    def _note_line_end(self, block: str) -> None:
         if self.line_end is None and ("\n" in block or "\r" in block):
             self.line_end = "\n" if "\n" in block else "\r"
+
+    def _read_block(self, read: Callable[[int], AnyStr], carriage_return: AnyStr) -> AnyStr:
+        with self._naming_faults():
+            block = read(BLOCK_CHARACTERS)
+            for _ in range(2):  # CR LF and CR CR LF must not be cut.
+                block += read(block.endswith(carriage_return))
         self.bytes_read = self._raw.tell() if self._raw.seekable() else 0
         return block
 
-    def _decode(self, size: int) -> str:
+    def _read_utf8(self) -> bytes | None:
+        """The next block as checked UTF-8, with LF line ends and no byte order marks, or None.
+
+        Most blocks are so in the file. Passing those on saves encoding them again.
+        """
+        stream = self._stream
+        if codecs.lookup(stream.encoding).name == "utf-8" and stream.errors == "surrogateescape":
+            read = cast(BinaryIO, stream.buffer).read
+            data = self._read_block(read, b"\r")
+            with self._naming_faults():
+                data += read(_missing_bytes(data))
+            try:
+                block, is_valid = data.decode(), True
+            except UnicodeDecodeError:
+                block, is_valid = data.decode(errors="surrogateescape"), False
+            self._note_line_end(block)
+            if is_valid and not (0 in data or b"\r" in data or "\ufeff" in block):
+                return data or None
+        else:
+            block = self._read_raw()
+        text = with_newlines(block, self.line_end == "\r")
+        self.check(text, self.line)
+        return without_byte_order_marks(text).encode() if block else None
+
+    @contextmanager
+    def _naming_faults(self) -> Iterator[None]:
         try:
-            return self._stream.read(size)
+            yield
         except UnicodeError:
             raise self._wrong_encoding(f"line {self.line} or soon after") from None
         except Exception as error:  # Each decompressor has exceptions of its own.
@@ -157,18 +194,18 @@ class TextFile:
             raise BadLine(f"{self.name}, line {line}: a NUL character; remove it")
         self.check(text, line)
 
-    def blocks(self, ascii_spaces: bool) -> Iterator[tuple[int, str]]:
-        """(first line, text) in blocks that never cut a word, however long the lines."""
-        carry, last_word = "", re.compile(r"\S*", re.ASCII if ascii_spaces else 0)
-        while block := self._read():
-            text = carry + block
-            self.check(text, self.line)
-            carry = last_word.match(text[: -MAX_WORD_BYTES - 2 : -1])[0][::-1]  # type: ignore[index]
-            first_line, self.line = self.line, self.line + text.count("\n")
+    def blocks(self, ascii_spaces: bool) -> Iterator[tuple[int, bytes]]:
+        """(first line, UTF-8) in blocks that never cut a word, however long the lines."""
+        carry = b""
+        while (block := self._read_utf8()) is not None:
+            first_line, self.line = self.line, self.line + count_line_ends(block)
+            stop = last_word_start(np.frombuffer(block, np.uint8), ascii_spaces)
+            if stop:
+                yield first_line, b"".join((carry, memoryview(block)[:stop]))
+            carry = block[stop:] if stop else carry + block
             if len(carry) > MAX_WORD_BYTES:
                 raise word_too_long(self.name, self.line)
-            yield first_line, without_byte_order_marks(text[: len(text) - len(carry)])
-        yield self.line, without_byte_order_marks(carry)
+        yield self.line, carry
 
     def lines(self, checked: bool = True) -> Iterator[tuple[int, str]]:
         """(line number, text without its newline)."""
@@ -209,6 +246,14 @@ class TextFile:
                 yield from lines
             parts.append(last)
         yield from filter(None, ["".join(parts)])
+
+
+def _missing_bytes(data: bytes) -> int:
+    """How many more bytes the last character of some UTF-8 needs."""
+    for present, byte in enumerate(reversed(data[-3:]), 1):
+        if byte >= 0xC0:
+            return max(0, 2 + (byte >= 0xE0) + (byte >= 0xF0) - present)
+    return 0
 
 
 def is_clean(text: str) -> bool:

@@ -14,7 +14,7 @@ from dataclasses import asdict, replace
 from itertools import chain
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, NamedTuple
+from typing import Any, AnyStr, NamedTuple
 
 import numpy as np
 from zlib_ng import zlib_ng
@@ -36,7 +36,7 @@ from ..symbols import (
 from ..tokenize import Tokenizer, after_separator
 from .compression import COMPRESSION_SUFFIXES
 from .files import STDIN, FileRange, TextFile, check_inputs, open_text, walk
-from .formats import NumberedLines, plain_documents
+from .formats import plain_documents
 from .parquet import parquet_records
 from .records import Parsing, Record, python_documents
 from .sniff import SAMPLE_CHARACTERS, check_plain, segmentation_warning
@@ -249,26 +249,29 @@ class Reader:
         blocks = self._sniffed(file, file.blocks(self.tokenizer.ascii_spaces))
         return self._plain_pieces(file, blocks)
 
-    def _sniffed(self, file: TextFile, parts: NumberedLines) -> NumberedLines:
+    def _sniffed(
+        self, file: TextFile, parts: Iterator[tuple[int, AnyStr]]
+    ) -> Iterator[tuple[int, AnyStr]]:
         """`parts` unchanged. Under `format='auto'`, raise if they start like another format."""
         if self.options.format != "auto" or file.line > 1:
             return parts
         first, sample = [], ""
         for part in parts:
             first.append(part)
-            sample += part[1][:SAMPLE_CHARACTERS] + "\n"
+            text = part[1] if isinstance(part[1], str) else part[1].decode()
+            sample += text[:SAMPLE_CHARACTERS] + "\n"
             if len(sample) >= SAMPLE_CHARACTERS:
                 break
         line = 1 + sample[: len(sample) - len(sample.lstrip())].count("\n")
         check_plain(sample, file.name, line)
         return chain(first, parts)
 
-    def _plain_pieces(self, file: TextFile, blocks: NumberedLines) -> Iterator[Piece]:
+    def _plain_pieces(self, file: TextFile, blocks: Iterator[tuple[int, bytes]]) -> Iterator[Piece]:
         mode = self.options.documents
         line_end = {"blocks": b"\n", "lines": DOCUMENT_BREAK, "files": SENTENCE_BREAK}[mode]
         line_is_open = False
-        for line, text in blocks:
-            data = text.encode().replace(b"\n", line_end)
+        for line, block in blocks:
+            data = block if mode == "blocks" else block.replace(b"\n", line_end)
             line_is_open = not data.endswith(line_end) if data else line_is_open
             labels = (_NO_LABEL,) * data.count(DOCUMENT_BREAK) if mode == "lines" else ()
             yield Piece(data, file.name, line, labels, true_lines=True)

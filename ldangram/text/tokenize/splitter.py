@@ -7,11 +7,14 @@ import numpy as np
 
 from ...jit import (
     Array,
+    bytes_between,
     copy_bytes,
-    count_bits,
     inline_kernel,
     kernel,
+    load_eight_bytes,
     multiplicative_hash,
+    prefetch,
+    trailing_zeros,
     wrapped_sum,
 )
 from ...limits import MAX_WORD_BYTES
@@ -31,14 +34,18 @@ from ..symbols import (
 from ..wordlist import WordList
 
 _MAX_SPACE_BYTES = 3
-# Peak bytes for each byte of the worst buffer: short words that are all different.
-SPLIT_BYTES = 32
 
-# It is put before each buffer, so that the reserved words have their own ids in every buffer.
+# It is put before the first buffer, so that the reserved words always have their own ids.
 _PREFIX = " ".join((*RESERVED_WORDS, UPPER_UNKNOWN)).encode() + b" "
-_TABLE_FULL, _WORD_TOO_LONG = -1, -2
-_CHUNK = 8  # bytes, which are read as one integer
-_ONES = 0x0101010101010101
+_CHUNK, _VECTOR = 8, 64  # bytes that are read as one integer, and as one vector
+_PADDING = 2 * _VECTOR  # spaces after a buffer, which let the kernels read past its last word
+_BLOCK = 16 * _VECTOR  # bytes whose words are looked up together, so their cache misses overlap
+_MAX_EXACT_BYTES = 11  # A longer word's key is a hash, so its bytes must be compared too.
+# By a word's length: the masks of its bytes in its first chunk, and in its second.
+_FIRST_BYTES = np.array([(1 << 8 * n) - 1 for n in range(_CHUNK)] + [-1])
+_LATER_BYTES = np.concatenate((np.zeros(_CHUNK, np.int64), _FIRST_BYTES[:4]))
+_LOW_HALF = 0xFFFFFFFF
+_DONE, _TABLE_FULL, _WORD_TOO_LONG = range(3)
 log = logging.getLogger("ldangram")
 
 
@@ -79,6 +86,17 @@ def after_separator(data: Array, start: int, ascii_only: bool) -> int:
 
 
 @kernel
+def last_word_start(data: Array, ascii_only: bool) -> int:
+    """Where the last separator ends in `data`, which is whole characters, or else 0."""
+    for position in range(len(data) - 1, -1, -1):
+        is_pair = 0xC2 < data[position] < 0xE0  # It is no space, and may have just one byte more.
+        width = 0 if is_pair else separator_bytes(data, position, ascii_only)
+        if width:
+            return position + width
+    return 0
+
+
+@kernel
 def _count_bytes(data: Array, sizes: Array) -> None:
     """Add each document's bytes to `sizes` (document breaks + 1), as `document_bytes` says."""
     document, in_word = 0, False
@@ -100,63 +118,106 @@ class Split(NamedTuple):
     words: WordList  # the distinct words, as first seen
 
 
-def split(buffer: Buffer, ascii_only: bool = False, upper_unknown: bool = False) -> Split:
-    """Number the distinct words of `buffer`. With `upper_unknown`, `<UNK>` is read as `<unk>`."""
-    # The spaces at the end let the kernel look ahead.
-    data = np.frombuffer(bytearray().join((_PREFIX, buffer.data, b" " * _CHUNK)), np.uint8)
-    marks = np.empty(len(data), np.int32)
-    text = np.empty(len(data), np.uint8)
-    table_bits = max(4, len(data).bit_length() - 5)
-    while True:
-        table = np.zeros((1 << table_bits, 2), np.int64)
-        offsets = np.zeros(len(table) * 3 // 4, np.int64)
-        mark_count, word_count = _split(data, ascii_only, table, table_bits, marks, text, offsets)
-        if mark_count == _WORD_TOO_LONG:
-            raise word_too_long(*buffer.place(word_count - len(_PREFIX)))
-        if mark_count != _TABLE_FULL:
-            words = WordList(text[: offsets[word_count]].copy(), offsets[: word_count + 1].copy())
-            marks = marks[len(RESERVED_WORDS) + 1 : mark_count]
-            if upper_unknown:
-                marks[marks == len(RESERVED_WORDS)] = UNKNOWN
-            return Split(marks, words)
-        del table, offsets
-        table_bits += 1
+def with_room(array: Array, length: int) -> Array:
+    """`array` if it has `length` elements, or else a copy with zeros after it, and some spare."""
+    if length <= len(array):
+        return array
+    longer = np.zeros(max(length, len(array) * 3 // 2), array.dtype)
+    longer[: len(array)] = array
+    return longer
+
+
+class Splitter:
+    """Numbers the distinct words of buffers, in the order that they are first seen."""
+
+    def __init__(self, ascii_only: bool = False, upper_unknown: bool = False) -> None:
+        """With `upper_unknown`, `<UNK>` is read as `<unk>`."""
+        self._ascii_only, self._upper_unknown = ascii_only, upper_unknown
+        # An open-addressed map. A slot has a word's `_key`, and its number in the key's low half.
+        self._table = np.zeros((0, 2), np.int64)
+        self._text, self._offsets, self._size = np.empty(0, np.uint8), np.zeros(1, np.int64), 0
+
+    @property
+    def words(self) -> WordList:
+        offsets = self._offsets[: self._size + 1]
+        return WordList(self._text[: offsets[-1]], offsets)
+
+    def _resize(self, slots: int) -> None:
+        old, self._table = self._table, np.zeros((slots, 2), np.int64)
+        _rehash(old, self._table)
+        self._offsets = with_room(self._offsets, slots * 3 // 4)
+
+    def __call__(self, buffer: Buffer) -> Array:
+        """The marks of a `Split` whose words are `words`."""
+        prefix = b"" if self._size else _PREFIX
+        data = np.frombuffer(b"".join((prefix, buffer.data, b" " * _PADDING)), np.uint8)
+        if prefix:  # By Heaps' law, prose seldom outgrows this.
+            self._resize(2 << len(data).bit_length() * 3 // 4)
+        self._text = with_room(self._text, self._offsets[self._size] + len(data))
+        marks, queue = np.empty(len(data), np.int32), np.empty((_BLOCK // 2 + 1, 6), np.int64)
+        status, start, count = _TABLE_FULL, 0, 0
+        while status != _DONE:
+            known = self._table, self._text, self._offsets, self._size
+            status, start, count, self._size = _split(
+                data, self._ascii_only, start, queue, marks, count, *known
+            )
+            if status == _WORD_TOO_LONG:
+                raise word_too_long(*buffer.place(start - len(prefix)))
+            if status == _TABLE_FULL:
+                self._resize(2 * len(self._table))
+        marks = marks[len(prefix.split()) : count]
+        if self._upper_unknown:
+            marks[marks == len(RESERVED_WORDS)] = UNKNOWN
+        return marks
+
+    def split(self, buffer: Buffer) -> Split:
+        """For a splitter's only buffer. The result does not hold on to its spare room."""
+        return Split(self(buffer), WordList(*map(np.copy, self.words)))
 
 
 @inline_kernel
-def _chunk(data: Array, start: int) -> int:
-    """The eight bytes at `start` as one little-endian integer."""
-    part, value = data[start:], 0
-    for step in range(_CHUNK):
-        value |= np.int64(part[step]) << 8 * step  # type: ignore[assignment]
-    return value
+def _candidates(data: Array, position: int) -> int:
+    """A bit for each of the next 64 bytes that may start a separator."""
+    return (
+        bytes_between(data, position, 0x00, 0x20)
+        | bytes_between(data, position, 0xC2, 0xC2)
+        | bytes_between(data, position, 0xE1, 0xE3)
+        | bytes_between(data, position, 0xFE, 0xFF)
+    )
 
 
 @inline_kernel
-def _word_end(data: Array, position: int, ascii_only: bool) -> int:
-    """Where the word at `position` ends. Printable ASCII is passed eight bytes at a time."""
-    plain = _CHUNK
-    while plain == _CHUNK:
-        chunk = _chunk(data, position)
-        others = (wrapped_sum(chunk, -0x21 * _ONES) | chunk) >> 7 & _ONES
-        plain = count_bits((others - 1) & ~others) >> 3
-        position += plain
-    while not separator_bytes(data, position, ascii_only):
-        position += 1
-    return position
+def _key(data: Array, start: int, stop: int) -> tuple[int, int]:
+    """A word's first eight bytes, and a nonzero tag in the high half of another integer.
+
+    The tag has the word's next three bytes and its length, or for a long word, a negative hash.
+    """
+    length = stop - start
+    head = load_eight_bytes(data, start) & _FIRST_BYTES[np.uint64(min(length, _CHUNK))]
+    if length <= _MAX_EXACT_BYTES:
+        rest = load_eight_bytes(data, start + _CHUNK) & _LATER_BYTES[np.uint64(length)]
+        return head, length << 56 | rest << 32
+    tag = multiplicative_hash(load_eight_bytes(data, stop - _CHUNK) ^ length)
+    for position in range(start + _CHUNK, stop - _CHUNK, _CHUNK):
+        tag = multiplicative_hash(tag ^ (tag >> 32 & _LOW_HALF) ^ load_eight_bytes(data, position))
+    return head, tag & ~_LOW_HALF | -(1 << 63)
 
 
 @inline_kernel
-def _key(data: Array, start: int, stop: int) -> int:
-    """A nonzero key: a word of under eight bytes with a 1 above them, or else a negative hash."""
-    if stop - start < _CHUNK:
-        top = 1 << 8 * (stop - start)
-        return top | _chunk(data, start) & (top - 1)
-    key = wrapped_sum(_chunk(data, stop - _CHUNK), stop - start)
-    for position in range(start, stop - _CHUNK, _CHUNK):
-        key = multiplicative_hash(key)
-        key ^= key >> 32 & 0xFFFFFFFF ^ _chunk(data, position)
-    return key | -(1 << 63)
+def _home(table: Array, head: int, tag: int) -> int:
+    """The slot at which the search for a key starts."""
+    mixed = multiplicative_hash(head) ^ tag
+    return multiplicative_hash(mixed ^ (mixed >> 32 & _LOW_HALF)) >> 32 & len(table) - 1
+
+
+@kernel
+def _rehash(old: Array, table: Array) -> None:
+    for i in range(len(old)):
+        if old[i, 1]:
+            slot = _home(table, old[i, 0], old[i, 1] & ~_LOW_HALF)
+            while table[slot, 1]:
+                slot = slot + 1 & len(table) - 1
+            table[slot, 0], table[slot, 1] = old[i, 0], old[i, 1]
 
 
 @inline_kernel
@@ -164,60 +225,105 @@ def _is_word(data: Array, start: int, stop: int, text: Array, offsets: Array, wo
     """Whether `data[start:stop]`, a chunk or more, is word number `word` of `text`."""
     if offsets[word + 1] - offsets[word] != stop - start:
         return False
-    shift = offsets[word] - start
-    difference = _chunk(data, stop - _CHUNK) ^ _chunk(text, stop - _CHUNK + shift)
-    for position in range(start, stop - _CHUNK, _CHUNK):
-        difference |= _chunk(data, position) ^ _chunk(text, position + shift)
+    shift, last = offsets[word] - start, stop - _CHUNK
+    difference = load_eight_bytes(data, last) ^ load_eight_bytes(text, last + shift)
+    for position in range(start, last, _CHUNK):
+        difference |= load_eight_bytes(data, position) ^ load_eight_bytes(text, position + shift)
     return difference == 0
+
+
+@inline_kernel
+def _queue_words(
+    data: Array,
+    ascii_only: bool,
+    block: int,
+    start: int,
+    table: Array,
+    queue: Array,
+    marks: Array,
+    count: int,
+) -> tuple[int, int, int]:
+    """Queue the words that end in the block at `block`, and start to load their slots.
+
+    The first begins at `start`. `marks` has `count` already, and gets the block's negative ones.
+    Returns the queue's length, or -1 at a word that is too long, and the next `start` and `count`.
+    """
+    queued = 0
+    for base in range(block, min(block + _BLOCK, len(data) - _PADDING + 1), _VECTOR):
+        candidates = _candidates(data, base)
+        while candidates:
+            stop = base + trailing_zeros(candidates)
+            candidates &= wrapped_sum(candidates, -1)
+            byte = data[np.uint64(stop)]
+            width = 1 if byte == 0x20 else separator_bytes(data, stop, ascii_only)
+            if not width:
+                continue
+            if stop - start > MAX_WORD_BYTES:
+                return -1, start, count
+            if stop > start:
+                head, tag = _key(data, start, stop)
+                slot, row = _home(table, head, tag), queue[np.uint64(queued)]
+                prefetch(table, 2 * slot)
+                row[0], row[1], row[2], row[3], row[4], row[5] = head, tag, slot, count, start, stop
+                queued, count = queued + 1, count + 1
+            if byte == 0x0A or byte >= 0xFE:
+                a_break = SENTENCE_MARK if byte == 0xFE else DOCUMENT_MARK
+                marks[count], count = NEWLINE_MARK if byte == 0x0A else a_break, count + 1
+            start = stop + width
+    return queued, start, count
+
+
+@inline_kernel
+def _number_words(
+    data: Array, queue: Array, marks: Array, table: Array, text: Array, offsets: Array, size: int
+) -> int:
+    """Put each queued word's number in `marks`. Returns the new `size` of the list of words."""
+    for i in range(len(queue)):
+        head, tag, slot, row = queue[i, 0], queue[i, 1], queue[i, 2], queue[i]
+        while True:
+            entry = table[np.uint64(slot)]
+            word = entry[1] ^ tag
+            if (entry[0] ^ head) | word >> 32 == 0:
+                if tag > 0 or _is_word(data, row[4], row[5], text, offsets, word):
+                    break
+            elif entry[1] == 0:
+                word, size, length = size, size + 1, row[5] - row[4]
+                entry[0], entry[1], offsets[size] = head, tag | word, offsets[word] + length
+                copy_bytes(text[offsets[word] :], data[row[4] :], length)
+                break
+            slot = slot + 1 & len(table) - 1
+        marks[np.uint64(row[3])] = word
+    return size
 
 
 @kernel
 def _split(
     data: Array,
     ascii_only: bool,
-    table: Array,
-    table_bits: int,
+    start: int,
+    queue: Array,
     marks: Array,
+    count: int,
+    table: Array,
     text: Array,
     offsets: Array,
-) -> tuple[int, int]:
-    """Fill `marks`, `text` and `offsets`, and return how many marks and words there are.
+    size: int,
+) -> tuple[int, int, int, int]:
+    """Split `data` from `start` on, into `marks` from `count` on. `text` has `size` words so far.
 
-    `table` is an open-addressed map from a `_key` to a word's number.
+    Returns why it stopped, and the `start`, `count` and `size` to go on from.
     """
-    mark_count = word_count = position = 0
-    mask = len(table) - 1
-    while position < len(data) - _CHUNK:
-        width = separator_bytes(data, position, ascii_only)
-        if width:
-            byte = data[position]
-            if byte == 0x0A or byte >= 0xFE:
-                is_break = SENTENCE_MARK if byte == 0xFE else DOCUMENT_MARK
-                marks[mark_count] = NEWLINE_MARK if byte == 0x0A else is_break
-                mark_count += 1
-            position += width
-            continue
-        start, position = position, _word_end(data, position, ascii_only)
-        if position - start > MAX_WORD_BYTES:
-            return _WORD_TOO_LONG, start
-        key = _key(data, start, position)
-        place = multiplicative_hash(key) >> (64 - table_bits) & mask
-        while table[place, 0] != 0 and not (
-            table[place, 0] == key
-            and (key > 0 or _is_word(data, start, position, text, offsets, table[place, 1]))
-        ):
-            place = (place + 1) & mask
-        if table[place, 0] == 0:
-            if word_count + 1 == len(offsets):
-                return _TABLE_FULL, 0
-            table[place, 0], table[place, 1] = key, word_count
-            copy_bytes(text[offsets[word_count] :], data[start:], position - start)
-            offsets[word_count + 1] = offsets[word_count] + position - start
-            word_count += 1
-        marks[mark_count] = table[place, 1]
-        mark_count += 1
-        position += data[position] == 0x20
-    return mark_count, word_count
+    for block in range(start, len(data) - _PADDING + 1, _BLOCK):
+        queued, stop, filled = _queue_words(
+            data, ascii_only, block, start, table, queue, marks, count
+        )
+        if queued < 0:
+            return _WORD_TOO_LONG, stop, count, size
+        if size + queued >= len(table) * 3 // 4:
+            return _TABLE_FULL, start, count, size
+        size = _number_words(data, queue[:queued], marks, table, text, offsets, size)
+        start, count = stop, filled
+    return _DONE, start, count, size
 
 
 class Punctuated(NamedTuple):
@@ -264,13 +370,13 @@ def _punctuate(marks: Array, state: Array, ends: Array, explicit: Array) -> tupl
         if mark >= 0:
             strays += closed  # That </s> was not the last thing on its line.
             closed = mark == END
-            if mark == BEGIN:
-                strays += opened | in_sentence
-                opened = 1
-            elif mark != END:
-                marks[token_count] = mark
+            if mark > END:
+                marks[np.uint64(token_count)] = mark
                 token_count += 1
                 in_sentence = in_document = 1
+            elif mark == BEGIN:
+                strays += opened | in_sentence
+                opened = 1
             continue
         if in_sentence:
             marks[token_count] = END

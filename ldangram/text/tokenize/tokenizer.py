@@ -17,7 +17,7 @@ from ..symbols import DOCUMENT_BREAK, RESERVED_WORDS, SENTENCE_BREAK, UPPER_UNKN
 from ..wordlist import WordList
 from .characters import change_non_ascii_words
 from .prose import SAFE_CUT, split_encoded_prose, split_prose
-from .splitter import Split, split
+from .splitter import Split, Splitter
 
 if TYPE_CHECKING:
     from .subwords import SubwordModel  # Most models have none, so it is imported on demand.
@@ -121,7 +121,8 @@ class Tokenizer:
             start = stop
         yield text[start:]
 
-    def split(self, buffer: Buffer, spell_unknown: bool = False) -> Split:
+    def spaced(self, buffer: Buffer, spell_unknown: bool = False) -> Buffer:
+        """As `lines`, for a buffer: all that is then left to do is to split at spaces."""
         data = buffer.data
         if self.subwords:
             text = data.translate(_TO_TEXT).decode(errors="surrogatepass")
@@ -133,11 +134,14 @@ class Tokenizer:
                 data = words.translate(_TO_MARKS)
             if self.lowercase:
                 data = change_non_ascii_words(data, self.lower).lower()
-        return self.split_words(replace(buffer, data=data))
+        return replace(buffer, data=data)
 
-    def split_words(self, buffer: Buffer) -> Split:
-        """Split at spaces only, for text that has been through `lines` or `lower` already."""
-        return split(buffer, self.ascii_spaces, upper_unknown=self.rules > 1)
+    def splitter(self) -> Splitter:
+        """For text that has been through `spaced`, `lines` or `lower` already."""
+        return Splitter(self.ascii_spaces, upper_unknown=self.rules > 1)
+
+    def split(self, buffer: Buffer, spell_unknown: bool = False) -> Split:
+        return self.splitter().split(self.spaced(buffer, spell_unknown))
 
 
 def _sample(blocks: Iterable[tuple[WordList, Array]]) -> dict[str, float]:
