@@ -2,6 +2,7 @@
 
 Training copies rows with `pread` and `pwrite`. Mapped pages would count towards peak RSS, and
 writing through a map turns a full disk into SIGBUS. Only scoring maps these files.
+It never writes, so `writes` is imported where it is used.
 """
 
 import io
@@ -18,7 +19,6 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ..errors import LdangramError
-from . import writes
 from .files import Stamp, check_stamp, naming
 from .machine import map_file
 
@@ -63,6 +63,8 @@ class DiskArray:
     @classmethod
     def create(cls, path: Path, dtype: DTypeLike, length: int, *row_shape: int) -> Self:
         """Make a file whose rows tasks then write, in any order."""
+        from . import writes
+
         array = cls(path, np.dtype(dtype), int(length), tuple(map(int, row_shape)))
         header = io.BytesIO()
         shape = (array.length, *array.row_shape)
@@ -145,6 +147,8 @@ class DiskArray:
             yield start, self.read(start, start + rows)
 
     def write(self, start: int, values: NDArray[Any]) -> None:
+        from . import writes
+
         assert start >= 0 and start + len(values) <= self.length and self.stride == 1
         data = np.ascontiguousarray(values, self.dtype).reshape(-1).view(np.uint8).data
         writes.write_at(self.path, self._position(start), data)
@@ -174,6 +178,8 @@ class ArrayWriter:
     """Builds a `DiskArray` whose length is not known until the end."""
 
     def __init__(self, path: Path, dtype: DTypeLike, *row_shape: int) -> None:
+        from . import writes
+
         self._array = DiskArray(path, np.dtype(dtype), 0, row_shape)
         writes.create(path)
 

@@ -19,7 +19,6 @@ from numpy.typing import DTypeLike, NDArray
 
 from ..errors import LdangramError
 from .files import Stamp, check_stamp, naming
-from .writes import note_write
 
 CHUNK_VALUES = 1 << 19
 
@@ -149,6 +148,8 @@ class ChunkedArray:
         return values
 
     def write(self, start: int, values: NDArray[Any]) -> None:
+        from .writes import note_write  # Scoring never needs it.
+
         assert start >= 0 and start + len(values) <= self.length
         blosc = _blosc()
         for file, offset, part in self._chunks(start, values):
