@@ -16,14 +16,16 @@ RESERVED_BYTES = 232 * MIB
 _MIN_TASK_MEMORY = 32 * MIB
 _COMFORTABLE_TASK_MEMORY = 128 * MIB
 _MAX_TASK_MEMORY = 2048 * MIB
-_MIN_SHARES = 8  # Larger tasks are no quicker, so a few threads leave some of the budget unused.
-_FEW_SHARDS = 64  # Past this, larger tasks are quicker after all: every shard meets every range.
+# The budget is cut into at least so many shares. Larger tasks are no quicker on a small corpus.
+_MIN_SHARES = 8
+# With more shards, larger tasks are quicker: a shuffle does a read for each shard and each range.
+_FEW_SHARDS = 64
 _SHARD_BYTES_PER_TOKEN = 64
 _DEFAULT_BYTES = 2048 * MIB
-# A shard has its plan and its tasks' arguments. A file has its record in the manifest.
+# What the main process holds for a shard (its plan and tasks' arguments) and a file (its record).
 BYTES_PER_SHARD, BYTES_PER_FILE = 5000, 2500
-_TOKENS_PER_FILE = 1 << 18  # the chunks of the corpus and of the counts, together
-_RESERVED_FOR_RECORDS = 16 * MIB  # of `RESERVED_BYTES`
+_TOKENS_PER_FILE = 1 << 18  # counting the chunk files of both the corpus and the n-grams
+_RESERVED_FOR_RECORDS = 16 * MIB  # the part of `RESERVED_BYTES` that is for `bookkeeping_bytes`
 _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
 
 
@@ -79,7 +81,7 @@ def bookkeeping_bytes(tokens: int, topics: int, task_memory: int) -> int:
 
 
 def _min_task_memory(tokens: int, topics: int) -> int:
-    """One that is as large as the records which it leads to."""
+    """The least task memory that is no smaller than the `bookkeeping_bytes` that it leads to."""
     sizes = range(1, 1 << 50)
     return sizes[bisect_left(sizes, 0, key=lambda s: s - bookkeeping_bytes(tokens, topics, s))]
 
@@ -112,28 +114,30 @@ class Budget:
                 f"a memory budget of {format_size(total)} is too small for this job; "
                 f"use `memory='{enough}M'` or more"
             )
-        # A slot for each thread if they can be comfortable, and otherwise two, to keep cores busy.
+        # A task for each thread, unless that cramps them. Two at least, if they fit, to use cores.
         even_share = usable // max(threads, _MIN_SHARES)
-        slot = max(
+        task_memory = max(
             min(even_share, _MAX_TASK_MEMORY), min(usable // 2, _COMFORTABLE_TASK_MEMORY), smallest
         )
-        return cls(total, slot, usable // slot)
+        return cls(total, task_memory, usable // task_memory)
 
     def for_corpus(self, tokens: int, topics: int, threads: int) -> Self:
-        """Fewer and larger slots for a large corpus, and room for its shards' and files' records.
+        """Fewer and larger tasks for a large corpus, and room for its `bookkeeping_bytes`.
 
-        Smaller slots mean more shards, so to make that room it gives slots up, and shrinks none.
+        Smaller tasks would mean more shards to keep track of, so it makes room by running fewer.
         """
         room = self.max_tasks * self.task_memory
 
-        def spare(slot: int) -> int:
-            return room - max(0, bookkeeping_bytes(tokens, topics, slot) - _RESERVED_FOR_RECORDS)
+        def spare(task_memory: int) -> int:
+            return room - max(
+                0, bookkeeping_bytes(tokens, topics, task_memory) - _RESERVED_FOR_RECORDS
+            )
 
         wanted = min(tokens * _SHARD_BYTES_PER_TOKEN // _FEW_SHARDS, _MAX_TASK_MEMORY)
-        wide = max(self.task_memory, min(wanted, spare(room // (2 * threads)) // threads))
-        for slot in (wide, room // 4, room // 2):
-            if self.task_memory <= slot <= spare(slot):
-                return type(self)(self.total_bytes, slot, spare(slot) // slot)
+        enlarged = max(self.task_memory, min(wanted, spare(room // (2 * threads)) // threads))
+        for task_memory in (enlarged, room // 4, room // 2):
+            if self.task_memory <= task_memory <= spare(task_memory):
+                return type(self)(self.total_bytes, task_memory, spare(task_memory) // task_memory)
         enough = (
             self.total_bytes - room + 2 * max(self.task_memory, _min_task_memory(tokens, topics))
         )
@@ -143,5 +147,5 @@ class Budget:
         )
 
     def rows(self, bytes_per_row: float) -> int:
-        """How many rows of that cost one task may hold."""
+        """How many rows fit in one task's memory."""
         return max(1, int(self.task_memory / bytes_per_row))

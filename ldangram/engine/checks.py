@@ -1,4 +1,4 @@
-"""Check rules over arrays of any size."""
+"""Check the rules of the stored format over arrays of any size, a block at a time."""
 
 from collections.abc import Callable, Sequence
 

@@ -33,7 +33,7 @@ def connect(address: str) -> Iterator[Any]:
         from distributed import Client
     except ImportError:
         raise LdangramError(
-            "--scheduler needs the extra 'cluster'; pip install distributed"
+            "`scheduler` needs the extra 'cluster'; pip install distributed"
         ) from None
     for logger in ("distributed", "distributed.client"):  # We report their faults in a line.
         logging.getLogger(logger).setLevel(logging.CRITICAL)
@@ -52,7 +52,7 @@ def connect(address: str) -> Iterator[Any]:
 
 @cache
 def _task_limit(count: int) -> threading.Semaphore:
-    """A worker may have more threads than its budget has slots."""
+    """Limits a worker's running tasks, since it may have more threads than its budget allows."""
     return threading.Semaphore(count)
 
 
@@ -83,11 +83,11 @@ def _version_check() -> Callable[[str], str | None]:
 
     def check(worker: str) -> str | None:
         try:
-            found = import_module("ldangram").__version__
+            version = import_module("ldangram").__version__
         except Exception as error:
             return f"the worker {worker} cannot import ldangram ({error}); install it there"
-        if found != expected:
-            return f"the worker {worker} has ldangram {found}; install {expected} there"
+        if version != expected:
+            return f"the worker {worker} has ldangram {version}; install {expected} there"
         return None
 
     return check
@@ -169,6 +169,7 @@ class ClusterExecutor:
                 raise LdangramError(answer)
 
     def _stalls(self) -> Iterator[str]:
+        """Reasons why the cluster may be making no progress, as warnings for the user."""
         with self._connected():
             workers = self._client.scheduler_info(n_workers=-1)["workers"]
         if not workers:

@@ -33,7 +33,7 @@ class Engine:
 
     @classmethod
     def start(cls, resources: Resources, task_needs: int = 0, reserve: int = 0) -> "Engine":
-        """The caller then sets `scratch_root`."""
+        """The arguments after `resources` are as for `Budget.divide`. Set `scratch_root` next."""
         threads = resources.threads or available_cores()
         budget = Budget.divide(resources.memory, task_needs, reserve, threads)
         executor: Executor = ThreadExecutor(threads, budget.max_tasks)
@@ -44,18 +44,21 @@ class Engine:
         return cls(budget, threads, executor, Progress(resources.progress))
 
     def plan_for(self, tokens: int, topics: int) -> None:
-        """Call it once, when the corpus's size is known."""
+        """Resize the tasks to suit the corpus. Call it once, when the corpus's size is known."""
         self.budget = self.budget.for_corpus(tokens, topics, self.executor.threads_per_budget())
         self.executor.max_tasks = self.budget.max_tasks
 
     @property
     def tasks_at_once(self) -> int:
-        """For work that stays in this process."""
+        """How many tasks to run at once for work that stays in this process, even on a cluster."""
         return min(self.threads, self.budget.max_tasks)
 
     @property
     def shares_per_threaded_task(self) -> int:
-        """Two tasks that use every thread keep the cores busy, so they may share all the slots."""
+        """How many times `task_memory` a task may take if it uses every thread itself.
+
+        Two such tasks at once keep the cores busy, so each may have half of the budget.
+        """
         return max(1, self.budget.max_tasks // 2) if self.executor.threads_per_task > 1 else 1
 
     def task_rows(self, total: int, bytes_per_row: float) -> int:
@@ -65,6 +68,7 @@ class Engine:
         return min(worthwhile, self.budget.rows(bytes_per_row))
 
     def spans(self, total: int, bytes_per_row: float, multiple: int = 1) -> list[Span]:
+        """Cut `total` rows into a span for each task, at multiples of `multiple`."""
         size = self.task_rows(total, bytes_per_row)
         return cut(total, max(multiple, size - size % multiple))
 
@@ -75,14 +79,16 @@ class Engine:
         items: Sequence[Item],
         shares_each: int = 1,
     ) -> list[Result]:
-        """Run `task` on each item. Progress counts the items' `size`, where they have one."""
+        """Run `task` on each item, with `shares_each` times `task_memory` for each.
+
+        Progress counts the items' `size`, where they have one.
+        """
         sizes = [getattr(item, "size", 1) for item in items]
         unit = getattr(items[0], "unit", "rows") if items and hasattr(items[0], "size") else "tasks"
         results, started = [], time.monotonic()
         with self.progress.meter(label, sum(sizes), unit) as advance:
-            for result, size in zip(
-                self.executor.map(task, items, shares_each), sizes, strict=True
-            ):
+            finished = self.executor.map(task, items, shares_each)
+            for result, size in zip(finished, sizes, strict=True):
                 results.append(result)
                 advance(size)
         seconds = self.task_seconds.get(label, 0) + time.monotonic() - started

@@ -26,13 +26,13 @@ class Executor(Protocol):
     def map(
         self, task: Callable[[Item], Result], items: Iterable[Item], shares_each: int = 1
     ) -> Iterator[Result]:
-        """Results in the order of `items`."""
+        """Results in the order of `items`. Each task counts as `shares_each` of `max_tasks`."""
 
     def at_once(self) -> int:
         """How many tasks can run at one time, on all threads or on the whole cluster."""
 
     def threads_per_budget(self) -> int:
-        """How many threads share the slots of one process."""
+        """How many threads share the memory budget of one process."""
 
     def min_tasks(self) -> int:
         """How finely to cut work that is big enough, so that all threads end together."""
@@ -106,19 +106,19 @@ class ThreadExecutor:
 
 
 @cache
-def _helpers(threads: int, process: int) -> ThreadPoolExecutor:
+def _shared_pool(threads: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads)
 
 
 def on_threads(work: Callable[[], None], copies: int, threads: int) -> None:
-    """Run `copies` of `work` inside a task. Tasks share `threads` helpers for this.
+    """Run `copies` of `work` inside a task. All tasks share one pool of `threads` for this.
 
-    While one task reads or writes, the helpers serve another, and no core waits for the disk.
+    While one task reads or writes, the pool serves another, and no core waits for the disk.
     """
     if threads == 1:
         work()
         return
-    pool = _helpers(threads, os.getpid())  # A forked child inherits no threads.
+    pool = _shared_pool(threads, os.getpid())  # A forked child inherits no threads.
     futures = [pool.submit(copy_context().run, work) for _ in range(copies)]
     wait(futures)
     for future in futures:

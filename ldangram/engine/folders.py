@@ -1,4 +1,4 @@
-"""Folders that one process at a time works in, and scratch folders that outlive no kill."""
+"""Lock work folders against other processes, and clear away the scratch folders of killed jobs."""
 
 import errno
 import fcntl

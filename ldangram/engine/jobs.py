@@ -42,6 +42,7 @@ class Source:
         return cls(checksum, lambda: checksum)
 
     def made(self, manifest: Manifest) -> bool:
+        """Whether the store or stopped run that has `manifest` was made from this input."""
         if self.stamp is not None and self.stamp == manifest.input.get("stamp"):
             return True
         return "digest" in manifest.input and self.digest() == manifest.input["digest"]
@@ -66,13 +67,14 @@ class Job(Generic[Result]):
         return _Runner(self, resources or Resources(), force).carry_out()
 
 
-def _difference(found: Manifest, wanted: Manifest, source: Source) -> str | None:
-    if found.kind != wanted.kind:
+def _difference(existing: Manifest, wanted: Manifest, source: Source) -> str | None:
+    """How an existing store differs from the one wanted, as the end of a sentence, or None."""
+    if existing.kind != wanted.kind:
         return "is another kind of store"
     for name, value in wanted.settings.items():
-        if (before := found.settings.get(name)) != value:
+        if (before := existing.settings.get(name)) != value:
             return f"was made with other settings ({name} was {before}, and is now {value})"
-    return None if source.made(found) else "was made from other input"
+    return None if source.made(existing) else "was made from other input"
 
 
 def _modified(path: Path) -> float:
@@ -85,7 +87,7 @@ class _Runner(Generic[Result]):
         self.job, self.force = job, force
         self.engine = Engine.start(resources, job.task_needs, job.reserve)
         self.scratch = Path(resources.scratch) if resources.scratch else None
-        outputs = [*job.outputs, *(Output(Path(own)) for own in [resources.profile] if own)]
+        outputs = [*job.outputs, *(Output(Path(path)) for path in [resources.profile] if path)]
         check_apart([output.path for output in outputs], job.inputs, self.scratch)
         outputs = [output.located() for output in outputs]
         self.outputs = outputs[: len(job.outputs)]
@@ -106,23 +108,23 @@ class _Runner(Generic[Result]):
         return bool(occupied) and occupied == self.outputs and not self.force
 
     def _check_finished(self, store: Path) -> None:
-        found = Manifest.read(store)
-        if difference := _difference(found, self.job.wanted, self.job.source):
+        existing = Manifest.read(store)
+        if difference := _difference(existing, self.job.wanted, self.job.source):
             raise LdangramError(f"{store} exists and {difference}; pass `force=True` to replace it")
-        found.check_sizes(store)
+        existing.check_sizes(store)
 
     def _stopped_run(self, folder: Path, new: Sequence[Path]) -> Manifest | None:
         """The manifest of a stopped run to go on with. Any other run is cleared, if allowed."""
         wanted, source = self.job.wanted, self.job.source
-        found = Manifest.read(folder) if is_store(folder) else None
-        if found and found.stages and not (found.finished and not new[0].exists()):
+        existing = Manifest.read(folder) if is_store(folder) else None
+        if existing and existing.stages and not (existing.finished and not new[0].exists()):
             difference: str | None = "was begun by another release"
             if self.force:  # Comparing the content uses a pipe up, and starting over needs it.
                 source = Source(source.stamp)
-            if found.version == wanted.version:
-                difference = _difference(found, wanted, source)
+            if existing.version == wanted.version:
+                difference = _difference(existing, wanted, source)
             if difference is None:
-                return found
+                return existing
             if not self.force:
                 raise LdangramError(
                     f"cannot resume: {folder} {difference}; "
@@ -151,7 +153,7 @@ class _Runner(Generic[Result]):
 
     @contextmanager
     def _work_folders(self, outputs: Sequence[Output]) -> Iterator[tuple[Path, list[Path]]]:
-        """The job's own folder, and where each output is built.
+        """The job's main work folder, and the path at which each output is built.
 
         A rename stays on one file system, so each folder that gets outputs has a work folder.
         """
@@ -161,13 +163,13 @@ class _Runner(Generic[Result]):
                 if output.path.parent not in beside:
                     folder = beside[output.path.parent] = partial_path(output.path)
                     stack.enter_context(_held_for_work(folder))
-            own, *others = list(beside.values()) or [
+            main, *others = list(beside.values()) or [
                 stack.enter_context(folders.scratch_folder(self.scratch))
             ]
             for folder in others:
                 folders.empty(folder)
             try:
-                yield own, [beside[o.path.parent] / _NEW / o.path.name for o in outputs]
+                yield main, [beside[o.path.parent] / _NEW / o.path.name for o in outputs]
             finally:
                 for folder in others:
                     folders.empty(folder)
@@ -280,6 +282,7 @@ def _clear_if_published(folder: Path) -> None:
 
 
 def _check_shared(engine: Engine, folder: Path) -> None:
+    """Raise unless every worker sees `folder`."""
     # A folder of the same name is not enough: it could be on the worker's own disk.
     probe = folder / f"{uuid.uuid4().hex}{UNSEALED}"
     probe.touch()
@@ -292,7 +295,7 @@ def _check_shared(engine: Engine, folder: Path) -> None:
 def check_outputs(
     outputs: Sequence[Output], inputs: Sequence[Path], resources: Resources, force: bool
 ) -> None:
-    """Refuse now what a job with these files would, for one that takes long to set up."""
+    """Raise the errors that a job would about its outputs, before a slow set-up of that job."""
     _Runner(Job("", id, inputs, outputs), resources, force).is_repeat()
 
 
@@ -303,7 +306,7 @@ def write_file(
     resources: Resources | None = None,
     force: bool = False,
 ) -> None:
-    """The job of one small file. `contents` is called once the file is known to be writable."""
+    """Write one small file as a job. `contents` is called once the file is known to be writable."""
 
     def build(workspace: Workspace) -> None:
         workspace.outputs[0].write_bytes(contents())

@@ -17,7 +17,7 @@ _MAX_SAMPLES = 4000
 
 
 class Profiler:
-    """Scanning folders costs time, so disk use is followed only for those in `folders`."""
+    """Records each stage's time and peaks. Disk use, being slow to scan, is that of `folders`."""
 
     def __init__(self, folders: list[Path]) -> None:
         self.stages: list[Summary] = []

@@ -14,7 +14,7 @@ Advance = Callable[[int], object]
 
 
 class Progress:
-    """Nobody need be listening: a job goes on when stderr is closed or full."""
+    """Messages and meters for the user. A job goes on even if stderr is closed or full."""
 
     def __init__(self, enabled: bool) -> None:
         self.enabled = enabled and sys.stderr is not None

@@ -53,8 +53,8 @@ class Output:
             raise _not_a_file(self.path)
         return os.path.lexists(self.path)
 
-    def strangers(self) -> Iterable[Path]:
-        """What replacing it would delete, though no such job could have written it."""
+    def unrelated_files(self) -> Iterable[Path]:
+        """Files that replacing this output would delete, though no such job wrote them."""
         return ()
 
     def equals(self, new: Path) -> bool:
@@ -66,7 +66,7 @@ class Output:
         )
 
     def check_replaceable(self) -> None:
-        for path in self.strangers():
+        for path in self.unrelated_files():
             raise LdangramError(f"replacing {self.path} would delete {path}; move that away")
 
     def is_due(self, new: Path, force: bool) -> bool:
@@ -105,11 +105,10 @@ class StoreOutput(Output):
             )
         return _is_filled(self.path)
 
-    def strangers(self) -> Iterator[Path]:
+    def unrelated_files(self) -> Iterator[Path]:
         for path in self.path.iterdir():
-            if path.name not in (MANIFEST, *_LITTER, *RETIRED_STAGES) and not is_stage_folder(
-                path.name
-            ):
+            is_stage = is_stage_folder(path.name) or path.name in RETIRED_STAGES
+            if not is_stage and path.name not in (MANIFEST, *_LITTER):
                 yield path
 
     def equals(self, new: Path) -> bool:
@@ -130,9 +129,9 @@ class ShardsOutput(Output):
             raise LdangramError(f"{self.path} exists and is not a folder; choose another name")
         return _is_filled(self.path)
 
-    def strangers(self) -> Iterator[Path]:
-        found = files.files_under(self.path)
-        return (path for path in found if path.relative_to(self.path) not in self.names)
+    def unrelated_files(self) -> Iterator[Path]:
+        paths = files.files_under(self.path)
+        return (path for path in paths if path.relative_to(self.path) not in self.names)
 
     def equals(self, new: Path) -> bool:
         old_names, names = (
@@ -143,7 +142,7 @@ class ShardsOutput(Output):
 
 
 def _identity(path: Path) -> object:
-    """One file can have several names: through links, mounts, or letters in another case."""
+    """A key that is equal for all names of a file: through links, mounts, or another case."""
     with suppress(OSError, ValueError, AttributeError):
         facts = os.fstat(sys.stdin.fileno()) if path == _STREAM else path.stat()
         return facts.st_dev, facts.st_ino
@@ -156,7 +155,7 @@ def _with_folders_above(path: Path) -> list[object]:
 
 
 def _linked_from(folder: Path) -> Iterator[Path]:
-    """A folder of inputs may hold links to files or folders elsewhere."""
+    """The symbolic links under a folder of inputs, whose targets are inputs too."""
     for parent, folders, names in os.walk(folder):
         yield from filter(Path.is_symlink, (Path(parent, name) for name in (*folders, *names)))
 
@@ -165,8 +164,8 @@ def check_apart(outputs: Sequence[Path], inputs: Iterable[Path], scratch: Path |
     """Refuse an output that is, holds or lies in an input or another output."""
     used: dict[object, Path] = {}  # every path so far, by its identity
     above: dict[object, Path] = {}  # and by those of the folders that hold it
-    for given in inputs:
-        for path in (given, *_linked_from(given)):
+    for source in inputs:
+        for path in (source, *_linked_from(source)):
             identity, *folders = _with_folders_above(path)
             used[identity] = path
             above |= dict.fromkeys(folders, path)

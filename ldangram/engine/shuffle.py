@@ -1,16 +1,17 @@
 """Random access to a table larger than memory, by reading and writing in order.
 
 A long array of keys (rows of the table, usually) is cut into **shards**. A shard's **plan** is
-the sorted list of its distinct keys, and each key's place in that list. A task that holds a
-**range** of the table then finds its business with any shard in one contiguous **piece** of
-that list. It deals rows out to the shards' slices, or collects the shards' sums from them.
+the sorted list of its distinct keys, and each key's place in that list. A shard's **slice** has
+one row for each key in that list. A task that holds a **range** of the table finds the keys that
+concern it in one contiguous **piece** of each list. So it can scatter its rows to the shards'
+slices, or reduce the slices into its rows, with one read or write for each shard.
 Either way the bytes moved are linear in the number of keys.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, pairwise, starmap
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,13 +32,13 @@ Combine = Callable[[Array, Array, Array], None]
 
 class Plan(NamedTuple):
     span: Span  # the shard's place in the array of keys
-    distinct: DiskArray
-    local: DiskArray
+    distinct: DiskArray  # its distinct keys, ascending
+    local: DiskArray  # each key's place in `distinct`
 
 
 class Shard(NamedTuple):
     plan: Plan
-    slice: Span  # its rows in any array made by `Exchange.slices`
+    slice: Span  # its rows in any array made by `Shuffle.slices`
 
     @property
     def size(self) -> int:
@@ -45,6 +46,8 @@ class Shard(NamedTuple):
 
 
 class ShardRange(NamedTuple):
+    """A piece: those of one shard's distinct keys that lie in one range of the table."""
+
     shard: int
     first: int  # the first key's place in the shard's list
     slice: Span
@@ -52,7 +55,7 @@ class ShardRange(NamedTuple):
 
     @property
     def keys(self) -> Array:
-        """Read anew each time."""
+        """The keys as int64, read from disk on every use so that a piece holds no memory."""
         return self.stored_keys.read().astype(np.int64, copy=False)
 
 
@@ -71,17 +74,14 @@ def _plan_shard(keys: Rows, folder: Path, span: Span) -> Plan:
 
 @dataclass(frozen=True)
 class Shuffle:
+    """Every shard's plan, and where its slice lies."""
+
     shards: tuple[Shard, ...]
 
     @classmethod
     def of(cls, plans: Sequence[Plan]) -> "Shuffle":
-        ends = accumulate(len(plan.distinct) for plan in plans)
-        return cls(
-            tuple(
-                Shard(plan, Span(end - len(plan.distinct), end))
-                for plan, end in zip(plans, ends, strict=True)
-            )
-        )
+        offsets = accumulate((len(plan.distinct) for plan in plans), initial=0)
+        return cls(tuple(map(Shard, plans, starmap(Span, pairwise(offsets)))))
 
     @classmethod
     def plan(
@@ -113,7 +113,7 @@ class Shuffle:
             combine(totals, piece.keys - first_row, slices.read(*piece.slice))
 
     def scatter_table(self, engine: Engine, label: str, table: DiskArray, path: Path) -> DiskArray:
-        """Deal out a whole table, and return the slices."""
+        """Scatter a whole table, and return the slices, which are saved at `path`."""
         slices = self.slices(path, table.dtype, *table.row_shape)
         spans = engine.spans(len(table), 2 * table.row_bytes + 24)
         engine.map(label, partial(_scatter_range, self, table, slices), spans)
@@ -132,10 +132,10 @@ def take(
         spans = engine.spans(len(rows), 2 * (table.row_bytes + 24))
         engine.map(label, partial(_take_directly, table, rows, missing, out), spans)
         return out
-    # An exchange takes more disk than its result, so it goes in rounds. Each reads the table.
+    # A shuffle takes more disk than its result, so it goes in rounds. Each reads the table.
     row_bytes = max(GROUP_BYTES + 8, 2 * table.row_bytes + 16)
-    least = max(-(-len(rows) // _MAX_ROUNDS), len(table) // 2, engine.budget.rows(row_bytes))
-    for part in cut(len(rows), least):
+    round_rows = max(-(-len(rows) // _MAX_ROUNDS), len(table) // 2, engine.budget.rows(row_bytes))
+    for part in cut(len(rows), round_rows):
         spans = [
             Span(part.start + a, part.start + b) for a, b in engine.spans(part.size, row_bytes)
         ]
@@ -218,8 +218,8 @@ def scatter_reduce(
     folder: Path,
 ) -> Reduced:
     """The table that `combine(zeros, rows, values)` would give. `spans` cut `rows` into shards."""
-    shuffle, none = Shuffle.plan(engine, label, rows, spans, folder), values.read(0, 0)
-    slices = shuffle.slices(folder / "slices.npy", none.dtype, *none.shape[1:])
+    shuffle, no_rows = Shuffle.plan(engine, label, rows, spans, folder), values.read(0, 0)
+    slices = shuffle.slices(folder / "slices.npy", no_rows.dtype, *no_rows.shape[1:])
     engine.map(label, partial(_combine_shard, values, combine, slices), shuffle.shards)
     return Reduced(shuffle, slices, combine, length)
 
@@ -231,7 +231,7 @@ def copy_rows(
     target: DiskArray | ChunkedArray,
     source_row_bytes: int = 0,
 ) -> None:
-    """`source_row_bytes` counts what `source` reads for a row, if that is more than it gives."""
+    """`target[:] = source`. `source_row_bytes` is any extra memory that reading a row takes."""
     whole_chunks = target.chunk_rows if isinstance(target, ChunkedArray) else 1
     spans = engine.spans(len(source), 3 * target.row_bytes + source_row_bytes + 16, whole_chunks)
     engine.map(label, partial(_copy_span, source, target), spans)
@@ -243,7 +243,7 @@ def _copy_span(source: Rows, target: DiskArray | ChunkedArray, span: Span) -> No
 
 def concatenate(engine: Engine, label: str, parts: Sequence[Rows], path: Path) -> DiskArray:
     """Write `parts` end to end, in the type of the last."""
-    none = parts[-1].read(0, 0)
-    out = DiskArray.create(path, none.dtype, sum(map(len, parts)), *none.shape[1:])
+    no_rows = parts[-1].read(0, 0)
+    out = DiskArray.create(path, no_rows.dtype, sum(map(len, parts)), *no_rows.shape[1:])
     copy_rows(engine, label, Joined(parts), out)
     return out

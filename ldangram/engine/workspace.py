@@ -153,12 +153,12 @@ class Workspace:
             files.sync(parent)
         return {path.relative_to(folder).as_posix(): sealed[path] for path in paths}
 
-    def inherit(self, other: Manifest, own: str) -> None:
-        """Take on the summaries and times of the store that all stages but `own` came from."""
+    def inherit(self, other: Manifest, rebuilt: str) -> None:
+        """Copy the summaries and times of the store that gave every stage except `rebuilt`."""
         self.manifest.stages = other.stages | self.manifest.stages
         self.manifest.run["stages"] = [
-            *(record for record in other.run["stages"] if record["stage"] != own),
-            *(record for record in self.manifest.run["stages"] if record["stage"] == own),
+            *(record for record in other.run["stages"] if record["stage"] != rebuilt),
+            *(record for record in self.manifest.run["stages"] if record["stage"] == rebuilt),
         ]
 
     def discard(self, *names: str) -> None:

@@ -1,4 +1,4 @@
-"""All compilation policy.
+"""The decorators that make kernels, with every option that numba is given.
 
 Kernels release the GIL and never allocate: callers hand them numpy arrays, so that every
 buffer is visible to the memory budget and no reference is counted inside a loop.
@@ -25,7 +25,7 @@ _CALLEE_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": Fal
 class Kernel:
     """A function that is compiled when it is first called, from Python or from another kernel.
 
-    Kernels get a form with no wrapper for Python, which for a small helper is most of the work.
+    Calls from kernels use a form with no Python wrapper, which is most of a small helper's code.
     """
 
     def __init__(self, function: Any, **options: Any) -> None:
@@ -33,9 +33,11 @@ class Kernel:
         self._function, self._options = function, _CALLEE_OPTIONS | {"nogil": True} | options
 
     def _dispatcher(self, form: str, suffix: str, **options: Any) -> Any:
-        own = self._function
-        function = FunctionType(own.__code__, own.__globals__, None, own.__defaults__)
-        function.__qualname__ = own.__qualname__ + suffix  # It names the files in the cache.
+        original = self._function
+        function = FunctionType(
+            original.__code__, original.__globals__, None, original.__defaults__
+        )
+        function.__qualname__ = original.__qualname__ + suffix  # It names the files in the cache.
         dispatcher = numba.njit(function, **self._options, **options)
         dispatcher._cache = KernelCache(function, self, form)  # as `enable_caching` does
         return dispatcher
@@ -75,7 +77,7 @@ def brief_kernel(function: Function) -> Function:
 
 
 def inline_kernel(function: Function) -> Function:
-    """Compile a small helper that must melt into its callers' loops."""
+    """Compile a small helper that is always inlined into its callers."""
     return cast(Function, Kernel(function, fastmath=False, forceinline=True))
 
 

@@ -60,7 +60,7 @@ def _write(memory: Array, value: Any) -> None:
 
 
 def _load_by_field(builder: Any, pointer: Any) -> Any:
-    """Marked as never changing, so that LLVM loads only the fields in use, and where they are."""
+    """Load a struct field by field, as invariant, so that LLVM loads each only where it is used."""
     kind = pointer.type.pointee
     if not isinstance(kind, ir.Aggregate):
         value = builder.load(pointer)
@@ -106,7 +106,7 @@ def _type_of(pinned: Pinned[Any], context: Any) -> Any:
 
 
 def entry_point(compiled: Any, *examples: Any) -> Callable[..., Any]:
-    """A kernel for arguments of just the types of `examples`, which it does not check."""
+    """Call a kernel without numba's dispatch. Arguments must have the types of `examples`."""
     return compiled.for_python.compile(tuple(map(numba.typeof, examples)))
 
 

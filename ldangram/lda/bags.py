@@ -1,4 +1,8 @@
-"""The corpus as bags of rows of β, in shards of whole segments whose rows fit one task."""
+"""The corpus in the form that the E-step reads.
+
+A segment becomes a bag: its distinct rows of β, with their counts. Bags are grouped into shards,
+each with few enough rows for one task to hold.
+"""
 
 import math
 from dataclasses import dataclass
@@ -19,7 +23,7 @@ _BYTES_PER_TOKEN = GROUP_BYTES + 24
 # For each topic: β and an int64 count for a row, and γ in and out for a segment.
 _BYTES_PER_ROW, _BYTES_PER_SEGMENT = 12, 8
 _SLACK = 1 << 15  # tokens, so that cutting at segments leaves no sliver for a last shard
-_SHARD_SHARE = 0.7  # The rest is for the threads' own buffers.
+_SHARD_SHARE = 0.7  # of a task's memory. The rest is for its threads' buffers.
 
 
 class Bags(NamedTuple):
@@ -49,17 +53,17 @@ class BaggedCorpus:
     shuffle: Shuffle
     segments: int
     tokens: int
-    shares_each: int  # for the E-step of a shard
+    shares_each: int  # how many times the task memory the E-step of a shard takes
 
     def keep_only_rows(self) -> None:
-        """Free the bags after the last E-step. β can still be dealt to the shards."""
+        """Free the bags after the last E-step. β can still be scattered to the shards."""
         for bags, _ in self.shards:
             for array in (bags.plan.local, bags.counts, bags.offsets):
                 array.delete()
 
 
 def _task_bytes(topics: int, rows: int, segments: int, span: Span) -> int:
-    """What the E-step holds of a shard."""
+    """The memory that the E-step needs for a shard's arrays."""
     per_topic = rows * _BYTES_PER_ROW + segments * _BYTES_PER_SEGMENT
     return topics * per_topic + 6 * span.size + 32 * segments
 
@@ -78,8 +82,9 @@ def thread_bytes(task_memory: int) -> float:
 def _merge_repeats(
     local: Array, bounds: Array, places: Array, rows: Array, counts: Array, offsets: Array
 ) -> None:
-    """`places`, all -1 at first, remembers where each row was last put.
+    """Fill `rows`, `counts` and `offsets` with the bags of the segments of `local`.
 
+    `places`, all -1 at first, remembers where each row was last put.
     `local`, `rows` and `counts` are (tokens), and `bounds` and `offsets` (segments + 1).
     """
     size = 0
@@ -130,19 +135,15 @@ def _plan(
 def bag_corpus(
     engine: Engine, events: Rows, segments: DiskArray, topics: int, folder: Path
 ) -> BaggedCorpus:
-    """`events` gives each token's row of β. After this, no pass searches for an n-gram."""
+    """Make the bags from `events`, each token's row of β, so that no pass looks n-grams up."""
     # Every shard costs a copy of the common rows in every pass, so these are few and large.
     tokens_each = min(engine.budget.rows(_BYTES_PER_TOKEN), max(len(events) // 4, 1 << 20) + _SLACK)
     memory = engine.budget.task_memory * _SHARD_SHARE
-    task = partial(
-        _plan, events, segments, topics, memory * engine.shares_per_threaded_task, folder
-    )
+    max_shares = engine.shares_per_threaded_task
+    task = partial(_plan, events, segments, topics, memory * max_shares, folder)
     planned = engine.map("planning shards", task, shard_spans(segments, tokens_each))
     bags = [part for parts in planned for part in parts]
     shuffle = Shuffle.of([part.plan for part in bags])
-    sliced = [
-        SlicedBags(part, shard.slice) for part, shard in zip(bags, shuffle.shards, strict=True)
-    ]
+    sliced = list(map(SlicedBags, bags, (shard.slice for shard in shuffle.shards)))
     needed = math.ceil(max(part.task_bytes(topics) for part in bags) / memory)
-    shares_each = min(needed, engine.shares_per_threaded_task)
-    return BaggedCorpus(sliced, shuffle, len(segments) - 1, len(events), shares_each)
+    return BaggedCorpus(sliced, shuffle, len(segments) - 1, len(events), min(needed, max_shares))

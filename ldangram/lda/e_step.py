@@ -25,7 +25,7 @@ _PADDING = 16  # int32 values to a cache line, so that no two stripes share one
 _PRIVATE_BYTES = 1 << 19
 _CELLS_PER_BATCH = 1 << 19
 _PREFETCH_ROWS, _LISTED_ROWS = 6, 16
-_MIN_TOKENS = 1e-4  # a hundredth of the smoothing
+_MIN_TOKENS = 1e-4  # Smaller expected counts, a hundredth of the smoothing, may be dropped.
 _STATISTIC_SCALE = 1 << 20
 
 
@@ -56,7 +56,7 @@ def add_locked(table: Array, row: int, values: Array, locks: Array) -> None:
 
 
 class Statistics(NamedTuple):
-    """Sums over segments, in fixed point for the same reason as the counts."""
+    """Sums over segments. The last two are in fixed point, so that their order is immaterial."""
 
     segments: int
     tokens: int
@@ -74,12 +74,14 @@ class Statistics(NamedTuple):
 
 @dataclass(frozen=True)
 class EStep:
+    """What every task of one E-step is given."""
+
     inference: Inference
-    scale: float
+    scale: float  # from `count_scale`
     beta: DiskArray  # the shards' slices
     counts: DiskArray  # the shards' slices
-    earlier_gamma: DiskArray | None
-    gamma: DiskArray | None
+    earlier_gamma: DiskArray | None  # the last pass's, if no segment's bound may fall
+    gamma: DiskArray | None  # where to write each segment's γ
     threads: int
     thread_bytes: float
 
@@ -89,7 +91,7 @@ class _ShardArrays(NamedTuple):
     counts: Array
     offsets: Array
     beta: Array
-    table: Array
+    table: Array  # the expected counts, in the shape of `beta`
     locks: Array
     earlier_gamma: Array  # no rows if there is none
     gamma: Array
@@ -97,7 +99,7 @@ class _ShardArrays(NamedTuple):
 
 
 class _Listed(NamedTuple):
-    """What a few of a segment's rows add to the counts."""
+    """The expected counts of a few of a segment's rows, as sparse (topic, tokens) entries."""
 
     topics: Array
     tokens: Array
@@ -117,7 +119,7 @@ def count_scale(tokens: int) -> float:
 
 @inline_kernel
 def _add_row(table: Array, beta: Array, n: int, scale: float, work: Work) -> None:
-    """Add count_n · φ_n to the row of `table` that stands where the segment's nth does in β."""
+    """Add count_n · φ_n, for the segment's nth distinct row, to that row of `table`."""
     topics, start = beta.shape[1], work.starts[n]
     ratio = broadcast(work.counts[n] / work.norms[n])
     for z in range(0, topics, LANES):
@@ -198,7 +200,7 @@ def _run_segments(
     gamma: Array,
 ) -> None:
     """Infer and count the segments from `first` up to `last`. `gamma` is a buffer of K."""
-    as_it_stands = Inference(settings.alpha, 0, 0.0, 0.0)
+    bound_only = Inference(settings.alpha, 0, 0.0, 0.0)
     for segment in range(first, last):
         start, stop = shard.offsets[segment], shard.offsets[segment + 1]
         rows, counts = shard.rows[start:stop], shard.counts[start:stop]
@@ -206,7 +208,7 @@ def _run_segments(
         floor = -np.inf
         if len(shard.earlier_gamma):
             _copy(shard.earlier_gamma[segment], gamma)
-            floor, _ = infer(as_it_stands, gamma, width, work)
+            floor, _ = infer(bound_only, gamma, width, work)
         start_evenly(settings.alpha, gamma, width, work)
         bound, log_theta = infer(settings, gamma, width, work)
         if bound < floor:
@@ -226,14 +228,15 @@ def _run_segments(
 
 @kernel
 def _copy(source: Array, target: Array) -> None:
-    """Both are (K)."""
+    """`target[:] = source`, for arrays of one dimension."""
     for i in range(len(source)):
         target[i] = source[i]
 
 
 def run_e_step(step: EStep, sliced: SlicedBags) -> Statistics:
-    bags, own = sliced
-    beta, offsets = step.beta.read(*own), bags.offsets.read()
+    """The task for one shard: read its slice of β, and write its slice of the counts, and γ."""
+    bags, slice_rows = sliced
+    beta, offsets = step.beta.read(*slice_rows), bags.offsets.read()
     topics, count, first = beta.shape[1], len(offsets) - 1, bags.first_segment
     earlier = np.empty((0, topics), np.float32)
     if step.earlier_gamma is not None:
@@ -268,7 +271,7 @@ def run_e_step(step: EStep, sliced: SlicedBags) -> Statistics:
 
     affordable = int(step.thread_bytes // (4 * (topics + 5) * (longest + 48) + _PRIVATE_BYTES))
     on_threads(stream_segments, max(1, min(step.threads, affordable)), step.threads)
-    step.counts.write(own.start, shard.table)
+    step.counts.write(slice_rows.start, shard.table)
     if step.gamma is not None:
         step.gamma.write(first, shard.gamma)
     return Statistics(count, *shard.results.sum(axis=0).tolist())

@@ -1,4 +1,4 @@
-"""The settings of training, and variational EM over one order's n-grams, a checkpoint a pass."""
+"""The settings of training, and variational EM over one order's n-grams. Each pass is saved."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -40,9 +40,11 @@ class Settings:
     inner_tolerance: float
 
     @classmethod
-    def choose(cls, defaults: Mapping[str, float], **given: Any) -> "Settings":
+    def choose(cls, defaults: Mapping[str, float], **options: Any) -> "Settings":
         """Fill in the method's own stopping rules, `defaults`, wherever they are given as None."""
-        chosen = given | {name: value for name, value in defaults.items() if given[name] is None}
+        chosen = options | {
+            name: value for name, value in defaults.items() if options[name] is None
+        }
         # numpy's scalars, as a parameter sweep gives them, cannot be stored as JSON.
         plain: dict[str, Any] = {
             name: value.item() if hasattr(value, "item") else value
@@ -51,13 +53,11 @@ class Settings:
         return cls(**plain)
 
     def __post_init__(self) -> None:
+        alpha = self.alpha
         for holds, rule in (
             (1 <= self.topics <= MAX_TOPICS, f"`topics` must be from 1 to {MAX_TOPICS}"),
             (self.seed >= 0, "`seed` must be 0 or more"),
-            (
-                self.alpha is None or 1e-4 <= self.alpha <= 1e4,
-                "`alpha` must be from 0.0001 to 10000",
-            ),
+            (alpha is None or 1e-4 <= alpha <= 1e4, "`alpha` must be from 0.0001 to 10000"),
             (self.start in STARTS, f"`start` must be one of {', '.join(STARTS)}"),
             (self.passes >= 1, "`passes` must be 1 or more"),
             (self.inner_iterations >= 1, "`inner_iterations` must be 1 or more"),
@@ -72,7 +72,7 @@ class Settings:
 
 @dataclass(frozen=True)
 class BetaRows:
-    """The rows of β at one order: the shorter n-grams that start with `<s>`, then its own."""
+    """The rows of β at one order: shorter n-grams that start with `<s>`, then that order's."""
 
     parts: list[BetaPart]
     size: int
@@ -96,7 +96,7 @@ class PassPlan(NamedTuple):
     refit_alpha: bool
     monotone: bool = False  # whether to keep each segment's bound from falling since the last pass
     sample: Callable[[], tuple[Rows, DiskArray]] | None = None  # tokens and segments, if not all
-    carry: float = 0.0  # the share of the last counts to add to its own
+    carry: float = 0.0  # the share of the last pass's counts to add to this pass's
 
 
 def _randomise(
@@ -162,11 +162,10 @@ class EM:
         self.workspace.stage(self.checkpoint, lambda folder: fill(self._new_counts(folder)), False)
 
     def fill_at_random(self, seed: int, counts: DiskArray, quiet_rows: int = 0) -> None:
-        """Equation 3.5. The first `quiet_rows`, the commonest words, vary less among the topics."""
+        """Random counts (thesis equation 3.5). The first `quiet_rows` vary less among topics."""
         task = partial(_randomise, seed, self.index.table(1).size, quiet_rows, counts)
-        self.engine.map(
-            "starting at random", task, self.engine.spans(len(counts), 20 * self.topics)
-        )
+        spans = self.engine.spans(len(counts), 20 * self.topics)
+        self.engine.map("starting at random", task, spans)
 
     def scatter_beta(self, bagged: BaggedCorpus, label: str, folder: Path) -> DiskArray:
         """Normalise the latest counts, and give each shard its slice of β."""
@@ -212,14 +211,14 @@ class EM:
                 carried = Computed(partial(np.multiply, plan.carry), self.latest("counts"))
             merged = Reduced(shuffle, step.counts, add_rows, len(counts))
             totals = reduce_counts(engine, merged, scale, counts, carried)
-        found = Statistics(*map(sum, zip(*results, strict=True)))
+        statistics = Statistics(*map(sum, zip(*results, strict=True)))
         alpha = inference.alpha
         if plan.refit_alpha:
-            alpha = fit_alpha(alpha, topics, found.log_theta_per_segment / topics)
+            alpha = fit_alpha(alpha, topics, statistics.log_theta_per_segment / topics)
         return {
             "order": self.order,
-            "tokens": found.tokens,
-            "bound": found.total_bound,
+            "tokens": statistics.tokens,
+            "bound": statistics.total_bound,
             "alpha": alpha,
             "topic_tokens": totals,
         }

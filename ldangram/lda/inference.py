@@ -4,7 +4,8 @@ The document's distinct rows of β are gathered once into topic-major tiles, so 
 iteration is one sweep of vector arithmetic and K evaluations of ψ. φ is never stored: it is
 φ_nz = β_nz · weights_z / Σ_z β_nz · weights_z, with weights_z ∝ exp ψ(γ_z).
 
-Of many topics, a document soon has only a few that **live**. Sweeps can leave out the rest.
+With many topics, a document's tokens soon gather in a few, its **live** topics. If `least_share`
+is set, sweeps leave out the rest.
 """
 
 import math
@@ -34,7 +35,7 @@ class Inference(NamedTuple):
     alpha: float
     iterations: int
     tolerance: float
-    least_share: float = 0.0  # A topic dies in a document under this part of an even share.
+    least_share: float = 0.0  # A topic with under this share of tokens / K stops being live.
 
 
 class Work(NamedTuple):
@@ -101,7 +102,7 @@ def gathered(work: Work, n: int, z: int) -> float:
 
 @inline_kernel
 def count_live(work: Work) -> int:
-    """After `infer`, how many of `work.live` are."""
+    """The number of topics that are live after `infer`. They come first in `work.live`."""
     live = 0
     for weight in work.weights:
         live += weight > 0
@@ -142,7 +143,7 @@ def _mix_tile(first: int, live: int, work: Work) -> None:
 
 @inline_kernel
 def _sum_tile(first: int, live: int, work: Work) -> None:
-    """Add the same tile to `sums`."""
+    """Add the tile that starts at row `first` to `sums`, once its `norms` are set."""
     tiles, sums = work.tiles, work.sums
     low = load(work.counts, first) / load(work.norms, first)
     high = load(work.counts, first + LANES) / load(work.norms, first + LANES)
@@ -178,7 +179,7 @@ def _update_gamma(alpha: float, least: float, gamma: Array, live: int, work: Wor
 
 @kernel
 def _length(width: int, work: Work) -> float:
-    """The document's tokens."""
+    """The number of tokens in the gathered document."""
     length = 0.0
     for n in range(width):
         length += work.counts[n]

@@ -17,7 +17,7 @@ from ..store.rows import Rows, Span
 # Added to every count. It keeps β above 0, and makes it uniform over the successors of a history
 # that has no count under a topic. It is far too small to move any other β.
 COUNT_FLOOR = 1e-12
-_SMALLEST, _LARGEST = 1e-4, 1e4
+_MIN_ALPHA, _MAX_ALPHA = 1e-4, 1e4
 
 
 class BetaPart(NamedTuple):
@@ -32,19 +32,19 @@ class BetaPart(NamedTuple):
 class Prior:
     """What is added to each row's count under every topic.
 
-    A word gets `most`, or less in proportion if it occurs under `full_count` times. So the prior's
-    whole mass has a bound that no vocabulary can pass, and rare words cannot drown the data.
+    A word gets `pseudo_count`, or less in proportion if it occurs under `full_count` times. So the
+    prior's whole mass is bounded whatever the vocabulary, and rare words cannot drown the data.
     """
 
     word_counts: DiskArray | None = None  # None to add only the floor
-    most: float = 0.0
+    pseudo_count: float = 0.0
     full_count: float = 1.0
 
     def read(self, start: int, stop: int) -> Array:
         if self.word_counts is None:
             return np.full(stop - start, COUNT_FLOOR)
         shares = np.minimum(self.word_counts.read(start, stop) / self.full_count, 1)
-        return COUNT_FLOOR + self.most * shares
+        return COUNT_FLOOR + self.pseudo_count * shares
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Normalise:
 
 @kernel
 def _sum_histories(counts: Array, owners: Array, prior: Array, totals: Array) -> None:
-    """counts (rows, K), owners and prior (rows), totals (histories, K)."""
+    """Add `counts` (rows, K) and `prior` (rows) to `totals` (histories, K), at `owners` (rows)."""
     for row in range(len(counts)):
         values, total = counts[row], totals[owners[row]]
         for z in range(len(values)):
@@ -96,10 +96,10 @@ def _write_counts(
     totals: Reduced, scale: float, counts: DiskArray, carried: Rows | None, span: Span
 ) -> Array:
     fixed_point = totals.read(*span)
-    found = np.multiply(fixed_point, np.float32(1 / scale), dtype=np.float32)
+    expected = np.multiply(fixed_point, np.float32(1 / scale), dtype=np.float32)
     if carried is not None:
-        found += carried.read(*span)
-    counts.write(span.start, found)
+        expected += carried.read(*span)
+    counts.write(span.start, expected)
     return fixed_point.sum(axis=0)
 
 
@@ -125,7 +125,7 @@ def fit_alpha(alpha: float, topics: int, mean_log_theta: float) -> float:
         slope = digamma(topics * alpha) - digamma(alpha) + mean_log_theta
         curvature = topics * polygamma(1, topics * alpha) - polygamma(1, alpha)
         step = max(-1.0, min(1.0, -slope / (alpha * curvature)))
-        alpha = max(_SMALLEST, min(_LARGEST, alpha * math.exp(step)))
+        alpha = max(_MIN_ALPHA, min(_MAX_ALPHA, alpha * math.exp(step)))
         if abs(step) < 1e-10:
             break
     return alpha

@@ -1,4 +1,4 @@
-"""Sort and group integer keys.
+"""Sort and group integer keys, combine rows by key, and find a quantile in bounded memory.
 
 Keys are sorted with their positions, by a radix sort. numpy's argsort is several times slower, and
 its sort is too on some processors (Zen 4).
@@ -15,8 +15,8 @@ from ..jit import Array, count_bits, kernel, prefetch
 GROUP_BYTES = 32
 # Keys spread over at most this many times their number are grouped without a sort.
 _DENSE_RANGE = 32
-_MAX_DIGIT_BITS = 11
-_DIGIT_BITS = 16
+_MAX_DIGIT_BITS = 11  # in the radix sort
+_DIGIT_BITS = 16  # in `value_of_rank`
 _SIGN = np.uint64(1 << 63)
 
 
@@ -27,11 +27,11 @@ class Groups(NamedTuple):
 
 class SortedKeys(NamedTuple):
     keys: Array  # int64
-    order: Array  # int32: where each came from, ties as they came
+    order: Array  # int32: each key's position before the sort. Equal keys keep their order.
 
 
 def stable_sort(keys: Array) -> SortedKeys:
-    """`keys` are int64, and are left as they are."""
+    """Sort a copy of the int64 `keys`."""
     lowest, highest = (int(keys.min()), int(keys.max())) if len(keys) else (0, 0)
     width = max(1, (highest - lowest).bit_length())
     digits = -(-width // _MAX_DIGIT_BITS)
@@ -58,7 +58,7 @@ def group(keys: Array) -> Groups:
 
 
 def _group_by_bits(keys: Array, limit: int) -> Groups:
-    """With a bit for each possible key, a key's place is the number of bits set before its own."""
+    """`group` by a bit for each key under `limit`: a key's place is the bits set before its bit."""
     table = np.zeros((limit // 64 + 1, 2), np.int64)  # 64 bits, and the number set before them
     distinct, local = np.empty(_set_bits(keys, table), np.int64), np.empty(len(keys), np.int32)
     _rank_bits(keys, table, distinct, local)
@@ -157,19 +157,22 @@ def tally(local: Array, counts: Array) -> None:
             counts[place] += 1
 
 
-def _keys(values: Array) -> Array:
+def _ordered_bits(values: Array) -> Array:
     """Unsigned integers in the order of the float64 `values`."""
     bits = (values + 0.0).view(np.uint64)  # Adding 0 makes -0 into 0.
     return np.where(bits & _SIGN, ~bits, bits | _SIGN)
 
 
 def value_of_rank(blocks: Callable[[], Iterable[Array]], rank: int) -> tuple[float, int]:
-    """The value at `rank`, from 0, and how many are lower. Each pass settles a digit of it."""
+    """The float64 that would stand at `rank`, from 0, if sorted, and how many values are lower.
+
+    It is a radix selection, and calls `blocks` for one pass over the values for each digit.
+    """
     prefix = lower = 0
     for shift in range(64 - _DIGIT_BITS, -1, -_DIGIT_BITS):
         counts = np.zeros(1 << _DIGIT_BITS, np.int64)
         for block in blocks():
-            keys = _keys(block) >> np.uint64(shift)
+            keys = _ordered_bits(block) >> np.uint64(shift)
             digits = keys[keys >> np.uint64(_DIGIT_BITS) == prefix] & np.uint64(len(counts) - 1)
             counts += np.bincount(digits.astype(np.int64), minlength=len(counts))
         digit = int(np.cumsum(counts).searchsorted(rank - lower, side="right"))

@@ -25,14 +25,16 @@ log = logging.getLogger("ldangram")
 
 BUFFER_BYTES = 1 << 20
 THREAD_BYTES = 96 * BUFFER_BYTES
-_MAX_THREADS = 16  # More would only wait for the one that reads.
+_MAX_THREADS = 16  # More would only wait for the thread that reads the input.
 _MAX_WEIGHTS = 1 << 20  # documents × topics in a batch
 _LONG_DOCUMENT_SENTENCES = 2000
 
 
 class Batch(NamedTuple):
+    """A run of tokens. A document may begin in one batch and end in a later one."""
+
     tokens: Tokens
-    ends: Array
+    ends: Array  # where documents end in `tokens`
     labels: list[Label]  # one for each of `ends`
     sizes: Array  # in bytes, for each of `ends` and then the rest, if the vocabulary is open
     spellings: WordList
@@ -93,9 +95,10 @@ def read_batches(
     open_vocabulary: bool = False,
     warn: bool = True,
 ) -> Iterator[Batch]:
+    """Tokenise and look up the text of `reader`. `warn` allows a warning of unknown words."""
     punctuate = Punctuator()
     waiting: deque[Label] = deque()
-    most_documents = _MAX_WEIGHTS // topics
+    max_documents = _MAX_WEIGHTS // topics
     words = unknown = sentences = documents = bytes_shown = 0
     survey = reader.survey()
     buffers = ordered_map(
@@ -103,26 +106,25 @@ def read_batches(
         reader.buffers(BUFFER_BYTES),
         min(threads, _MAX_THREADS),
     )
-    with progress.meter(
-        "scoring", *((survey[1], "bytes") if survey else (None, "words"))
-    ) as advance:
-        for found in buffers:
-            waiting += found.labels
-            numbers, ends, explicit = punctuate(found.marks)
-            tokens = take_tokens(found.tokens, numbers)
+    total, unit = (survey[1], "bytes") if survey else (None, "words")
+    with progress.meter("scoring", total, unit) as advance:
+        for looked_up in buffers:
+            waiting += looked_up.labels
+            numbers, ends, explicit = punctuate(looked_up.marks)
+            tokens = take_tokens(looked_up.tokens, numbers)
             labels = [waiting.popleft() if has_one else Label() for has_one in explicit.tolist()]
-            sizes = _sizes(found, numbers, ends) if open_vocabulary else np.zeros(len(ends) + 1)
+            sizes = _sizes(looked_up, numbers, ends) if open_vocabulary else np.zeros(len(ends) + 1)
             start = 0
-            for first in range(0, len(ends) + 1, most_documents):
-                last = min(first + most_documents, len(ends))
-                is_last = first + most_documents > len(ends)
+            for first in range(0, len(ends) + 1, max_documents):
+                last = min(first + max_documents, len(ends))
+                is_last = first + max_documents > len(ends)
                 part = slice(start, len(numbers) if is_last else ends[last - 1])
                 yield Batch(
                     take_tokens(tokens, part),
                     ends[first:last] - start,
                     labels[first:last],
                     np.r_[sizes[first:last], sizes[-1] * is_last],
-                    found.spellings,
+                    looked_up.spellings,
                     numbers[part],
                 )
                 start = part.stop
@@ -135,11 +137,8 @@ def read_batches(
     warn_of_strays(punctuate.strays)
     if warn:
         warn_of_unknown_words(unknown, words, reader.name)
-    if (
-        documents == 1
-        and sentences > _LONG_DOCUMENT_SENTENCES
-        and reader.options.documents == "blocks"
-    ):
+    is_one_block = documents == 1 and reader.options.documents == "blocks"
+    if is_one_block and sentences > _LONG_DOCUMENT_SENTENCES:
         log.warning(
             f"all {sentences:,} sentences of {reader.name} are one document; "
             "pass `documents='lines'` to score each line on its own"
@@ -149,7 +148,10 @@ def read_batches(
 def _score_batch(
     scorer: Scorer, cached: bool, both: bool, work: tuple[Batch, Future[Context], Future[Context]]
 ) -> tuple[Batch, Scores]:
-    """Only the tokens up to the first document end wait for the batch before, so they go last."""
+    """Score a batch from the context `before`, and set the context `after` for the next batch.
+
+    Only the tokens up to the first document end need `before`, so they are scored last.
+    """
     (batch, before, after), score = work, partial(scorer.score, both=both)
     try:
         if not len(batch.ends):
@@ -174,7 +176,7 @@ def _score_batch(
 def score_batches(
     scorer: Scorer, batches: Iterator[Batch], cached: bool, threads: int, both: bool = True
 ) -> Iterator[tuple[Batch, Scores]]:
-    """`both` is as for `Record.allocate`."""
+    """Score batches on threads, in order. `both` is as for `TokenScores.allocate`."""
 
     def chained() -> Iterator[tuple[Batch, Future[Context], Future[Context]]]:
         before: Future[Context] = Future()
@@ -184,6 +186,5 @@ def score_batches(
             yield batch, before, after
             before = after
 
-    return ordered_map(
-        partial(_score_batch, scorer, cached, both), chained(), min(threads, _MAX_THREADS), ahead=1
-    )
+    task = partial(_score_batch, scorer, cached, both)
+    return ordered_map(task, chained(), min(threads, _MAX_THREADS), ahead=1)

@@ -1,8 +1,9 @@
 """The document cache: c(h w) / c(h) over the document so far, for four orders and three decays.
 
-A common word counts for less than a rare one, since the model predicts it well anyway. An entry
-stands for an n-gram, and has two quads: its counts as an event, c(h w), and as a history, c(h).
-A quad is the three counts and the time that they were last brought up to, so a token costs O(1).
+A common word counts for less than a rare one, since the model predicts it well anyway. An entry of
+the hash table stands for an n-gram. It has a row of counts as an event, c(h w), and one as a
+history, c(h). A row is a count for each decay, and the time of its last update. Decay is applied
+only when a row is used, so a token costs O(1), and the four orders' rows make one vector.
 """
 
 import math
@@ -30,28 +31,29 @@ from ..jit.vectors import (
 from ..store.schema import CACHE_FEATURES, MODEL_FEATURES
 from ..text.symbols import END
 
-UPDATE = 0  # as the document's next words
-SPECULATE = (
-    1  # the same, by a caller that will undo them, so the cache's table must not start again
-)
-FROZEN = 2  # as running words that leave the topics and the cache as they are
-CANDIDATES = 3  # as candidates for one place
+# The modes of scoring. Tokens are taken as:
+UPDATE = 0  # the document's next words, which the topics and the cache learn from
+SPECULATE = 1  # the same, but the caller will undo them, so a full table must not restart
+FROZEN = 2  # running words that leave the topics and the cache as they are
+CANDIDATES = 3  # alternatives for the next word, each after the same history
+
 ORDERS = 4
 DECAYS = (1.0, 1 - 1 / 400, 1 - 1 / 40)
 # At each order, a word of this unigram probability counts a half.
 HALF_WEIGHTS = (3e-4, 1e-2, 1.0, 1.0)
-MAX_COUNT, MAX_SUCCESSORS = 5000.0, 1500.0  # as the gate sees them
-BIAS = math.exp(-3)
-# An expert's record is a running mean of P_e / (P_e + RECORD_ODDS · P_kn).
+MAX_COUNT, MAX_SUCCESSORS = 5000.0, 1500.0  # caps on the gate's features
+BIAS = math.exp(-3)  # multiplies a cache expert's weight in the gate
+# An expert's record, a feature of the gate, is a running mean of P_e / (P_e + RECORD_ODDS · P_kn).
 RECORD_DECAY, RECORD_ODDS = 0.98, 4.0
 # A table that reaches this many tokens starts again from the last quarter of them.
 MAX_TOKENS = 1 << 16
-UNDO_TOKENS = 256
+UNDO_TOKENS = 256  # how many of its latest tokens a table can take back
 
-UNCOUNTED = -1  # A token's key is this, or its id, or a lower number made from its spelling.
+# A token's key is its word id, or UNCOUNTED, or for an unknown word a lower number from its hash.
+UNCOUNTED = -1
 NONE, ROOT = 0, 1  # entries: one that stays 0, and the empty history
-TOKENS, ENTRIES, UNDOABLE, RESTARTS = range(4)
-_PARENT, _NEXT, _SUCCESSORS = range(3)
+TOKENS, ENTRIES, UNDOABLE, RESTARTS = range(4)  # places in `CacheTable.sizes`
+_PARENT, _NEXT, _SUCCESSORS = range(3)  # columns of `CacheTable.links`
 _TINY = 1e-30
 _LOG2_DECAYS = np.tile(np.log2([*DECAYS, 1]), ORDERS).astype(np.float32)
 _INVERSE_HALVES = np.repeat(1 / np.array(HALF_WEIGHTS), 4).astype(np.float32)
@@ -61,6 +63,8 @@ _FEATURE_CAPS = np.tile([MAX_COUNT] * 3 + [MAX_SUCCESSORS], ORDERS).astype(np.fl
 
 
 class CacheTable(NamedTuple):
+    """A chained hash table of one document's n-grams, with a log for undoing its latest tokens."""
+
     sizes: Array  # TOKENS, ENTRIES, UNDOABLE and RESTARTS
     tokens: Array  # (capacity): their keys
     heads: Array  # the latest entry of each hash value
@@ -72,7 +76,7 @@ class CacheTable(NamedTuple):
     undo_counts: Array  # (undoable, 2, 16)
 
     def add(self, unigrams: Array, keys: Array) -> None:
-        """Count `keys`, which must fit, after its own tokens."""
+        """Count `keys`, which must fit, after the tokens that the table has."""
         cursor, found = np.zeros((2, ORDERS), np.int32)
         place = CacheCursor(cursor, found, np.empty(0, np.float32), np.empty(0, np.int64))
         replay(self, place, unigrams, keys)
@@ -101,17 +105,17 @@ def no_table() -> Pinned[CacheTable]:
 
 
 class CacheCursor(NamedTuple):
-    """Where one reader stands in a table."""
+    """The part of a document's state that goes with its cache table."""
 
     cursor: Array  # (4): the entries of the last 0, 1, 2 and 3 words
-    found: Array  # (4): for those, extended by the token in hand
-    record: Array  # (16)
-    digest: Array  # (1): of every key so far
+    found: Array  # (4): the entries of those histories, each extended by the current token
+    record: Array  # (16): how well each expert has predicted of late
+    digest: Array  # (1): a hash of every key so far
 
 
 @inline_kernel
 def _head(table: CacheTable, parent: int, key: int) -> int:
-    """A place in `table.heads`."""
+    """The place in `table.heads` of the n-gram that extends the entry `parent` by `key`."""
     return (multiplicative_hash(key ^ (parent << 24)) >> 40) & (len(table.heads) - 1)
 
 
@@ -141,7 +145,7 @@ def _find(table: CacheTable, place: CacheCursor, key: int, adding: bool) -> None
 
 @inline_kernel
 def _decay(steps: Vector) -> Vector:
-    """What is left of a count. It never nears 0, where arithmetic turns slow."""
+    """The share of a count left after `steps` tokens, floored since denormal floats are slow."""
     return exp2(clip(steps * load(_LOG2_DECAYS, 0), -40, 0))
 
 
@@ -177,7 +181,7 @@ def _step(
 
 @inline_kernel
 def _advance(place: CacheCursor, longest: int) -> None:
-    """Step past the token in hand, keeping a history of at most `longest` words."""
+    """Step past the current token, keeping a history of at most `longest` words."""
     for n in range(1, ORDERS):
         place.cursor[n] = place.found[n - 1] if n <= longest else NONE
 
@@ -207,7 +211,7 @@ def undo(table: CacheTable, tokens: int) -> None:
 
 @kernel
 def replay(table: CacheTable, place: CacheCursor, unigrams: Array, keys: Array) -> None:
-    """Count `keys`, which must fit, after the table's own. `place.cursor` is then at their end."""
+    """Count `keys`, which must fit, after the table's tokens. `place.cursor` moves past them."""
     for n in range(ORDERS):
         place.cursor[n] = ROOT if n == 0 else NONE
     for t in range(max(0, table.sizes[TOKENS] - ORDERS + 1), table.sizes[TOKENS]):
@@ -234,7 +238,7 @@ def clear(table: CacheTable) -> None:
 
 
 class ExpertPredictions(NamedTuple):
-    """What the cache's experts say of a block of tokens. Both are (tokens, 16)."""
+    """Each cache expert's probabilities, and the factors of its gate weight. Both (tokens, 16)."""
 
     probabilities: Array
     biases: Array
@@ -254,7 +258,7 @@ def predict(
 ) -> None:
     """Fill `predictions`, and the cache's columns of `features`, for `keys` (tokens).
 
-    `baseline` (tokens) is their P_kn. A decoder's cursor keeps no more words than `order` does.
+    `baseline` (tokens) is their P_kn. In the mode FROZEN, histories have under `order` words.
     """
     learning = mode <= SPECULATE
     for t in range(len(keys)):

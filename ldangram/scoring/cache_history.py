@@ -1,8 +1,8 @@
 """Let any number of hypotheses share one cache table.
 
-A hypothesis keeps only its **trail**: the keys that it has added, and a link to those before. To
-score from it, the table takes back the tokens that are not on that trail and counts those that
-are. Rivals differ in a few words, so that is quick. One that has strayed far gets its own table.
+A hypothesis keeps only a `CacheHistory`: the keys that it added, and a link to those before. To
+score from it, the table undoes its tokens back to the common ancestor, and counts the hypothesis's.
+Hypotheses differ in a few words, so that is quick. One that differs by many gets a new table.
 """
 
 import os
@@ -30,7 +30,7 @@ os.register_at_fork(after_in_child=_note_fork)
 
 
 class CacheHistory:
-    """Its keys never change. Only which table serves it does."""
+    """A document's cache keys, as a linked list of int64 bytes. Only `shared` ever changes."""
 
     __slots__ = ("before", "keys", "length", "shared")
 
@@ -48,14 +48,14 @@ class CacheHistory:
 
     def keys_since(self, ancestor: "CacheHistory | None") -> bytes:
         parts: list[bytes] = []
-        cache_history: CacheHistory | None = self
-        while cache_history is not ancestor and cache_history is not None:
-            parts.append(cache_history.keys)
-            cache_history = cache_history.before
+        history: CacheHistory | None = self
+        while history is not ancestor and history is not None:
+            parts.append(history.keys)
+            history = history.before
         return b"".join(reversed(parts))
 
     def take(self, unigrams: Array, more: int) -> "SharedTable":
-        """A table at the end of this trail, with room for `more`. The caller releases its lock.
+        """A locked table of this history, with room for `more` tokens. The caller unlocks it.
 
         The caller must keep to the table that it gets: another thread may change `self.shared`.
         """
@@ -65,8 +65,8 @@ class CacheHistory:
         return shared
 
 
-def _fork(left: CacheHistory | None, right: CacheHistory | None) -> CacheHistory | None:
-    """The last trail that both go through, if it is near."""
+def _common_ancestor(left: CacheHistory | None, right: CacheHistory | None) -> CacheHistory | None:
+    """The longest history that both extend, or None if that is too far back to undo."""
     for _ in range(2 * UNDO_TOKENS):
         if left is right or left is None or right is None:
             break
@@ -75,7 +75,7 @@ def _fork(left: CacheHistory | None, right: CacheHistory | None) -> CacheHistory
 
 
 class SharedTable:
-    """A table, and the trail that it has counted."""
+    """A cache table, its lock, and the history (`at`) whose tokens it has counted."""
 
     __slots__ = ("at", "lock", "pinned", "process", "restarts")
 
@@ -85,14 +85,14 @@ class SharedTable:
         self.at: CacheHistory | None = None
         self.restarts = 0
 
-    def take(self, cache_history: CacheHistory, unigrams: Array, room: int) -> bool:
-        """Lock the table and move it to `cache_history`. Returns False if it cannot."""
+    def take(self, history: CacheHistory, unigrams: Array, room: int) -> bool:
+        """Lock the table and move it to `history`. Returns False if it cannot."""
         # A table that was locked at a fork is half written, and no thread here will release it.
         if not self.lock.acquire(blocking=self.process is _process):
             return False
         self.process, is_there = _process, False
         try:
-            is_there = self._move_to(cache_history, unigrams, room)
+            is_there = self._move_to(history, unigrams, room)
         except BaseException:
             self.pinned = None
             raise
@@ -101,35 +101,31 @@ class SharedTable:
                 self.lock.release()
         return is_there
 
-    def _move_to(self, cache_history: CacheHistory, unigrams: Array, room: int) -> bool:
+    def _move_to(self, history: CacheHistory, unigrams: Array, room: int) -> bool:
         if self.pinned is None or self.at is None or room > len(self.pinned.value.tokens):
             table = CacheTable.allocate(max(room, _MIN_TOKENS))
-            self.pinned, self.restarts, fork = Pinned(table), 0, None
-        elif self.at is cache_history:
+            self.pinned, self.restarts, ancestor = Pinned(table), 0, None
+        elif self.at is history:
             return True
         else:
-            table, fork = self.pinned.value, _fork(self.at, cache_history)
-            if fork is None or self.at.length - fork.length > table.sizes[UNDOABLE]:
+            table, ancestor = self.pinned.value, _common_ancestor(self.at, history)
+            if ancestor is None or self.at.length - ancestor.length > table.sizes[UNDOABLE]:
                 return False
-            cache.undo(table, self.at.length - fork.length)
-        if keys := cache_history.keys_since(fork):
+            cache.undo(table, self.at.length - ancestor.length)
+        if keys := history.keys_since(ancestor):
             table.add(unigrams, np.frombuffer(bytearray(keys), np.int64))
-        self.at = cache_history
+        self.at = history
         return True
 
-    def extend(self, cache_history: CacheHistory) -> CacheHistory:
-        """The trail of what the table has counted since it stood at `cache_history`."""
+    def extend(self, history: CacheHistory) -> CacheHistory:
+        """`history`, extended by the tokens that the table has counted since it was there."""
         assert self.pinned is not None
         table = self.pinned.value
         length, restarts = table.sizes[TOKENS], table.sizes[RESTARTS]
-        if restarts != self.restarts:
-            self.restarts, cache_history = (
-                restarts,
-                CacheHistory(table.tokens[:length].tobytes(), None, self),
-            )
-        elif length > cache_history.length:
-            cache_history = CacheHistory(
-                table.tokens[cache_history.length : length].tobytes(), cache_history, self
-            )
-        self.at = cache_history
-        return cache_history
+        if restarts != self.restarts:  # The table filled up, and kept only its latest tokens.
+            self.restarts = restarts
+            history = CacheHistory(table.tokens[:length].tobytes(), None, self)
+        elif length > history.length:
+            history = CacheHistory(table.tokens[history.length : length].tobytes(), history, self)
+        self.at = history
+        return history

@@ -1,4 +1,4 @@
-"""A word or a sentence in one compiled call, with no array made or unpacked."""
+"""Score a word or a sentence in one compiled call, which makes and unpacks no array."""
 
 import math
 import operator
@@ -31,9 +31,9 @@ from .kernel import CACHED_TOPICS, TOPICS, ThreadBuffers, Tokens, TokenScores, s
 from .results import FullScoreReturn
 from .scorer import Context, Scorer, wrong_state
 
-MAX_BYTES = 1 << 13  # of a sentence. A longer one goes the way of a batch.
+MAX_BYTES = 1 << 13  # of a sentence. A longer one is scored through `Scorer.score`.
 _MAX_TOKENS = MAX_BYTES + 1
-_TAG_BYTES = 16  # the owner and the digest, which a decoder's state shares with its document
+_TAG_BYTES = 16  # `DocumentState`'s owner and digest, which tie a position to its document
 
 Token = tuple[int, int, float]  # a row of `Tokens`
 Word = str | bytes | int
@@ -43,17 +43,17 @@ _REMEMBERED_WORDS = 1 << 16
 
 
 class CallBuffers(NamedTuple):
-    """What one thread's single calls work in."""
+    """One thread's buffers for scoring a word or a sentence."""
 
     buffers: Pinned[ThreadBuffers]
     lexicon: Lexicon
     ascii_spaces: bool
     words: Array  # (words, 3): a text's, as key, start and stop. A sentence break has the key 0.
-    blank: Array  # the memory of a state that was never written to
+    blank: Array  # the `DocumentState` that a new, empty `State` stands for
     position_bytes: int
     tokens: Tokens
     record: TokenScores
-    length: Array  # (1): how many tokens it holds
+    length: Array  # (1): how many of `tokens` are filled
 
 
 @brief_kernel
@@ -67,9 +67,10 @@ def _look_up(pinned: Pinned[CallBuffers], word: Array) -> int:
 def _score_buffered(
     pinned: Pinned[CallBuffers], table: Pinned[CacheTable], memory: bytes, position: bytes
 ) -> float:
-    """The log10 probability of the pad's tokens, or NaN if the bytes are not this model's.
+    """The log10 probability of the buffered tokens, or NaN if the state is another model's.
 
-    With a `position`, the tokens follow that, and the document stays as it is.
+    `memory` is the bytes of a `DocumentState`. `position`, unless it is empty, is a decoder's
+    state: the tokens then follow that, and the document's topics and cache stay as they are.
     """
     call = unpin(pinned)
     whole, count = unpin(call.buffers).memory.whole, call.length[0]
@@ -131,7 +132,7 @@ def _score_text(
 ) -> float:
     """As `_score_buffered`, for the bytes of `Encoder.text`, which are whole characters."""
     call = unpin(pinned)
-    at = found = count = 0
+    at = word_count = count = 0
     while at < len(text):
         width, start = separator_bytes(text, at, call.ascii_spaces), at
         at += width
@@ -140,10 +141,14 @@ def _score_text(
         while not width and at < len(text) and not separator_bytes(text, at, call.ascii_spaces):
             at += 1
         key = 0 if width else word_key(call.lexicon, text, start, at)
-        call.words[found, 0], call.words[found, 1], call.words[found, 2] = key, start, at
-        found += 1
+        call.words[word_count, 0], call.words[word_count, 1], call.words[word_count, 2] = (
+            key,
+            start,
+            at,
+        )
+        word_count += 1
     word = UNKNOWN
-    for i in range(found):
+    for i in range(word_count):
         if call.words[i, 0] == 0:
             count = _put(call.tokens, count, END)
             continue
@@ -157,7 +162,10 @@ def _score_text(
 
 
 class Calls:
-    """One thread's way into those kernels. After a call, the desk has the memory that follows."""
+    """One thread's buffers, and its entry points to the kernels above.
+
+    After a call, `memory()` gives the document's new state, and `position()` a decoder's.
+    """
 
     def __init__(self, scorer: Scorer, encoder: Encoder) -> None:
         size, buffers = _MAX_TOKENS, scorer.buffers
@@ -209,12 +217,15 @@ def _token(local: _OfThread, encoder: Encoder, open_vocabulary: bool, word: Word
 
 
 class Stepper:
-    """Given a `position`, a call is a decoder's: it starts there, and the document stays."""
+    """Scores a word or a sentence from a context, and gives the context after it.
+
+    A call with a `position`, a decoder's state, starts there and leaves the context as it was.
+    """
 
     def __init__(self, scorer: Scorer, encoder: Encoder) -> None:
         self._scorer, self._encoder = scorer, encoder
         self.local = _OfThread(scorer, encoder)
-        # Under the closed vocabulary, and under the open one.
+        # Functions from a word to its `Token`, under the closed vocabulary and the open one.
         self.tokens = [
             lru_cache(_REMEMBERED_WORDS)(partial(_token, self.local, encoder, is_open))
             for is_open in (False, True)
@@ -222,22 +233,25 @@ class Stepper:
 
     def _call(
         self,
-        read: Callable[..., float],
+        score: Callable[..., float],
         context: Context,
         position: bytes,
-        most: int,
+        max_tokens: int,
         *text: object,
     ) -> tuple[float, Context]:
         calls, (memory, cache_history) = self.local.calls, context
         if cache_history is None:
-            log10 = read(calls.call, calls.no_table, memory, position, *text)
+            log10 = score(calls.call, calls.no_table, memory, position, *text)
         else:
             self._scorer.check(context)
-            with self._scorer.table_at(cache_history, 0 if position else most) as (table, shared):
+            with self._scorer.table_at(cache_history, 0 if position else max_tokens) as (
+                table,
+                shared,
+            ):
                 assert shared is not None
-                log10 = read(calls.call, table, memory, position, *text)
+                log10 = score(calls.call, table, memory, position, *text)
                 cache_history = shared.extend(cache_history)
-        if log10 != log10:
+        if log10 != log10:  # NaN
             raise wrong_state()
         return log10, context if position else Context(calls.memory(), cache_history)
 
@@ -245,6 +259,7 @@ class Stepper:
         return self._call(self.local.calls.word, context, position, 1, token)
 
     def last_word(self, log10: float) -> FullScoreReturn:
+        """The full result for the word that this thread has just scored as `log10`."""
         calls = self.local.calls
         is_unknown = bool(calls.tokens.ids[0] == UNKNOWN)
         return FullScoreReturn(log10, int(calls.record.lengths[0]), is_unknown)
@@ -261,21 +276,19 @@ class Stepper:
         """The sentence's log10 probability. `scores`, if it is given, gains each token's."""
         text = None if open_vocabulary else self._encoder.text(sentence)
         if text is not None and len(text) <= MAX_BYTES:
-            calls, most = self.local.calls, len(text) + 1
-            total, after = self._call(calls.text, context, position, most, text, eos)
+            calls, max_tokens = self.local.calls, len(text) + 1
+            total, after = self._call(calls.text, context, position, max_tokens, text, eos)
             if scores is None:
                 return total, after
             tokens, record, count = calls.tokens, calls.record, calls.length[0]
-            log10, lengths = (
-                record.log10[CACHED_TOPICS if context.cache_history else TOPICS],
-                record.lengths,
-            )
+            log10 = record.log10[CACHED_TOPICS if context.cache_history else TOPICS]
+            lengths = record.lengths
         else:
             tokens = self._encoder.sentence(sentence, eos, open_vocabulary)
             start = context._replace(memory=position + context.memory[len(position) :])
-            found = self._scorer.score(start, tokens, mode=FROZEN if position else UPDATE)
-            log10, lengths, count = found.final[0], found.lengths, len(tokens.ids)
-            total, after = float(log10.sum()), context if position else found.context
+            scored = self._scorer.score(start, tokens, mode=FROZEN if position else UPDATE)
+            log10, lengths, count = scored.final[0], scored.lengths, len(tokens.ids)
+            total, after = float(log10.sum()), context if position else scored.context
         if scores is not None:
             columns = log10[:count], lengths[:count], tokens.ids[:count] == UNKNOWN
             scores += zip(*(column.tolist() for column in columns), strict=True)

@@ -41,7 +41,7 @@ def sentence_text(sentence: Sentence) -> str:
 
 
 def closed_tokens(ids: Array) -> Tokens:
-    """Unknown words are all `<unk>`, which the cache never counts."""
+    """Tokens under the closed vocabulary, where the cache does not count unknown words."""
     keys = np.where((ids == UNKNOWN) | (ids == BEGIN), np.int64(UNCOUNTED), ids)
     return Tokens(ids, keys, np.zeros(len(ids)))
 
@@ -70,6 +70,8 @@ def _take_tokens(
 
 
 class Encoder:
+    """Tokenises and looks up a caller's words as the model's training text was."""
+
     def __init__(self, model: StoredModel) -> None:
         self.vocabulary, self.tokenizer = Vocabulary(model), Tokenizer.of(model)
 
@@ -85,7 +87,7 @@ class Encoder:
         if open_vocabulary and len(unknown):
             oovs = words.select(unknown)
             hashes = oovs.hashes()
-            is_marker = np.isin(hashes, _UNKNOWN_MARKERS.hashes())  # It stands for no one word.
+            is_marker = np.isin(hashes, _UNKNOWN_MARKERS.hashes())  # A literal <unk> is not cached.
             tokens.keys[unknown] = np.where(is_marker, UNCOUNTED, UNCOUNTED - 1 - hashes)
             tokens.spelling[unknown] = self.spelling.log10(oovs)
         return tokens
@@ -102,11 +104,9 @@ class Encoder:
         return text.encode(errors="surrogatepass")
 
     def text(self, sentence: Sentence) -> bytes:
-        """Words with spaces between them. Raw text may have a sentence break between some."""
-        text, tokenizer = (
-            sentence if isinstance(sentence, str) else sentence_text(sentence),
-            self.tokenizer,
-        )
+        """The sentence's words, spaced. Raw text may turn out to hold a `SENTENCE_BREAK` too."""
+        text = sentence if isinstance(sentence, str) else sentence_text(sentence)
+        tokenizer = self.tokenizer
         if not text.isascii():
             text = without_byte_order_marks(text)
         if not tokenizer.takes_raw_text:
@@ -130,7 +130,7 @@ class Encoder:
         return self.split(self.text(text), "the sentence").marks[:1].tolist() == [BEGIN]
 
     def sentence(self, sentence: Sentence, eos: bool, open_vocabulary: bool = False) -> Tokens:
-        """A stray `<s>` or `</s>` is passed over."""
+        """The sentence's tokens. `<s>` is left out, and so is a `</s>` that is not last."""
         marks, words = self.split(self.text(sentence), "the sentence")
         closing = [END] * bool(eos or marks[-1:].tolist() == [END])
         numbers = np.append(marks[(marks != BEGIN) & (marks != END)], closing).astype(np.int64)

@@ -55,7 +55,7 @@ class Documents(NamedTuple):
         return np.add.reduceat(values, self.ends - self.lengths, dtype=np.float64)
 
     def with_tokens(self, numbers: Array, ends: Array) -> "Documents":
-        """Other text in the same words, which keeps only those that it uses."""
+        """Other text that is numbered by the same `words`, less the words that it does not use."""
         is_used = np.arange(self.words.size) < len(RESERVED_WORDS)
         is_used[numbers] = True
         renumbered = np.cumsum(is_used, dtype=np.int32) - np.int32(1)
@@ -83,7 +83,7 @@ class Documents(NamedTuple):
 
 
 def _stretches(batches: Iterable[Batch], length: int) -> Iterator[Documents]:
-    """Cut at the first sentence end after `length` tokens, if half as many or more remain."""
+    """Split documents at the first sentence end after `length` tokens, if half as many remain."""
     rest = Documents.empty()  # tokens whose stretch has not ended yet
     for batch in batches:
         text = Documents.join([rest, Documents(batch.spellings, batch.numbers, batch.ends)])
@@ -117,14 +117,14 @@ def draw_sample(
     max_documents: int | None = None,
     stretch_tokens: int = STRETCH_TOKENS,
 ) -> Documents:
-    """As many documents as the limits allow, in the order of their priorities."""
+    """Sample as many documents as the limits allow, in the order of their priorities."""
     held: list[tuple[Documents, Array]] = [(Documents.empty(), np.empty(0, np.int64))]
     repeats, cutoff = np.zeros(_REPEAT_COUNTERS, np.int64), np.iinfo(np.int64).max
 
     def trim() -> int:
         """Leave one part in `held`, within the limits. Returns the lowest priority left out."""
         text = Documents.join([part for part, _ in held])
-        priorities = np.concatenate([own for _, own in held])
+        priorities = np.concatenate([values for _, values in held])
         held.clear()
         order = np.argsort(priorities)
         fitting = int(np.cumsum(text.lengths[order]).searchsorted(max_tokens, side="right"))

@@ -1,9 +1,8 @@
 """Add up token scores for a whole text, or for each document.
 
-The thesis's protocol: the E-step's variational bound (equation A.9) on each test document.
-
-It fits a document's topic weights to all of its words at once, so it is a lower bound on the
-document's probability, and no word has a probability of its own.
+`total_bound` follows the thesis's protocol instead: the variational bound (equation A.9) on each
+test document. That fits the topic weights to all of a document's words at once, so it is a lower
+bound on the document's probability, and no word has a probability of its own.
 """
 
 import math
@@ -32,14 +31,16 @@ from .results import (
 )
 from .scorer import Scorer, Scores
 
-_ITERATIONS, _TOLERANCE = 50, 1e-5  # the thesis's
+_ITERATIONS, _TOLERANCE = 50, 1e-5  # the thesis's stopping rule for inference
 _MIN_BETA = 1e-21
 
 
 @dataclass
 class Totals:
-    log10: Array  # a sum for each row of scores
-    unknown_log10: Array = field(init=False)
+    """Sums over a whole text."""
+
+    log10: Array  # for each row of `Scores.log10`
+    unknown_log10: Array = field(init=False)  # the unknown words' part of that
     tokens: int = 0
     oovs: int = 0
     sentences: int = 0
@@ -83,9 +84,8 @@ def total_left_to_right(scored: Iterator[tuple[Batch, Scores]], cached: bool) ->
     totals, last_end = Totals(np.zeros(4 if cached else 2)), 0
     for batch, scores in scored:
         if len(batch.ends):
-            totals.documents += int(
-                np.count_nonzero(np.diff(batch.ends + totals.tokens, prepend=last_end))
-            )
+            lengths = np.diff(batch.ends + totals.tokens, prepend=last_end)
+            totals.documents += int(np.count_nonzero(lengths))
             last_end = int(batch.ends[-1]) + totals.tokens
         totals.count(batch.tokens.ids)
         totals.bytes += int(batch.sizes.sum())
@@ -138,6 +138,7 @@ def _sentence_score(sums: list[float]) -> SentenceScore:
 
 
 def _figures(sums: list[float]) -> dict[str, float | None]:
+    """The perplexities and gains of a `DocumentScore`, from a row of `_Parts.add`."""
     tokens, _, size, *log10 = sums
     if not tokens:
         return {"perplexity": None, "baseline_perplexity": None}
@@ -152,7 +153,7 @@ def _figures(sums: list[float]) -> dict[str, float | None]:
 
 
 class DocumentDetails(NamedTuple):
-    """The next details of a document, and its score if it ends here."""
+    """One batch's part of a document: its sentences and words, and its score if it ends there."""
 
     sentences: Iterable[SentenceScore]
     words: Iterable[WordScore]
@@ -163,7 +164,7 @@ class DocumentDetails(NamedTuple):
 def document_details(
     scorer: Scorer, scored: Iterator[tuple[Batch, Scores]], detail: str | None
 ) -> Iterator[DocumentDetails]:
-    """Nothing here grows with a document."""
+    """Stream documents' scores in bounded memory. `detail` may ask for sentences, or words too."""
     by_document, by_sentence, open_topics = _Parts(), _Parts(), np.zeros(scorer.topics)
     sentences: Iterable[SentenceScore] = ()
     number = 0
@@ -198,24 +199,24 @@ def document_details(
 
 
 def document_scores(
-    found: Iterator[DocumentDetails], detail: str | None
+    parts: Iterator[DocumentDetails], detail: str | None
 ) -> Iterator[DocumentScore]:
+    """Join the parts from `document_details` into one score for each document."""
     sentences: list[SentenceScore] = []
     words: list[WordScore] = []
-    for stretch in found:
-        sentences += stretch.sentences
-        words += stretch.words
-        if stretch.score and detail:
-            yield replace(
-                stretch.score, sentences=sentences, words=words if detail == "words" else None
-            )
+    for part in parts:
+        sentences += part.sentences
+        words += part.words
+        if part.score and detail:
+            shown_words = words if detail == "words" else None
+            yield replace(part.score, sentences=sentences, words=shown_words)
             sentences, words = [], []
-        elif stretch.score:
-            yield stretch.score
+        elif part.score:
+            yield part.score
 
 
 def _log10_bound(beta: Array, tokens: Array, alpha: float) -> float:
-    """The bound for those of the rows of `beta` that `tokens` lists."""
+    """The variational bound of a document whose tokens have the rows `tokens` of `beta`."""
     if not len(tokens):
         return 0.0
     work, gamma = Work.allocate(beta.shape[1], len(tokens)), np.empty(beta.shape[1])

@@ -1,9 +1,9 @@
-"""Each topic's distinctive words and phrases.
+"""Each topic's distinctive words and phrases, and their coherence in a text.
 
 An n-gram's score is √C_z · ln(lift), where lift is the topic's share of the n-gram over its share
 of the corpus. Frequency alone would list "the, of, and", and lift alone would list rare names.
 
-How often a topic's words go together in a text: their mean NPMI (Bouma, 2009).
+Coherence is how often a topic's words go together: their mean NPMI (Bouma, 2009).
 
     NPMI(a, b) = ln(P(a, b) / (P(a) · P(b))) / −ln P(a, b)
 
@@ -35,10 +35,10 @@ from .results import Topic
 
 _LONGEST_PHRASE = 3
 _MIN_OCCURRENCES = 3
-_SPARE_CANDIDATES = 60  # Some fall to the rules on letters and overlaps.
+_SPARE_CANDIDATES = 60  # `_choose` drops n-grams that lack letters or overlap a better one.
 _REMEMBERED_WORDS = 1 << 16
 _MIN_LIFT = 1.05
-# The words that make up this share of the corpus from the top are taken for function words.
+# The commonest words, up to this share of the corpus, are taken for function words.
 _FUNCTION_WORD_SHARE = 0.45
 _MAX_FUNCTION_WORDS = 100
 WINDOW_TOKENS = 100
@@ -47,7 +47,7 @@ _MAX_COHERENCE_WORDS = 10
 
 @inline_kernel
 def _replace_least(scores: Array, rows: Array, score: float, row: int) -> None:
-    """`scores` is a heap with the least first, and `rows` stands beside it."""
+    """Replace the top of the min-heap `scores` by `score`, and move `rows` along with it."""
     at = 0
     while True:
         child = 2 * at + 1
@@ -79,7 +79,7 @@ def _keep_best(block: Expected, usable: Array, least: Array, scores: Array, rows
 
 @kernel
 def _find_histories(offsets: Any, histories: int, rows: Array) -> None:
-    """Replace each of `rows` by the last history whose successors start no later."""
+    """Replace each of `rows` by the row of its history, by bisection in the trie's `offsets`."""
     for i in range(len(rows)):
         start, size = 0, histories + 1
         while size > 1:
@@ -89,7 +89,7 @@ def _find_histories(offsets: Any, histories: int, rows: Array) -> None:
 
 
 def _word_ids(model: StoredModel, trie: Trie, order: int, rows: Array) -> Array:
-    """(rows, order), for rows counted within that order."""
+    """The words (rows, order) of n-grams, whose `rows` are counted from that order's first."""
     ids, rows = np.empty((len(rows), order), np.int32), rows + model.layout.starts[order - 1]
     for position in range(order - 1, -1, -1):
         ids[:, position] = trie.words.array[rows]
@@ -108,9 +108,9 @@ def _best_ngrams(model: StoredModel, order: int, count: int) -> Iterator[list[tu
             ids = _word_ids(model, trie, order, block.rows)
             usable = (ids.min(axis=1) > UNKNOWN) & (ids[:, [0, -1]].min(1) >= first_content_word)
             _keep_best(block, np.flatnonzero(usable), least, scores, rows)
-    for own_scores, own_rows in zip(scores, rows, strict=True):
-        ids = _word_ids(model, trie, order, own_rows[own_scores > 0])
-        yield list(zip(own_scores[own_scores > 0].tolist(), ids.tolist(), strict=True))
+    for topic_scores, topic_rows in zip(scores, rows, strict=True):
+        ids = _word_ids(model, trie, order, topic_rows[topic_scores > 0])
+        yield list(zip(topic_scores[topic_scores > 0].tolist(), ids.tolist(), strict=True))
 
 
 def _first_content_word(model: StoredModel) -> int:
@@ -125,7 +125,7 @@ def _choose(model: StoredModel, orders: range, count: int) -> list[list[str]]:
     by_order = [_best_ngrams(model, n, count + _SPARE_CANDIDATES if count else 0) for n in orders]
     lists: list[list[str]] = [[] for _ in range(model.topics)]
     for chosen, *candidates in zip(lists, *by_order, strict=True):
-        for _, ids in sorted(chain(*candidates), key=lambda found: (-found[0], found[1])):
+        for _, ids in sorted(chain(*candidates), key=lambda pair: (-pair[0], pair[1])):
             spelled = [spell(word) for word in ids]
             text = " ".join(spelled)
             overlaps = len(ids) > 1 and any(
@@ -146,8 +146,8 @@ def list_topics(model: StoredModel, words: int, phrases: int) -> list[Topic]:
         return [Topic(0, 1.0, [], [])]
     model.check_is_folder()
     phrase_orders = range(2, min(model.order, _LONGEST_PHRASE) + 1)
-    found = shares, _choose(model, range(1, 2), words), _choose(model, phrase_orders, phrases)
-    return [Topic(z, *row) for z, row in enumerate(zip(*found, strict=True))]
+    columns = shares, _choose(model, range(1, 2), words), _choose(model, phrase_orders, phrases)
+    return [Topic(z, *row) for z, row in enumerate(zip(*columns, strict=True))]
 
 
 def topic_word_matrix(model: StoredModel, unigrams: Array) -> Array:
@@ -180,7 +180,7 @@ def _count_windows(words: Array, bounds: Array, lists: Array, last: Array, count
 
 
 def _mean_npmi(counts: Array, windows: int) -> float | None:
-    """Over the pairs of words that both occur. Words that never meet have -1."""
+    """The mean NPMI of the pairs of words that both occur. A pair that never meets has -1."""
     alone = np.diag(counts) / windows
     a, b = np.nonzero(np.triu(np.outer(alone, alone), 1))
     together = counts[a, b] / windows

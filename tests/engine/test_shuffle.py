@@ -47,7 +47,7 @@ def test_take_frees_the_scratch_of_one_round_before_the_next(tmp_path, tiny_task
 
 
 @pytest.mark.parametrize(("shares_each", "at_once"), [(1, 4), (2, 2), (3, 1)])
-def test_tasks_never_hold_more_slots_than_there_are(tiny_tasks, shares_each, at_once):
+def test_tasks_never_hold_more_memory_than_the_budget_has(tiny_tasks, shares_each, at_once):
     def task(_):
         running.append(threading.get_ident())
         time.sleep(0.005)

@@ -46,10 +46,12 @@ def test_the_cache_follows_its_definition(model, is_open):
 
     for column, weights in enumerate(stores.gate(model.path)[2]):
         tokens = []
-        for (*history, word), own in zip(reference.events(document, 3), plain, strict=True):
+        for (*history, word), scores in zip(reference.events(document, 3), plain, strict=True):
             history = tuple(other if other in model else "<unk>" for other in history)
             key = word if is_open or word in model else None
-            tokens.append((key, reference.history_features(baseline, history), own[1], own[column]))
+            tokens.append(
+                (key, reference.history_features(baseline, history), scores[1], scores[column])
+            )
         expected = list(reference.with_cache(tokens, unigram, weights))
         assert cached[:, column] == pytest.approx(expected, rel=1e-4)
 
@@ -106,8 +108,8 @@ def test_copies_may_go_to_other_threads_and_processes(topical):
     document = topical.document(cache=True)
     document.score(HELD_OUT[0][0])
 
-    def read(own, text):
-        return [own.score(words) for words in text]
+    def read(scorer, text):
+        return [scorer.score(words) for words in text]
 
     expected = [read(pickle.loads(pickle.dumps(document)), text) for text in HELD_OUT]
     with ThreadPoolExecutor(4) as pool:

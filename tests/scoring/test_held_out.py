@@ -74,7 +74,7 @@ def test_a_sample_is_even_and_does_not_depend_on_order_or_buffers(models, monkey
     sample = sample_of(path, text[::-1], 6000, None, 400)
     found = corpora.of_sample(sample)
     assert 5400 < len(sample.numbers) <= 6000 and found == whole[: len(found)]
-    assert 0.3 < np.mean([own in text[:50] for own in found]) < 0.7
+    assert 0.3 < np.mean([document in text[:50] for document in found]) < 0.7
 
 
 def test_training_text_is_told_after_every_kind_of_editing(cli, tmp_path):
@@ -91,7 +91,7 @@ def test_training_text_is_told_after_every_kind_of_editing(cli, tmp_path):
     packed = ldangram.pack("pruned", "packed")
     shortened = [document[3:] for document in LONG]
     assert share_flagged(packed, first + second + third + shortened) == 1
-    quoting = [own + LONG[0][:45] for own in corpora.GOOD[10:40]]
+    quoting = [document + LONG[0][:45] for document in corpora.GOOD[10:40]]
     assert share_flagged(packed, corpora.GOOD[40:] + quoting) < 0.01
 
 

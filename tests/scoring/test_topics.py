@@ -46,7 +46,7 @@ def test_coherence_is_the_mean_npmi(models, training_text, cli, monkeypatch):
     windows = [set(text[at : at + 20]) for text in texts for at in range(0, len(text), 20)]
 
     def npmi(a, b):
-        both, *alone = (np.mean([own <= w for w in windows]) for own in ({a, b}, {a}, {b}))
+        both, *alone = (np.mean([words <= w for w in windows]) for words in ({a, b}, {a}, {b}))
         return math.log(both / math.prod(alone)) / -math.log(both) if both else -1
 
     for topic in json.loads(cli("topics", models["shrinkage"], training_text, "--json").out):
