@@ -1,4 +1,4 @@
-"""Tell the documents that a model was trained on, which are no guide to any other text.
+"""Recognise documents that a model was trained on, to keep them out of held-out samples.
 
 A model's sketch knows them by their hashes. Its n-grams know them too, unless it was pruned, and
 they are all that an ARPA file has.
@@ -43,7 +43,7 @@ _MIN_SINGLETON_BACKOFF, _BACKOFF_TOLERANCE = 1 / 3, 0.05
 
 
 class MappedModel(NamedTuple):
-    """A loaded ARPA file's folder is gone, so only what was mapped from it can be read."""
+    """A model whose words and trie are mapped. A loaded ARPA file has no folder to reopen."""
 
     stored: StoredModel
     encoder: Encoder
@@ -59,7 +59,7 @@ class MappedModel(NamedTuple):
 
 
 class _Evidence(NamedTuple):
-    """Each array has a value for each document."""
+    """Signs that each document was training text. Each array has a value for each document."""
 
     certain: Array
     suspect: Array  # It matches, but may be too short to tell.
@@ -67,7 +67,7 @@ class _Evidence(NamedTuple):
 
 
 def look_up(model: MappedModel, ids: Array) -> Found:
-    """The n-grams of tokens that start with a sentence."""
+    """Look up the n-grams of `ids`, which start at the beginning of a sentence."""
     found = Found.allocate(model.order, len(ids))
     histories = np.array([-1, BEGIN, *[-1] * model.order][: model.order])
     find_ngrams(model.trie, ids, True, histories, found)
@@ -86,7 +86,7 @@ def _times_stored(hashes: Array, stored: DiskArray) -> Array:
 
 
 def _word_hashes(model: MappedModel, words: WordList) -> Array:
-    """As training had them. Text that a tokenizer has no piece for was `<unk>` there."""
+    """The words' hashes as in training, where text with no subword piece was `<unk>`."""
     hashes = words.hashes()
     if subwords := model.encoder.tokenizer.subwords:
         for place in np.flatnonzero(model.encoder.vocabulary.ids(words) == UNKNOWN).tolist():
@@ -96,7 +96,7 @@ def _word_hashes(model: MappedModel, words: WordList) -> Array:
 
 
 def _by_sketch(model: MappedModel, text: Documents) -> _Evidence:
-    """The whole document is in the sketch, or a window is, in most of its stretches."""
+    """A document is certain if the sketch has all of it, or a window in most of its stretches."""
     hashes = Sketcher(stride=1)(text.numbers, _word_hashes(model, text.words), text.ends)
     sightings = _times_stored(hashes.documents, Sketch.documents.open(model.stored))
     hits = np.flatnonzero(_times_stored(hashes.windows, Sketch.windows.open(model.stored)))
@@ -148,9 +148,9 @@ def _are_singletons(found: Found) -> Array:
 
 
 def _by_ngrams(model: MappedModel, text: Documents) -> _Evidence:
-    """The model has nearly all of its n-grams, though new text would lack many.
+    """A document is certain if the model has nearly all its n-grams, where new text would not.
 
-    So a model of letters or phones, which has nearly every n-gram of any text, accuses none.
+    So a model of letters or phones, which has nearly every n-gram of any text, flags none.
     """
     ids = model.encoder.vocabulary.ids(text.words).take(text.numbers)
     missed, expected = np.zeros((2, len(ids)), np.float32)
