@@ -12,19 +12,15 @@ import pytest
 
 import ldangram
 from ldangram import LdangramError, Resources
-from ldangram.engine import budget
 from ldangram.engine.budget import MIB, RESERVED_BYTES, Budget, parse_size
+from ldangram.store import machine
 
 from .. import corpora, stores
 
 
 def test_sizes():
-    assert [parse_size(size) for size in ("512M", "2g", "1.5GiB", 77)] == [
-        2**29,
-        2**31,
-        3 * 2**29,
-        77,
-    ]
+    sizes = {"512M": 2**29, "2g": 2**31, "1.5GiB": 3 * 2**29, 77: 77}
+    assert {size: parse_size(size) for size in sizes} == sizes
     with pytest.raises(LdangramError, match="not a size"):
         parse_size("lots")
 
@@ -33,7 +29,7 @@ def test_sizes():
 def test_a_refusal_names_a_budget_that_works(task_needs):
     with pytest.raises(LdangramError) as refusal:
         Budget.divide("100M", task_needs)
-    divided = Budget.divide(re.search(r"--memory (\w+)", str(refusal.value))[1], task_needs)
+    divided = Budget.divide(re.search(r"memory='(\w+)'", str(refusal.value))[1], task_needs)
     assert divided.task_memory >= task_needs
     assert (
         RESERVED_BYTES
@@ -44,7 +40,7 @@ def test_a_refusal_names_a_budget_that_works(task_needs):
 
 def test_the_default_respects_a_container(tmp_path, monkeypatch):
     (tmp_path / "memory.max").write_text(f"{2**30}\n")
-    monkeypatch.setattr(budget, "_CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(machine, "_CGROUP_ROOT", tmp_path)
     assert Budget.divide(None).total_bytes < 2**30
 
 
@@ -118,9 +114,9 @@ def test_the_default_threads_respect_a_quota(tmp_path, monkeypatch, files, cores
     (tmp_path / "cpu").mkdir()
     for name, text in files.items():
         (tmp_path / name).write_text(text + "\n")
-    monkeypatch.setattr(budget, "_CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(machine, "_CGROUP_ROOT", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)), raising=False)
-    assert budget.available_cores() == cores
+    assert machine.available_cores() == cores
 
 
 def test_order_3_and_its_exports_keep_to_the_budget(models, held_out, tmp_path, cli):

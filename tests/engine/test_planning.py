@@ -72,9 +72,8 @@ def test_the_plan_for_a_large_corpus_keeps_to_the_budget(tokens, memory, topics,
         plan = Budget.divide(memory, threads=threads).for_corpus(tokens, topics, threads)
     except LdangramError as refusal:
         assert topics == 400
-        plan = Budget.divide(re.search(r"--memory (\w+)", str(refusal))[1]).for_corpus(
-            tokens, topics, threads
-        )
+        enough = re.search(r"memory='(\w+)'", str(refusal))[1]
+        plan = Budget.divide(enough).for_corpus(tokens, topics, threads)
     records = bookkeeping_bytes(tokens, topics, plan.task_memory) - budget._RESERVED_FOR_RECORDS
     assert (
         plan.max_tasks
@@ -84,7 +83,7 @@ def test_the_plan_for_a_large_corpus_keeps_to_the_budget(tokens, memory, topics,
     assert tokens / sorting.sample_step(tokens, shards, plan.rows(64)) <= sorting.MAX_SAMPLES
 
 
-def test_there_is_a_slot_for_each_thread_that_the_memory_allows():
+def test_there_is_a_task_for_each_thread_that_the_memory_allows():
     assert Budget.divide("16G", threads=64).max_tasks == 64
     assert Budget.divide("2G", threads=64).max_tasks == 14
     assert Budget.divide("2G").for_corpus(44_000_000, 20, 2) == Budget.divide("2G")
@@ -94,9 +93,8 @@ def test_there_is_a_slot_for_each_thread_that_the_memory_allows():
 def test_a_large_corpus_shares_the_whole_budget_among_its_threads(threads):
     small = Budget.divide("2G", threads=threads)
     large = small.for_corpus(2_200_000_000, 20, threads)
-    assert large.max_tasks >= (
-        threads if threads < small.max_tasks else threads - 1
-    )  # one for the records
+    given_up = threads >= small.max_tasks  # to make room for the bookkeeping
+    assert large.max_tasks >= threads - given_up
     assert threads * large.task_memory >= 0.95 * small.max_tasks * small.task_memory
 
 
