@@ -1,6 +1,8 @@
 """The programs, and the one place where an exception becomes a line and an exit status."""
 
+import atexit
 import errno
+import gc
 import logging
 import os
 import re
@@ -16,6 +18,7 @@ from ..errors import LdangramError
 from . import build, edit, inspect, rescore, score, streams
 
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100, "show_default": True}
+_OBJECTS_PER_COLLECTION = 100_000
 
 
 _JOBS: dict[str, tuple[click.Command, ...]] = {
@@ -105,6 +108,9 @@ def run(command: click.Command) -> NoReturn:
     handler.setFormatter(logging.Formatter("warning: %(message)s"))
     # The kernels have their own threads, and each idle BLAS thread would only take memory.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Importing numba makes many objects and no garbage. Searching them took a quarter of start-up.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     try:
