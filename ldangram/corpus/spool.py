@@ -230,7 +230,9 @@ def _parts(engine: Engine, reader: Reader) -> list[InputPart]:
     """Parts for tasks to read. Empty unless the input is files that all see, and cuts evenly."""
     if reader.paths is None or not (survey := reader.survey()):
         return []
-    size = min(max(survey.stored_bytes // engine.executor.min_tasks(), MIN_PART), _MAX_PART)
+    # Each part sorts its own distinct words, so two parts for a thread cost less than many.
+    share = survey.stored_bytes // (2 * engine.executor.at_once()) + 1
+    size = min(max(share, MIN_PART), _MAX_PART)
     parts = cut_into_parts(reader.paths, reader.options, size)
     max_size = max(survey.stored_bytes / 4, 2 * size)
     if len(parts) < 2 or any(part.size > max_size for part in parts):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..jit import Array, inline_kernel, kernel, multiplicative_hash
+from ..jit import Array, copy_bytes, inline_kernel, kernel, multiplicative_hash, select
 from ..store.schema import BUCKETS
 
 
@@ -50,13 +50,13 @@ class WordList(NamedTuple):
 
     def order(self, hashed: bool) -> Array:
         """The indices that sort the words: by hash if `hashed`, and then bytewise."""
-        order, spare = np.arange(self.size), np.empty(self.size, np.int64)
-        keys = self._keys(hashed)
-        width = 1
+        rows = np.column_stack((self._keys(hashed), np.arange(self.size)))
+        spare, width = np.empty_like(rows), 1
         while width < self.size:
-            _merge_pairs(self.text, self.offsets, keys, order, width, spare)
-            order, spare, width = spare, order, 2 * width
-        return order
+            _merge_pairs(self.text, self.offsets, rows, width, spare)
+            rows, spare, width = spare, rows, 2 * width
+        del spare
+        return rows[:, 1].copy()
 
     def hashes(self) -> Array:
         """A 62-bit hash of each word, which unlike `bucket_of` tells words apart."""
@@ -114,9 +114,9 @@ def _copy_words(text: Array, offsets: Array, indices: Array, out: Array) -> None
     """Put the words at `indices` end to end in `out` (bytes)."""
     written = 0
     for index in indices:
-        for position in range(offsets[index], offsets[index + 1]):
-            out[written] = text[position]
-            written += 1
+        length = offsets[index + 1] - offsets[index]
+        copy_bytes(out[written:], text[offsets[index] :], length)
+        written += length
 
 
 @kernel
@@ -131,23 +131,22 @@ def _prefix_keys(text: Array, offsets: Array, hashed: bool, keys: Array) -> None
 
 
 @kernel
-def _merge_pairs(
-    text: Array, offsets: Array, keys: Array, order: Array, width: int, merged: Array
-) -> None:
-    """One round of a bottom-up merge sort."""
-    for start in range(0, len(order), 2 * width):
-        middle, stop = min(start + width, len(order)), min(start + 2 * width, len(order))
-        left, right = start, middle
-        for out in range(start, stop):
-            take_left = right == stop
-            if left < middle and right < stop:
-                a, b = order[left], order[right]
-                take_left = keys[a] < keys[b] or (
-                    keys[a] == keys[b] and _compare(text, offsets, a, b) <= 0
-                )
-            merged[out] = order[left if take_left else right]
-            left += take_left
-            right += not take_left
+def _merge_pairs(text: Array, offsets: Array, rows: Array, width: int, merged: Array) -> None:
+    """One round of a bottom-up merge sort of `rows` (words, 2): a prefix key and a word's index."""
+    for start in range(0, len(rows), 2 * width):
+        middle, stop = min(start + width, len(rows)), min(start + 2 * width, len(rows))
+        left, right, out = start, middle, start
+        while left < middle and right < stop:
+            a, b = rows[np.uint64(left)], rows[np.uint64(right)]
+            take_left = a[0] < b[0]
+            if a[0] == b[0]:
+                take_left = _compare(text, offsets, a[1], b[1]) <= 0
+            row = merged[np.uint64(out)]
+            row[0], row[1] = min(a[0], b[0]), select(take_left, a[1], b[1])
+            left, right, out = left + take_left, right + (not take_left), out + 1
+        rest = rows[left:middle] if left < middle else rows[right:stop]
+        for i in range(len(rest)):
+            merged[out + i, 0], merged[out + i, 1] = rest[i, 0], rest[i, 1]
 
 
 @inline_kernel

@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 import ldangram
+from ldangram.store import Root
+from ldangram.text.symbols import UNKNOWN
+from ldangram.text.vocabulary import lookup
 from ldangram.text.wordlist import bucket_of
 
 from .. import corpora, stores
@@ -38,3 +41,14 @@ def test_other_words_become_unknown(cli, training_text, tmp_path, tiny_tasks, op
         [[word if word in kept else "<unk>" for word in words] for words in document]
         for document in corpora.TRAINING
     ]
+
+
+@pytest.mark.parametrize("max_sets", [4, 1 << 18])
+def test_a_filled_table_finds_every_word_and_no_other(index, monkeypatch, max_sets):
+    monkeypatch.setattr(lookup, "_MAX_SETS", max_sets)
+    vocabulary, words = lookup.Vocabulary(Root(index)), stores.words(index)
+    queries = [*words, *(f"{word}?{number}" for word in words for number in range(9))] * 2
+    expected = [*range(len(words)), *[UNKNOWN] * 9 * len(words)] * 2
+    for threshold in (len(queries) + 1, 1):
+        monkeypatch.setattr(lookup, "_WORDS_WORTH_FILLING", threshold)
+        assert vocabulary.ids(queries).tolist() == expected

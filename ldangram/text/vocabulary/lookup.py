@@ -24,7 +24,7 @@ _SUSPICIOUS_UNKNOWN_SHARE = 0.15
 _MIN_WORDS_TO_JUDGE = 50
 _WAYS = 4  # The table is set-associative, and a set of so many entries fills one cache line.
 _MAX_SETS = 1 << 18  # which take 16 MiB
-_WORDS_WORTH_FILLING = 1 << 12  # A call with so many words first fills the table in one sweep.
+_WORDS_WORTH_FILLING = 1 << 12  # A call with so many words uses a table that one sweep has filled.
 _AHEAD = 16  # Queries are hashed and prefetched so far ahead, so that their cache misses overlap.
 
 
@@ -46,6 +46,7 @@ class Lexicon(NamedTuple):
     # (sets, ways, 2): hash ^ id, and id. Threads share it with no lock, since an entry that is
     # half written matches no hash (Hyatt and Mann, 2002).
     table: Array
+    is_complete: bool = False  # whether `table` was given every word, so only full sets lack any
 
 
 @inline_kernel
@@ -73,6 +74,8 @@ def word_id(lexicon: Lexicon, key: int, text: Array, start: int, stop: int) -> i
         word = entries[way, 1]
         if entries[way, 0] ^ word == key:
             return word
+    if lexicon.is_complete and entries[_WAYS - 1, 0] == 0:
+        return UNKNOWN
     position = find_word(lexicon.words, lexicon.buckets, text, start, stop)
     word = lexicon.ids[position] if position >= 0 else UNKNOWN
     _remember(lexicon, key, word)
@@ -80,11 +83,11 @@ def word_id(lexicon: Lexicon, key: int, text: Array, start: int, stop: int) -> i
 
 
 @kernel
-def _fill(lexicon: Lexicon) -> None:
-    """Remember the commonest words, as many as half fill the table."""
+def _fill(lexicon: Lexicon, count: int) -> None:
+    """Remember the `count` commonest words."""
     text, offsets = lexicon.words
     for position, word in enumerate(lexicon.ids):
-        if word < len(lexicon.table) * _WAYS // 2:
+        if word < count:
             key = word_key(lexicon, text, offsets[position], offsets[position + 1])
             _remember(lexicon, key, word)
 
@@ -109,10 +112,21 @@ class Vocabulary(Sequence[str]):
         text, offsets, buckets, self._ids = (field.open(root).map() for field in fields)
         if root.sections is None:
             self._positions = Words.positions.open(root).map()
-        sets = min(1 << len(self._ids).bit_length() - 1, _MAX_SETS)
-        table = aligned_zeros(sets * _WAYS * 4).view(np.int64).reshape(sets, _WAYS, 2)
-        self._words, self._is_filled = WordList(text, offsets), False
-        self.lexicon = Lexicon(self._words, buckets, self._ids, table)
+        self._words = WordList(text, offsets)
+        self.lexicon = Lexicon(self._words, buckets, self._ids, self._empty_table())
+
+    def _empty_table(self) -> Array:
+        sets = min(1 << len(self).bit_length() - 1, _MAX_SETS)
+        return aligned_zeros(sets * _WAYS * 4).view(np.int64).reshape(sets, _WAYS, 2)
+
+    @cached_property
+    def _filled(self) -> Lexicon:
+        """It has a table of its own, since another thread's lookup could undo part of the fill."""
+        table = self._empty_table()
+        count = len(table) * _WAYS // 2
+        lexicon = self.lexicon._replace(table=table, is_complete=len(self) <= count)
+        _fill(lexicon, count)
+        return lexicon
 
     @cached_property
     def _positions(self) -> Array:
@@ -161,9 +175,7 @@ class Vocabulary(Sequence[str]):
         """The int32 id of each word, none of them empty. Unknown words get that of `<unk>`."""
         if not isinstance(words, WordList):
             words = WordList.of(word.encode(errors="surrogatepass") for word in words)
-        if words.size >= _WORDS_WORTH_FILLING and not self._is_filled:
-            self._is_filled = True
-            _fill(self.lexicon)
+        lexicon = self._filled if words.size >= _WORDS_WORTH_FILLING else self.lexicon
         ids = np.empty(words.size, np.int32)
-        _find_all(self.lexicon, words, np.empty(words.size, np.int64), ids)
+        _find_all(lexicon, words, np.empty(words.size, np.int64), ids)
         return ids
