@@ -18,7 +18,7 @@ from ..text.tokenize import Punctuator, Tokenizer, document_bytes, warn_of_stray
 from ..text.vocabulary.lookup import warn_of_unknown_words
 from ..text.wordlist import WordList
 from .encoder import Encoder, take_tokens
-from .kernel import Tokens
+from .kernel import Tokens, TokenScores
 from .scorer import Context, Scorer, Scores
 
 log = logging.getLogger("ldangram")
@@ -158,19 +158,15 @@ def _score_batch(
             scores = score(before.result(), batch.tokens)
             after.set_result(scores.context)
             return batch, scores
-        first_end = batch.ends[0]
-        later = take_tokens(batch.tokens, slice(first_end, None))
-        rest = score(scorer.start(cached), later, batch.ends[1:] - first_end)
+        first_end = int(batch.ends[0])
+        rest = score(scorer.start(cached), batch.tokens, batch.ends[1:], first=first_end)
         after.set_result(rest.context)
     except BaseException as error:
         after.set_exception(error)
         raise
-    head = score(before.result(), take_tokens(batch.tokens, slice(first_end)))
-    return batch, rest._replace(
-        log10=np.hstack((head.log10, rest.log10)),
-        lengths=np.hstack((head.lengths, rest.lengths)),
-        topic_totals=np.vstack((head.topic_totals, rest.topic_totals)),
-    )
+    record = TokenScores(rest.log10, rest.lengths, rest.seen)
+    head = score(before.result(), take_tokens(batch.tokens, slice(first_end)), into=record)
+    return batch, rest._replace(topic_totals=np.vstack((head.topic_totals, rest.topic_totals)))
 
 
 def score_batches(

@@ -153,18 +153,25 @@ class Scorer:
         mode: int = UPDATE,
         keep_features: bool = False,
         both: bool = True,
+        first: int = 0,
+        into: TokenScores | None = None,
     ) -> Scores:
-        """Score `tokens`, in which a document ends, after a `</s>`, at each of `ends`."""
+        """Score `tokens`, in which a document ends, after a `</s>`, at each of `ends`.
+
+        Those before `first` are passed over, and a later call can score them `into` the result.
+        """
         count, cache_history, buffers = len(tokens.ids), context.cache_history, self.buffers
         cached = cache_history is not None
-        record = TokenScores.allocate(count, cached, keep_features, both)
+        record = into or TokenScores.allocate(count, cached, keep_features, both)
         totals = np.zeros((len(ends) + 1, self.topics))
         fresh, memory = np.frombuffer(self._starts[cached, True], "u1"), buffers.value.memory.whole
-        longest = int(np.diff(ends, prepend=0, append=count).max()) if len(ends) else count
+        longest = (
+            int(np.diff(ends, prepend=first, append=count).max()) if len(ends) else count - first
+        )
         with self.table_at(cache_history, longest * (mode == UPDATE)) as (table, shared):
             memory[:] = np.frombuffer(context.memory, np.uint8)
             done, step = 0, max(1, _CELLS_PER_CALL // max(self.topics, 64))
-            for start in range(0, max(count, 1), step):
+            for start in range(first, max(count, first + 1), step):
                 stop = min(start + step, count)
                 last = int(ends.searchsorted(stop, side="right"))
                 call = tokens, start, stop, ends[done:last], fresh, record, totals[done:]
