@@ -110,11 +110,17 @@ class Workspace:
         return folder
 
     def stage(
-        self, name: str, build: Callable[[Path], Summary | None], keep: bool = True
+        self,
+        name: str,
+        build: Callable[[Path], Summary | None],
+        keep: bool = True,
+        earlier: Sequence[tuple[Summary, Summary]] = (),
     ) -> Summary:
         """Fill the folder `name` by `build`, unless an earlier run did, and give its summary.
 
         A stage that is not kept is a checkpoint in scratch space, and no part of the store.
+        `earlier` has the summary and the `measured` record of each step that led to it in memory.
+        The manifest lists those as stages too, from the moment that it lists this one.
         """
         if name in self.manifest.stages:
             return self.manifest.stages[name]
@@ -133,8 +139,9 @@ class Workspace:
             self.manifest.files |= {f"{name}/{file}": facts for file, facts in written.items()}
         else:
             self._checkpoints[name] = written
-        self.manifest.stages[name] = summary
-        self.manifest.run.setdefault("stages", []).append(record)
+        for its_summary, its_record in [*earlier, (summary, record)]:
+            self.manifest.stages[its_record["stage"]] = its_summary
+            self.manifest.run.setdefault("stages", []).append(its_record)
         self.manifest.save(self.folder)
         self.engine.progress.say(f"{name}: done in {record['seconds']:.1f} s")
         return summary

@@ -9,6 +9,7 @@ The four operators work lane by lane, on vectors or with a number. A **quad** is
 import math
 import operator
 from collections.abc import Iterable
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,6 @@ LANES = 16
 _INDEX = ir.IntType(32)
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _BITS = ir.VectorType(_INDEX, LANES)
-_INTEGERS = ir.VectorType(ir.IntType(64), LANES)
 
 
 class _VectorType(types.Type):
@@ -124,6 +124,22 @@ def load_some(typing_context: Any, array: Any, position: Any, count: Any) -> Any
 
 
 @intrinsic
+def load_scattered(typing_context: Any, array: Any, position: Any, starts: Any) -> Any:
+    """Lane i is the value at `position + starts[i]`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        values = _pointer(context, builder, signature, arguments, ir.FloatType())
+        vector = _FLOATS(None)
+        for lane in map(_INDEX, range(LANES)):
+            start = element_pointer(context, builder, signature.args[2], arguments[2], lane)
+            value = builder.load(builder.gep(values, [builder.load(start)]))
+            vector = builder.insert_element(vector, value, lane)
+        return vector
+
+    return _VECTOR(array, types.int64, starts), generate
+
+
+@intrinsic
 def load_six_bits(typing_context: Any, array: Any, position: Any, count: Any) -> Any:
     """`count` integers of six bits, lowest first, and 0 in the other lanes. It reads 16 bytes."""
 
@@ -162,16 +178,41 @@ def store(typing_context: Any, array: Any, position: Any, vector: Any) -> Any:
     return types.void(array, types.int64, _VECTOR), generate
 
 
+def _add_whole_parts(builder: Any, integers: Any, vector: Any, first: int, count: int) -> None:
+    """Add `count` lanes, from `first` on. Shifts convert them, as only AVX-512 has a quick way."""
+    wide = ir.VectorType(ir.IntType(64), count)
+    lanes = _shuffle(builder, vector, vector, range(first, first + count))
+    bits = builder.zext(builder.bitcast(lanes, ir.VectorType(_INDEX, count)), wide)
+    mantissa = builder.or_(builder.shl(bits, wide([40] * count)), wide([-(1 << 63)] * count))
+    shift = builder.sub(wide([127 + 63] * count), builder.lshr(bits, wide([23] * count)))
+    is_one_or_more = builder.icmp_unsigned("<", shift, wide([64] * count))
+    whole = builder.select(is_one_or_more, builder.lshr(mantissa, shift), wide(None))
+    pointer = builder.bitcast(builder.gep(integers, [_INDEX(first)]), wide.as_pointer())
+    builder.store(builder.add(builder.load(pointer, align=8), whole), pointer, align=8)
+
+
 @intrinsic
 def add_truncated(typing_context: Any, array: Any, position: Any, count: Any, vector: Any) -> Any:
-    """Add the whole parts of the first `count` lanes to an int64 array, and touch no other."""
+    """Add the whole parts of the first `count` lanes to an int64 array, and touch no other.
+
+    No lane may be negative. It goes by quads, since masked stores are slow on AMD's processors.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer = _pointer(context, builder, signature, arguments, _INTEGERS)
-        where = pointer, _INDEX(8), _first_lanes(builder, arguments[2])
-        before = _call(builder, "llvm.masked.load.v16i64.p0", _INTEGERS, *where, _INTEGERS(None))
-        after = builder.add(before, builder.fptosi(arguments[3], _INTEGERS))
-        _call(builder, "llvm.masked.store.v16i64.p0", ir.VoidType(), after, *where)
+        integers = _pointer(context, builder, signature, arguments, ir.IntType(64))
+        count, vector = arguments[2:]
+
+        def has(lane: int) -> Any:
+            return builder.icmp_signed(">", count, count.type(lane))
+
+        with ExitStack() as nested:
+            for first in range(0, LANES, 4):
+                with builder.if_then(builder.not_(has(first + 3))):
+                    for lane in range(first, first + 3):
+                        with builder.if_then(has(lane)):
+                            _add_whole_parts(builder, integers, vector, lane, 1)
+                nested.enter_context(builder.if_then(has(first + 3)))
+                _add_whole_parts(builder, integers, vector, first, 4)
         return context.get_dummy_value()
 
     return types.void(array, types.int64, types.int64, _VECTOR), generate
@@ -209,6 +250,17 @@ def clip(typing_context: Any, vector: Any, low: Any, high: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", values, highest), values, highest)
 
     return _VECTOR(_VECTOR, low, high), generate
+
+
+@intrinsic
+def at_most(typing_context: Any, left: Any, right: Any) -> Any:
+    """1 in the lanes where `left` ≤ `right`, and 0 in the others."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        holds = builder.fcmp_ordered("<=", *arguments)
+        return builder.select(holds, _FLOATS([1.0] * LANES), _FLOATS(None))
+
+    return _VECTOR(_VECTOR, _VECTOR), generate
 
 
 def _polynomial(builder: Any, x: Any, coefficients: Iterable[float]) -> Any:

@@ -1,4 +1,4 @@
-"""The settings of training, and variational EM over one order's n-grams. Each pass is saved."""
+"""The settings of training, and variational EM over one order's n-grams."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -8,19 +8,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine import Engine, Reduced, Workspace
+from ..engine import Engine, Reduced, Workspace, copy_rows
 from ..errors import LdangramError
+from ..jit import Array
 from ..lazy import cached_property
 from ..limits import MAX_TOPICS, STARTS
 from ..ngrams.index import Events, Index
 from ..ngrams.tables import opening_rows
 from ..numeric import add_rows
 from ..store import DiskArray, Summary, schema
-from ..store.rows import Computed, Rows, Span
-from .bags import BaggedCorpus, bag_corpus, thread_bytes
-from .e_step import EStep, Statistics, count_scale, run_e_step
+from ..store.rows import Computed, Rows
+from .draws import DRAWS, draw_key, draw_type
+from .e_step import ShardedEStep, Statistics, count_scale, run_e_step
 from .inference import Inference
-from .m_step import BetaPart, Normalise, Prior, fit_alpha, normalise, reduce_counts
+from .m_step import BetaPart, Normalise, Prior, add_carried, fit_alpha, normalise, reduce_counts
+from .shards import ShardedCorpus, shard_corpus, thread_bytes
 
 START_ALPHA = 0.1
 # Fitted before the topics have separated, α runs away and they all come out the same.
@@ -97,24 +99,41 @@ class PassPlan(NamedTuple):
     monotone: bool = False  # whether to keep each segment's bound from falling since the last pass
     sample: Callable[[], tuple[Rows, DiskArray]] | None = None  # tokens and segments, if not all
     carry: float = 0.0  # the share of the last pass's counts to add to this pass's
+    draw_seed: int | None = None  # to draw topics for each token, in a pass over them all
+    is_last: bool = False  # whether it must be a checkpoint, however little work it is
 
 
-def _randomise(
-    seed: int, vocabulary_size: int, quiet_rows: int, counts: DiskArray, span: Span
-) -> None:
-    (topics,) = counts.row_shape
-    # Jumping ahead gives each row the same numbers wherever the ranges are cut.
-    generator = np.random.Generator(np.random.PCG64(seed).advance(span.start * topics))
-    drawn = generator.random((span.size, topics))
-    quiet = drawn[: max(0, quiet_rows - span.start)]
-    quiet -= 0.5
-    quiet *= np.sqrt(np.arange(span.start, span.start + len(quiet)) / max(quiet_rows, 1))[:, None]
-    quiet += 0.5
-    counts.write(span.start, drawn + 1 / vocabulary_size)
+@dataclass(frozen=True)
+class RandomCounts:
+    """Thesis equation 3.5. The first `quiet_rows`, the commonest words, vary less among topics."""
+
+    rows: int
+    topics: int
+    seed: int
+    vocabulary_size: int
+    quiet_rows: int
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def read(self, start: int, stop: int) -> Array:
+        # Jumping ahead gives each row the same numbers wherever the ranges are cut.
+        generator = np.random.Generator(np.random.PCG64(self.seed).advance(start * self.topics))
+        drawn = generator.random((stop - start, self.topics))
+        quiet = drawn[: max(0, self.quiet_rows - start)]
+        quiet -= 0.5
+        quiet *= np.sqrt(np.arange(start, start + len(quiet)) / max(self.quiet_rows, 1))[:, None]
+        quiet += 0.5
+        drawn += 1 / self.vocabulary_size
+        return drawn
 
 
 class EM:
-    """A checkpoint holds `counts.npy`, from which the next pass normalises β, and `gamma.npy`."""
+    """Out of core: tasks see a shard of the corpus each, and every pass is a checkpoint.
+
+    A checkpoint holds `counts.npy`, from which the next pass normalises β. It may also have
+    `gamma.npy` and `draws.npy`.
+    """
 
     def __init__(
         self,
@@ -141,9 +160,14 @@ class EM:
         return BetaRows.of(self.index, self.order)
 
     @cached_property
-    def bagged(self) -> BaggedCorpus:
+    def sharded(self) -> ShardedCorpus:
         segments = self._segments()
-        return bag_corpus(self.engine, self.rows.events, segments, self.topics, self._scratch)
+        return shard_corpus(self.engine, self.rows.events, segments, self.topics, self._scratch)
+
+    @cached_property
+    def scale(self) -> float:
+        """One token in fixed point."""
+        return count_scale(len(self.rows.events))
 
     @property
     def checkpoint(self) -> str:
@@ -158,18 +182,28 @@ class EM:
     def _new_counts(self, folder: Path) -> DiskArray:
         return DiskArray.create(folder / "counts.npy", np.float32, self.rows.size, self.topics)
 
+    def _new_draws(self, plan: PassPlan, folder: Path) -> DiskArray | None:
+        if plan.draw_seed is None:
+            return None
+        tokens = len(self.rows.events)
+        return DiskArray.create(folder / "draws.npy", draw_type(self.topics), tokens, DRAWS)
+
     def start(self, fill: Callable[[DiskArray], None]) -> None:
         self.workspace.stage(self.checkpoint, lambda folder: fill(self._new_counts(folder)), False)
 
-    def fill_at_random(self, seed: int, counts: DiskArray, quiet_rows: int = 0) -> None:
-        """Random counts (thesis equation 3.5). The first `quiet_rows` vary less among topics."""
-        task = partial(_randomise, seed, self.index.table(1).size, quiet_rows, counts)
-        spans = self.engine.spans(len(counts), 20 * self.topics)
-        self.engine.map("starting at random", task, spans)
+    def _random_counts(self, seed: int, quiet_rows: int) -> RandomCounts:
+        return RandomCounts(self.rows.size, self.topics, seed, self.index.table(1).size, quiet_rows)
 
-    def scatter_beta(self, bagged: BaggedCorpus, label: str, folder: Path) -> DiskArray:
+    def start_at_random(self, seed: int, quiet_rows: int = 0) -> None:
+        def fill(counts: DiskArray) -> None:
+            drawn = self._random_counts(seed, quiet_rows)
+            copy_rows(self.engine, "starting at random", drawn, counts, 20 * self.topics)
+
+        self.start(fill)
+
+    def _scatter_beta(self, sharded: ShardedCorpus, label: str, folder: Path) -> DiskArray:
         """Normalise the latest counts, and give each shard its slice of β."""
-        shuffle = bagged.shuffle
+        shuffle = sharded.shuffle
         beta = shuffle.slices(folder / "beta.npy", np.float32, self.topics)
         job = Normalise(self.latest("counts"), self.prior(), partial(shuffle.scatter, slices=beta))
         normalise(self.engine, label, self.rows.parts, job)
@@ -182,43 +216,57 @@ class EM:
         self.workspace.discard(previous)
         return self.passes[-1]
 
+    @property
+    def _label(self) -> str:
+        """Of the pass that is under way."""
+        return f"order {self.order}, pass {len(self.passes) + 1}"
+
     def _pass(self, plan: PassPlan, folder: Path) -> Summary:
-        engine, topics, inference = self.engine, self.topics, plan.inference
-        label = f"order {self.order}, pass {len(self.passes) + 1}"
+        engine, topics = self.engine, self.topics
         with engine.scratch() as scratch:
             if plan.sample:
-                bagged, gamma = bag_corpus(engine, *plan.sample(), topics, scratch), None
+                sharded = shard_corpus(engine, *plan.sample(), topics, scratch)
             else:
-                bagged = self.bagged
-                gamma = DiskArray.create(folder / "gamma.npy", np.float32, bagged.segments, topics)
-            shuffle, scale = bagged.shuffle, count_scale(bagged.tokens)
-            beta = self.scatter_beta(bagged, f"{label}: M-step", scratch)
-            step = EStep(
-                inference,
-                scale,
-                beta,
+                sharded = self.sharded
+            gamma = None
+            if plan.monotone:
+                segments = len(sharded.segments) - 1
+                gamma = DiskArray.create(folder / "gamma.npy", np.float32, segments, topics)
+            shuffle = sharded.shuffle
+            step = ShardedEStep(
+                plan.inference,
+                self.scale,
+                sharded.segments,
+                beta=self._scatter_beta(sharded, f"{self._label}: M-step", scratch),
                 counts=shuffle.slices(scratch / "counts.npy", np.int64, topics),
+                draws=self._new_draws(plan, folder),
+                draw_key=draw_key(plan.draw_seed or 0),
                 earlier_gamma=self.latest("gamma") if plan.monotone and self.passes else None,
                 gamma=gamma,
                 threads=engine.executor.threads_per_task,
-                thread_bytes=thread_bytes(engine.budget.task_memory * bagged.shares_each),
+                thread_bytes=thread_bytes(engine.budget.task_memory * sharded.shares_each),
             )
-            task = partial(run_e_step, step)
-            results = engine.map(f"{label}: E-step", task, bagged.shards, bagged.shares_each)
-            beta.delete()
-            counts, carried = self._new_counts(folder), None
+            task, label = partial(run_e_step, step), f"{self._label}: E-step"
+            results = engine.map(label, task, shuffle.shards, sharded.shares_each)
+            step.beta.delete()
+            counts = self._new_counts(folder)
+            merged: Rows = Reduced(shuffle, step.counts, add_rows, len(counts))
             if plan.carry:
-                carried = Computed(partial(np.multiply, plan.carry), self.latest("counts"))
-            merged = Reduced(shuffle, step.counts, add_rows, len(counts))
-            totals = reduce_counts(engine, merged, scale, counts, carried)
-        statistics = Statistics(*map(sum, zip(*results, strict=True)))
-        alpha = inference.alpha
+                add = partial(add_carried, plan.carry * self.scale)
+                merged = Computed(add, merged, self.latest("counts"))
+            topic_tokens = reduce_counts(engine, merged, self.scale, counts, None)
+        return self._summarise(plan, Statistics.total(results), topic_tokens)
+
+    def _summarise(
+        self, plan: PassPlan, statistics: Statistics, topic_tokens: list[float]
+    ) -> Summary:
+        alpha = plan.inference.alpha
         if plan.refit_alpha:
-            alpha = fit_alpha(alpha, topics, statistics.log_theta_per_segment / topics)
+            alpha = fit_alpha(alpha, self.topics, statistics.log_theta_per_segment / self.topics)
         return {
             "order": self.order,
             "tokens": statistics.tokens,
             "bound": statistics.total_bound,
             "alpha": alpha,
-            "topic_tokens": totals,
+            "topic_tokens": topic_tokens,
         }

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..engine import Engine, Reduced
+from ..engine import Engine
 from ..jit import Array, kernel
 from ..ngrams.tables import HistoryBlock, NgramTable
 from ..store import DiskArray
@@ -55,7 +55,7 @@ class Normalise:
 
 
 @kernel
-def _sum_histories(counts: Array, owners: Array, prior: Array, totals: Array) -> None:
+def sum_histories(counts: Array, owners: Array, prior: Array, totals: Array) -> None:
     """Add `counts` (rows, K) and `prior` (rows) to `totals` (histories, K), at `owners` (rows)."""
     for row in range(len(counts)):
         values, total = counts[row], totals[owners[row]]
@@ -64,8 +64,8 @@ def _sum_histories(counts: Array, owners: Array, prior: Array, totals: Array) ->
 
 
 @kernel
-def _divide(counts: Array, owners: Array, prior: Array, totals: Array) -> None:
-    """Turn `counts` into β in place. Shapes are those of `_sum_histories`."""
+def divide_by_totals(counts: Array, owners: Array, prior: Array, totals: Array) -> None:
+    """Turn `counts` into β in place. Shapes are those of `sum_histories`."""
     for row in range(len(counts)):
         values, total = counts[row], totals[owners[row]]
         for z in range(len(values)):
@@ -76,11 +76,11 @@ def _normalise_histories(job: Normalise, part: BetaPart, history_block: HistoryB
     totals = np.zeros((history_block.histories.size, *job.counts.row_shape))
     for block in history_block.blocks:
         counts = job.counts.read(part.base + block.rows.start, part.base + block.rows.stop)
-        _sum_histories(counts, part.table.owners(block), job.prior.read(*block.rows), totals)
+        sum_histories(counts, part.table.owners(block), job.prior.read(*block.rows), totals)
     for block in history_block.blocks:
         if len(history_block.blocks) > 1:
             counts = job.counts.read(part.base + block.rows.start, part.base + block.rows.stop)
-        _divide(counts, part.table.owners(block), job.prior.read(*block.rows), totals)
+        divide_by_totals(counts, part.table.owners(block), job.prior.read(*block.rows), totals)
         job.sink(part.base + block.rows.start, counts)
 
 
@@ -92,23 +92,45 @@ def normalise(engine: Engine, label: str, parts: list[BetaPart], job: Normalise)
         engine.map(label, partial(_normalise_histories, job, part), history_blocks)
 
 
+def add_carried(scale: float, totals: Array, counts: Array) -> Array:
+    """Add `counts` of an earlier pass to the fixed-point `totals`, at `scale` for each token."""
+    totals += (counts * np.float32(scale)).astype(np.int64)
+    return totals
+
+
+@kernel
+def take_counts(sums: Array, scale: float, counts: Array, totals: Array) -> None:
+    """Move the fixed-point `sums` (rows, K) to float32 `counts`, and add them to `totals` (K)."""
+    unit = np.float32(1 / scale)
+    for row in range(len(sums)):
+        any_bits = 0
+        for z in range(sums.shape[1]):
+            any_bits |= sums[row, z]
+            counts[row, z] = 0
+        for z in range(sums.shape[1] if any_bits else 0):  # A sample lacks most words.
+            counts[row, z] = np.float32(sums[row, z]) * unit
+            totals[z] += sums[row, z]
+            sums[row, z] = 0
+
+
 def _write_counts(
-    totals: Reduced, scale: float, counts: DiskArray, carried: Rows | None, span: Span
+    sums: Rows, scale: float, counts: DiskArray, own: Rows | None, span: Span
 ) -> Array:
-    fixed_point = totals.read(*span)
-    expected = np.multiply(fixed_point, np.float32(1 / scale), dtype=np.float32)
-    if carried is not None:
-        expected += carried.read(*span)
+    expected = np.empty((span.size, *counts.row_shape), np.float32)
+    totals = np.zeros(counts.row_shape, np.int64)
+    take_counts(sums.read(*span), scale, expected, totals)
+    if own is not None:
+        expected += own.read(*span)
     counts.write(span.start, expected)
-    return fixed_point.sum(axis=0)
+    return totals
 
 
 def reduce_counts(
-    engine: Engine, totals: Reduced, scale: float, counts: DiskArray, carried: Rows | None
+    engine: Engine, sums: Rows, scale: float, counts: DiskArray, own: Rows | None
 ) -> list[float]:
-    """Write the fixed-point `totals`, plus any `carried`, to `counts`. Returns each topic's sum."""
+    """Write the fixed-point `sums`, plus any `own`, to `counts`. Returns each topic's total."""
     spans = engine.spans(len(counts), 5 * counts.row_bytes + 24)
-    task = partial(_write_counts, totals, scale, counts, carried)
+    task = partial(_write_counts, sums, scale, counts, own)
     return (np.sum(engine.map("merging counts", task, spans), axis=0) / scale).tolist()
 
 

@@ -1,13 +1,13 @@
-"""Digamma for x > 0, and forms of exp and log that vectorise. They are for kernels to call.
+"""ln Γ and digamma for x > 0, and forms of exp and log that vectorise, for kernels to call.
 
-Digamma moves x up by the recurrence ψ(x) = ψ(x + 1) − 1/x until its asymptotic series holds.
+ln Γ and ψ move x up by 6, using Γ(x + 1) = x · Γ(x), to where their asymptotic series hold.
 """
 
 import math
 
 import numpy as np
 
-from ..jit import Array, inline_kernel, kernel, vector_kernel
+from ..jit import Array, inline_kernel, vector_kernel
 
 
 @inline_kernel
@@ -18,22 +18,26 @@ def _six_reciprocals(x: float) -> float:
     return (2.0 * x + 5.0) * (middle * inner + outer * (middle + inner)) / (outer * middle * inner)
 
 
-@kernel
-def digamma(x: float) -> float:
-    """ψ(x), within 1e-9."""
-    r = 1.0 / (x + 6.0)
+@inline_kernel
+def log_gamma_and_digamma(x: float) -> tuple[float, float]:
+    """ln Γ(x) and ψ(x), within 1e-9. Unlike the library's ln Γ, it vectorises."""
+    y, outer = x + 6.0, x * (x + 5.0)
+    r, log_y = 1.0 / y, log10(y) * math.log(10.0)
     r2 = r * r
+    stirling = r * (1 / 12 - r2 * (1 / 360 - r2 * (1 / 1260 - r2 / 1680)))
+    log_gamma = (y - 0.5) * log_y - y + 0.5 * math.log(2 * math.pi) + stirling
+    log_rising = log10(outer * (outer + 4.0) * (outer + 6.0)) * math.log(10.0)  # x(x + 1)…(x + 5)
     series = r2 * (1 / 12 - r2 * (1 / 120 - r2 * (1 / 252 - r2 / 240)))
-    return math.log(x + 6.0) - 0.5 * r - series - _six_reciprocals(x)
+    return log_gamma - log_rising, log_y - 0.5 * r - series - _six_reciprocals(x)
 
 
 @inline_kernel
 def exp_digamma_parts(x: float) -> tuple[float, float]:
-    """(f, e) with exp ψ(x) = f · exp(e), within 1e-7 of its value. It needs no logarithm."""
+    """(f, e) with exp ψ(x) = f · exp(e), within 1e-7 of its value. x may be a vector."""
     y = x + 5.5
     r2 = 1.0 / (y * y)
     shifted = y * (1.0 + r2 * (1 / 24 - r2 * (37 / 5760 - r2 * (10313 / 2903040))))
-    return shifted, -_six_reciprocals(x)
+    return shifted, 0.0 - _six_reciprocals(x)
 
 
 @inline_kernel

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import ldangram
 from ldangram import LdangramError
+from ldangram.lda import resident
 from ldangram.methods.shrinkage import fitting as stages
 from ldangram.store import files
 
@@ -45,7 +46,7 @@ def finished_stages(output):
 
 
 if __name__ == "__main__":
-    stages.SAMPLE_TOKENS = 100
+    stages.SAMPLE_TOKENS, resident.CHECKPOINT_WORK = 100, 0
     whole, killed = Path(sys.argv[2], "whole"), Path(sys.argv[2], "killed")
     train(whole)
     kills = step = 0

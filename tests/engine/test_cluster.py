@@ -75,10 +75,10 @@ def test_the_commands_take_an_address(client, index, training_text, tmp_path, cl
     assert stores.contents(tmp_path / "index") == stores.contents(index)
 
 
-def e_step_then_die(marker, step, sliced):
+def e_step_then_die(marker, step, shard):
     """The first worker to finish a later shard dies after writing its counts, before replying."""
-    statistics = em.run_e_step(step, sliced)
-    if sliced.bags.first_segment > 0 and not marker.exists():
+    statistics = em.run_e_step(step, shard)
+    if shard.plan.span.start > 0 and not marker.exists():
         marker.touch()
         os.kill(os.getpid(), signal.SIGKILL)
     return statistics

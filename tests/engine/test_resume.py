@@ -106,7 +106,8 @@ def test_a_second_writer_is_refused(stopped, tmp_path):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_stops_the_command_with_one_line(models, index, tmp_path, cli, number):
-    arguments = ["train", index, "-o", "model", "--topics", "4", "--passes", "60"]
+    arguments = ["train", index, "-o", "model", "--topics", "4", "--passes", "20"]
+    arguments += ["--method", "kulhanek"]  # Each of its passes is a checkpoint.
     with subprocess.Popen(
         [sys.executable, "-m", "ldangram", *arguments], stderr=subprocess.PIPE, text=True
     ) as process:
@@ -116,7 +117,7 @@ def test_a_signal_stops_the_command_with_one_line(models, index, tmp_path, cli, 
     assert process.returncode == 128 + number
     assert "error: stopped" in rest
     assert "Traceback" not in rest
-    assert "pass-2:" not in cli(*arguments).err
+    assert "1-pass-2:" not in cli(*arguments).err
 
 
 def test_a_damaged_checkpoint_of_the_right_size_is_refused(stopped, tmp_path):

@@ -5,7 +5,7 @@ import numba
 import numpy as np
 import pytest
 
-from ldangram.lda.e_step import add_locked, new_locks
+from ldangram.lda.e_step import lock_row, new_locks, unlock_row
 from ldangram.store.machine import available_cores
 
 THREADS, ADDITIONS = 4, 300_000
@@ -14,7 +14,10 @@ THREADS, ADDITIONS = 4, 300_000
 @numba.njit(nogil=True)
 def hammer(table, values, locks):
     for step in range(ADDITIONS):
-        add_locked(table, step & 1, values, locks)
+        lock_row(locks, step & 1)
+        for column in range(len(values)):
+            table[step & 1, column] += values[column]
+        unlock_row(locks, step & 1)
 
 
 def lost_updates(share_locks):

@@ -6,7 +6,6 @@ import pytest
 
 import ldangram
 from ldangram.jobs.train import build_vocabulary
-from ldangram.lda.em import EM
 from ldangram.lda.m_step import COUNT_FLOOR
 from ldangram.methods.shrinkage import fitting as stages
 
@@ -81,14 +80,6 @@ def test_early_passes_see_samples_that_add_up_to_the_corpus(
 def test_many_topics_carry_counts_from_one_small_sample_to_the_next(
     index, tmp_path, monkeypatch, tiny_tasks
 ):
-    held, latest = [], EM.latest
-
-    def noting(em, name):
-        if name == "counts":
-            held.append((len(em.passes), latest(em, name).read().sum()))
-        return latest(em, name)
-
-    monkeypatch.setattr(EM, "latest", noting)
     monkeypatch.setattr(stages, "MANY_TOPICS", 4)
     monkeypatch.setattr(stages, "SMALL_SAMPLE_TOKENS", 10)
     model = ldangram.train(index, tmp_path / "model", topics=4, passes=11)
@@ -96,7 +87,8 @@ def test_many_topics_carry_counts_from_one_small_sample_to_the_next(
     seen = [stage["tokens"] for stage in summaries.values() if "bound" in stage]
     assert sum(seen[:10]) == seen[10] == summaries["text"]["tokens"]
     expected = [*seen[:2], *accumulate(seen[2:10], lambda last, own: 0.7 * last + own), *seen[10:]]
-    assert [dict(held)[passes] for passes in range(1, 12)] == pytest.approx(expected, rel=1e-4)
+    held = [sum(stage["topic_tokens"]) for stage in summaries.values() if "bound" in stage]
+    assert held == pytest.approx(expected, rel=1e-4)
     tiny_tasks(100_000)
     cut = ldangram.train(index, tmp_path / "cut", topics=4, passes=11)
     assert stores.contents(cut) == stores.contents(model)

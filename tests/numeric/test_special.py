@@ -2,14 +2,21 @@ import numpy as np
 import pytest
 from scipy import special
 
-from ldangram.lda.inference import set_weights
-from ldangram.numeric.special import digamma, log10, small_exp, weighted_log_sum
+from ldangram.numeric.special import (
+    exp_digamma_parts,
+    log10,
+    log_gamma_and_digamma,
+    small_exp,
+    weighted_log_sum,
+)
 
 POINTS = np.geomspace(1e-4, 1e7, 300)
 
 
-def test_digamma():
-    assert [digamma(x) for x in POINTS] == pytest.approx(special.digamma(POINTS), abs=1e-9)
+def test_log_gamma_and_digamma():
+    log_gammas, digammas = np.transpose([log_gamma_and_digamma(x) for x in POINTS])
+    assert log_gammas == pytest.approx(special.gammaln(POINTS), rel=1e-12, abs=1e-9)
+    assert digammas == pytest.approx(special.digamma(POINTS), abs=1e-9)
 
 
 def test_small_exp():
@@ -22,10 +29,9 @@ def test_log10():
     assert [log10(x) for x in points] == pytest.approx(np.log10(points), rel=0, abs=1e-12)
 
 
-def test_weights_are_proportional_to_exp_digamma():
-    gamma, weights = np.geomspace(0.05, 2e4, 64), np.empty(64, np.float32)
-    shift = set_weights(gamma, weights)
-    assert np.log(weights) + shift == pytest.approx(special.digamma(gamma), abs=1e-5)
+def test_exp_digamma_parts():
+    factors, exponents = np.transpose([exp_digamma_parts(x) for x in POINTS])
+    assert np.log(factors) + exponents == pytest.approx(special.digamma(POINTS), abs=1e-7)
 
 
 def test_weighted_log_sum():

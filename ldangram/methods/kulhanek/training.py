@@ -156,7 +156,7 @@ def train_kulhanek(workspace: Workspace, corpus: Index, settings: Settings) -> N
         with workspace.engine.scratch() as scratch:
             em = EM(workspace, index, order, settings.topics, segments, scratch)
             if lower is None:
-                em.start(partial(em.fill_at_random, settings.seed))
+                em.start_at_random(settings.seed)
             else:
                 em.start(partial(_seed_from, lower, em))
                 workspace.discard(lower.checkpoint)
