@@ -17,6 +17,7 @@ from .shuffle import (
     copy_rows,
     save_plan,
     scatter_reduce,
+    stream_rows,
     take,
     take_from_slices,
 )

@@ -11,6 +11,8 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from ..store import available_cores
@@ -20,6 +22,13 @@ from .executors import Executor, Item, Result, ThreadExecutor
 from .progress import Progress
 
 _TRIVIAL_BYTES = 8 << 20
+# Arrays that take no more than this together stay in the processor's cache, and reuse the pages
+# of those before them. A fresh page costs several times what filling it does.
+_STEP_BYTES = 4 << 20
+
+
+def _in_steps(task: Callable[[Span], Result], size: int, span: Span) -> list[Result]:
+    return [task(Span(span.start + a, span.start + b)) for a, b in cut(span.size, size)]
 
 
 @dataclass
@@ -94,6 +103,17 @@ class Engine:
         seconds = self.task_seconds.get(label, 0) + time.monotonic() - started
         self.task_seconds[label] = round(seconds, 4)
         return results
+
+    def step_rows(self, bytes_per_row: float) -> int:
+        return max(1, int(min(_STEP_BYTES, self.budget.task_memory) / bytes_per_row))
+
+    def stream(
+        self, label: str, task: Callable[[Span], Result], total: int, bytes_per_row: float
+    ) -> list[Result]:
+        """Run `task` on small spans of `total` rows, many to a task. It must be quick to start."""
+        steps = partial(_in_steps, task, self.step_rows(bytes_per_row))
+        done = self.map(label, steps, self.spans(total, bytes_per_row))
+        return list(chain(*done))
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:

@@ -237,13 +237,21 @@ def copy_rows(
     engine.map(label, partial(_copy_span, source, target), spans)
 
 
+def stream_rows(
+    engine: Engine, label: str, source: Rows, target: DiskArray, source_row_bytes: int = 0
+) -> None:
+    """As `copy_rows`, but quicker, for a source that costs no more to read in small pieces."""
+    row_bytes = 2 * target.row_bytes + source_row_bytes + 8
+    engine.stream(label, partial(_copy_span, source, target), len(source), row_bytes)
+
+
 def _copy_span(source: Rows, target: DiskArray | ChunkedArray, span: Span) -> None:
     target.write(span.start, source.read(*span))
 
 
 def concatenate(engine: Engine, label: str, parts: Sequence[Rows], path: Path) -> DiskArray:
     """Write `parts` end to end, in the type of the last."""
-    no_rows = parts[-1].read(0, 0)
-    out = DiskArray.create(path, no_rows.dtype, sum(map(len, parts)), *no_rows.shape[1:])
-    copy_rows(engine, label, Joined(parts), out)
+    none = parts[-1].read(0, 0)
+    out = DiskArray.create(path, none.dtype, sum(map(len, parts)), *none.shape[1:])
+    stream_rows(engine, label, Joined(parts), out)
     return out

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..engine import Workspace, concatenate, copy_rows
+from ..engine import Workspace, concatenate, stream_rows
 from ..numeric import tally
 from ..store import DiskArray, Summary, integer_type
 from ..store.marks import Marks, Numbered
@@ -150,7 +150,7 @@ class Counter:
                 for name, (dtype, shape) in job.columns(n).items():
                     whole = Joined(_end_to_end(parts, n, name))
                     out = DiskArray.create(folder / f"{name}-{n}.npy", dtype, len(whole), *shape)
-                    copy_rows(engine, f"{label}: joining", whole, out)
+                    stream_rows(engine, f"{label}: joining", whole, out)
                     for part in parts if name != "words" else ():
                         part[n, name].delete()
 

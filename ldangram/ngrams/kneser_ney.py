@@ -111,12 +111,15 @@ def _smooth_histories(
 ) -> None:
     sums, freed = np.zeros((2, history_block.histories.size, counts.columns))
     for block in history_block.blocks:
-        _sum_histories(counts.read(*block.rows), table.owners(block), discounts, sums, freed)
+        adjusted, owners = counts.read(*block.rows), table.owners(block)
+        _sum_histories(adjusted, owners, discounts, sums, freed)
     backoff = np.divide(freed, sums, out=freed, where=sums > 0)
     backoff[sums == 0] = 1.0
     for block in history_block.blocks:
+        if len(history_block.blocks) > 1:
+            adjusted, owners = counts.read(*block.rows), table.owners(block)
         mass = np.empty((block.size, counts.columns))
-        _discount(counts.read(*block.rows), table.owners(block), discounts, sums, mass)
+        _discount(adjusted, owners, discounts, sums, mass)
         if table.order == 1:
             # Unigrams hold their whole probability. The uniform share leaves out <s>.
             mass += backoff / (table.size - 1)
@@ -140,15 +143,15 @@ def smooth(
     Returns each column's discounts, or None where `FALLBACK_DISCOUNTS` stood in.
     """
     label = f"order {table.order}: Kneser-Ney"
-    row_bytes = 40 * counts.columns + 32
-    histograms = engine.map(
-        label, partial(_count_counts, counts), engine.spans(table.size, row_bytes)
+    row_bytes = 32 * counts.columns + 24
+    histograms = engine.stream(
+        label, partial(_count_counts, counts), table.size, 16 * counts.columns
     )
     total = sum(histograms, np.zeros((counts.columns, 4), np.int64))
     estimated = [discounts_from(column, clamp) for column in total]
     discounts = np.array([(0.0, *(found or FALLBACK_DISCOUNTS)) for found in estimated])
     task = partial(_smooth_histories, table, counts, discounts, masses, backoffs)
-    engine.map(label, task, table.history_blocks(engine, row_bytes))
+    table.stream(engine, label, task, row_bytes)
     return estimated
 
 

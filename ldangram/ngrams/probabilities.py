@@ -71,11 +71,9 @@ def sweep(
     levels: list[Level] = []
     for table in tables:
         levels.append(_next_level(engine, table, levels[-1] if levels else None, suffixes, folder))
-        label, parts = (
-            f"order {table.order}: probabilities",
-            table.history_blocks(engine, ROW_BYTES),
+        table.stream(
+            engine, f"order {table.order}: probabilities", partial(task, levels[-1]), ROW_BYTES
         )
-        engine.map(label, partial(task, levels[-1]), parts)
     return levels
 
 
@@ -191,8 +189,9 @@ def write_backoff_model(
             if backoffs is not None:
                 given = backoffs[order - 2] if order > 1 else Constant(np.float64(0), 1)
             job = _Storing(level, probabilities[order - 1], given, shorter_sums, sums, out)
-            parts = table.history_blocks(engine, 2 * ROW_BYTES)
-            error = max([error, *engine.map(label, partial(_store_histories, job), parts)])
+            error = max(
+                [error, *table.stream(engine, label, partial(_store_histories, job), 2 * ROW_BYTES)]
+            )
     out.finish(engine, interpolated=False)
     return {"discounts": [], "fallback_orders": [], "sum_error": error}
 

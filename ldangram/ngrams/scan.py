@@ -26,6 +26,7 @@ DRAWS = 4  # for each token
 _RECORD = 0xFFFFFFFF  # An item has a record's number in these bits, and a digit's source above.
 _WORD_DIGIT_BITS, _HISTORY_DIGIT_BITS = 11, 18
 _BLOCK = 1 << 18  # of offsets, or of topics' shares
+_HELD_VALUES = 1 << 16
 _SAMPLES_PER_BUCKET = 32
 
 
@@ -211,6 +212,34 @@ class Scan:
 Part = dict[tuple[int, str], DiskArray]  # by order and column
 
 
+class _Column:
+    """An `ArrayWriter` that saves up small appends."""
+
+    def __init__(self, writer: ArrayWriter) -> None:
+        self._writer, self._held, self._held_values, self._length = writer, list[Array](), 0, 0
+
+    def __len__(self) -> int:
+        return self._length
+
+    def append(self, values: Array) -> None:
+        self._held.append(values.copy())
+        self._length, self._held_values = (
+            self._length + len(values),
+            self._held_values + values.size,
+        )
+        if self._held_values >= _HELD_VALUES:
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._held:
+            self._writer.append(np.concatenate(self._held))
+        self._held, self._held_values = [], 0
+
+    def finish(self) -> DiskArray:
+        self._flush()
+        return self._writer.finish()
+
+
 class _Scanner:
     """One task's buffers and files. Its rows and histories are numbered from its own first."""
 
@@ -224,7 +253,7 @@ class _Scanner:
         self.seen = np.zeros(job.vocabulary_size // 8 + 1, np.uint8)
         self.sums = np.zeros(job.topics, np.int64)
         self.out = {
-            (n, name): ArrayWriter(folder / f"{name}-{n}.npy", dtype, *shape)
+            (n, name): _Column(ArrayWriter(folder / f"{name}-{n}.npy", dtype, *shape))
             for n in range(2, job.layout.order + 1)
             for name, (dtype, shape) in job.columns(n).items()
         }

@@ -20,10 +20,11 @@ from ..store import CHUNK_VALUES, ArrayWriter, DiskArray
 from ..store.rows import Rows, Span, cut
 from ..text.symbols import BEGIN, END
 
-BUCKET_RECORDS = 1 << 17  # so that a bucket is sorted in the processor's cache
+BUCKET_RECORDS = 1 << 15  # so that a bucket is sorted in the processor's cache
 LAST_KEY = 2**63 - 1
 PLACE_BITS = 4  # of a record's segment, for how many of its later words are in that segment
-_SAMPLE_STRIDE, _MAX_SAMPLES = 2039, 1 << 20  # A prime keeps out of step with repeated text.
+_SAMPLE_STRIDE, _MAX_SAMPLES = 2039, 1 << 19  # A prime keeps out of step with repeated text.
+_SEARCHES = 256  # that take each step together
 _MAX_BLOCKS = 64  # Larger blocks than this needs would only cost fresh pages.
 
 
@@ -129,15 +130,18 @@ def _choose(tokens: Array, count: int, low: int, high: int, places: Array, keys:
 
 
 @kernel
-def _find_buckets(keys: Array, edges: Array, sizes: Array) -> None:
-    """Replace each key by its bucket, and count those. The length of `edges` is a power of 2."""
-    for i in range(len(keys)):
-        bucket, half = 0, len(edges) >> 1
+def _find_buckets(keys: Array, edges: Array, buckets: Array, sizes: Array) -> None:
+    """Set each key's bucket, and count those. The length of `edges` is a power of 2."""
+    for start in range(0, len(keys), _SEARCHES):
+        part, found, half = keys[start : start + _SEARCHES], buckets[start:], len(edges) >> 1
+        for i in range(len(part)):
+            found[i] = 0
         while half:
-            bucket += select(edges[np.uint64(bucket + half)] <= keys[i], half, 0)
+            for i in range(len(part)):
+                found[i] += half * (edges[np.uint64(found[i] + half)] <= part[i])
             half >>= 1
-        keys[i] = bucket
-        sizes[np.uint64(bucket)] += 1
+        for i in range(len(part)):
+            sizes[np.uint64(found[i])] += 1
 
 
 class _Block(NamedTuple):
@@ -228,15 +232,15 @@ def _scatter(
     )
     writer = SpillWriter(folder / str(span.start), layout.width, buckets)
     most = min(size, span.size) + layout.order
-    places, keys = np.empty(most, np.int32), np.empty(most, np.int64)
+    (places, found), keys = np.empty((2, most), np.int32), np.empty(most, np.int64)
     records = np.empty((most, layout.width), np.int32)
     for block, count in source.blocks(span, size):
         chosen, sizes = (
             _choose(block.tokens, count, edges[0], edges[-1], places, keys),
             np.zeros(buckets, np.int64),
         )
-        _find_buckets(keys[:chosen], searched, sizes)
-        _deal(block, layout, places[:chosen], keys, np.cumsum(sizes) - sizes, records)
+        _find_buckets(keys[:chosen], searched, found, sizes)
+        _deal(block, layout, places[:chosen], found, np.cumsum(sizes) - sizes, records)
         writer.append(records[:chosen], sizes)
     return writer.finish()
 

@@ -7,9 +7,10 @@ thesis's first-word offset array, and following it up gives a first word's range
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from functools import partial
+from itertools import accumulate, chain
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from ..engine import Engine
     from ..store.marks import Marks
 
+Result = TypeVar("Result")
 ByRow = TypeVar("ByRow", DiskArray, "Marks")
 
 
@@ -99,8 +101,10 @@ class NgramTable:
         if histories is None:
             histories = 1 if self.offsets is None else len(self.offsets) - 1
         most = engine.task_rows(max(self.first_row(histories), histories), bytes_per_row)
-        history_blocks = []
-        first = 0
+        return self._cut(Span(0, histories), most)
+
+    def _cut(self, part: Span, most: int) -> list[HistoryBlock]:
+        history_blocks, (first, histories) = [], part
         while first < histories:
             start, last = self.first_row(first), first + 1
             if self.offsets is not None:
@@ -111,6 +115,22 @@ class NgramTable:
             history_blocks.append(HistoryBlock(span, tuple(RowBlock(span, part) for part in rows)))
             first = last
         return history_blocks
+
+    def _in_steps(
+        self, task: Callable[[HistoryBlock], Result], most: int, whole: HistoryBlock
+    ) -> list[Result]:
+        return list(map(task, self._cut(whole.histories, most)))
+
+    def stream(
+        self,
+        engine: Engine,
+        label: str,
+        task: Callable[[HistoryBlock], Result],
+        bytes_per_row: float,
+    ) -> list[Result]:
+        """As `Engine.stream`, for whole histories."""
+        steps = partial(self._in_steps, task, engine.step_rows(bytes_per_row))
+        return list(chain(*engine.map(label, steps, self.history_blocks(engine, bytes_per_row))))
 
     def blocks(self, engine: Engine, bytes_per_row: float) -> list[RowBlock]:
         return [

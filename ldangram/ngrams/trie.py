@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..engine import Checker, Engine, copy_rows
+from ..engine import Checker, Engine, copy_rows, stream_rows
 from ..jit import Array, kernel
 from ..jit.vectors import LANES
 from ..store import DiskArray, Summary, integer_type
@@ -19,7 +19,7 @@ from .model import StoredModel, to_linear
 from .tables import Layout, NgramTable
 
 ENTRY = np.dtype([("words", np.int32), ("values", np.float32)])
-_ROWS_PER_READ = 1 << 18
+_ROWS_PER_READ = 1 << 17
 
 
 def history_type(rows: int) -> np.dtype:
@@ -91,7 +91,7 @@ class TrieWriter:
         copy_rows(engine, "unigrams", unigrams, Baseline.unigrams.create(folder, size), 24)
         hints = _Hints(self.entries.column("words"), self.histories.column("offsets"))
         stored = Baseline.hints.create(folder, len(hints), LANES)
-        copy_rows(engine, "hashing", hints, stored, _Hints.BYTES_PER_LINE)
+        stream_rows(engine, "hashing", hints, stored)
 
 
 @kernel
@@ -116,8 +116,6 @@ def _add_hints(
 @dataclass(frozen=True)
 class _Hints:
     """An n-gram's line is near its history's rows, so a range of lines needs few other rows."""
-
-    BYTES_PER_LINE = 400
 
     words: DiskArray
     offsets: DiskArray
@@ -149,7 +147,7 @@ def check_hints(rules: Checker, model: StoredModel) -> None:
         "it fits the rows",
     )
     rules.require(len(stored) in (0, len(hints)), stored, rule)
-    spans = rules.engine.spans(len(stored), 2 * _Hints.BYTES_PER_LINE)
+    spans = rules.engine.spans(len(stored), 256)
     rules.each(stored, rule, partial(_hints_match, stored, hints), spans)
 
 

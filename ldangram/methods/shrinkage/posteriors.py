@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...engine import Engine, copy_rows, take
+from ...engine import Engine, stream_rows, take
 from ...jit import Array, vector_kernel
 from ...ngrams.index import TopicCounts
 from ...store import DiskArray
@@ -76,8 +76,8 @@ def chosen_counts(
     """The sort counted the topics of every n-gram in enough segments, which may be more."""
     rows = DiskArray.create(path, np.int64, has_posterior.all_numbers.size)
     task = partial(_list_chosen, counted.numbers, has_posterior, rows)
-    engine.map("choosing", task, engine.spans(len(has_posterior), 48))
-    return _ChosenCounts(counted, rows, max(1, engine.budget.rows(32 * topics)))
+    engine.stream("choosing", task, len(has_posterior), 32)
+    return _ChosenCounts(counted, rows, engine.step_rows(8 * topics))
 
 
 def write_posteriors(
@@ -99,5 +99,5 @@ def write_posteriors(
                     engine, label, lower, layout.part(selection.posteriors.parents, order), parents
                 )
                 shrunk = Computed(_shrunk, parents, own_counts)
-            copy_rows(engine, label, shrunk, layout.part(posteriors, order), 20 * topics)
+            stream_rows(engine, label, shrunk, layout.part(posteriors, order), 20 * topics)
     return posteriors

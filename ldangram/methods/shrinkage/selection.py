@@ -98,7 +98,7 @@ def inherit(
                 of_suffixes = take(engine, label, lower, suffixes[order - 2], taken)
             part = Inherited(layout.part(out.by_row, order), out.parents)
             task = partial(_hand_down, layout.part(marks, order), given, of_suffixes, part)
-            engine.map(label, task, engine.spans(size, 48))
+            engine.stream(label, task, size, 24)
     return out
 
 
@@ -205,8 +205,8 @@ def write_selection(
             level, own_masses = (levels[n - 1], layout.part(masses, n)) if masses else (None, None)
             flags = layout.part(chosen, n), layout.part(anchored, n - 1)
             job = _Choice(table, counts, rule, baseline, level, own_masses, *flags)
-            engine.map(
-                f"order {n}: choosing", partial(_choose, job), table.history_blocks(engine, 96)
+            table.stream(
+                engine, f"order {n}: choosing", partial(_choose, job), 80 if masses else 24
             )
         for n in range(layout.order - 1, 1, -1) if masses else ():  # Kneser-Ney's are so already.
             spans = engine.spans(layout.size(n), GROUP_BYTES + 16)
