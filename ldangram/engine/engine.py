@@ -25,10 +25,11 @@ _TRIVIAL_BYTES = 8 << 20
 # Arrays that take no more than this together stay in the processor's cache, and reuse the pages
 # of those before them. A fresh page costs several times what filling it does.
 _STEP_BYTES = 4 << 20
+_MIN_LONG_SPAN, _MAX_LONG_SPAN = 1 << 18, 1 << 25
 
 
 def _in_steps(task: Callable[[Span], Result], size: int, span: Span) -> list[Result]:
-    return [task(Span(span.start + a, span.start + b)) for a, b in cut(span.size, size)]
+    return list(map(task, span.cut(size)))
 
 
 @dataclass
@@ -105,7 +106,7 @@ class Engine:
         return results
 
     def step_rows(self, bytes_per_row: float) -> int:
-        return max(1, int(min(_STEP_BYTES, self.budget.task_memory) / bytes_per_row))
+        return max(1, int(min(_STEP_BYTES, self.budget.task_memory // 3) / bytes_per_row))
 
     def stream(
         self, label: str, task: Callable[[Span], Result], total: int, bytes_per_row: float
@@ -114,6 +115,16 @@ class Engine:
         steps = partial(_in_steps, task, self.step_rows(bytes_per_row))
         done = self.map(label, steps, self.spans(total, bytes_per_row))
         return list(chain(*done))
+
+    def holds(self, table_bytes: int) -> bool:
+        """Whether a task can keep a whole table in memory while it streams, and spare a shuffle."""
+        return 3 * table_bytes <= 2 * self.budget.task_memory
+
+    def long_spans(self, total: int) -> list[Span]:
+        """For tasks that each read such a table first, and so should be few."""
+        return cut(
+            total, min(max(-(-total // self.executor.at_once()), _MIN_LONG_SPAN), _MAX_LONG_SPAN)
+        )
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:

@@ -128,17 +128,19 @@ def take(
     engine: Engine, label: str, table: DiskArray, rows: Rows, out: DiskArray, missing: float = 0
 ) -> DiskArray:
     """`out[:] = table[rows]`, however large the three are. The row -1 gives `missing`."""
-    if len(table) <= engine.budget.rows(2 * table.row_bytes):
-        spans = engine.spans(len(rows), 2 * (table.row_bytes + 24))
-        engine.map(label, partial(_take_directly, table, rows, missing, out), spans)
+    if engine.holds(len(table) * table.row_bytes * table.stride):
+        step = engine.step_rows(2 * table.row_bytes + 24)
+        engine.map(
+            label,
+            partial(_take_directly, table, rows, missing, out, step),
+            engine.long_spans(len(rows)),
+        )
         return out
     # A shuffle takes more disk than its result, so it goes in rounds. Each reads the table.
     row_bytes = max(GROUP_BYTES + 8, 2 * table.row_bytes + 16)
     round_rows = max(-(-len(rows) // _MAX_ROUNDS), len(table) // 2, engine.budget.rows(row_bytes))
     for part in cut(len(rows), round_rows):
-        spans = [
-            Span(part.start + a, part.start + b) for a, b in engine.spans(part.size, row_bytes)
-        ]
+        spans = part.cut(engine.task_rows(part.size, row_bytes))
         with engine.scratch() as folder:
             shuffle = Shuffle.plan(engine, label, rows, spans, folder)
             slices = shuffle.scatter_table(engine, label, table, folder / "slices.npy")
@@ -168,11 +170,11 @@ def _pick(table: Array, rows: Array, missing: float) -> Array:
 
 
 def _take_directly(
-    table: DiskArray, rows: Rows, missing: float, out: DiskArray, span: Span
+    table: DiskArray, rows: Rows, missing: float, out: DiskArray, step: int, span: Span
 ) -> None:
-    wanted = rows.read(*span)
-    low, high = max(int(wanted.min()), 0), int(wanted.max()) + 1
-    out.write(span.start, _pick(table.read(low, high), wanted - low, missing))
+    whole = table.read()
+    for part in span.cut(step):
+        out.write(part.start, _pick(whole, rows.read(*part), missing))
 
 
 def _take_from_slice(
@@ -251,7 +253,7 @@ def _copy_span(source: Rows, target: DiskArray | ChunkedArray, span: Span) -> No
 
 def concatenate(engine: Engine, label: str, parts: Sequence[Rows], path: Path) -> DiskArray:
     """Write `parts` end to end, in the type of the last."""
-    none = parts[-1].read(0, 0)
-    out = DiskArray.create(path, none.dtype, sum(map(len, parts)), *none.shape[1:])
+    no_rows = parts[-1].read(0, 0)
+    out = DiskArray.create(path, no_rows.dtype, sum(map(len, parts)), *no_rows.shape[1:])
     stream_rows(engine, label, Joined(parts), out)
     return out

@@ -7,7 +7,7 @@ from **runs**: each shard's distinct keys, with its values summed for each.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from ..numeric import GROUP_BYTES, group
 from ..store import DiskArray, integer_type
 from ..store.rows import Computed, Constant, Rows, Span
 from ..store.schema import Order
+from .lookup import STEP, find_successors
 from .tables import NgramTable, RowBlock
 
 SHARD_BYTES_PER_KEY = GROUP_BYTES + 32
@@ -201,6 +202,20 @@ def _if_wanted(rows: Array, is_wanted: Array) -> Array:
     return np.where(is_wanted, rows, -1)
 
 
+def _search_directly(
+    table: NgramTable, histories: Rows, lower: NgramTable, out: DiskArray, step: int, span: Span
+) -> None:
+    """For the successors of a span of the table's histories, which `lower` knows as `histories`."""
+    assert lower.offsets is not None
+    words, bounds = lower.words(Span(0, lower.size)), lower.bounds(Span(0, len(lower.offsets) - 1))
+    spare = np.empty((5, STEP), np.int64)
+    for block in chain.from_iterable(part.blocks for part in table.cut(span, step)):
+        known = histories.read(*block.histories).astype(np.int64).take(table.owners(block))
+        rows = np.empty(block.size, np.int64)
+        find_successors(words, bounds, known, table.words(block.rows), rows, spare)
+        out.write(block.rows.start, rows)
+
+
 def all_suffixes(
     engine: Engine, tables: Sequence[NgramTable], folder: Path, wanted: Rows | None = None
 ) -> list[Rows]:
@@ -213,8 +228,12 @@ def all_suffixes(
         histories = found[-1]
         if wanted is not None and table is tables[-1]:
             histories = Computed(_if_wanted, histories, wanted)
-        keys = TranslatedKeys(table, histories, table.all_words, size)
         path, label = folder / f"suffixes-{table.order}.npy", f"order {table.order}: suffixes"
         found.append(out := DiskArray.create(path, integer_type(lower.size), table.size))
-        locate(engine, label, KeysWithValues(keys, keys.spans(engine)), lower, size, out)
+        if engine.holds(12 * (lower.size + tables[table.order - 3].size)):
+            task = partial(_search_directly, table, histories, lower, out, engine.step_rows(48))
+            engine.map(label, task, table.long_spans(engine))
+        else:
+            keys = TranslatedKeys(table, histories, table.all_words, size)
+            locate(engine, label, KeysWithValues(keys, keys.spans(engine)), lower, size, out)
     return found

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..jit import Array, inline_kernel, multiplicative_hash, prefetch, select, wrapped_sum
+from ..jit import Array, inline_kernel, kernel, multiplicative_hash, prefetch, select, wrapped_sum
 from ..jit.vectors import LANES, least_rise
 from ..numeric import at, of_order, prefetch_at, small_exp
 from ..store.schema import LOG_ZERO
@@ -121,6 +121,24 @@ def _search(words: Any, tokens: Array, sizes: Array, rows: Array, spare: Array, 
     for i in range(count):
         t = np.uint64(listed[i])
         rows[t] = select(at(words, starts[t]) == tokens[t], starts[t], -1)
+
+
+@kernel
+def find_successors(
+    words: Array, bounds: Array, histories: Array, tokens: Array, rows: Array, spare: Array
+) -> None:
+    """Set `rows` to each token's after its history in one order's table, or -1.
+
+    `bounds` are that table's offsets, a history may be -1, and `spare` is (5, STEP).
+    """
+    for start in range(0, len(tokens), STEP):
+        part, sizes, count = tokens[start : start + STEP], spare[4], 0
+        for t in range(len(part)):
+            history = max(histories[start + t], 0)
+            spare[1, t], sizes[t] = bounds[history], bounds[history + 1] - bounds[history]
+            rows[start + t], spare[0, count] = -1, t
+            count += (histories[start + t] >= 0) & (sizes[t] > 0)
+        _search(words, part, sizes, rows[start:], spare, count)
 
 
 @inline_kernel

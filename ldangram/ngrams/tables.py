@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, chain
+from itertools import accumulate, chain, pairwise
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
@@ -101,9 +101,10 @@ class NgramTable:
         if histories is None:
             histories = 1 if self.offsets is None else len(self.offsets) - 1
         most = engine.task_rows(max(self.first_row(histories), histories), bytes_per_row)
-        return self._cut(Span(0, histories), most)
+        return self.cut(Span(0, histories), most)
 
-    def _cut(self, part: Span, most: int) -> list[HistoryBlock]:
+    def cut(self, part: Span, most: int) -> list[HistoryBlock]:
+        """A span of histories, with no more than `most` of them, or of rows, in a block."""
         history_blocks, (first, histories) = [], part
         while first < histories:
             start, last = self.first_row(first), first + 1
@@ -119,7 +120,13 @@ class NgramTable:
     def _in_steps(
         self, task: Callable[[HistoryBlock], Result], most: int, whole: HistoryBlock
     ) -> list[Result]:
-        return list(map(task, self._cut(whole.histories, most)))
+        return list(map(task, self.cut(whole.histories, most)))
+
+    def long_spans(self, engine: Engine) -> list[Span]:
+        """As `Engine.long_spans`, but of histories."""
+        assert self.offsets is not None
+        firsts = [self.history_of(span.start) for span in engine.long_spans(self.size)[1:]]
+        return list(map(Span._make, pairwise(sorted({0, *firsts, len(self.offsets) - 1}))))
 
     def stream(
         self,

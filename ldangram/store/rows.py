@@ -20,9 +20,12 @@ class Span(NamedTuple):
     def size(self) -> int:
         return self.stop - self.start
 
+    def cut(self, size: int) -> list["Span"]:
+        return [Span(a, min(a + size, self.stop)) for a in range(self.start, self.stop, size)]
+
 
 def cut(total: int, size: int) -> list[Span]:
-    return [Span(start, min(start + size, total)) for start in range(0, total, size)]
+    return Span(0, total).cut(size)
 
 
 class Rows(Protocol):

@@ -7,7 +7,7 @@ which `probabilities.SUM_TOLERANCE` makes enough: a base whose backoffs would ma
 past it has been given new ones. They use π as it is stored, so rounding π costs no exactness.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -71,16 +71,22 @@ class _Successors:
     has_posterior: Marks
     posterior_rows: DiskArray
     is_anchored: Marks
+    first_anchor: int
+    shorter: DiskArray  # Z(h′) for each anchored history
 
 
-def _plan_block(job: _Tables, order: _Successors, folder: Path, block: RowBlock) -> Plan:
+def _parents_in(job: _Tables, order: _Successors, block: RowBlock) -> Array:
     """The posterior of each n-gram's suffix, where its history is anchored."""
     rows = order.posterior_rows.read(*block.rows)
     rows[order.has_posterior.read(*block.rows)] = job.parents.read(
         *order.has_posterior.numbers(*block.rows)
     )
     rows[~order.is_anchored.read(*block.histories).take(order.table.owners(block))] = -1
-    return save_plan(folder, block.rows, *group(rows))
+    return rows
+
+
+def _plan_block(job: _Tables, order: _Successors, folder: Path, block: RowBlock) -> Plan:
+    return save_plan(folder, block.rows, *group(_parents_in(job, order, block)))
 
 
 class _Posteriors(NamedTuple):
@@ -129,46 +135,70 @@ def _add_successors(
 def _normalise_histories(
     job: _Tables,
     order: _Successors,
-    slices: Sequence[DiskArray],
-    shorter: DiskArray,
-    work: tuple[HistoryBlock, list[Shard]],
+    history_block: HistoryBlock,
+    parents: Iterable[tuple[Array, _Posteriors]],
 ) -> None:
-    """`shorter` has Z(h′) for each of the order's anchored histories."""
-    history_block, shards = work
+    """For each of its blocks, `parents` has the suffixes' posteriors and each row's place there."""
     histories, table = history_block.histories, order.table
     is_anchored, anchors = order.is_anchored.read(*histories), order.is_anchored.numbers(*histories)
     backoffs = job.baseline.read_backoffs(table.order, histories)[is_anchored]
     sums, numbers = np.zeros((anchors.size, *job.posteriors.row_shape)), np.cumsum(is_anchored) - 1
-    for block, shard in zip(history_block.blocks, shards, strict=True):
-        suffixes = _Posteriors(*(part.read(*shard.slice) for part in slices))
+    for block, (places, suffixes) in zip(history_block.blocks, parents, strict=True):
         span = order.has_posterior.numbers(*block.rows)
         own = _Posteriors(job.posteriors.read(*span), np.empty(span.size))
         masses, flags = order.masses.read(*block.rows), order.has_posterior.read(*block.rows)
-        owners, places = numbers.take(table.owners(block)), shard.plan.local.read()
+        owners = numbers.take(table.owners(block))
         _add_successors(owners, masses, flags, places, suffixes, own, backoffs, sums)
         job.probabilities.write(span.start, own.probabilities)
-    first = anchors.start - order.is_anchored.all_numbers.start
+    first = anchors.start - order.first_anchor
     sums /= POSTERIOR_SCALE
-    sums += backoffs[:, None] * shorter.read(first, first + anchors.size)
+    sums += backoffs[:, None] * order.shorter.read(first, first + anchors.size)
     job.write(1 + anchors.start, sums)
 
 
-def _normalise_order(engine: Engine, job: _Tables, order: _Successors, parents: DiskArray) -> None:
+def _from_slices(
+    job: _Tables,
+    order: _Successors,
+    slices: Sequence[DiskArray],
+    work: tuple[HistoryBlock, list[Shard]],
+) -> None:
+    history_block, shards = work
+    parents = (
+        (shard.plan.local.read(), _Posteriors(*(part.read(*shard.slice) for part in slices)))
+        for shard in shards
+    )
+    _normalise_histories(job, order, history_block, parents)
+
+
+def _from_whole(
+    job: _Tables, order: _Successors, lower: Sequence[DiskArray], step: int, histories: Span
+) -> None:
+    whole = _Posteriors(*(part.read() for part in lower))
+    for history_block in order.table.cut(histories, step):
+        parents = ((_parents_in(job, order, block), whole) for block in history_block.blocks)
+        _normalise_histories(job, order, history_block, parents)
+
+
+def _normalise_order(engine: Engine, job: _Tables, order: _Successors, scratch: Path) -> None:
     label, (topics,) = f"order {order.table.order}: normalising", job.posteriors.row_shape
-    history_blocks = order.table.history_blocks(engine, 32 * topics + 96)
-    anchors, first_own = order.is_anchored.all_numbers, order.has_posterior.all_numbers.start
-    with engine.scratch() as scratch:
-        shorter = DiskArray.create(scratch / "shorter.npy", job.exact.dtype, anchors.size, topics)
-        take(engine, label, job.exact.view(0, 1 + anchors.start), parents.view(*anchors), shorter)
-        blocks = [block for history_block in history_blocks for block in history_block.blocks]
-        shuffle = Shuffle.of(engine.map(label, partial(_plan_block, job, order, scratch), blocks))
-        slices = [
-            shuffle.scatter_table(engine, label, table.view(0, first_own), scratch / f"{n}.npy")
-            for n, table in enumerate((job.posteriors, job.probabilities))
-        ]
-        shards = iter(shuffle.shards)
-        work = [(part, [next(shards) for _ in part.blocks]) for part in history_blocks]
-        engine.map(label, partial(_normalise_histories, job, order, slices, shorter), work)
+    first_own, row_bytes = order.has_posterior.all_numbers.start, 32 * topics + 96
+    lower = [table.view(0, first_own) for table in (job.posteriors, job.probabilities)]
+    if engine.holds(sum(first_own * table.row_bytes for table in lower)):
+        step = min(engine.step_rows(48), engine.budget.rows(3 * row_bytes))
+        engine.map(
+            label, partial(_from_whole, job, order, lower, step), order.table.long_spans(engine)
+        )
+        return
+    history_blocks = order.table.history_blocks(engine, row_bytes)
+    blocks = [block for history_block in history_blocks for block in history_block.blocks]
+    shuffle = Shuffle.of(engine.map(label, partial(_plan_block, job, order, scratch), blocks))
+    slices = [
+        shuffle.scatter_table(engine, label, table, scratch / f"{n}.npy")
+        for n, table in enumerate(lower)
+    ]
+    shards = iter(shuffle.shards)
+    work = [(part, [next(shards) for _ in part.blocks]) for part in history_blocks]
+    engine.map(label, partial(_from_slices, job, order, slices), work)
 
 
 def write_normalisers(
@@ -191,13 +221,20 @@ def write_normalisers(
         sums = engine.map("order 1: normalising", partial(_sum_words, job), spans)
         job.write(0, np.sum(sums, axis=0, keepdims=True) / (_SUM_SCALE * POSTERIOR_SCALE))
         for table in tables[1:]:
-            n = table.order
-            order = _Successors(
-                table,
-                selection.masses(baseline, n),
-                layout.part(selection.has_posterior, n),
-                layout.part(rows, n),
-                layout.part(selection.is_anchored, n - 1),
-            )
-            _normalise_order(engine, job, order, selection.anchor_parents)
+            n, is_anchored = table.order, layout.part(selection.is_anchored, table.order - 1)
+            with engine.scratch() as inner:
+                anchors = is_anchored.all_numbers
+                shorter = DiskArray.create(
+                    inner / "shorter.npy", exact.dtype, anchors.size, shape[1]
+                )
+                lower, suffixes = (
+                    exact.view(0, 1 + anchors.start),
+                    selection.anchor_parents.view(*anchors),
+                )
+                take(engine, f"order {n}: normalising", lower, suffixes, shorter)
+                marks = layout.part(selection.has_posterior, n), layout.part(rows, n), is_anchored
+                order = _Successors(
+                    table, selection.masses(baseline, n), *marks, anchors.start, shorter
+                )
+                _normalise_order(engine, job, order, inner)
     return normalisers
