@@ -19,6 +19,7 @@ from ..engine import (
 )
 from ..errors import LdangramError, Unworkable
 from ..methods.registry import open_folder
+from ..ngrams.hints import add_hints
 from ..ngrams.index import Index
 from ..ngrams.kneser_ney import write_counts
 from ..ngrams.model import StoredModel
@@ -58,6 +59,7 @@ def finish_plain(workspace: Workspace, index: Index, tokenizer: Tokenizer) -> No
     if tokenizer.subwords:
         workspace.stage(TokenizerFile.name, tokenizer.write_subwords)
     workspace.stage(Gate.name, Adaptation.default("shrinkage", 1).write)
+    add_hints(workspace)
 
 
 def _digest(path: Path) -> str:

@@ -14,6 +14,7 @@ from ..errors import LdangramError
 from ..jit import Array
 from ..methods.registry import method_of
 from ..ngrams.entropy import write_losses
+from ..ngrams.hints import add_hints
 from ..ngrams.index import Index
 from ..ngrams.keys import KeysWithValues, TranslatedKeys, all_suffixes, join_suffixes
 from ..ngrams.kneser_ney import write_counts
@@ -126,6 +127,7 @@ def _build(model: StoredModel, workspace: Workspace) -> None:
     workspace.stage(Baseline.name, baseline)
     method_of(model).prune(workspace, model, index)
     workspace.stage(Gate.name, Adaptation.of(model).write)
+    add_hints(workspace)
     if text := model.summary(Text):
         manifest.stages[Text.name] = text
     engine.progress.say(f"kept {after:,} of {before:,} n-grams")

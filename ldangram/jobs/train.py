@@ -19,6 +19,7 @@ from ..methods.method import Method
 from ..methods.registry import method_for
 from ..ngrams import indexing
 from ..ngrams.counting import Counter
+from ..ngrams.hints import add_hints
 from ..ngrams.index import Index
 from ..ngrams.indexing import VocabularyChoice
 from ..ngrams.keys import all_suffixes
@@ -163,7 +164,9 @@ def _build_model(
     workspace.stage(Baseline.name, baseline)
     counter.discard_counts()
     method.train(workspace, counter, settings)
+    counter.discard()
     workspace.stage(Gate.name, Adaptation.default(method.name, settings.topics).write)
+    add_hints(workspace)
     if settings.topics > 1:
         live = live_topics(np.array(workspace.summary(Topics)["topic_tokens"]))
         engine.progress.say(f"{live} of {settings.topics} topics are alive")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..engine import Job, Output, Resources, Source, StoreOutput, Workspace, check_apart
 from ..methods.registry import method_of, open_model, up_to_date
+from ..ngrams.hints import add_hints
 from ..ngrams.model import StoredModel
 from ..ngrams.trie import copy_baseline
 from ..packed.file import write_packed
@@ -23,6 +24,7 @@ def copy_model(workspace: Workspace, model: StoredModel, replaced: str = "") -> 
         workspace.stage(Gate.name, Adaptation.of(model).write)
     for stage in filter(model.should_have, KINDS["model"] + method_of(model).stages):
         workspace.stage(stage.name, partial(model.copy_stage, stage))
+    add_hints(workspace)
     workspace.inherit(model.manifest, replaced)
     for name in RETIRED_STAGES:
         workspace.manifest.stages.pop(name, None)

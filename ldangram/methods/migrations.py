@@ -19,7 +19,6 @@ import numpy as np
 
 from ..engine import Checker, Engine, Resources, copy_rows, folder_beside, scratch_folder
 from ..jit import Array
-from ..jit.vectors import LANES
 from ..ngrams.checks import check_successors
 from ..ngrams.keys import all_suffixes
 from ..ngrams.model import StoredModel
@@ -148,9 +147,6 @@ def _as_baseline(model: StoredModel, arrays: Sequence[DiskArray]) -> dict[str, D
         Baseline.values.section: masses,
         Baseline.backoffs.section: backoffs,
         Baseline.unigrams.section: masses.view(0, model.sizes[0]),
-        Baseline.hints.section: replace(
-            words, dtype=np.dtype(np.uint32), length=0, row_shape=(LANES,)
-        ),
     }
 
 

@@ -8,12 +8,12 @@ import numpy as np
 from ..engine import Checker
 from ..store import DiskArray
 from ..store.rows import Rows, Span
-from ..store.schema import Baseline
+from ..store.schema import Baseline, Hints
 from ..text.symbols import BEGIN
+from .hints import check_hints
 from .model import BaselineArrays, StoredModel
 from .probabilities import SUM_TOLERANCE
 from .tables import HistoryBlock, NgramTable
-from .trie import check_hints
 
 
 def _successors_ascend(table: NgramTable, history_block: HistoryBlock) -> bool:
@@ -87,4 +87,5 @@ def check_baseline(rules: Checker, model: StoredModel) -> None:
     rules.each(
         unigrams, "it agrees with the entries", holds_words, rules.engine.spans(len(unigrams), 72)
     )
-    check_hints(rules, model)
+    if model.should_have(Hints):
+        check_hints(rules, model)

@@ -266,3 +266,6 @@ class Counter:
         self.workspace.discard(
             _COUNTED, *(f"{stage}/{name}" for stage in self._rounds for name in names)
         )
+
+    def discard(self) -> None:
+        self.workspace.discard(_IN_BASE, *self._rounds)

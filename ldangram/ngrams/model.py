@@ -23,8 +23,8 @@ from ..store import (
     read_ahead,
 )
 from ..store.rows import Span
-from ..store.schema import LOG_ZERO, Baseline, Ngrams, Text, Topics
-from .lookup import MAX_LOG10, ROWS_PER_LINE, Trie
+from ..store.schema import LOG_ZERO, Baseline, Hints, Ngrams, Text, Topics
+from .lookup import MAX_LOG10, NO_HINTS, ROWS_PER_LINE, Trie
 from .tables import Layout, NgramTable
 
 _BLOCK_CELLS = 1 << 22
@@ -164,7 +164,8 @@ class StoredModel(Store):
         words, values, offsets, backoffs = (
             Column(self.mapped(field)[0], field.open(self).stride) for field in columns
         )
-        hints, unigrams = self.mapped(Baseline.hints, Baseline.unigrams)
+        (unigrams,) = self.mapped(Baseline.unigrams)
+        (hints,) = self.mapped(Hints.lines) if self.should_have(Hints) else [NO_HINTS]
         if 0 < len(hints) * ROWS_PER_LINE < self.layout.rows:
             raise LdangramError(f"{self.path} has too few hints; restore or rebuild it")
         # An imported model may pass 1, and then scores as it does in KenLM.

@@ -102,7 +102,13 @@ class Baseline(Stage):
     offsets = Npy(INT, "H+1", "V", "R", step=0, records="histories")
     backoffs = Npy(np.floating, "H+1", LOG_ZERO, records="histories")
     unigrams = Npy(np.float32, "V", 0, 1)
-    hints = Npy(np.uint32, "* 16")
+
+
+class Hints(Stage):
+    """A hash index of the rows. It is written last, when the scratch files have made room."""
+
+    name, keys = "hints", ()
+    lines = Npy(np.uint32, "* 16")
 
 
 class Pass(Stage):
@@ -171,5 +177,5 @@ class PackedPosteriors(Stage):
 KINDS: dict[str, tuple[type[Stage], ...]] = {
     "vocabulary": (Words, TokenizerFile),
     "index": (Words, TokenizerFile, Sketch, Corpus, Order),
-    "model": (Words, TokenizerFile, Sketch, Ngrams, Baseline, Gate),
+    "model": (Words, TokenizerFile, Sketch, Ngrams, Baseline, Gate, Hints),
 }

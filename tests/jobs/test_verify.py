@@ -49,7 +49,7 @@ def test_a_changed_manifest_is_caught(copy, cli, refused):
         ("shrinkage", "baseline/histories.npy:backoffs", 0.001, "sum to 1"),
         ("shrinkage", "baseline/entries.npy:words", 10**6, "lie from"),
         ("shrinkage", "baseline/unigrams.npy", 0.001, "agrees with the entries"),
-        ("shrinkage", "baseline/hints.npy", 7, "fits the rows"),
+        ("shrinkage", "hints/lines.npy", 7, "fits the rows"),
         ("shrinkage", "topics/posteriors.npy", 9, "sums to 1"),
         ("shrinkage", "topics/has_posterior.npy", 0, "breaks the rules"),
         ("shrinkage", "topics/normalisers.npy", 0, "lie from"),

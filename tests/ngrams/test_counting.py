@@ -87,6 +87,7 @@ def test_posteriors_are_the_shrunk_counts_of_the_draws(
     class Fitted:
         alpha, topic_tokens, draws_checkpoint = 0.1, list(range(1, topics + 1)), "unused"
 
+    Fitted.counts_checkpoint = Fitted.draws_checkpoint
     Fitted.draws = DiskArray.save(tmp_path / "draws.npy", draws)
     Fitted.word_counts = DiskArray.save(tmp_path / "counts.npy", word_counts)
     monkeypatch.setattr(training, "fit_topics", lambda *_: Fitted)

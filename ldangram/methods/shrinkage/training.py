@@ -60,3 +60,4 @@ def train_shrinkage(workspace: Workspace, counter: Counter, settings: Settings) 
         return summary | {"alpha": fitted.alpha, "topic_tokens": fitted.topic_tokens}
 
     workspace.stage(Posteriors.name, shrink)
+    workspace.discard(fitted.counts_checkpoint)
