@@ -17,6 +17,7 @@ from measuring import EXISTING, LDANGRAM, Run, ldangram, ldangram_json, measure,
 
 _PEERS = (sys.executable, Path(__file__).with_name("lda_peers.py"))
 _RACE_SECONDS = 45
+_REPEATED_TOKENS = 100_000_000
 
 
 class Pair(NamedTuple):
@@ -69,7 +70,10 @@ class Bench:
         facts = ldangram_json("info", self.folder / model)
         scores = ldangram_json("perplexity", self.folder / model, self.held_out)
         change = scores["perplexity"] / scores["baseline_perplexity"] - 1
-        note(f"{name}: {change:+.1%} against Kneser-Ney, with {facts['live_topics']} live topics")
+        note(
+            f"{name}: {scores['perplexity']:.2f}, {change:+.1%} against Kneser-Ney, "
+            f"with {facts['live_topics']} live topics"
+        )
 
 
 def note(text: str) -> None:
@@ -112,17 +116,44 @@ def fivegram(bench: Bench) -> Iterator[Pair]:
 
 
 def query(bench: Bench) -> Iterator[Pair]:
-    model, binary = bench.folder / "model", bench.folder / "kenlm.binary"
-    if not model.exists():
+    binary, ours = bench.folder / "kenlm.binary", {}
+    if not binary.exists():
         bench.build_kenlm(bench.small, 3)
-        bench.build("train", bench.small, "model")
-        bench.build("train", bench.small, "plain", "--topics", 1)
+        for topics in (1, 20, 400):
+            bench.build("train", bench.small, str(topics), "--topics", topics)
     peer = measure(bench.program("query"), "-v", "summary", binary, stdin=bench.large)
-    for topics, store in ((20, model), (1, bench.folder / "plain")):
-        ours = ldangram("perplexity", store, bench.large, "--threads", bench.threads)
-        yield Pair(
-            f"perplexity of the large text, K = {topics}", "query, plain trigram", ours, peer
-        )
+    for topics in (1, 20, 400):
+        scoring = bench.folder / str(topics), bench.large, "--threads", bench.threads
+        ours[topics] = ldangram("perplexity", *scoring)
+    work = "perplexity of the large text, K = {}".format
+    yield from (Pair(work(k), "query, plain trigram", ours[k], peer) for k in (1, 20))
+    yield Pair(work(400), "ours with K = 20", ours[400], ours[20])
+
+
+def shapes(bench: Bench) -> Iterator[Pair]:
+    """Synthetic texts of awkward shapes, beside prose."""
+    text, prose = bench.folder / "text", bench.small.read_text()
+    lines = prose.splitlines(keepends=True)
+
+    def train(content: str, copies: int, *options: object) -> Run:
+        with text.open("w") as file:
+            file.writelines([content] * copies)
+        return bench.build("train", text, "model", *options)
+
+    tenth = train("".join(lines[: len(lines) // 10]), 1)
+    ours = train("\n\n".join(prose.split(maxsplit=100_000)[:-1]), 1)
+    yield Pair("100,000 one-word documents", "a tenth of the small text", ours, tenth)
+    small_budget = "--memory", "512M"
+    large = bench.build("train", bench.large, "model", *small_budget)
+    tokens = ldangram_json("info", bench.folder / "model")["text"]["tokens"]
+    scale = _REPEATED_TOKENS / tokens
+    large = large._replace(seconds=large.seconds * scale, cpu_seconds=large.cpu_seconds * scale)
+    for name, sentence in (
+        ("word", " ".join(["a"] * 19)),
+        ("sentence", " ".join(map(str, range(19)))),
+    ):
+        ours = train(f"{sentence}\n" * 100 + "\n", _REPEATED_TOKENS // 2000, *small_budget)
+        yield Pair(f"100M tokens of one {name}, in 512M", "the large text, scaled", ours, large)
 
 
 def _unigram_pass(bench: Bench, threads: int) -> tuple[Run, Run]:
@@ -218,6 +249,7 @@ SUITES: dict[str, Callable[[Bench], Iterator[Pair]]] = {
         many_topics,
         fivegram,
         query,
+        shapes,
         lda_pass,
         lda_threads,
         lda_quality,
@@ -237,7 +269,8 @@ def _row(pairs: list[Pair]) -> str:
     ]
     for runs in ([pair.ours for pair in pairs], [pair.peer for pair in pairs]):
         seconds, peak = median(run.seconds for run in runs), max(run.peak_mib for run in runs)
-        cells.append(f"{seconds:.3g} s, {peak:,.0f} MiB")
+        cpu_seconds = median(run.cpu_seconds for run in runs)
+        cells.append(f"{seconds:.3g} s, CPU {cpu_seconds:.3g} s, {peak:,.0f} MiB")
     return f"| {' | '.join(cells)} |"
 
 
