@@ -143,9 +143,8 @@ def _build_model(
     drawn = method.draw_topics(workspace, corpus, settings)
     counter = Counter(workspace, corpus, drawn=drawn, base=base.tables if base else ())
     counted = corpus.all_counts
-    if (
-        drawn or not has_tables
-    ):  # An index's tables have no topics, so it is sorted again for those.
+    # An index's tables have no topics, so it is sorted again for those.
+    if drawn or not has_tables:
         counter.run()
         counted = counter.counts
     if not method.rereads_corpus:

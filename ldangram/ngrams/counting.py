@@ -1,7 +1,9 @@
 """Count every order's n-grams with one sort.
 
 The corpus is read in a few rounds, each for a range of keys, which bounds both the disk that the
-records take and the work that a stopped run loses. A round is a checkpoint.
+records take and the work that a stopped run loses. A round is a checkpoint. In it, `scatter`
+deals records to buckets, `scan` counts them, and the tasks' files are joined. The rounds' files are
+then read end to end as each order's table.
 """
 
 from collections.abc import Callable, Sequence
@@ -26,10 +28,11 @@ from .scatter import LAST_KEY, RecordLayout, Source, Spill, edges_from, sample_k
 from .tables import NgramTable
 
 _BUCKETS, _ROUND, _COUNTED, _IN_BASE = "buckets", "counting-{}", "counted", "counted-in-base"
-SPILL_BYTES = 8  # for each token, in the first round
+SPILL_BYTES = 8  # of disk for each token of the corpus, that the first round's records may take
 _SHRINKING = 0.8  # Each round is smaller than the one before, since the counts take ever more disk.
 _MIN_SPILL_BYTES, _MAX_ROUNDS = 64 << 20, 8
-_LOADS = 128  # Larger loads than this needs would only cost fresh pages.
+# A load is the records that a task reads at once. More than 1/128 would only cost fresh pages.
+_LOADS = 128
 _MIN_LOAD = 1 << 18
 
 
@@ -56,7 +59,7 @@ def _round_shares(tokens: int, layout: RecordLayout) -> list[float]:
 
 
 def _end_to_end(parts: Sequence[Part], n: int, name: str) -> list[Rows]:
-    """Each part's offsets count from its own first row."""
+    """The parts of one column. Offsets are shifted, since each part's count from its first row."""
     if name != "offsets":
         return [part[n, name] for part in parts]
     shifts = accumulate((len(part[n, "words"]) for part in parts), initial=0)
@@ -70,7 +73,7 @@ def _even_spans(spill: Spill, tasks: int) -> list[Span]:
 
 
 def _count_left_neighbours(words: Rows, rows: int, out: DiskArray, span: Span) -> None:
-    """A word has one for each bigram that ends with it."""
+    """Write the left counts of a span of words: how many bigrams end with each."""
     counts = np.zeros(span.size + 1, np.int64)
     for part in cut(len(words), rows):
         tally((words.read(*part) - span.start).clip(-1, span.size), counts)
@@ -79,7 +82,10 @@ def _count_left_neighbours(words: Rows, rows: int, out: DiskArray, span: Span) -
 
 @dataclass(frozen=True)
 class Counter:
-    """Arrays are opened when asked for: a resumed run may have freed those it is done with."""
+    """Counts a corpus's n-grams into checkpoints with `run`, and then gives them out.
+
+    Arrays are opened when asked for: a resumed run may have freed those it is done with.
+    """
 
     workspace: Workspace
     corpus: Index
@@ -214,6 +220,7 @@ class Counter:
         return Numbered(Marks.write(enough, folder / f"numbered-{n}.npy"))
 
     def _find_in_base(self, folder: Path) -> None:
+        """Move what was counted to the base's rows. An n-gram that the text lacks gets zeros."""
         engine, size = self.workspace.engine, self.base[0].size
         rows: Rows = self.base[0].all_words
         with engine.scratch() as scratch:
@@ -251,7 +258,7 @@ class Counter:
         return found
 
     def segments(self, n: int) -> Rows:
-        """How many each n-gram of order 2 or more is in."""
+        """How many segments each n-gram is in, for an order of 2 or more."""
         return self._open(_IN_BASE, "segments", n) if self.base else self._joined("segments", n)
 
     def topic_counts(self, n: int, scratch: Path) -> TopicCounts:

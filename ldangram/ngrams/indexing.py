@@ -27,7 +27,7 @@ KEY_LIMIT = 2**63
 
 
 def check_keys_fit(tokens: int, vocabulary_size: int, order: int) -> None:
-    """Refuse at once what the highest order might, after all the work on the others."""
+    """Refuse, before any counting, a corpus whose keys (history · V + word) might overflow."""
     most_histories = min(max(tokens, vocabulary_size), vocabulary_size ** (order - 1))
     if most_histories * vocabulary_size >= KEY_LIMIT:
         raise Unworkable(

@@ -219,7 +219,7 @@ def _search_directly(
 def all_suffixes(
     engine: Engine, tables: Sequence[NgramTable], folder: Path, wanted: Rows | None = None
 ) -> list[Rows]:
-    """Those of a model's tables, from order 2 up.
+    """For each of a model's tables from order 2 up, its n-grams' suffixes, as rows one order down.
 
     `wanted` flags the highest order's histories whose successors matter. Others' may get -1.
     """

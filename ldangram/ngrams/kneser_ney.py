@@ -65,9 +65,10 @@ def discounts_from(counts_of_counts: Array, clamp: bool) -> tuple[float, ...] | 
     return discounts if min(discounts) > 0 else None
 
 
-def _count_counts(counts: AdjustedCounts, span: Span) -> Array:
+def _count_counts(counts: AdjustedCounts, step: int, span: Span) -> Array:
     histogram = np.zeros((counts.columns, 6), np.int64)
-    _add_to_histogram(counts.read(*span), histogram)
+    for part in span.cut(step):
+        _add_to_histogram(counts.read(*part), histogram)
     return histogram[:, 1:5]
 
 
@@ -144,9 +145,9 @@ def smooth(
     """
     label = f"order {table.order}: Kneser-Ney"
     row_bytes = 32 * counts.columns + 24
-    histograms = engine.stream(
-        label, partial(_count_counts, counts), table.size, 16 * counts.columns
-    )
+    # A histogram has a row for each column, so a task gives just one, however many steps it takes.
+    count = partial(_count_counts, counts, engine.step_rows(16 * counts.columns))
+    histograms = engine.map(label, count, engine.spans(table.size, 16))
     total = sum(histograms, np.zeros((counts.columns, 4), np.int64))
     estimated = [discounts_from(column, clamp) for column in total]
     discounts = np.array([(0.0, *(found or FALLBACK_DISCOUNTS)) for found in estimated])

@@ -3,6 +3,10 @@
 One scan gives an n-gram's count, its distinct left neighbours (Pibiri and Venturini, 2019), its
 segments and the topics drawn for its last word. A bucket too large for memory is streamed instead.
 If all its records share their next n-gram, that is counted, and otherwise they are dealt again.
+
+Records stay where they were read, and what is sorted is *items*: int64s with a record's number in
+the low half, and the value to sort by in the high half. Once order n is counted, a record's word n
+is overwritten by its n-gram's row in the bucket, which is its history at order n + 1.
 """
 
 import shutil
@@ -23,10 +27,10 @@ from .scatter import PLACE_BITS, RecordLayout, Spill, SpillWriter, edges_from
 
 BYTES_PER_RECORD = 80  # besides the record itself
 DRAWS = 4  # for each token
-_RECORD = 0xFFFFFFFF  # An item has a record's number in these bits, and a digit's source above.
+_RECORD = 0xFFFFFFFF  # the low half of an item, or of a key
 _WORD_DIGIT_BITS, _HISTORY_DIGIT_BITS = 11, 18
-_BLOCK = 1 << 18  # of offsets, or of topics' shares
-_HELD_VALUES = 1 << 16
+_BLOCK = 1 << 18  # offsets, or topics' shares, to make at a time
+_HELD_VALUES = 1 << 16  # that a column saves up before it writes
 _SAMPLES_PER_BUCKET = 32
 
 
@@ -82,9 +86,10 @@ class _Rows(NamedTuple):
 def _find_rows(
     records: Array, items: Array, n: int, is_last: bool, rows: _Rows, longer: Array
 ) -> tuple[int, int]:
-    """Fill the first three of `rows`, from `items` sorted by history and then by word `n`.
+    """Fill the ends, histories and words of `rows`, from `items` sorted by history and word `n`.
 
-    Unless `is_last`, that word becomes its row, and `longer` lists the records that go on.
+    Unless `is_last`, that word becomes its row, and `longer` lists the records whose sentences
+    go on past it.
     Returns how many rows and such records there are.
     """
     row, previous, kept = -1, -1, 0
@@ -121,6 +126,7 @@ def _count_segments(
     count = 0
     for item in items:
         field = records[np.uint64(item & _RECORD), np.uint64(order + 1)]
+        # The field's low bits say how many words, from the second on, are in its segment.
         segment = (field >> PLACE_BITS) + (n - 2 >= field & (1 << PLACE_BITS) - 1)
         count, previous = count + (segment != previous), segment
     return count, previous
@@ -186,7 +192,7 @@ def _share_topics(
 
 @dataclass(frozen=True)
 class Scan:
-    """What a task needs to know."""
+    """The settings that all of a round's `scan` tasks share."""
 
     layout: RecordLayout
     vocabulary_size: int
@@ -280,7 +286,7 @@ class _Scanner:
         return word - self.first_word if n == 2 else self.size(n - 1) - 1
 
     def count_buckets(self, spill: Spill, buckets: Span, n: int) -> None:
-        """From order `n` up. Their records' shorter n-grams have been counted."""
+        """Count buckets from order `n` up. Their records' shorter n-grams have been counted."""
         ends, first = np.cumsum(spill.sizes), buckets.start
         while first < buckets.stop:
             fitting = int(
@@ -363,25 +369,36 @@ class _Scanner:
         if size:
             yield self.records[:size]
 
-    def _stream(self, spill: Spill, bucket: int, n: int) -> None:
-        """Count a bucket that is too large, from order `n` up."""
+    def _sample(self, spill: Spill, bucket: int, n: int) -> Array:
+        """Some of a bucket's keys at order `n`, sorted, with the least and the greatest."""
         stride, samples = max(1, self.job.load // (2 * _SAMPLES_PER_BUCKET)) | 1, []
         for block in self._blocks(spill, bucket):
             keys = _keys(block, n)
             samples.append(np.r_[keys[::stride], keys.min(), keys.max()])
-        sample = np.sort(np.concatenate(samples))
+        return np.sort(np.concatenate(samples))
+
+    def _stream(self, spill: Spill, bucket: int, n: int) -> None:
+        """Count a bucket that is too large, from order `n` up.
+
+        It recurses for each order, so arrays as long as a load belong in the methods that it calls.
+        """
+        sample = self._sample(spill, bucket, n)
         if sample[0] < sample[-1]:
             # With an edge at the last key, every new bucket has fewer keys than this one.
             edges = edges_from(sample, _SAMPLES_PER_BUCKET, sample[0], sample[-1])
-            self._deal_again(spill, bucket, n, np.unique(np.r_[edges, sample[-1] + 1]))
+            edges = np.unique(np.r_[edges, sample[-1] + 1])
+            (folder := self.folder / uuid.uuid4().hex).mkdir()  # This task may be running twice.
+            dealt = self._deal_again(spill, bucket, n, edges, folder)
+            self.count_buckets(dealt, Span(0, len(dealt.sizes)), n)
+            shutil.rmtree(folder, ignore_errors=True)
             return
         word = int(sample[0] & _RECORD)
         self._count_one(spill, bucket, n, self._first_history(n, int(sample[0] >> 32)), word)
         if n < self.layout.order and word != END:
             self._stream(spill, bucket, n + 1)
 
-    def _deal_again(self, spill: Spill, bucket: int, n: int, edges: Array) -> None:
-        (folder := self.folder / uuid.uuid4().hex).mkdir()
+    def _deal_again(self, spill: Spill, bucket: int, n: int, edges: Array, folder: Path) -> Spill:
+        """Split a bucket into smaller ones, by its keys at order `n`."""
         writer = SpillWriter(folder / "again", self.layout.width, len(edges) - 1)
         for block in self._blocks(spill, bucket):
             buckets = edges.searchsorted(_keys(block, n), side="right") - 1
@@ -390,11 +407,10 @@ class _Scanner:
                 block.take(ordered, axis=0), np.bincount(buckets, minlength=len(edges) - 1)
             )
         file, sizes = writer.finish()
-        self.count_buckets(Spill(edges, sizes, [file]), Span(0, len(sizes)), n)
-        shutil.rmtree(folder, ignore_errors=True)
+        return Spill(edges, sizes, [file])
 
     def _count_one(self, spill: Spill, bucket: int, n: int, history: int, word: int) -> None:
-        """The n-gram that all of a bucket's records start with."""
+        """Count the one n-gram that all of a bucket's records start with."""
         layout, count, left, segments, last = (
             self.layout,
             int(spill.sizes[bucket]),
@@ -420,13 +436,17 @@ class _Scanner:
 
 
 def _keys(records: Array, n: int) -> Array:
-    """What tells their n-grams of order `n` apart. Above order 2, they share a history."""
+    """Keys that tell the records' n-grams apart. Above order 2, these share a history."""
     keys = records[:, n].astype(np.int64)
     return keys | records[:, 1].astype(np.int64) << 32 if n == 2 else keys
 
 
 def scan(job: Scan, spill: Spill, buckets: Span) -> Part:
-    """Count a range of buckets. The task has the first words whose least key is in that range."""
+    """Count a range of buckets.
+
+    A first word's bigrams may be split between tasks. Its offset is written by the task whose range
+    has the word's least possible key, `word << 32`.
+    """
     (folder := job.folder / f"part-{buckets.start}").mkdir(exist_ok=True)
     first_word, last_word = (
         min(-(-int(spill.edges[b]) >> 32), job.vocabulary_size) for b in buckets

@@ -1,9 +1,12 @@
 """Deal the corpus out to buckets, as one record for each place where n-grams start.
 
-A record is a row of int32: the word before, then N words, of which the first may be `<s>`. With
-topics it also has its segment, and the topics drawn for each word but the first. A bucket holds a
-range of keys, and a record's key is its first two words. Within a bucket, records keep the
-corpus's order.
+A record is a row of int32: the word before, then N words, of which the first may be `<s>`. For an
+index or for topics it also has its second word's segment, and for topics, those drawn for each word
+but the first. Words past a `</s>` belong to the next sentence, and the scan ignores them.
+
+A record's key is its first two words, as `first << 32 | second`, and a bucket holds a range of
+keys. Within a bucket, records keep the corpus's order, which counting segments relies on. Records
+that have been dealt to disk are a *spill*.
 """
 
 from collections.abc import Iterator, Sequence
@@ -22,14 +25,16 @@ from ..text.symbols import BEGIN, END
 
 BUCKET_RECORDS = 1 << 15  # so that a bucket is sorted in the processor's cache
 LAST_KEY = 2**63 - 1
-PLACE_BITS = 4  # of a record's segment, for how many of its later words are in that segment
+# A record's segment is shifted left by so many bits, which hold how many of its later words are in
+# that segment. A number that overflows does no harm, since the scan only looks for changes.
+PLACE_BITS = 4
 _SAMPLE_STRIDE, _MAX_SAMPLES = 2039, 1 << 19  # A prime keeps out of step with repeated text.
-_SEARCHES = 256  # that take each step together
+_SEARCHES = 256  # binary searches that run in step, so that none waits on its own last load
 _MAX_BLOCKS = 64  # Larger blocks than this needs would only cost fresh pages.
 
 
 class RecordLayout(NamedTuple):
-    """The words are in the columns 1 to `order`."""
+    """A record's columns: 0 has the word before, and 1 to `order` have the n-gram's words."""
 
     order: int
     has_segment: bool  # in the next column

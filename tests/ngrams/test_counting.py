@@ -1,15 +1,22 @@
 """The one sort, against counting by hand. All the corpora are synthetic."""
 
 import random
+import tracemalloc
 from collections import Counter, defaultdict
 
 import numpy as np
 import pytest
 
 import ldangram
+from ldangram.engine import Engine
+from ldangram.engine.budget import Budget
+from ldangram.engine.executors import ThreadExecutor
+from ldangram.engine.progress import Progress
 from ldangram.methods.shrinkage import training
-from ldangram.ngrams import counting, scatter
+from ldangram.ngrams import counting, kneser_ney, scan, scatter
+from ldangram.ngrams.tables import NgramTable
 from ldangram.store import DiskArray
+from ldangram.store.rows import Span
 
 from .. import corpora, reference, stores
 
@@ -111,3 +118,53 @@ def test_posteriors_are_the_shrunk_counts_of_the_draws(
 
     assert sum(len(ngram) == 3 and has_own(ngram) for ngram in stored) > 3
     assert np.allclose(list(stored.values()), list(map(posterior, stored)), rtol=0, atol=5e-5)
+
+
+def peak_bytes(function, *arguments):
+    tracemalloc.start()
+    try:
+        function(*arguments)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("has_strays", [False, True])
+def test_a_streamed_bucket_takes_no_more_memory_at_a_high_order(tmp_path, has_strays):
+    load = 20_000
+
+    def peak(order):
+        (folder := tmp_path / str(order)).mkdir(exist_ok=True)
+        layout = scatter.RecordLayout(order, False, 0)
+        records = np.full((3 * load - 20, layout.width), 5, np.int32)
+        if has_strays:  # One record differs at each order, so the rest are dealt again at each.
+            np.fill_diagonal(records, 6)
+        writer = scatter.SpillWriter(folder / "spill", layout.width, 1)
+        writer.append(records, np.array([len(records)]))
+        file, sizes = writer.finish()
+        spill = scatter.Spill(np.array([0, scatter.LAST_KEY]), sizes, [file])
+        job = scan.Scan(layout, 7, np.dtype("i4"), 0, 0, load, load, folder)
+        return peak_bytes(scan.scan, job, spill, Span(0, 1)) - 8 * layout.width * load
+
+    peak(3)  # This loads the kernels.
+    assert peak(10) < peak(3) + 16 * load
+
+
+def test_smoothing_many_columns_keeps_to_the_budget():
+    rows, columns, memory = 4000, 500, 1 << 19
+    engine = Engine(Budget(1 << 30, memory, 1), 1, ThreadExecutor(1, 1), Progress(False))
+    raw = np.random.default_rng(0).geometric(0.5, (rows, 1)).repeat(columns, axis=1)
+
+    class Table:
+        def read(self, start, stop):
+            return raw[start:stop]
+
+        def write(self, start, values):
+            pass
+
+    def smooth(size):
+        counts = kneser_ney.AdjustedCounts(Table(), size, None, columns)
+        kneser_ney.smooth(engine, NgramTable(1, size), counts, Table(), None, True)
+
+    smooth(50)  # This loads the kernels.
+    assert peak_bytes(smooth, rows) < 4 * memory

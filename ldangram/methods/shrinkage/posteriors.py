@@ -73,7 +73,7 @@ def _list_chosen(numbers: Rows, marks: Marks, out: DiskArray, rows: Span) -> Non
 def chosen_counts(
     engine: Engine, counted: TopicCounts, has_posterior: Marks, topics: int, path: Path
 ) -> Rows:
-    """The sort counted the topics of every n-gram in enough segments, which may be more."""
+    """Pick the n-grams with a posterior out of all those whose topics the sort counted."""
     rows = DiskArray.create(path, np.int64, has_posterior.all_numbers.size)
     task = partial(_list_chosen, counted.numbers, has_posterior, rows)
     engine.stream("choosing", task, len(has_posterior), 32)
