@@ -82,13 +82,13 @@ def held(folder: Path) -> Iterator[bool]:
 
     Gives False on a file system with no locks, where nothing keeps other processes out.
     """
-    file, is_locked = _lock(folder)
+    (file, is_locked), owner = _lock(folder), os.getpid()
     try:
         with file:
             try:
                 yield is_locked
             finally:
-                if [path.name for path in folder.iterdir()] == [LOCK]:
+                if os.getpid() == owner and [path.name for path in folder.iterdir()] == [LOCK]:
                     (folder / LOCK).unlink()
     finally:
         with suppress(OSError):  # Only now, since on NFS the lock lingers until it is closed.
@@ -124,9 +124,9 @@ def scratch_folder(
     """A new folder in `parent`, or in the system's temporary folder.
 
     It goes at the end of the block, or after a kill, with the next job there. With `needed_by`,
-    it stays for as long as that file exists.
+    it stays for as long as that file exists. A forked child leaves it to its parent.
     """
-    parent = Path(parent or tempfile.gettempdir()).resolve()
+    parent, owner = Path(parent or tempfile.gettempdir()).resolve(), os.getpid()
     sweep(parent)
     with held(folder := parent / _scratch_name()):
         try:
@@ -134,5 +134,5 @@ def scratch_folder(
                 (folder / _NEEDED_BY).write_bytes(os.fsencode(needed_by))
             yield folder
         finally:
-            if not needed_by:
+            if not needed_by and os.getpid() == owner:
                 empty(folder)

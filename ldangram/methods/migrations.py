@@ -7,7 +7,6 @@ they are, without hints. A backoff model's masses were signed, and become log10 
 """
 
 import logging
-import os
 import weakref
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -224,11 +223,6 @@ class _Migration:
         return PackedModel.of(replace(self.model, sections=sections))
 
 
-def _close(stack: ExitStack, owner: int) -> None:
-    if os.getpid() == owner:  # A forked child leaves the files to its parent.
-        stack.close()
-
-
 def migrate(old: StoredModel, resources: Resources | None, near: Path | None) -> StoredModel:
     overlay, summaries = _Overlay(), dict[str, Summary]()
     model = StoredModel.of(replace(old, overlay=overlay, migrated=summaries))
@@ -239,7 +233,7 @@ def migrate(old: StoredModel, resources: Resources | None, near: Path | None) ->
         if old.interpolated and not has_posteriors:
             return model
     resources, stack = replace(resources or Resources(), client=None), ExitStack()
-    weakref.finalize(overlay, _close, stack, os.getpid())
+    weakref.finalize(overlay, stack.close)
     folder = stack.enter_context(
         scratch_folder(resources.scratch or (near and folder_beside(near)))
     )
