@@ -9,6 +9,7 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 
 import click
@@ -85,12 +86,7 @@ def exact(text: Path, test: Path, arpa: Path | None) -> None:
     """The largest difference from `query` in any token's log10 score."""
     with scratch() as folder:
         if arpa:
-            words = [w for w in library.load(arpa).words if w not in ("<s>", "</s>")] + ["strange"]
-            ngrams = re.findall(r"\t([^\t\n]+)\t", arpa.read_text().replace("\n", "\t\n"))
-            parts = words + [g for g in ngrams if not re.search("</?s>", g)]
-            lines = [" ".join(random.Random(i).choices(parts, k=5)) for i in range(5000)]
-            (folder / "random").write_text("\n".join([*lines, ""]))
-            compare_with_query(arpa.name, arpa, folder / "random", folder)
+            compare_with_query(arpa.name, arpa, random_lines(arpa, folder), folder)
         for order in range(2, 6):
             for pruning in ((), ("--prune", 0, 1)):
                 name, made = (
@@ -98,6 +94,84 @@ def exact(text: Path, test: Path, arpa: Path | None) -> None:
                     lmplz(text, folder, order, *pruning),
                 )
                 compare_with_query(name, made, without_blank_lines(test, folder), folder)
+
+
+def write_random_arpa(path: Path, seed: int, order: int, size: int) -> None:
+    """A synthetic model of `size` words, with backoffs from 1e-20 to 1e20 and no score over 0."""
+    generator = random.Random(seed)
+    words = [f"w{i}" for i in range(size)]
+    levels: list[list[tuple[str, ...]]] = [[(word,) for word in ("<unk>", "<s>", "</s>", *words)]]
+    for _ in range(1, order):
+        # KenLM wants the prefix and the suffix of each n-gram listed.
+        successors: dict[tuple[str, ...], list[str]] = {}
+        for ngram in levels[-1]:
+            if ngram[-1] not in ("<s>", "<unk>"):
+                successors.setdefault(ngram[:-1], []).append(ngram[-1])
+        levels.append(
+            [
+                (*ngram, word)
+                for ngram in levels[-1]
+                if ngram[-1] not in ("</s>", "<unk>") and (after := successors.get(ngram[1:]))
+                for word in generator.sample(after, min(len(after), generator.randint(2, 6)))
+            ]
+        )
+    lines = ["\\data\\", *(f"ngram {n}={len(level)}" for n, level in enumerate(levels, 1))]
+    highest: dict[tuple[str, ...], float] = {}  # a bound on the scores after each history
+    for n, level in enumerate(levels, 1):
+        lines += ["", f"\\{n}-grams:"]
+        for ngram in level:
+            score = generator.uniform(-25, -21 if n < order else 0)
+            line = f"{score:.5f}\t{' '.join(ngram)}"
+            if n < order and ngram[-1] not in ("</s>", "<unk>"):
+                below = highest.get(ngram[1:], -21)
+                backoff = generator.uniform(-20, min(20, -below - 0.01))
+                highest[ngram] = max(-21, below + backoff)
+                line += f"\t{backoff:.5f}"
+            lines.append(line)
+    path.write_text("\n".join([*lines, "", "\\end\\", ""]))
+
+
+def random_lines(arpa: Path, folder: Path) -> Path:
+    """Lines that are strung together from the file's n-grams and an unknown word."""
+    ngrams = re.findall(r"^\S+\t([^\t\n]+)", arpa.read_text("utf-8"), re.MULTILINE)
+    parts = [g for g in ngrams if not re.search("</?s>|<unk>", g, re.IGNORECASE)] + ["strange"]
+    lines = [" ".join(random.Random(i).choices(parts, k=5)) for i in range(2000)]
+    (folder / "random").write_text("\n".join([*lines, ""]), "utf-8")
+    return folder / "random"
+
+
+def compare_packed(name: str, arpa: Path, lines: Path, folder: Path) -> None:
+    model, file, trie = folder / "imported", folder / "packed.ldangram", folder / "trie"
+    library.import_arpa(arpa, model, force=True)
+    library.pack(model, file, force=True)
+    measure("build_binary", "-q", 8, "-b", 8, "trie", arpa, trie)
+    expected, theirs = query(arpa, lines), query(trie, lines)
+    imported, packed = (word_scores(path, lines)[:, 0] for path in (model, file))
+    errors = [np.abs(scores - expected).max() for scores in (imported, packed, theirs)]
+    click.echo(
+        "{}: imported {:.1e}, packed {:.2g}, the trie {:.2g}; ".format(name, *errors)
+        + f"highest score {expected.max():.2g}, packed {packed.max():.2g}"
+    )
+
+
+@main.command()
+@click.argument("files", nargs=-1, type=EXISTING)
+@click.option("--test", type=EXISTING, help="The text for FILES. Without it, their own n-grams.")
+def backoff(files: tuple[Path, ...], test: Path | None) -> None:
+    """The worst log10 error on ARPA FILES, imported and packed, beside KenLM's quantised trie.
+
+    Without FILES, it tries seeded random models.
+    """
+    with scratch() as folder:
+        for arpa in files:
+            lines = without_blank_lines(test, folder) if test else random_lines(arpa, folder)
+            compare_packed(arpa.name, arpa, lines, folder)
+        if not files:
+            arpa = folder / "random.arpa"
+            for seed, (size, order) in enumerate(product((8, 1000), range(2, 6))):
+                write_random_arpa(arpa, seed, order, size)
+                name = f"order {order}, {size} words"
+                compare_packed(name, arpa, random_lines(arpa, folder), folder)
 
 
 def report_gain(name: str, model: Path, test: Path) -> None:
