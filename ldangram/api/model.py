@@ -205,7 +205,7 @@ class Model:
         """Return P(word | topic), with a row for each topic and a column for each of `words`."""
         from ..scoring.topics import topic_word_matrix
 
-        return topic_word_matrix(self._loaded.stored, self._scorer.weights.trie.unigrams)
+        return topic_word_matrix(self._loaded.stored, self._scorer.parameters.trie.unigrams)
 
     def list_topics(
         self,

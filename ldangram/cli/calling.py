@@ -1,4 +1,4 @@
-"""The one way in which a command calls a public function."""
+"""Turn a command's options into a public function's keywords, and call it."""
 
 from collections.abc import Callable
 from contextlib import ExitStack

@@ -21,7 +21,7 @@ _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100, "s
 _OBJECTS_PER_COLLECTION = 100_000
 
 
-_JOBS: dict[str, tuple[click.Command, ...]] = {
+_COMMAND_GROUPS: dict[str, tuple[click.Command, ...]] = {
     "Make a model": (build.demo, build.train, build.tune, build.vocab, build.index),
     "Bring your own model, and shrink one": (
         edit.import_arpa,
@@ -38,18 +38,18 @@ _JOBS: dict[str, tuple[click.Command, ...]] = {
 
 
 class _ByJob(click.Group):
-    """A group whose help lists its commands under the headings of `_JOBS`."""
+    """A group whose help lists its commands under the headings of `_COMMAND_GROUPS`."""
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, self.commands))
-        for job, commands in _JOBS.items():
+        for job, commands in _COMMAND_GROUPS.items():
             with formatter.section(job):
                 formatter.write_dl(
                     [(f"{c.name:<{width}}", c.get_short_help_str(limit=200)) for c in commands]
                 )
 
 
-@click.group(cls=_ByJob, commands=[command for job in _JOBS.values() for command in job])
+@click.group(cls=_ByJob, commands=[command for job in _COMMAND_GROUPS.values() for command in job])
 @click.version_option(__version__, prog_name="ldangram")
 def ldangram() -> None:
     """N-gram language models that adapt to a document's topics.

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..text.input import FileRange, decompressed, format_of, walk
-from ..text.options import TextOptions
+from ..text.options import INPUT_FORMATS, TextOptions
 
 _WINDOW_BYTES = 1 << 20  # A file is cut only where a document ends within so many bytes.
 _LINE_END, _BLOCK_END = re.compile(rb"\n"), re.compile(rb"\S[ \t\r]{0,9}+\n[ \t\r]{0,9}+\n")
@@ -24,7 +24,7 @@ def _document_end(path: Path, options: TextOptions) -> re.Pattern[bytes] | None:
     """What surely ends a document in the file's bytes, whatever came before it."""
     format = format_of(path, options.format)
     is_plain = codecs.lookup(options.encoding).name == "utf-8" and options.document_start is None
-    if not is_plain or options.documents == "files" or format not in ("text", "jsonl", "kaldi"):
+    if not is_plain or options.documents == "files" or not INPUT_FORMATS[format].splittable:
         return None
     with path.open("rb") as file:
         if decompressed(file, path.suffix) is not file:

@@ -88,7 +88,7 @@ def _min_task_memory(tokens: int, topics: int) -> int:
 
 @dataclass(frozen=True)
 class Budget:
-    """At most `max_tasks` run at once, each within `task_memory`. No result depends on them."""
+    """At most `max_tasks` run at once, each within `task_memory`. No result depends on either."""
 
     total_bytes: int
     task_memory: int

@@ -25,7 +25,7 @@ from .executors import ordered_map
 from .profile import Profiler
 
 PROFILE = "profile.json"  # in a work folder: the profile so far, for a resumed run to extend
-_BYTES_PER_TASK = 32 << 20  # Less is sealed at once.
+_BYTES_PER_TASK = 32 << 20  # A smaller stage is sealed (synced and checksummed) without tasks.
 
 
 def _seal_files(read_back: bool, batch: list[tuple[Path, Contents]]) -> list[tuple[Path, Summary]]:

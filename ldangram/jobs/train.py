@@ -18,7 +18,7 @@ from ..limits import MAX_ORDER
 from ..methods.method import Method
 from ..methods.registry import method_for
 from ..ngrams import indexing
-from ..ngrams.counting import Counter
+from ..ngrams.counting import NgramCounter
 from ..ngrams.hints import add_hints
 from ..ngrams.index import Index
 from ..ngrams.indexing import VocabularyChoice
@@ -141,7 +141,7 @@ def _build_model(
     if base:
         engine.executor.check_shared(base.path / MANIFEST)
     drawn = method.draw_topics(workspace, corpus, settings)
-    counter = Counter(workspace, corpus, drawn=drawn, base=base.tables if base else ())
+    counter = NgramCounter(workspace, corpus, drawn=drawn, base=base.tables if base else ())
     counted = corpus.all_counts
     # An index's tables have no topics, so it is sorted again for those.
     if drawn or not has_tables:

@@ -1,1 +1,1 @@
-"""The ways to combine topics with n-grams. Each trains, scores, prunes and packs itself."""
+"""The ways to combine topics with n-grams. Each trains and scores in its own folder."""

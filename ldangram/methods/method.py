@@ -10,7 +10,7 @@ from ..engine import Checker, Engine, Workspace, copy_rows
 from ..errors import LdangramError
 from ..jit import Array
 from ..lda import Settings
-from ..ngrams.counting import Counter, Drawn
+from ..ngrams.counting import Drawn, NgramCounter
 from ..ngrams.index import Index
 from ..ngrams.model import BaselineArrays, StoredModel
 from ..store import DiskArray, Stage
@@ -54,11 +54,11 @@ class Method:
         """Any topics that the sort is to count along with the n-grams."""
         return None
 
-    def train(self, workspace: Workspace, counter: Counter, settings: Settings) -> None:
+    def train(self, workspace: Workspace, counter: NgramCounter, settings: Settings) -> None:
         """Add its own stages to a model that has its n-grams and its baseline."""
 
     def check_rules(self, rules: Checker, model: StoredModel) -> None:
-        """Those that go beyond each array's shape and range."""
+        """Check the rules that go beyond each array's shape and range."""
 
     def expected_counts(
         self, model: StoredModel, order: int, rows: Span, least: int

@@ -1,4 +1,6 @@
-"""The methods by name. To add one, give it a folder here, and its name in `limits.METHODS`.
+"""The methods by name, and opening a model of any method or version.
+
+docs/architecture.md lists the steps to add a method.
 
 A method has two faces: its tables for scoring, and a `Method` for everything else. Each is
 imported when it is first needed, so that loading a model imports no training code.
@@ -32,7 +34,8 @@ def method_for(name: str, topics: int) -> "Method":
     from .shrinkage.method import Shrinkage
 
     _check_name(name, f"choose from {', '.join(METHODS)}")
-    return Kulhanek() if name == Kulhanek.name else Shrinkage() if topics > 1 else Method()
+    kinds = {Kulhanek.name: Kulhanek, Shrinkage.name: Shrinkage if topics > 1 else Method}
+    return kinds[name]()
 
 
 def method_of(model: StoredModel) -> "Method":

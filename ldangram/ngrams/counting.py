@@ -24,7 +24,7 @@ from ..store.schema import Text, Words
 from .index import Counts, Index, TopicCounts
 from .keys import KeysWithValues, TranslatedKeys, locate
 from .scan import BYTES_PER_RECORD, Part, Scan, scan
-from .scatter import LAST_KEY, RecordLayout, Source, Spill, edges_from, sample_keys, scatter
+from .scatter import LAST_KEY, RecordLayout, RecordSource, Spill, edges_from, sample_keys, scatter
 from .tables import NgramTable
 
 _BUCKETS, _ROUND, _COUNTED, _IN_BASE = "buckets", "counting-{}", "counted", "counted-in-base"
@@ -81,7 +81,7 @@ def _count_left_neighbours(words: Rows, rows: int, out: DiskArray, span: Span) -
 
 
 @dataclass(frozen=True)
-class Counter:
+class NgramCounter:
     """Counts a corpus's n-grams into checkpoints with `run`, and then gives them out.
 
     Arrays are opened when asked for: a resumed run may have freed those it is done with.
@@ -141,7 +141,7 @@ class Counter:
     def _count_round(self, buckets: Span, label: str, folder: Path) -> None:
         engine, corpus = self.workspace.engine, self.corpus
         edges = self._open(_BUCKETS, "edges", 2).read(buckets.start, buckets.stop + 1)
-        source = Source(
+        source = RecordSource(
             self._layout, corpus.tokens, corpus.segments, self.drawn and self.drawn.open()
         )
         with engine.scratch() as unjoined:

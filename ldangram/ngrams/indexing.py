@@ -19,7 +19,7 @@ from ..text.input import Reader
 from ..text.vocabulary.building import ListedWords, write_vocabulary
 from ..text.vocabulary.lookup import warn_of_unknown_words
 from ..text.vocabulary.runs import WordRuns
-from .counting import Counter
+from .counting import NgramCounter
 from .index import Index
 from .keys import join_suffixes
 
@@ -107,7 +107,7 @@ def build_corpus(
     return Index(workspace.root(keep), order)
 
 
-def _write_order(engine: Engine, counter: Counter, n: int, folder: Path) -> Summary:
+def _write_order(engine: Engine, counter: NgramCounter, n: int, folder: Path) -> Summary:
     index, (table, counts, _) = counter.corpus, counter.counts()[n - 1]
     assert table.offsets is not None
     for field, column in (
@@ -124,7 +124,7 @@ def _write_order(engine: Engine, counter: Counter, n: int, folder: Path) -> Summ
 
 def write_tables(workspace: Workspace, index: Index) -> None:
     """Give an index that has its corpus the table of each order."""
-    counter = Counter(workspace, index, has_segments=True)
+    counter = NgramCounter(workspace, index, has_segments=True)
     counter.run()
     for n in range(2, index.order + 1):
         workspace.stage(

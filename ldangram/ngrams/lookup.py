@@ -17,7 +17,7 @@ from ..store.schema import LOG_ZERO
 from ..text.symbols import BEGIN, END
 
 STEP = 128  # tokens that take each step together
-# A line of hints has 16 slots, for this many n-grams on average. One that had too few ends in FULL.
+# A line of hints has 16 slots, for this many n-grams on average. One that overflowed ends in FULL.
 ROWS_PER_LINE, FULL = 12, 0xFFFFFFFF
 MAX_LOG10 = 300  # float64 holds little more, either way.
 NO_HINTS = np.frombuffer(b"", np.uint32).reshape(0, LANES)  # read-only, as mapped ones are

@@ -185,7 +185,7 @@ def _deal(
 
 
 @dataclass(frozen=True)
-class Source:
+class RecordSource:
     """What the records are made from."""
 
     layout: RecordLayout
@@ -229,7 +229,7 @@ class Source:
 
 
 def _scatter(
-    source: Source, edges: Array, size: int, folder: Path, span: Span
+    source: RecordSource, edges: Array, size: int, folder: Path, span: Span
 ) -> tuple[SpillFile, Array]:
     layout, buckets = source.layout, len(edges) - 1
     searched = np.pad(
@@ -250,7 +250,7 @@ def _scatter(
     return writer.finish()
 
 
-def scatter(engine: Engine, label: str, source: Source, edges: Array, folder: Path) -> Spill:
+def scatter(engine: Engine, label: str, source: RecordSource, edges: Array, folder: Path) -> Spill:
     """Spill the records whose keys are between the first and the last of `edges`."""
     total, layout = len(source.tokens), source.layout
     most = engine.budget.rows(4 * layout.width + 16 * layout.draw_columns + 48)

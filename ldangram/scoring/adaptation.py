@@ -55,7 +55,8 @@ class Adaptation(NamedTuple):
         cache = np.array(_shipped()["cache"])
         if topics == 1:
             return cls(np.empty((0, 2)), np.zeros((MODEL_FEATURES, 1)), cache[[1, 1]])
-        own = _shipped()["methods"][method]
+        methods = _shipped()["methods"]
+        own = methods.get(method, methods["shrinkage"])  # until a new method's have been fitted
         return cls(_rates_for(topics, own["rates"]), np.array(own["topics"]), cache)
 
     @classmethod

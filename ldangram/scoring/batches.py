@@ -164,8 +164,8 @@ def _score_batch(
     except BaseException as error:
         after.set_exception(error)
         raise
-    record = TokenScores(rest.log10, rest.lengths, rest.seen)
-    head = score(before.result(), take_tokens(batch.tokens, slice(first_end)), into=record)
+    out = TokenScores(rest.log10, rest.lengths, rest.seen)
+    head = score(before.result(), take_tokens(batch.tokens, slice(first_end)), into=out)
     return batch, rest._replace(topic_totals=np.vstack((head.topic_totals, rest.topic_totals)))
 
 

@@ -43,8 +43,8 @@ DECAYS = (1.0, 1 - 1 / 400, 1 - 1 / 40)
 HALF_WEIGHTS = (3e-4, 1e-2, 1.0, 1.0)
 MAX_COUNT, MAX_SUCCESSORS = 5000.0, 1500.0  # caps on the gate's features
 BIAS = math.exp(-3)  # multiplies a cache expert's weight in the gate
-# An expert's record, a feature of the gate, is a running mean of P_e / (P_e + RECORD_ODDS · P_kn).
-RECORD_DECAY, RECORD_ODDS = 0.98, 4.0
+# The gate sees each expert's success: a running mean of P_e / (P_e + SUCCESS_ODDS · P_kn).
+SUCCESS_DECAY, SUCCESS_ODDS = 0.98, 4.0
 # A table that reaches this many tokens starts again from the last quarter of them.
 MAX_TOKENS = 1 << 16
 UNDO_TOKENS = 256  # how many of its latest tokens a table can take back
@@ -109,7 +109,7 @@ class CacheCursor(NamedTuple):
 
     cursor: Array  # (4): the entries of the last 0, 1, 2 and 3 words
     found: Array  # (4): the entries of those histories, each extended by the current token
-    record: Array  # (16): how well each expert has predicted of late
+    success: Array  # (16): how well each expert has predicted of late
     digest: Array  # (1): a hash of every key so far
 
 
@@ -266,18 +266,18 @@ def predict(
         for n in range(ORDERS):
             features[t, MODEL_FEATURES + 4 * n + 3] = table.links[place.cursor[n], _SUCCESSORS]
         shares, counts = _step(table, place, unigrams, keys[t], learning)
-        on, record = spread(clip(counts * (1 / _TINY), 0, 1), 0), load(place.record, 0)
+        on, success = spread(clip(counts * (1 / _TINY), 0, 1), 0), load(place.success, 0)
         sizes = clip(with_last(counts, load(features, at)), 0, load(_FEATURE_CAPS, 0))
         store(features, at, log(1 + sizes))
-        store(features, at + LANES, with_last(record, on))
+        store(features, at + LANES, with_last(success, on))
         store(predictions.probabilities, t * LANES, shares)
         store(predictions.biases, t * LANES, with_last(clip(counts, 0, 1) * BIAS, 0))
         if mode != CANDIDATES:
             _advance(place, ORDERS if learning else order - 1)
         if learning:
-            won = shares / (shares + (RECORD_ODDS * baseline[t] + _TINY))
-            moved = record + on * (1 - RECORD_DECAY) * (won - record)
-            store(place.record, 0, clip(moved, _TINY, broadcast(1)))
+            won = shares / (shares + (SUCCESS_ODDS * baseline[t] + _TINY))
+            moved = success + on * (1 - SUCCESS_DECAY) * (won - success)
+            store(place.success, 0, clip(moved, _TINY, broadcast(1)))
             digest = place.digest[0]
             place.digest[0] = wrapped_sum(multiplicative_hash(digest ^ (digest >> 29)), keys[t] + 2)
             if mode == UPDATE and table.sizes[TOKENS] == MAX_TOKENS:

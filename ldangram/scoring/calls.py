@@ -52,7 +52,7 @@ class CallBuffers(NamedTuple):
     blank: Array  # the `DocumentState` that a new, empty `State` stands for
     position_bytes: int
     tokens: Tokens
-    record: TokenScores
+    token_scores: TokenScores
     length: Array  # (1): how many of `tokens` are filled
 
 
@@ -91,10 +91,10 @@ def _score_buffered(
         return math.nan
     copy_bytes(whole, position, len(position))
     cached, mode = whole[0] & 1 == 1, FROZEN if len(position) else UPDATE
-    score_tokens(call.buffers, table, cached, mode, call.tokens, 0, count, call.record)
+    score_tokens(call.buffers, table, cached, mode, call.tokens, 0, count, call.token_scores)
     total = 0.0
     for t in range(count):
-        total += call.record.log10[CACHED_TOPICS if cached else TOPICS, t]
+        total += call.token_scores.log10[CACHED_TOPICS if cached else TOPICS, t]
     return total
 
 
@@ -170,7 +170,7 @@ class Calls:
     def __init__(self, scorer: Scorer, encoder: Encoder) -> None:
         size, buffers = _MAX_TOKENS, scorer.buffers
         self.tokens = Tokens(np.zeros(size, np.int32), np.zeros(size, np.int64), np.zeros(size))
-        self.record = TokenScores.allocate(size, cached=True)
+        self.token_scores = TokenScores.allocate(size, cached=True)
         self.length = np.zeros(1, np.int64)
         self.call = Pinned(
             CallBuffers(
@@ -181,7 +181,7 @@ class Calls:
                 np.frombuffer(scorer.start(bos=False).memory, np.uint8),
                 scorer.position_bytes,
                 self.tokens,
-                self.record,
+                self.token_scores,
                 self.length,
             )
         )
@@ -262,7 +262,7 @@ class Stepper:
         """The full result for the word that this thread has just scored as `log10`."""
         calls = self.local.calls
         is_unknown = bool(calls.tokens.ids[0] == UNKNOWN)
-        return FullScoreReturn(log10, int(calls.record.lengths[0]), is_unknown)
+        return FullScoreReturn(log10, int(calls.token_scores.lengths[0]), is_unknown)
 
     def sentence(
         self,
@@ -280,9 +280,9 @@ class Stepper:
             total, after = self._call(calls.text, context, position, max_tokens, text, eos)
             if scores is None:
                 return total, after
-            tokens, record, count = calls.tokens, calls.record, calls.length[0]
-            log10 = record.log10[CACHED_TOPICS if context.cache_history else TOPICS]
-            lengths = record.lengths
+            tokens, token_scores, count = calls.tokens, calls.token_scores, calls.length[0]
+            log10 = token_scores.log10[CACHED_TOPICS if context.cache_history else TOPICS]
+            lengths = token_scores.lengths
         else:
             tokens = self._encoder.sentence(sentence, eos, open_vocabulary)
             start = context._replace(memory=position + context.memory[len(position) :])

@@ -7,7 +7,7 @@ import numpy as np
 from ..jit import Array, FarCall, Pinned, copy_bytes, inline_kernel, kernel, unpin
 from ..jit.vectors import LANES, aligned_zeros, lane_of, lane_sum, load, padded
 from ..methods.terms import Terms, find_terms
-from ..ngrams.lookup import MAX_LOG10, Found, Trie, find_ngrams
+from ..ngrams.lookup import MAX_LOG10, STEP, Found, Trie, find_ngrams
 from ..numeric import log10
 from ..store.schema import CACHE_FEATURES, MODEL_FEATURES
 from .cache import (
@@ -33,7 +33,7 @@ from .gates import (
 
 # The rows of scores. The last two are there only with the cache.
 TOPICS, BASELINE, CACHED_TOPICS, CACHED_BASELINE = range(4)
-BLOCK = 128  # tokens, whose misses of the processor's cache overlap
+BLOCK = STEP  # tokens that are scored together
 
 _IMPOSSIBLE = 1e-99  # stands for 0, as for `<s>`, which is never predicted
 _MIN_PROBABILITY = 10.0**-MAX_LOG10
@@ -66,9 +66,9 @@ class DocumentState(NamedTuple):
     @classmethod
     def over(cls, whole: Array, order: int, topics: int) -> "DocumentState":
         sizes = np.cumsum([8, 8, 4 * ORDERS, 8 * order, -8 * order % 32, 4 * LANES])
-        owner, digest, cursor, histories, _, record, u = np.split(whole, sizes)
+        owner, digest, cursor, histories, _, recent, u = np.split(whole, sizes)
         place = CacheCursor(
-            cursor.view("i4"), np.zeros(ORDERS, "i4"), record.view("f4"), digest.view("i8")
+            cursor.view("i4"), np.zeros(ORDERS, "i4"), recent.view("f4"), digest.view("i8")
         )
         u = u.view("f4").reshape(-1, padded(topics))
         return cls(whole, owner.view("i8"), place, histories.view("i8"), u)
@@ -82,8 +82,8 @@ class DocumentState(NamedTuple):
 class ThreadBuffers(NamedTuple):
     """One thread's buffers. All but the first four are for a block of tokens."""
 
-    weights: Parameters
-    entry: Array  # (1): the address of `_score_tokens`, as compiled for these weights
+    parameters: Parameters
+    entry: Array  # (1): the address of `_score_tokens`, as compiled for these parameters
     memory: DocumentState
     totals: Array  # (K), padded: the first rate's Σ q
     found: Found
@@ -95,10 +95,10 @@ class ThreadBuffers(NamedTuple):
     probabilities: Array  # (4, tokens): under the topics' gate, P_kn with spelling, and two spare
 
     @classmethod
-    def pinned(cls, weights: Parameters, order: int, topics: int) -> "Pinned[ThreadBuffers]":
-        rates = len(weights.rates.priors)
+    def pinned(cls, parameters: Parameters, order: int, topics: int) -> "Pinned[ThreadBuffers]":
+        rates = len(parameters.rates.priors)
         buffers = cls(
-            weights,
+            parameters,
             np.zeros(1, np.int64),
             DocumentState.allocate(order, rates, topics),
             aligned_zeros(padded(topics)),
@@ -126,13 +126,13 @@ class TokenScores(NamedTuple):
 
     log10: Array  # (2 to 4, tokens): only these rows are worked out
     lengths: Array
-    seen: Array  # what the gates saw, for tuning: features, experts, and opinions. Or no rows.
+    seen: Array  # for tuning, or no rows: the gates' features and all their experts' predictions
 
     @classmethod
     def allocate(
         cls, tokens: int, cached: bool, keep_features: bool = False, both: bool = True
     ) -> "TokenScores":
-        """Unless `both`, the baseline goes without the cache."""
+        """`cached` adds the row CACHED_TOPICS, and with `both`, CACHED_BASELINE."""
         seen = np.empty((tokens * keep_features, CACHE_FEATURES + 3 * LANES), np.float32)
         return cls(np.empty((3 + both if cached else 2, tokens)), np.empty(tokens, np.int8), seen)
 
@@ -193,11 +193,11 @@ def _score_tokens(
     tokens: Tokens,
     start: int,
     stop: int,
-    record: TokenScores,
+    out: TokenScores,
 ) -> None:
     """Score the tokens from `start` up to `stop`, of one document, from the buffers' memory."""
     buffers = unpin(pinned)
-    trie, tables, rates, gates = buffers.weights
+    trie, tables, rates, gates = buffers.parameters
     memory, found, features = buffers.memory, buffers.found, buffers.features
     for first in range(start, stop, BLOCK):
         last = min(first + BLOCK, stop)
@@ -206,12 +206,12 @@ def _score_tokens(
         mixed, baseline = buffers.probabilities[0][:count], found.probabilities[-1][:count]
         if cached or len(rates.priors):
             history_features(trie, found, count, buffers.described)
-        for t in range(count if cached or len(record.seen) else 0):
+        for t in range(count if cached or len(out.seen) else 0):
             for f in range(MODEL_FEATURES):
                 features[t, f] = buffers.described[f, t]
         for t in range(count):
             buffers.experts[0, t], mixed[t] = 1, baseline[t]
-            record.lengths[first + t] = found.lengths[t]
+            out.lengths[first + t] = found.lengths[t]
         if len(rates.priors):
             terms, learning = buffers.terms, mode <= SPECULATE
             find_terms(tables, found, count, terms)
@@ -231,8 +231,8 @@ def _score_tokens(
             )
             for t in range(count):
                 mixed[t] = min(baseline[t] * buffers.experts[-1, t], trie.ceiling)
-        _take_logarithms(mixed, spelling, record.log10[TOPICS][first:last])
-        _take_logarithms(baseline, spelling, record.log10[BASELINE][first:last])
+        _take_logarithms(mixed, spelling, out.log10[TOPICS][first:last])
+        _take_logarithms(baseline, spelling, out.log10[BASELINE][first:last])
         if cached:
             spelled, keys, predictions = (
                 buffers.probabilities[1],
@@ -253,17 +253,17 @@ def _score_tokens(
                 features,
                 predictions,
             )
-            for row in range(len(record.log10) - CACHED_TOPICS):
+            for row in range(len(out.log10) - CACHED_TOPICS):
                 model, spare = baseline if row else mixed, buffers.probabilities[2:]
                 _gate_cache(gates.cache[row], features, predictions, model, spelling, spare)
-                _take_logarithms(spare[0], spare[1], record.log10[CACHED_TOPICS + row][first:last])
-        if len(record.seen):
+                _take_logarithms(spare[0], spare[1], out.log10[CACHED_TOPICS + row][first:last])
+        if len(out.seen):
             _keep_what_was_seen(
                 features,
                 buffers.experts[:-1],
                 baseline,
                 buffers.predictions,
-                record.seen[first:last],
+                out.seen[first:last],
             )
 
 
@@ -289,7 +289,7 @@ def score_across_documents(
     stop: int,
     ends: Array,
     fresh: Array,
-    record: TokenScores,
+    out: TokenScores,
     totals: Array,
 ) -> None:
     """As `score_tokens`, where a document ends at each of `ends`, and `fresh` starts the next.
@@ -303,7 +303,7 @@ def score_across_documents(
             for z in range(totals.shape[1]):
                 buffers.totals[z] = 0
             last = min(first + _TOKENS_PER_SUM, end)
-            score_tokens(pinned, table, cached, mode, tokens, first, last, record)
+            score_tokens(pinned, table, cached, mode, tokens, first, last, out)
             for z in range(totals.shape[1]):
                 totals[document, z] += buffers.totals[z]
         if document < len(ends):

@@ -77,7 +77,7 @@ class Scorer:
         tables = topic_tables(model)
         self._scale = tables.scale
         rates = Rates.of(self._scale, self.adaptation.rates)
-        self.weights = Parameters(model.trie(), tables, rates, Gates.of(self.adaptation))
+        self.parameters = Parameters(model.trie(), tables, rates, Gates.of(self.adaptation))
         self._owner = int(model.manifest.identity[:14], 16) << 1
         self.position_bytes = DocumentState.position_bytes(self.order)
         self._local = threading.local()
@@ -90,7 +90,7 @@ class Scorer:
     def _first_memory(self, cached: bool, bos: bool) -> bytes:
         memory = DocumentState.allocate(self.order, len(self.adaptation.rates), self.topics)
         memory.owner[0], memory.place.cursor[0] = self._owner | cached, ROOT
-        memory.u[:, : self.topics] = self.weights.rates.priors[:, None]
+        memory.u[:, : self.topics] = self.parameters.rates.priors[:, None]
         memory.histories[:] = -1
         memory.histories[1:2] = BEGIN if bos else -1
         return memory.whole.tobytes()
@@ -98,7 +98,7 @@ class Scorer:
     @property
     def buffers(self) -> Pinned[ThreadBuffers]:
         if not hasattr(self._local, "buffers"):
-            self._local.buffers = ThreadBuffers.pinned(self.weights, self.order, self.topics)
+            self._local.buffers = ThreadBuffers.pinned(self.parameters, self.order, self.topics)
         return self._local.buffers
 
     def start(self, cached: bool = False, bos: bool = True) -> Context:
@@ -135,7 +135,7 @@ class Scorer:
         if cache_history is None:
             yield no_table(), None
             return
-        shared = cache_history.take(self.weights.trie.unigrams, more)
+        shared = cache_history.take(self.parameters.trie.unigrams, more)
         try:
             assert shared.pinned is not None
             yield shared.pinned, shared
@@ -162,7 +162,7 @@ class Scorer:
         """
         count, cache_history, buffers = len(tokens.ids), context.cache_history, self.buffers
         cached = cache_history is not None
-        record = into or TokenScores.allocate(count, cached, keep_features, both)
+        out = into or TokenScores.allocate(count, cached, keep_features, both)
         totals = np.zeros((len(ends) + 1, self.topics))
         fresh, memory = np.frombuffer(self._starts[cached, True], "u1"), buffers.value.memory.whole
         longest = (
@@ -174,12 +174,12 @@ class Scorer:
             for start in range(first, max(count, first + 1), step):
                 stop = min(start + step, count)
                 last = int(ends.searchsorted(stop, side="right"))
-                call = tokens, start, stop, ends[done:last], fresh, record, totals[done:]
+                call = tokens, start, stop, ends[done:last], fresh, out, totals[done:]
                 score_across_documents(buffers, table, cached, mode, *call)
                 done = last
             if cache_history and shared:
                 cache_history = shared.extend(cache_history)
-        return Scores(*record[:2], totals, record.seen, Context(memory.tobytes(), cache_history))
+        return Scores(*out[:2], totals, out.seen, Context(memory.tobytes(), cache_history))
 
     def topic_probabilities(self, histories: Array, ids: Array) -> tuple[Array, Array]:
         """P_z(w | h) for each token and topic, and P_kn. It moves `histories` (order or 1) on."""
@@ -188,6 +188,6 @@ class Scorer:
             Terms.allocate(len(ids), self.topics),
         )
         by_topic = np.empty((len(ids), self.topics), np.float32)
-        find_ngrams(self.weights.trie, ids, True, histories, found)
-        _each_topic(self.weights.tables, found, terms, by_topic)
+        find_ngrams(self.parameters.trie, ids, True, histories, found)
+        _each_topic(self.parameters.tables, found, terms, by_topic)
         return by_topic, found.baseline

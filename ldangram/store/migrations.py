@@ -1,4 +1,4 @@
-"""All that knows how the stores of earlier format versions differ from today's.
+"""How the manifests and settings of earlier format versions differ from today's.
 
 Version 1 has no gates, fewer settings, and other rules for words. Version 2 has no sketch.
 Both lay out a model's arrays in another way, which `methods.migrations` converts.

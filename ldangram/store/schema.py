@@ -12,7 +12,7 @@ import numpy as np
 from .fields import INT, Npy, Stage, Zarr
 
 FORMAT_VERSION = 3
-# A vocabulary says by which rules its words were read. In 2, <UNK> is unknown and İ lowers to i.
+# How a vocabulary's words were read. Under rules 2, <UNK> is <unk> and İ lowers to i.
 WORD_RULES = 2
 
 BUCKETS = 1024  # of the thesis's hash
@@ -118,7 +118,7 @@ class Pass(Stage):
 
 
 class Topics(Stage):
-    """What the last stage of every method has."""
+    """The base of each method's own stage."""
 
     name = "topics"
     keys: ClassVar[tuple[str, ...]] = ("alpha", "topic_tokens")

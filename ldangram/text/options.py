@@ -15,18 +15,24 @@ TextInput = str | os.PathLike[str] | Iterable[Any]  # a path, a list of them, or
 class InputFormat(NamedTuple):
     suffixes: tuple[str, ...]  # by which `format='auto'` knows it
     parser: str | None  # "module:function" in `text/input/`, by name so that `--help` is quick
+    has_fields: bool = False  # whether `filter` can add a dropped record's reason to it
+    splittable: bool = (
+        False  # whether a newline or a blank line surely ends a document in its bytes
+    )
 
 
 # To add a format, write a function like `formats.kaldi`, and list it here. Plain text and Parquet
 # are not parsed from decoded lines, so `Reader` has a branch for each.
 INPUT_FORMATS = {
-    "text": InputFormat((), None),
-    "jsonl": InputFormat((".jsonl", ".ndjson", ".json"), "formats:json_lines"),
-    "parquet": InputFormat((".parquet", ".pq"), None),
+    "text": InputFormat((), None, splittable=True),
+    "jsonl": InputFormat(
+        (".jsonl", ".ndjson", ".json"), "formats:json_lines", has_fields=True, splittable=True
+    ),
+    "parquet": InputFormat((".parquet", ".pq"), None, has_fields=True),
     "sgml": InputFormat((".sgml", ".sgm"), "formats:sgml"),
-    "csv": InputFormat((".csv",), "tables:csv_records"),
-    "tsv": InputFormat((".tsv",), "tables:tsv_records"),
-    "kaldi": InputFormat((), "formats:kaldi"),
+    "csv": InputFormat((".csv",), "tables:csv_records", has_fields=True),
+    "tsv": InputFormat((".tsv",), "tables:tsv_records", has_fields=True),
+    "kaldi": InputFormat((), "formats:kaldi", splittable=True),
 }
 FORMATS = ("auto", *INPUT_FORMATS)
 DOCUMENT_MODES = ("blocks", "lines", "files")

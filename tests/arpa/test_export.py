@@ -30,7 +30,7 @@ def mixture_score(model, u, sentence):
     """The model's log10 probability of a sentence, with its topic weights held at `u`."""
     scorer, ids = model._scorer, model._encoder.sentence(sentence, True).ids
     found, terms = Found.allocate(model.order, len(ids)), Terms.allocate(len(ids), model.topics)
-    trie, tables = scorer.weights.trie, scorer.weights.tables
+    trie, tables = scorer.parameters.trie, scorer.parameters.tables
     find_ngrams(trie, ids, True, scorer.recall(scorer.start()).histories, found)
     find_terms(tables, found, len(ids), terms)
     total = np.log10(found.baseline).sum()

@@ -19,7 +19,7 @@ def naive_signals(model, document):
         return next(iter(model.score_documents([document], open_vocabulary=True, **options)))
 
     plain, cached = scored(), scored(cache=True)
-    unigrams = loaded_model(model).scorer.weights.trie.unigrams
+    unigrams = loaded_model(model).scorer.parameters.trie.unigrams
     first, rare, recurring = {}, 0, 0
     for position, word in enumerate(w for words in document for w in [*words, "</s>"]):
         rarity = signals.COMMON_WORD / unigrams[model.word_id(word)] if word in model else math.inf

@@ -74,7 +74,7 @@ class Maker:
         return _enough((sentence for piece in pieces for sentence in piece), self._length())
 
     def _list_successors(self, history: int) -> tuple[int, Array]:
-        trie = self._scorer.weights.trie
+        trie = self._scorer.parameters.trie
         offsets = trie.offsets.array
         first, last = offsets[history : history + 2] if history >= 0 else (0, offsets[0])
         return first, np.cumsum(trie.values.array[first:last], dtype=float)
@@ -87,7 +87,7 @@ class Maker:
             for history in [*histories[histories >= 0][::-1].tolist(), -1]:
                 first, sums = self._successors(history)
                 if (place := sums.searchsorted(self._random.random())) < len(sums):
-                    ids.append(int(scorer.weights.trie.words.array[first + place]))
+                    ids.append(int(scorer.parameters.trie.words.array[first + place]))
                     scorer.topic_probabilities(histories, np.array(ids[-1:], np.int32))
                     break
         return [self._model.words[word] for word in ids if word > UNKNOWN]

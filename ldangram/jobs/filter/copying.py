@@ -23,13 +23,13 @@ from ...text.input import (
     parquet,
     walk,
 )
-from ...text.options import TextOptions
+from ...text.options import INPUT_FORMATS, TextOptions
 from ...text.symbols import without_byte_order_marks
 from ..score.fields import own_name
 from .cutoffs import REASONS
 from .score_log import ScoreLog
 
-PLAIN_FORMATS = ("text", "kaldi")  # formats with no field for a dropped record's reason
+PLAIN_FORMATS = [name for name, format in INPUT_FORMATS.items() if not format.has_fields]
 REASON_FIELD = "drop_reason"
 
 

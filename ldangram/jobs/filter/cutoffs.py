@@ -140,7 +140,7 @@ def _read_sample(model: LoadedModel, reader: Reader, threads: int, progress: boo
     """Measure a random sample of the good text, less any that the model was trained on."""
     batches = model.batches(reader, threads, progress)
     text = draw_sample(batches, MAX_SAMPLE_TOKENS, MAX_DOCUMENTS, int(LENGTHS[-1]))
-    mapped = MappedModel(model.stored, model.encoder, model.scorer.weights.trie)
+    mapped = MappedModel(model.stored, model.encoder, model.scorer.parameters.trie)
     text = without_training_text([mapped], text, reader.name, min_documents=MIN_DOCUMENTS)
     if (documents := len(text.ends)) < MIN_DOCUMENTS:
         raise LdangramError(

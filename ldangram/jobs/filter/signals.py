@@ -104,7 +104,7 @@ def measure(
 
     The scores must be with the cache and the open vocabulary.
     """
-    unigrams, seen = model.scorer.weights.trie.unigrams, np.zeros((_SEEN_ROWS, 3), np.int64)
+    unigrams, seen = model.scorer.parameters.trie.unigrams, np.zeros((_SEEN_ROWS, 3), np.int64)
     carried, number = np.zeros((1 + with_starts * len(LENGTHS), 6)), 1
     for batch, scores in scored:
         sums = np.zeros((len(batch.ends) + 1, *carried.shape))

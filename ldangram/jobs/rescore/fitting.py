@@ -65,7 +65,7 @@ def _joined(features: list[dict[str, Array]]) -> dict[str, Array]:
 
 
 def fit_weights(batches: list[UtteranceBatch], lowercase: bool, cache: bool) -> Weights:
-    """Weights for each of `SYSTEMS`."""
+    """Fit weights for each set of features in `SYSTEMS`."""
     errors = np.concatenate([count_errors(batch, lowercase) for batch in batches])
     utterances = np.cumsum([0, *(len(u.texts) for batch in batches for u in batch.utterances)])
     plain = _joined([batch.features for batch in batches])

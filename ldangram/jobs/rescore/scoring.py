@@ -62,10 +62,10 @@ def _score_lists(
     weight: float,
     fresh: Array,
     memory: Array,
-    record: TokenScores,
+    out: TokenScores,
 ) -> None:
-    """Fill `record` for every token, and update `memory`. A new document starts from `fresh`."""
-    whole, bounds, log10 = unpin(buffers).memory.whole, lists.hypotheses, record.log10[2 * cached]
+    """Fill `out` for every token, and update `memory`. A new document starts from `fresh`."""
+    whole, bounds, log10 = unpin(buffers).memory.whole, lists.hypotheses, out.log10[2 * cached]
     for utterance in range(len(lists.starts)):
         if lists.starts[utterance]:
             copy_bytes(memory, fresh, len(fresh))
@@ -74,7 +74,7 @@ def _score_lists(
         for hypothesis in range(lists.utterances[utterance], lists.utterances[utterance + 1]):
             start, stop = bounds[hypothesis], bounds[hypothesis + 1]
             copy_bytes(whole, memory, len(memory))
-            score_tokens(buffers, table, cached, int(SPECULATE), lists.tokens, start, stop, record)
+            score_tokens(buffers, table, cached, int(SPECULATE), lists.tokens, start, stop, out)
             undo(unpin(table), (stop - start) * cached)
             total = lists.first_pass_scores[hypothesis]
             for t in range(start, stop):
@@ -83,7 +83,7 @@ def _score_lists(
                 best, best_total = hypothesis, total
         copy_bytes(whole, memory, len(memory))
         start, stop = bounds[best], bounds[best + 1]
-        score_tokens(buffers, table, cached, int(UPDATE), lists.tokens, start, stop, record)
+        score_tokens(buffers, table, cached, int(UPDATE), lists.tokens, start, stop, out)
         copy_bytes(memory, whole, len(memory))
 
 
@@ -97,10 +97,10 @@ def score_lists(
     table = CacheTable.allocate(1)
     if cached:
         table = CacheTable.allocate(min(len(keys) + count, MAX_TOKENS) + longest, longest)
-        table.add(scorer.weights.trie.unigrams, keys)
-    memory, record = memory.copy(), TokenScores.allocate(count, cached)
-    _score_lists(scorer.buffers, Pinned(table), cached, lists, weight, fresh, memory, record)
-    return record.log10, Carry(memory, table.tokens[: table.sizes[TOKENS]].copy())
+        table.add(scorer.parameters.trie.unigrams, keys)
+    memory, out = memory.copy(), TokenScores.allocate(count, cached)
+    _score_lists(scorer.buffers, Pinned(table), cached, lists, weight, fresh, memory, out)
+    return out.log10, Carry(memory, table.tokens[: table.sizes[TOKENS]].copy())
 
 
 @kernel

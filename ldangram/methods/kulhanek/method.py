@@ -13,7 +13,7 @@ from ...jit import Array
 from ...lda import Settings, min_task_memory
 from ...limits import MAX_INFERENCE_TOKENS
 from ...ngrams.checks import check_kneser_ney
-from ...ngrams.counting import Counter
+from ...ngrams.counting import NgramCounter
 from ...ngrams.model import BaselineArrays, StoredModel
 from ...store import DiskArray
 from ...store.rows import Rows, Span
@@ -34,7 +34,7 @@ class Kulhanek(Method):
     }
 
     def check_settings(self, settings: Settings) -> None:
-        """It can start either way."""
+        """Both values of `start` are allowed."""
 
     def task_memory(self, topics: int) -> int:
         return min_task_memory(topics, MAX_INFERENCE_TOKENS + OVERRUN_TOKENS)
@@ -42,7 +42,7 @@ class Kulhanek(Method):
     def disk_per_token(self, topics: int, ngrams: float) -> float:
         return super().disk_per_token(topics, ngrams) + topics * (12 * ngrams + 8 * min(ngrams, 1))
 
-    def train(self, workspace: Workspace, counter: Counter, settings: Settings) -> None:
+    def train(self, workspace: Workspace, counter: NgramCounter, settings: Settings) -> None:
         train_kulhanek(workspace, counter.corpus, settings)
 
     def check_rules(self, rules: Checker, model: StoredModel) -> None:

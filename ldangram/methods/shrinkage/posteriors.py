@@ -19,7 +19,7 @@ from ...store.rows import Computed, Rows, Span
 from ...store.schema import POSTERIOR_SCALE, Posteriors
 from .selection import Selection
 
-STRENGTH = 5.0  # a
+STRENGTH = 5.0  # the prior's weight, which is a in the formula above
 
 
 @vector_kernel

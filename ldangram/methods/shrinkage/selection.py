@@ -111,7 +111,7 @@ class _Choice:
     rule: Rule
     baseline: BaselineArrays
     level: Level | None  # of a backoff model
-    masses: DiskArray | None  # which are then worked out
+    masses: DiskArray | None  # to be filled in, for a backoff model
     has_posterior: DiskArray
     is_anchored: DiskArray
 
@@ -208,7 +208,8 @@ def write_selection(
             table.stream(
                 engine, f"order {n}: choosing", partial(_choose, job), 80 if masses else 24
             )
-        for n in range(layout.order - 1, 1, -1) if masses else ():  # Kneser-Ney's are so already.
+        # Anchor each anchor's suffix too. Under Kneser-Ney, that already holds.
+        for n in range(layout.order - 1, 1, -1) if masses else ():
             spans = engine.spans(layout.size(n), GROUP_BYTES + 16)
             lower, upper = layout.part(anchored, n - 1), layout.part(anchored, n)
             raise_to(engine, lower, suffixes[n - 2], spans, upper)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...engine import Workspace
 from ...lda import Settings
-from ...ngrams.counting import Counter, Drawn
+from ...ngrams.counting import Drawn, NgramCounter
 from ...ngrams.index import Index
 from ...ngrams.model import BaselineArrays
 from ...ngrams.tables import Layout
@@ -25,7 +25,7 @@ def draw_topics(workspace: Workspace, corpus: Index, settings: Settings) -> Draw
     return Drawn(lambda: fitted.draws, fitted.draws_checkpoint, settings.topics, rule.min_segments)
 
 
-def train_shrinkage(workspace: Workspace, counter: Counter, settings: Settings) -> None:
+def train_shrinkage(workspace: Workspace, counter: NgramCounter, settings: Settings) -> None:
     engine, root, topics = workspace.engine, workspace.root(), settings.topics
     layout = Layout.of(workspace.summary(Ngrams)["sizes"])
     tables, baseline = (
