@@ -4,6 +4,8 @@ VENV ?= .venv
 INSTALL = $(VENV)/bin/uv pip install --quiet --python $(VENV)/bin/python
 # The tests start hundreds of processes, and each would compile every module that it imports.
 unexport PYTHONDONTWRITEBYTECODE
+# The tests' workers keep the cores busy, and BLAS's threads would spin as they wait for one.
+export OPENBLAS_NUM_THREADS = 1
 
 NEWEST_PYTHON ?= python3.14
 QUICK_TESTS = tests/jit tests/numeric tests/store tests/text tests/ngrams tests/release tests/arpa tests/scoring

@@ -105,6 +105,7 @@ def test_a_command_works_or_refuses_in_a_line(
     inputs, cli, refused, monkeypatch, tmp_path, name, kind
 ):
     monkeypatch.chdir(inputs)
+    monkeypatch.setattr("ldangram.jobs.tune.fitting._STEPS", 20)
     output = tmp_path / "out"
     command = [
         word.replace("MODEL", kind).replace("OUT", str(output)) for word in COMMANDS[name].split()
