@@ -8,11 +8,13 @@ from .intrinsics import (
     load_eight_bytes,
     multiplicative_hash,
     prefetch,
+    prefetch_to_write,
     select,
     trailing_zeros,
     try_lock,
     unlock,
     wrapped_sum,
+    yield_processor,
 )
 from .kernels import (
     Array,

@@ -1,5 +1,6 @@
 """Processor instructions that numba does not expose. They can be called from kernels only."""
 
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -39,20 +40,40 @@ def unlock(typing_context: Any, locks: Any, index: Any) -> Any:
 
 
 @intrinsic
-def prefetch(typing_context: Any, array: Any, flat_index: Any) -> Any:
-    """Start loading an element of a contiguous array. An index out of range does no harm."""
+def yield_processor(typing_context: Any) -> Any:
+    """Let another thread run, if one is waiting for this core."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer = element_pointer(context, builder, signature.args[0], *arguments)
-        int32 = ir.IntType(32)
-        function_type = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
-        function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
-        for_reading, keep_in_all_caches, is_data = int32(0), int32(3), int32(1)
-        address = builder.bitcast(pointer, cgutils.voidptr_t)
-        builder.call(function, [address, for_reading, keep_in_all_caches, is_data])
+        function_type = ir.FunctionType(ir.IntType(32), [])
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, function_type, "sched_yield"), []
+        )
         return context.get_dummy_value()
 
-    return types.void(array, types.int64), generate
+    return types.void(), generate
+
+
+def _prefetch(for_writing: bool, context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    pointer = element_pointer(context, builder, signature.args[0], *arguments)
+    int32 = ir.IntType(32)
+    function_type = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
+    function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
+    keep_in_all_caches, is_data = int32(3), int32(1)
+    address = builder.bitcast(pointer, cgutils.voidptr_t)
+    builder.call(function, [address, int32(int(for_writing)), keep_in_all_caches, is_data])
+    return context.get_dummy_value()
+
+
+@intrinsic
+def prefetch(typing_context: Any, array: Any, flat_index: Any) -> Any:
+    """Start loading an element of a contiguous array. An index out of range does no harm."""
+    return types.void(array, types.int64), partial(_prefetch, False)
+
+
+@intrinsic
+def prefetch_to_write(typing_context: Any, array: Any, flat_index: Any) -> Any:
+    """As `prefetch`, but it also takes the cache line away from other cores."""
+    return types.void(array, types.int64), partial(_prefetch, True)
 
 
 @intrinsic

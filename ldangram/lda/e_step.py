@@ -13,7 +13,16 @@ import numpy as np
 
 from ..corpus import segments_in
 from ..engine import Shard, on_threads
-from ..jit import Array, inline_kernel, kernel, prefetch, try_lock, unlock
+from ..jit import (
+    Array,
+    inline_kernel,
+    kernel,
+    prefetch,
+    prefetch_to_write,
+    try_lock,
+    unlock,
+    yield_processor,
+)
 from ..jit.vectors import LANES, add_truncated, broadcast, load, load_some
 from ..store import DiskArray
 from ..store.rows import Span, cut
@@ -39,7 +48,7 @@ def new_locks() -> Array:
 def lock_row(locks: Array, row: int) -> None:
     """Spin until the stripe of `row` is ours. `locks` is from `new_locks`."""
     while not try_lock(locks, (row & (STRIPES - 1)) * _PADDING):
-        pass
+        yield_processor()  # On a busy machine, the holder may be waiting for a core.
 
 
 @inline_kernel
@@ -180,11 +189,12 @@ def _add_row(table: Array, beta: Array, n: int, scale: float, work: Work) -> Non
 
 @inline_kernel
 def _prefetch_row(tables: Tables, row: int) -> None:
-    """Start loading a shared row of the counts, and its lock."""
+    """Start loading a shared row of β and of the counts, and its lock."""
     topics = tables.counts.shape[1]
+    prefetch(tables.beta, row * topics)
     for z in range(0, topics + 7, 8):
-        prefetch(tables.counts, row * topics + min(z, topics - 1))
-    prefetch(tables.locks, (row & (STRIPES - 1)) * _PADDING)
+        prefetch_to_write(tables.counts, row * topics + min(z, topics - 1))
+    prefetch_to_write(tables.locks, (row & (STRIPES - 1)) * _PADDING)
 
 
 @kernel
@@ -234,7 +244,7 @@ def _add_live_counts(
         for i, row in enumerate(batch):
             ends[i + 1] = _list_row(first + i, live, ends[i], work, listed)
             for z in listed.topics[ends[i] : ends[i + 1] * (row >= len(private))]:
-                prefetch(tables.counts, row * topics + z)
+                prefetch_to_write(tables.counts, row * topics + z)
         for i, row in enumerate(batch):
             is_shared = row >= len(private)
             counts = tables.counts[row] if is_shared else private[row]

@@ -11,6 +11,7 @@ import numpy as np
 from ..engine import Engine
 from ..jit import Array, kernel
 from ..ngrams.tables import HistoryBlock, NgramTable
+from ..numeric import log_gamma_and_digamma
 from ..store import DiskArray
 from ..store.rows import Rows, Span
 
@@ -18,6 +19,7 @@ from ..store.rows import Rows, Span
 # that has no count under a topic. It is far too small to move any other β.
 COUNT_FLOOR = 1e-12
 _MIN_ALPHA, _MAX_ALPHA = 1e-4, 1e4
+_NUDGE = 1e-3
 
 
 class BetaPart(NamedTuple):
@@ -139,14 +141,17 @@ def fit_alpha(alpha: float, topics: int, mean_log_theta: float) -> float:
 
     Newton-Raphson runs on ln α, which keeps α positive.
     """
-    from scipy.special import digamma, polygamma  # Slow to import.
+
+    def slope(at: float) -> float:
+        return log_gamma_and_digamma(topics * at)[1] - log_gamma_and_digamma(at)[1] + mean_log_theta
 
     if topics == 1:
         return alpha
+    alpha = float(alpha)
     for _ in range(100):
-        slope = digamma(topics * alpha) - digamma(alpha) + mean_log_theta
-        curvature = topics * polygamma(1, topics * alpha) - polygamma(1, alpha)
-        step = max(-1.0, min(1.0, -slope / (alpha * curvature)))
+        # A central difference saves importing scipy for ψ′, which takes longer than a pass.
+        change = (slope(alpha * (1 + _NUDGE)) - slope(alpha * (1 - _NUDGE))) / (2 * _NUDGE)
+        step = max(-1.0, min(1.0, -slope(alpha) / change))
         alpha = max(_MIN_ALPHA, min(_MAX_ALPHA, alpha * math.exp(step)))
         if abs(step) < 1e-10:
             break

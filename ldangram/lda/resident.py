@@ -4,6 +4,7 @@ Only the corpus is read in each pass, a block at a time, and a pass is a checkpo
 enough work has gone by since the last one. So a run can resume in either way.
 """
 
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -115,11 +116,12 @@ class _Table:
             finally:
                 self._block_buffers.put(buffers)
 
-        spans, found = shard_spans(segments, self._block_tokens), []
+        spans, found, started = shard_spans(segments, self._block_tokens), [], time.monotonic()
         with self._engine.progress.meter(label, len(tokens), "tokens") as advance:
             for statistics in ordered_map(run_block, spans, _blocks_at_once(self._engine.threads)):
                 found.append(statistics)
                 advance(statistics.tokens)
+        self._engine.task_seconds[label] = round(time.monotonic() - started, 4)
         return Statistics.total(found)
 
     def take_counts(self) -> list[float]:

@@ -32,6 +32,21 @@ def columns(values, starts, results):
         v.store(results, j * LANES, column)
 
 
+@numba.njit
+def scattered(values, starts, results):
+    picked = v.load_scattered(values, 2, starts)
+    v.store(results, 0, picked)
+    v.store(results, LANES, v.at_most(picked, v.broadcast(values[2 + starts[0]])))
+
+
+def test_scattered_loads_and_comparisons():
+    values, results = random_values(60), np.zeros((2, LANES), np.float32)
+    starts = np.random.default_rng(0).integers(0, 58, LANES)
+    scattered(values, starts, results)
+    picked = values[2 + starts]
+    assert np.array_equal(results, [picked, picked <= picked[0]])
+
+
 def test_arithmetic_is_lane_by_lane():
     values, results = random_values(1 + 2 * LANES), np.zeros((4, LANES), np.float32)
     total = arithmetic(values, results)
@@ -40,9 +55,9 @@ def test_arithmetic_is_lane_by_lane():
     assert total == pytest.approx(a.sum(), rel=1e-6)
 
 
-@pytest.mark.parametrize("count", [1, 5, LANES, LANES + 7])
+@pytest.mark.parametrize("count", [1, 4, 5, 11, 14, LANES, LANES + 7])
 def test_partial_vectors_stop_at_their_count(count):
-    values, loaded = random_values(LANES) * 2**40, np.ones(LANES, np.float32)
+    values, loaded = np.geomspace(4e18, 1e-6, LANES, dtype=np.float32), np.ones(LANES, np.float32)
     totals = np.full(2 * LANES, 7)
     partly(values, count, loaded, totals)
     kept = np.where(np.arange(LANES) < count, values, 0)
