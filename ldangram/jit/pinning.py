@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import NativeValue, intrinsic, models, register_model, typeof_impl, unbox
 
-from .intrinsics import element_pointer
+from .intrinsics import any_array, instruction
 from .kernels import Array, kernel
 
 Value = TypeVar("Value")
@@ -40,17 +40,14 @@ def _unbox(pinned_type: Any, address: Any, context: Any) -> Any:
     return NativeValue(context.pyapi.long_as_voidptr(address))
 
 
-@intrinsic
-def _put(typing_context: Any, memory: Any, value: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        assert context.get_abi_sizeof(arguments[1].type) <= _MAX_BYTES
-        start = element_pointer(
-            context, builder, memory, arguments[0], context.get_constant(types.intp, 0)
-        )
-        builder.store(arguments[1], builder.bitcast(start, arguments[1].type.as_pointer()))
-        return context.get_dummy_value()
+def _any_small_value(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    assert context.get_abi_sizeof(value.type) <= _MAX_BYTES
+    return value
 
-    return types.void(memory, value), generate
+
+@instruction(types.void, any_array, _any_small_value)
+def _put(builder: Any, memory: Any, value: Any) -> None:
+    builder.store(value, builder.bitcast(memory.data, value.type.as_pointer()))
 
 
 @kernel
