@@ -70,6 +70,9 @@ class PosteriorTables(NamedTuple):
         anchored = terms.spare  # Λ · P(w | h*)
         for t in range(count):
             posteriors[t], anchors[t], anchored[t] = found.rows[0, t], 0, found.probabilities[0, t]
+        for n in range(2, len(found.rows)):
+            for t in range(count):
+                prefetch_at(tables.is_anchored, max(found.histories[n, t], 0))
         for n in range(1, len(found.rows)):
             rows, histories = found.rows[n], found.histories[n]
             probabilities, backoffs = found.probabilities[n], found.backoffs[n]
@@ -103,10 +106,10 @@ class PosteriorTables(NamedTuple):
         topics, later = len(tables.scale), min(t + _AHEAD, count - 1)
         posterior, anchor = terms.rows[POSTERIOR, t], terms.rows[_ANCHOR, t]
         next_posterior, next_anchor = terms.rows[POSTERIOR, later], terms.rows[_ANCHOR, later]
-        for z in range(0, topics, LANES):
-            prefetch_lanes(tables.posteriors, next_posterior, z)
-            prefetch_lanes(tables.normalisers, next_anchor, z)
+        prefetch_lanes(tables.posteriors, next_posterior, 0)
+        prefetch_lanes(tables.normalisers, next_anchor, 0)
+        for z in range(0, topics, LANES):  # A vector is loaded whole, even past its row's end.
+            prefetch_lanes(tables.posteriors, next_posterior, z + LANES - 1)
+            prefetch_lanes(tables.normalisers, next_anchor, z + LANES - 1)
             store(terms.joint, z, lanes(tables.posteriors, posterior, z))
             store(terms.norm, z, lanes(tables.normalisers, anchor, z))
-        prefetch_lanes(tables.posteriors, next_posterior, topics - 1)
-        prefetch_lanes(tables.normalisers, next_anchor, topics - 1)
