@@ -18,6 +18,7 @@ from ..terms import Terms
 
 POSTERIOR, _ANCHOR, _LATEST = range(3)  # the rows of `Terms.rows`
 _AHEAD = 8  # tokens, whose vectors are asked for before they are read
+_FEW_TOPICS = 128  # With more, one token's work is time enough to fetch the next's.
 _TINY = 1e-305
 
 
@@ -103,7 +104,8 @@ class PosteriorTables(NamedTuple):
         tables: "PosteriorTables", found: Found, t: int, count: int, terms: Terms
     ) -> None:
         """It also asks for the vectors of a later token."""
-        topics, later = len(tables.scale), min(t + _AHEAD, count - 1)
+        topics = len(tables.scale)
+        later = min(t + (_AHEAD if topics <= _FEW_TOPICS else 1), count - 1)
         posterior, anchor = terms.rows[POSTERIOR, t], terms.rows[_ANCHOR, t]
         next_posterior, next_anchor = terms.rows[POSTERIOR, later], terms.rows[_ANCHOR, later]
         prefetch_lanes(tables.posteriors, next_posterior, 0)
