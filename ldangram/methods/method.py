@@ -48,7 +48,7 @@ class Method:
 
     def disk_per_token(self, topics: int, ngrams: float) -> float:
         """An estimate, given the distinct n-grams for each token."""
-        return 12 * ngrams
+        return 4 + 20 * ngrams
 
     def draw_topics(self, workspace: Workspace, corpus: Index, settings: Settings) -> Drawn | None:
         """Any topics that the sort is to count along with the n-grams."""

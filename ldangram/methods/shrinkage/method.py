@@ -36,8 +36,8 @@ class Shrinkage(Method):
 
     def disk_per_token(self, topics: int, ngrams: float) -> float:
         # Fitted to the peaks of English prose. With more topics, fewer n-grams have a posterior.
-        posteriors = 0.75 * min(topics, FEW_TOPICS) + 0.32 * max(0, topics - FEW_TOPICS)
-        return super().disk_per_token(topics, ngrams) + 5 * ngrams + posteriors
+        posteriors = 0.55 * max(0, min(topics, FEW_TOPICS) - 16) + 0.1 * max(0, topics - FEW_TOPICS)
+        return super().disk_per_token(topics, ngrams) + posteriors
 
     def check_rules(self, rules: Checker, model: StoredModel) -> None:
         slack = model.topics * (model.order + 1)  # Each order's rounding may add a unit.
