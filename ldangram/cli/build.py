@@ -70,6 +70,12 @@ def index(**given: Any) -> None:
 @options.vocabulary_limits
 @options.given_vocabulary
 @click.option(
+    "--subwords",
+    type=POSITIVE,
+    metavar="N",
+    help="Learn a SentencePiece tokenizer of N pieces from the text, and keep it.",
+)
+@click.option(
     "--base",
     type=options.PATH,
     metavar="MODEL|FILE.arpa",

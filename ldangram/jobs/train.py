@@ -4,13 +4,14 @@ import logging
 import operator
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from ..arpa.importing import opened_folder
+from ..corpus.subwords import SubwordLearner
 from ..engine import Engine, Job, Resources, Source, StoreOutput, Workspace
 from ..errors import LdangramError
 from ..lda import Settings
@@ -78,6 +79,7 @@ class _TrainingText:
         min_count: int | None,
         max_size: int | None,
         vocab: StorePath | Iterable[str] | None,
+        subwords: int | None = None,
     ) -> None:
         options = options or TextOptions()
         if any(limit is not None and limit < 1 for limit in (min_count, max_size)):
@@ -85,13 +87,17 @@ class _TrainingText:
         min_count, max_size = (limit and operator.index(limit) for limit in (min_count, max_size))
         if vocab is not None and (min_count is not None or max_size is not None):
             raise LdangramError("`vocab` fixes the words; leave out `min_count` and `max_size`")
+        if vocab is not None and subwords is not None:
+            raise LdangramError("`vocab` fixes the words; leave out `subwords`")
         words = Path(vocab) if isinstance(vocab, str | os.PathLike) else vocab
         store = listed = fingerprint = None
         if isinstance(words, Path) and (words.is_dir() or not words.exists() or is_packed(words)):
             store = open_store(words)
             store.check_is_folder()
             fingerprint = store.manifest.fingerprint(Words)
-        self.reader = Reader(text, options, Tokenizer.of(store) if store else None)
+        self.learner = None if subwords is None else SubwordLearner(text, options, subwords)
+        tokenizer = Tokenizer.of(store) if store else None
+        self.reader = self.learner.reader if self.learner else Reader(text, options, tokenizer)
         if words is not None and store is None:
             listed = ListedWords(words, options, self.reader.tokenizer)
             fingerprint = listed.digest
@@ -102,6 +108,8 @@ class _TrainingText:
             "max_size": max_size,
             "given_vocabulary": fingerprint,
         }
+        if self.learner:
+            self.settings = self.learner.settings(self.settings)
         survey = self.reader.survey()
         self.source = self.reader.source()
         self.inputs = self.reader.inputs + ([words] if isinstance(words, Path) else [])
@@ -342,13 +350,15 @@ def _from_text(
 ) -> Job[None]:
     def build(workspace: Workspace) -> None:
         workspace.announce_disk(text.expected_tokens, _disk_per_token(settings, order))
+        reader = text.learner.learn(workspace, settings.seed) if text.learner else text.reader
         built = indexing.build_corpus(
-            workspace, text.reader, text.choice, order, False, settings.topics, base
+            workspace, reader, text.choice, order, False, settings.topics, base
         )
         _build_model(workspace, built, settings, base)
 
     wanted = text.settings | {"order": order, "base": base and base.manifest.identity}
-    return _training_job(wanted, text.source, text.inputs, output, build, settings)
+    job = _training_job(wanted, text.source, text.inputs, output, build, settings)
+    return replace(job, task_needs=max(job.task_needs, text.learner.memory if text.learner else 0))
 
 
 def train(
@@ -362,6 +372,7 @@ def train(
     min_count: int | None = None,
     max_size: int | None = None,
     vocab: StorePath | Iterable[str] | None = None,
+    subwords: int | None = None,
     base: StorePath | None = None,
     alpha: float | None = None,
     start: str = "lower",
@@ -386,6 +397,7 @@ def train(
         max_size: Keep only this many of the commonest words.
         vocab: In place of those two, the words to use: a vocabulary, an index, a model, a file with
             a word on each line, or a list.
+        subwords: Learn a SentencePiece tokenizer of this many pieces from the text, and keep it.
         base: A model's folder or an ARPA file. Only the topics are learnt, on top of its n-grams.
         alpha: Hold the Dirichlet parameter at this value. By default it is fitted.
         start: For kulhanek, "lower" seeds each order from the one below, and "random" starts the
@@ -420,17 +432,19 @@ def train(
     index_path = _index_path(source)
     word_choice = {"min_count": min_count, "max_size": max_size, "vocab": vocab}
     if base is not None:
-        _check_base(settings, index_path, word_choice | {"order": order})
+        _check_base(settings, index_path, word_choice | {"order": order, "subwords": subwords})
         with opened_folder(Path(base), resources, Path(output)) as model:
             text = _TrainingText(source, options, None, None, model.path)
             text.inputs.append(Path(base))
             _from_text(text, output, model.order, settings, model).run(resources, force)
     elif index_path:
         store = open_store(index_path, "index")
+        if subwords is not None:
+            raise LdangramError(f"{index_path} is an index; `subwords` needs the text")
         _check_index_suits(store, word_choice, options or TextOptions())
         _from_index(store, output, order, settings).run(resources, force)
     else:
-        text = _TrainingText(source, options, min_count, max_size, vocab)
+        text = _TrainingText(source, options, min_count, max_size, vocab, subwords)
         order = _check_order(_DEFAULT_ORDER if order is None else order)
         _from_text(text, output, order, settings).run(resources, force)
     return Path(output)

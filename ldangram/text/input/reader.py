@@ -135,6 +135,11 @@ class Reader:
         reader._ranges, reader._part_warnings = ranges, warnings
         return reader
 
+    def silenced(self) -> "Reader":
+        """This reader, which from now on logs no warning."""
+        self._part_warnings = []
+        return self
+
     def count_as_read(self, crc: int, length: int, skipped: int) -> None:
         """Add the totals of the next part, which a task has read in this reader's place."""
         self._unread = iter(())

@@ -17,13 +17,11 @@ _MAX_PIECE_CHARACTERS = MAX_WORD_BYTES // 4
 _SPACES_IN_A_PIECE = str.maketrans(dict.fromkeys("\t\n\v\f\r \0", "▁"))
 
 
-def _library(name: str) -> Any:
+def import_library(name: str) -> Any:
     try:
         return import_module(name)
     except ImportError:
-        raise LdangramError(
-            f"this tokenizer needs the extra 'subwords'; pip install {name}"
-        ) from None
+        raise LdangramError(f"a tokenizer needs the extra 'subwords'; pip install {name}") from None
 
 
 class _SentencePiece:
@@ -69,7 +67,7 @@ class SubwordModel:
         is_json = (
             data.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{") and data.rstrip()[-1:] == b"}"
         )
-        library = _library("tokenizers" if is_json else "sentencepiece")
+        library = import_library("tokenizers" if is_json else "sentencepiece")
         try:
             self._model = HuggingFace(library, data) if is_json else _SentencePiece(library, data)
         except Exception as error:  # Each library has exceptions of its own.
@@ -85,7 +83,7 @@ class SubwordModel:
     def read(cls, path: Path) -> "SubwordModel":
         if not path.is_file() or path.stat().st_size > MAX_TOKENIZER_BYTES:
             raise LdangramError(
-                f"{path} is not a file of at limit {MAX_TOKENIZER_BYTES >> 20} MiB; "
+                f"{path} is not a file of at most {MAX_TOKENIZER_BYTES >> 20} MiB; "
                 "`tokenizer` takes a SentencePiece model or a tokenizer.json"
             )
         return cls(path.read_bytes(), path)
