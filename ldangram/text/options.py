@@ -33,6 +33,9 @@ INPUT_FORMATS = {
     "csv": InputFormat((".csv",), "tables:csv_records", has_fields=True),
     "tsv": InputFormat((".tsv",), "tables:tsv_records", has_fields=True),
     "kaldi": InputFormat((), "formats:kaldi", splittable=True),
+    "wet": InputFormat((".wet", ".warc"), "wet:pages"),
+    "subtitles": InputFormat((".srt", ".vtt"), "subtitles:subtitles"),
+    "conllu": InputFormat((".conllu",), "treebanks:conllu"),
 }
 FORMATS = ("auto", *INPUT_FORMATS)
 DOCUMENT_MODES = ("blocks", "lines", "files")
@@ -54,7 +57,8 @@ class TextOptions:
     """How to read text. docs/input.md has the details.
 
     Attributes:
-        format: "text", "jsonl", "parquet", "sgml", "csv", "tsv" or "kaldi". "auto" goes by suffix.
+        format: "text", "jsonl", "parquet", "sgml", "csv", "tsv", "kaldi", "wet", "subtitles" or
+            "conllu". "auto" goes by suffix.
         documents: What a document is: "blocks" (lines up to a blank one, or a record), "lines" or
             "files".
         field: The records' text field, or column.

@@ -39,19 +39,6 @@ TABLES = {
 }
 
 
-@pytest.fixture
-def documents(models):
-    """Each document's id, and its words with a | after each sentence."""
-
-    def read(text, **options):
-        scores = ldangram.load(models["baseline"]).score_documents(
-            text, detail="words", options=TextOptions(**options)
-        )
-        return [(s.id, " ".join(w.word for w in s.words).replace(" </s>", "|")) for s in scores]
-
-    return read
-
-
 @pytest.mark.parametrize("name", TABLES)
 def test_tables_as_people_save_them(documents, tmp_path, name):
     assert documents(save(tmp_path / name, TABLES[name])) == [(k, f"{text}|") for k, text in TABLE]

@@ -8,13 +8,14 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 from ...engine import Output, ShardsOutput
 from ...errors import LdangramError
 from ...store import files, replaced
 from ...text.input import (
     MAX_TITLE_LINES,
+    TextFile,
     compression,
     find_header,
     format_of,
@@ -149,7 +150,7 @@ class _LineCopier:
     """Copies files of any format but Parquet to one stream of kept records and one of dropped."""
 
     def __init__(
-        self, format: str, options: TextOptions, kept: IO[str], dropped: IO[str] | None = None
+        self, format: str, options: TextOptions, kept: TextIO, dropped: TextIO | None = None
     ) -> None:
         self._format, self._options, self._kept, self._dropped = format, options, kept, dropped
         self._columns: list[str] = []
@@ -179,11 +180,11 @@ class _LineCopier:
         if self._dropped is None:
             for _ in lines:
                 pass
-        elif self._format in PLAIN_FORMATS:
+        elif self._format in PLAIN_FORMATS and self._format != "wet":
             self._dropped.write(f'{{"{REASON_FIELD}": "{reason}", "text": "')
             self._dropped.writelines(json.dumps(line)[1:-1] for line in lines)
             self._dropped.write('"}\n')
-        elif self._format == "jsonl":
+        elif self._format in ("jsonl", "wet"):
             self._dropped.write(_object_with_reason("".join(lines), reason))
         else:
             row = _row_with_reason(list(lines), reason, len(self._columns), self._dialect)
@@ -195,13 +196,27 @@ class _LineCopier:
         if last and not last.endswith(("\n", "\r")):
             self._kept.write("\n")
         is_blocks = options.documents == "blocks" and options.document_start is None
-        if self._format == "text" and is_blocks and last.strip():
+        if self._format in ("text", "subtitles", "conllu") and is_blocks and last.strip():
             self._kept.write("\n")
         self._last_line = ""
+
+    def _copy_wet(self, file: TextFile, score_log: ScoreLog) -> None:
+        """The record that describes the crawl is kept too. A dropped page becomes JSON."""
+        from ...text.input.wet import wet_records
+
+        verdicts = _verdicts(score_log)
+        for data, fields, _ in wet_records(file, self._options):
+            if fields is not None and (reason := next(verdicts, (0, None))[1]):
+                self._drop(map(json.dumps, [fields]), reason)
+            else:
+                self._kept.buffer.write(data)
 
     def copy(self, path: Path, score_log: ScoreLog) -> None:
         self._separate_files()
         with open_text(path, self._options.encoding) as file:
+            if self._format == "wet":
+                self._copy_wet(file, score_log)
+                return
             lines, done = file.raw_lines(), 0
             if self._format in ("csv", "tsv"):
                 lines, done = self._copy_header(lines, file.name)
@@ -249,9 +264,11 @@ def copy_records(options: TextOptions, task: CopyTask) -> None:
         if task.format == "parquet":
             _copy_parquet(task.sources, *paths)
             return
+        opened = (
+            open_compressed(path, task.format == "wet" and path is paths[0]) for path in paths
+        )
         streams = (
-            io.TextIOWrapper(open_compressed(path), options.encoding, "surrogateescape", "")
-            for path in paths
+            io.TextIOWrapper(file, options.encoding, "surrogateescape", "") for file in opened
         )
         copier = _LineCopier(task.format, options, *map(stack.enter_context, streams))
         for path, score_log in task.sources:

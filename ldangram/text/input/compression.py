@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 from xopen import xopen
+from zlib_ng import gzip_ng
 
 COMPRESSION_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
 
@@ -19,6 +20,7 @@ COMPRESSOR_BYTES = 32 << 20  # the most memory that `open_compressed` takes
 _READ_BYTES = 1 << 16
 # The slower levels cost many times the job itself, and xz's need much more memory.
 _LEVELS = {".gz": 1, ".bz2": 9, ".xz": 1, ".zst": 3}
+_MEMBER_LEVEL = 2  # zlib-ng's first level compresses far less than zlib's.
 
 
 class _Streams(io.RawIOBase):
@@ -64,5 +66,16 @@ def decompressed(file: BinaryIO, suffix: str) -> BinaryIO:
     return file
 
 
-def open_compressed(path: Path) -> BinaryIO:
+class _GzipMembers(io.FileIO):
+    def write(self, data: Any) -> int:
+        member = memoryview(gzip_ng.compress(data, _MEMBER_LEVEL, mtime=0))
+        while member:
+            member = member[super().write(member) :]
+        return len(data)
+
+
+def open_compressed(path: Path, in_members: bool = False) -> BinaryIO:
+    """With `in_members`, gzip compresses each write apart, as readers of WARC require."""
+    if in_members and path.suffix == ".gz":
+        return _GzipMembers(path, "wb")
     return xopen(path, "wb", compresslevel=_LEVELS.get(path.suffix), threads=0)

@@ -18,6 +18,7 @@ from ...store import is_store
 from ..symbols import count_line_ends, with_newlines, without_byte_order_marks, word_too_long
 from ..tokenize import last_word_start
 from .compression import decompressed
+from .sniff import check_not_raw_warc
 
 STDIN = Path("-")
 BLOCK_CHARACTERS = 1 << 18
@@ -145,6 +146,19 @@ class TextFile:
         self.check(text, self.line)
         return without_byte_order_marks(text).encode() if block else None
 
+    def read_bytes(self, size: int, one_line: bool = False) -> bytes:
+        """For a format that counts in bytes. Its parser must keep `line` itself."""
+        buffer = cast(BinaryIO, self._stream.buffer)
+        with self._naming_faults():
+            if one_line:
+                return buffer.readline(size)
+            self.bytes_read = self._raw.tell() if self._raw.seekable() else 0
+            return buffer.read(size)
+
+    def decode(self, data: bytes) -> str:
+        with self._naming_faults():
+            return data.decode(self._stream.encoding, self._stream.errors or "strict")
+
     @contextmanager
     def _naming_faults(self) -> Iterator[None]:
         try:
@@ -169,6 +183,8 @@ class TextFile:
         """Raise if `text`, which starts on `line`, did not come from text in our encoding."""
         if is_clean(text):
             return
+        if line == 1:
+            check_not_raw_warc(text, self.name)
         if (position := text.find("\0")) >= 0:
             if line == 1 and (text.startswith("PK\3\4") or "ustar" in text[position:262]):
                 kind = "zip" if text.startswith("PK\3\4") else "tar"

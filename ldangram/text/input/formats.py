@@ -87,7 +87,7 @@ def kaldi(file: TextFile, parsing: Parsing) -> Iterator[Record]:
             yield Record(text[match.end() :], Label(match[1], line))
 
 
-def _unescaped(text: str) -> str:
+def unescaped(text: str) -> str:
     return html.unescape(_HUGE_REFERENCE.sub("\ufffd", text)).replace("\n", " ")
 
 
@@ -108,7 +108,7 @@ def sgml(file: TextFile, parsing: Parsing) -> Iterator[Record]:
         parts = _TAG.split(text)
         for start in range(0, len(parts), 4):
             if in_text and parts[start].strip():
-                pending.append(_unescaped(parts[start]).strip(" \t"))
+                pending.append(unescaped(parts[start]).strip(" \t"))
             is_last = start + 1 == len(parts)
             is_full = (
                 len(pending) % 1024 == 0 and sum(map(len, pending)) > _MAX_PARAGRAPH_CHARACTERS

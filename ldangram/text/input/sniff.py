@@ -11,7 +11,12 @@ SAMPLE_CHARACTERS = 1 << 14
 _MARKUP = {
     "jsonl": re.compile(r'\s*+\[?\s*+\{\s*+"[^"\s]++"\s*+:\s*+\S'),
     "sgml": re.compile(r'\s*+(<DOC id="|<doc (doc)?id=|<(src|ref|tst)set\b)'),
+    "wet": re.compile(r"\s*+WARC/\d\.\d++\s++[\w-]++:"),
+    "subtitles": re.compile(r"\s*+(WEBVTT\b|\d++\s++[\d:]{5,}+[,.]\d++ *+-->)"),
+    "conllu": re.compile(r"\s*+(#.*+\s++)*+1(-\d++)?(\t[^\t\n]++){9}\n"),
 }
+RAW_WARC_TYPES = ("request", "response", "revisit", "resource", "metadata")
+_RAW_WARC = re.compile(rf"^WARC-Type: *+({'|'.join(RAW_WARC_TYPES)})\b", re.MULTILINE)
 ARPA_HEADER = re.compile(r"^\\data\\\s++ngram\s++1\s*+=", re.MULTILINE)
 _UTTERANCE_ID = re.compile(r"(?=.*\d)(?=.*\D)[\w.-]{5,200}+", re.ASCII)
 _MIN_LINES, _MAX_LINES = 3, 50
@@ -29,8 +34,21 @@ def _has_utterance_ids(sample: str) -> bool:
     return are_ids and len(set(firsts)) == len(firsts) >= _MIN_LINES
 
 
+def raw_warc(name: str) -> LdangramError:
+    return LdangramError(
+        f"{name} is raw WARC, which holds HTML and headers; extract the text first, "
+        "as trafilatura or resiliparse does, or take the crawl's WET file"
+    )
+
+
+def check_not_raw_warc(sample: str, name: str) -> None:
+    if _MARKUP["wet"].match(sample) and _RAW_WARC.search(sample):
+        raise raw_warc(name)
+
+
 def check_plain(sample: str, name: str, line: int) -> None:
     """Raise at what looks like another format, whose tags or ids would be read as words."""
+    check_not_raw_warc(sample, name)
     for format, pattern in _MARKUP.items():
         if pattern.match(sample):
             raise LdangramError(
