@@ -2,6 +2,7 @@ import gzip
 import json
 from pathlib import Path
 
+import pyarrow.parquet
 from warcio import ArchiveIterator
 
 from ..text.test_input import save
@@ -32,3 +33,17 @@ def test_a_treebanks_documents_are_filtered_whole(run, reasons):
     assert run(save(Path("pool.conllu"), "".join(texts)), "kept.conllu").kept
     kept = [text for text, (_, reason) in zip(texts, judged, strict=True) if not reason]
     assert Path("kept.conllu").read_text() == "".join(kept)
+
+
+def test_parquet_with_views_and_a_colon_in_its_name(run, reasons):
+    view = pyarrow.string_view()
+    schema = pyarrow.schema({"text": view, "meta": pyarrow.struct({"title": view})})
+    records = [{"text": text, "meta": {"title": text[:20]}} for text in POOL]
+    table = pyarrow.Table.from_pylist(records, schema)
+    pyarrow.parquet.write_table(table, Path("at-10:30.parquet").absolute())
+    run("at-10:30.parquet", "kept:1.parquet", dropped="dropped.parquet")
+    kept = pyarrow.parquet.ParquetFile(Path("kept:1.parquet").absolute()).read()
+    assert kept.schema == schema
+    assert kept.to_pylist() == [r for r, reason in zip(records, reasons, strict=True) if not reason]
+    dropped = pyarrow.parquet.read_table("dropped.parquet")["text"].to_pylist()
+    assert dropped == [text for text, reason in zip(POOL, reasons, strict=True) if reason]

@@ -1,8 +1,12 @@
 """Made-up WET files, subtitles and treebanks, each with its right value."""
 
 import gzip
+import json
+import subprocess
+import sys
 from pathlib import Path
 
+import pyarrow.parquet
 import pytest
 
 from ldangram import LdangramError
@@ -133,3 +137,31 @@ def test_raw_text_keeps_the_cues_and_takes_a_treebanks_own_text(documents, tmp_p
 def test_a_message_names_the_cause(documents, tmp_path, name, data, message):
     with pytest.raises(LdangramError, match=message):
         documents(save(tmp_path / name, data))
+
+
+KEEP_FIELDS = """
+import sys, ldangram
+for output in ("out.jsonl", "out.parquet"):
+    ldangram.export_scores(sys.argv[1], "in.parquet", output, keep_fields=True)
+"""
+
+
+def test_nanoseconds_are_kept_without_pandas(models, tmp_path):
+    stamp = pyarrow.timestamp("ns", "+01:00")
+    kinds = {"at": stamp, "clock": pyarrow.time64("ns"), "took": pyarrow.duration("ns")}
+    nested = pyarrow.struct({"all": pyarrow.list_(stamp), "by": pyarrow.map_("string", stamp)})
+    schema = pyarrow.schema({"text": "string", **kinds, "meta": nested})
+    records = [
+        {"text": "the", **dict.fromkeys(kinds, count), "meta": {"all": [count], "by": {"a": count}}}
+        for count in (1_000_000_007, 2_000, None)
+    ]
+    table = pyarrow.Table.from_pylist(records, schema)
+    pyarrow.parquet.write_table(table, tmp_path / "in.parquet")
+    (tmp_path / "pandas.py").write_text("raise ImportError")
+    command = [sys.executable, "-c", KEEP_FIELDS, models["baseline"]]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    assert pyarrow.parquet.read_table(tmp_path / "out.parquet", columns=schema.names) == table
+    fine, coarse, _ = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
+    assert fine["at"] == fine["meta"]["all"][0] == "1970-01-01 01:00:01.000000007+01:00"
+    assert (fine["clock"], fine["took"]) == ("00:00:01.000000007", "0:00:01.000000007")
+    assert coarse["at"] == "1970-01-01 01:00:00.000002+01:00"

@@ -249,10 +249,10 @@ def _copy_parquet(
                     reasons: Any = pyarrow.array(islice(verdicts, len(batch)), pyarrow.string())
                     if len(reasons) != len(batch):
                         raise replaced(path)
-                    writers[0].write(batch.filter(reasons.is_null()))
+                    writers[0].write(parquet.rows_where(batch, reasons.is_null()))
                     if dropped:
                         labelled = batch.append_column(column, reasons)
-                        writers[1].write(labelled.filter(reasons.is_valid()))
+                        writers[1].write(parquet.rows_where(labelled, reasons.is_valid()))
 
 
 def copy_records(options: TextOptions, task: CopyTask) -> None:
