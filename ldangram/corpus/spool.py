@@ -21,7 +21,7 @@ from ..store.rows import Joined, Span, cut, joined_offsets
 from ..text.input import FileRange, Reader
 from ..text.options import TextOptions
 from ..text.symbols import END, Buffer
-from ..text.tokenize import Punctuator, Tokenizer, warn_of_strays, with_room
+from ..text.tokenize import Punctuator, Tokenizer, draw_words, warn_of_strays, with_room
 from ..text.vocabulary.runs import StoredWords, WordWriter, join_words
 from ..text.wordlist import WordList
 from .parts import InputPart, cut_into_parts
@@ -34,6 +34,7 @@ _MAX_BUFFER = 3 << 18  # Its arrays are small enough for the allocator to reuse 
 _BYTES_PER_WORD, _COPIES_OF_TEXT = 160, 4  # at the peak, for each distinct word of a run
 _BYTES_PER_BUFFER_BYTE = _BYTES_PER_WORD // 4  # at the worst: short words that are all different
 MIN_PART, _MAX_PART = 16 << 20, 256 << 20
+_SAMPLE_BLOCK_BYTES = 8 << 20
 _MAX_PROBES = 16  # So many inputs are probed, to learn whether a cluster's workers see them.
 
 _Totals = tuple[int, int]  # how many sentences a text has, and how many stray <s> and </s>
@@ -62,6 +63,11 @@ class Spool:
         tokens = Joined([DiskArray.open(path) for path in sorted(folder.glob("tokens-*.npy"))])
         words, sketch = StoredWords.open(folder), [DiskArray.open(folder / n) for n in _SKETCH]
         return cls(words, counts, numbers, tokens, documents, runs, table[:, 2], sketch)
+
+    def sample(self) -> dict[str, float]:
+        """Some words of the first run, each with the count that it stands for."""
+        spans = self.words.cut(self.runs[0], _SAMPLE_BLOCK_BYTES)
+        return draw_words((self.words.read(*span), self.counts.read(*span)) for span in spans)
 
 
 def _tokens_path(folder: Path, part: int) -> Path:

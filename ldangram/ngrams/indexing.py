@@ -17,7 +17,8 @@ from ..store import Store, Summary
 from ..store.schema import Corpus, Order, Sketch, Text, TokenizerFile, Words
 from ..text.input import Reader
 from ..text.vocabulary.building import ListedWords, write_vocabulary
-from ..text.vocabulary.lookup import warn_of_unknown_words
+from ..text.vocabulary.lookup import Vocabulary
+from ..text.vocabulary.mismatch import is_suspicious, warn_of_unknown_words
 from ..text.vocabulary.runs import WordRuns
 from .counting import NgramCounter
 from .index import Index
@@ -92,7 +93,12 @@ def build_corpus(
 
     def corpus(folder: Path) -> Summary:
         spool = Spool.open(workspace.path(Text.name, keep=False))
-        return write_corpus(engine, spool, workspace.root(), folder)
+        summary = write_corpus(engine, spool, workspace.root(), folder)
+        unknown, words = summary["unknown"], workspace.summary(Text)["words"]
+        if (choice.store or choice.listed) and is_suspicious(unknown, words):
+            vocabulary = Vocabulary(workspace.root())
+            warn_of_unknown_words(unknown, words, spool.sample(), vocabulary, reader.name)
+        return summary
 
     def sketch(folder: Path) -> None:
         spool = Spool.open(workspace.path(Text.name, keep=False))
@@ -101,9 +107,6 @@ def build_corpus(
     workspace.stage(Sketch.name, sketch)
     workspace.stage(Corpus.name, corpus, keep)
     workspace.discard(Text.name)
-    if choice.store or choice.listed:
-        words = workspace.summary(Text)["words"]
-        warn_of_unknown_words(workspace.summary(Corpus)["unknown"], words, reader.name)
     return Index(workspace.root(keep), order)
 
 

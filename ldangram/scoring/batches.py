@@ -14,8 +14,8 @@ from ..jit import Array
 from ..store import available_cores
 from ..text.input import Reader
 from ..text.symbols import END, UNKNOWN, Buffer, Label
-from ..text.tokenize import Punctuator, Tokenizer, document_bytes, warn_of_strays
-from ..text.vocabulary.lookup import warn_of_unknown_words
+from ..text.tokenize import Punctuator, Tokenizer, document_bytes, draw_words, warn_of_strays
+from ..text.vocabulary.mismatch import is_suspicious, warn_of_unknown_words
 from ..text.wordlist import WordList
 from .encoder import Encoder, take_tokens
 from .kernel import Tokens, TokenScores
@@ -100,6 +100,7 @@ def read_batches(
     waiting: deque[Label] = deque()
     max_documents = _MAX_WEIGHTS // topics
     words = unknown = sentences = documents = bytes_shown = 0
+    sample: dict[str, float] = {}
     survey = reader.survey()
     buffers = ordered_map(
         partial(_look_up, reader.tokenizer, encoder, open_vocabulary),
@@ -131,12 +132,15 @@ def read_batches(
             closed = int(np.count_nonzero(numbers == END))
             sentences, words = sentences + closed, words + len(numbers) - closed
             unknown += int(np.count_nonzero((tokens.ids == UNKNOWN) & (numbers != UNKNOWN)))
+            if warn and not sample and is_suspicious(unknown, words):
+                counts = np.bincount(numbers, minlength=looked_up.spellings.size)
+                sample = draw_words([(looked_up.spellings, counts)])
             documents += len(ends)
             advance(reader.bytes_read - bytes_shown if survey else len(numbers))
             bytes_shown = reader.bytes_read
     warn_of_strays(punctuate.strays)
     if warn:
-        warn_of_unknown_words(unknown, words, reader.name)
+        warn_of_unknown_words(unknown, words, sample, encoder.vocabulary, reader.name)
     is_one_block = documents == 1 and reader.options.documents == "blocks"
     if is_one_block and sentences > _LONG_DOCUMENT_SENTENCES:
         log.warning(

@@ -1,6 +1,7 @@
 """Stream utterances through the model on every core, and work out each hypothesis's features."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from ...lazy import cached_property
 from ...scoring.encoder import take_tokens
 from ...store import threads_or_cores
 from ...text.symbols import BEGIN, DOCUMENT_BREAK, DOCUMENT_MARK, END, UNKNOWN
-from ...text.vocabulary.lookup import warn_of_unknown_words
+from ...text.vocabulary.mismatch import warn_of_unknown_words
 from .nbest import NBest, Utterance, utterances
 from .scoring import SUPPORT_FEATURES, Carry, Hypotheses, Support, score_lists
 
@@ -228,4 +229,6 @@ def utterance_batches(
         words += int(batch.features["words"].sum())
         unknown += int(batch.features["unknown_words"].sum())
         yield batch
-    warn_of_unknown_words(unknown, words, "the hypotheses")
+    firsts = (model.encoder.text(u.texts[u.first]) for u in first.utterances)
+    sample = Counter(_sample((text.decode(errors="replace") for text in firsts), nbest.lowercase))
+    warn_of_unknown_words(unknown, words, sample, model.encoder.vocabulary, "the hypotheses")

@@ -11,4 +11,4 @@ from .splitter import (
     warn_of_strays,
     with_room,
 )
-from .tokenizer import LONGEST_PART, Tokenizer, check_words_suit
+from .tokenizer import LONGEST_PART, Tokenizer, check_words_suit, draw_words

@@ -144,7 +144,7 @@ class Tokenizer:
         return self.splitter().split(self.spaced(buffer, spell_unknown))
 
 
-def _sample(blocks: Iterable[tuple[WordList, Array]]) -> dict[str, float]:
+def draw_words(blocks: Iterable[tuple[WordList, Array]]) -> dict[str, float]:
     """Ordinary words drawn by their probability, each with the probability that it stands for."""
     drawn: dict[str, float] = {}
     for words, probabilities in filter(lambda block: block[0].size, blocks):
@@ -166,7 +166,7 @@ def check_words_suit(
     """
     if not (tokenizer.lowercase or tokenizer.takes_raw_text):
         return
-    drawn = _sample(blocks)
+    drawn = draw_words(blocks)
     lost = {}
     if tokenizer.lowercase:
         lost["`lowercase`"] = [word for word in drawn if tokenizer.lower(word) != word]

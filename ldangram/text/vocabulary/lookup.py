@@ -4,7 +4,6 @@ The words are sorted by the thesis's hash, and are bisected in the mapped file. 
 remembers each answer by the word's 62-bit hash, which is trusted to tell words apart, as in KenLM.
 """
 
-import logging
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, overload
 
@@ -18,23 +17,10 @@ from ...store.schema import Words
 from ..symbols import RESERVED_WORDS, UNKNOWN
 from ..wordlist import WordList, find_word, hash_bytes
 
-log = logging.getLogger("ldangram")
-
-_SUSPICIOUS_UNKNOWN_SHARE = 0.15
-_MIN_WORDS_TO_JUDGE = 50
 _WAYS = 4  # The table is set-associative, and a set of so many entries fills one cache line.
 _MAX_SETS = 1 << 18  # which take 16 MiB
 _WORDS_WORTH_FILLING = 1 << 12  # A call with so many words uses a table that one sweep has filled.
 _AHEAD = 16  # Queries are hashed and prefetched so far ahead, so that their cache misses overlap.
-
-
-def warn_of_unknown_words(unknown: int, words: int, name: str) -> None:
-    is_telling = words >= _MIN_WORDS_TO_JUDGE or unknown == words > 2
-    if is_telling and unknown > _SUSPICIOUS_UNKNOWN_SHARE * words:
-        log.warning(
-            f"{unknown / words:.0%} of the words in {name} are unknown; "
-            "check that they are tokenised and cased as the vocabulary's are"
-        )
 
 
 class Lexicon(NamedTuple):
