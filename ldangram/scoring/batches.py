@@ -14,7 +14,7 @@ from ..jit import Array
 from ..store import available_cores
 from ..text.input import Reader
 from ..text.symbols import END, UNKNOWN, Buffer, Label
-from ..text.tokenize import Punctuator, Tokenizer, document_bytes, draw_words, warn_of_strays
+from ..text.tokenize import Punctuator, Tokenizer, draw_words, warn_of_strays
 from ..text.vocabulary.mismatch import is_suspicious, warn_of_unknown_words
 from ..text.wordlist import WordList
 from .encoder import Encoder, take_tokens
@@ -72,8 +72,10 @@ def part_sums(values: Array, ends: Array) -> Array:
 def _look_up(
     tokenizer: Tokenizer, encoder: Encoder, open_vocabulary: bool, buffer: Buffer
 ) -> _Words:
-    marks, words = tokenizer.split(buffer, spell_unknown=True)
-    sizes = document_bytes(buffer.data) if open_vocabulary and tokenizer.takes_raw_text else None
+    spaced = tokenizer.spaced(buffer, spell_unknown=True)
+    marks, words = tokenizer.splitter().split(spaced)
+    is_sized = open_vocabulary and tokenizer.takes_raw_text
+    sizes = tokenizer.raw_sizes(buffer, spaced) if is_sized else None
     return _Words(marks, words, encoder.tokens(words, open_vocabulary), buffer.labels, sizes)
 
 

@@ -96,10 +96,9 @@ class Encoder:
         """One word, as the vocabulary would spell it."""
         if not isinstance(word, str | bytes):
             raise TypeError(f"a word is a string, bytes or an id, and not {type(word).__name__}")
-        text = sentence_text(word) or RESERVED_WORDS[UNKNOWN]
-        if not (subwords := self.tokenizer.subwords):
-            text = self.tokenizer.lower(text)
-        elif text == subwords.unknown_piece:  # An older or imported model may have it as a word.
+        text = self.tokenizer.word(sentence_text(word) or RESERVED_WORDS[UNKNOWN])
+        subwords = self.tokenizer.subwords
+        if subwords and text == subwords.unknown_piece:  # An older model may have it as a word.
             text = RESERVED_WORDS[UNKNOWN]
         return text.encode(errors="surrogatepass")
 

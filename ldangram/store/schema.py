@@ -12,8 +12,9 @@ import numpy as np
 from .fields import INT, Npy, Stage, Zarr
 
 FORMAT_VERSION = 3
-# How a vocabulary's words were read. Under rules 2, <UNK> is <unk> and İ lowers to i.
-WORD_RULES = 2
+# How a vocabulary's words were read. Under rules 2, <UNK> is <unk> and İ lowers to i. Under 3,
+# prose also splits at a line break unless it is plainly wrapped, and a lone word is put in NFC.
+WORD_RULES = 3
 
 BUCKETS = 1024  # of the thesis's hash
 POSTERIOR_SCALE = 65535  # π is stored as uint16, in units of one over this.

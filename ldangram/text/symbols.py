@@ -56,6 +56,7 @@ class Buffer:
     labels: list[Label] = field(default_factory=list)
     # For each piece: its offset in `data`, and its `name`, `line` and `true_lines`.
     origins: list[tuple[int, str, int, bool]] = field(default_factory=list)
+    was_composed: bool = True  # False if tokenising it had accents to compose
 
     @classmethod
     def of(cls, data: bytes, name: str = "the text") -> "Buffer":

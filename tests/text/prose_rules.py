@@ -1,6 +1,7 @@
-"""The rules of `--tokenize` as format version 1 stated them, which the kernel must follow."""
+"""The rules of `--tokenize` in plain Python, which the kernels must follow."""
 
 import unicodedata
+from itertools import pairwise
 
 import regex
 
@@ -41,22 +42,54 @@ def _is_initial(word):
 
 
 def _is_wrapped(previous, line):
-    """Whether the break between two lines is only there to keep them short."""
+    """Under rules 1 and 2, whether a break is only there to keep the lines short."""
     if len(previous) > _LONGEST_WRAPPED_LINE:
         return False
     return len(previous) >= _SHORTEST_WRAPPED_LINE or line[0].islower()
 
 
-def sentences(lines):
+def _ends_with_stop(line):
+    return regex.sub(r"""[)\]}»”"'\s\x1c-\x1f]+$""", "", line)[-1:] in _STOPS
+
+
+def _vote(line, below):
+    last = line.split()[1:][-1:]
+    is_particle = last and len(last[0]) <= 3 and all(map(str.islower, last[0]))
+    inner = regex.findall(rf"(?<={_LETTER}{{4}})(.)(?=[\s\x1c-\x1f])", line)
+    goes_on = below[0].islower() or line[-1] == "," or is_particle or _STOPS & {*inner}
+    return 1 if goes_on else -below[0].isupper()
+
+
+def _is_plainly_wrapped(run):
+    votes = [_vote(line, below) for line, below in pairwise(run) if not _ends_with_stop(line)]
+    is_prose = not run[0][:1].islower() or bool((_STOPS | _CONTINUERS) & {*"".join(run)})
+    return bool(votes) and sum(votes) + _ends_with_stop(run[-1]) > 0 and is_prose
+
+
+def _goes_on(lines, rules):
+    """For each line, whether the break before it is a space."""
+    if rules < 3:
+        return [bool(line) and _is_wrapped(above, line) for above, line in pairwise(["", *lines])]
+    runs = [lines[:1]]
+    for line, below in pairwise(lines):
+        reach = len(line) + 1 + len("".join(below.split()[:1]))
+        fit = all(0 < len(each) <= _LONGEST_WRAPPED_LINE for each in (line, below))
+        if fit and reach > 30 and reach >= 0.8 * max(map(len, [*runs[-1][-2:-1], below])):
+            runs[-1].append(below)
+        else:
+            runs.append([below])
+    return [n > 0 and _is_plainly_wrapped(run) for run in runs for n in range(len(run))]
+
+
+def sentences(lines, rules):
     """Sentences with one space between words, and an empty string for each blank line."""
     sentence: list[str] = []
     stopped = False
-    previous = ""
-    for line in map(str.strip, lines):
-        if sentence and not (line and _is_wrapped(previous, line)):
+    lines = list(map(str.strip, lines))
+    for line, is_joined in zip(lines, _goes_on(lines, rules), strict=True):
+        if sentence and not is_joined:
             yield " ".join(sentence)
             sentence, stopped = [], False
-        previous = line
         if not line:
             yield ""
         for word in words(line):

@@ -201,7 +201,7 @@ def test_no_input_on_a_terminal_does_not_wait(monkeypatch, read):
     ],
 )
 def test_prose(text, sentences):
-    assert split_prose(text, upper_unknown=True).splitlines() == sentences
+    assert split_prose(text, rules=3).splitlines() == sentences
 
 
 def test_a_model_remembers_how_its_text_was_tokenised(tmp_path):

@@ -46,7 +46,7 @@ def test_changing_non_ascii_words_is_changing_the_whole(seed):
         assert changed.decode() == compose(text)
 
 
-@pytest.mark.parametrize("rules", [1, 2])
+@pytest.mark.parametrize("rules", [1, 3])
 @pytest.mark.parametrize(("prose", "lowercase"), [(True, True), (True, False), (False, True)])
 def test_a_buffer_is_tokenised_as_its_string_is(prose, lowercase, rules):
     def marked(text):

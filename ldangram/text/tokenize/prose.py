@@ -32,16 +32,16 @@ from .characters import (
     change_non_ascii_words,
     characters_of,
 )
+from .wrapping import lines_of, room_for_lines
 
-# Where a text can be cut in two with no effect: at a blank line, or between two sentences that
-# are plainly such, unless that would leave a line short enough to be taken for a wrapped one.
+# Where a text can be cut in two: at a blank line, or between two sentences that are plainly such,
+# unless that would leave a line short enough to be taken for a wrapped one.
 SAFE_CUT = re.compile(
     r"\n[ \t]*+\n|(?:[a-z]{7}\.|[a-z][!?]|[a-z] [.!?])(?: ?\n(?=[A-Z])| (?=[A-Z][^\n]{200}\S))"
 )
 
+_FEW_LINES = re.compile(r".{1,500}+[^\n]*+", re.DOTALL)
 _PLAIN_FORMS = (("’", "'"), ("\xad", ""), ("\u200b", " "))
-# A shorter line is a heading or the end of a paragraph, unless the next starts in lower case.
-_SHORTEST_WRAPPED_LINE, _LONGEST_WRAPPED_LINE = 40, 200
 _LONGEST_SENTENCE = 10_000
 _LONGEST_ABBREVIATION = 6
 _SHORT_WORD = 16  # bytes, which one instruction copies
@@ -175,26 +175,19 @@ def _word_end(text: Characters, start: int, at: int, stop: int, no_acronym: int)
 
 
 @kernel
-def _split(data: Array, text: Characters, upper_unknown: bool, out: Array) -> int:
+def _split(data: Array, text: Characters, rules: int, room: Array, out: Array) -> int:
     """Write `text`, which ends with a line's end, to `out`, and return how many bytes that took.
 
     `data` is its bytes, padded for a short word's copy, and `out` is (those + characters).
-    Each word gets a space after it, or a newline if it ends a sentence. A NUL stays.
+    `room` is `room_for_lines`. Each word gets a space after it, or a newline if it ends a
+    sentence. A NUL stays.
     """
-    codes, classes = text.codes, text.classes
-    size = words = quotes = apostrophes = previous_length = next_line = 0
+    codes, classes, lines = text.codes, text.classes, lines_of(text, rules, room)
+    size = words = quotes = apostrophes = 0
     stopped = after_initial = False
-    while next_line < len(codes):
-        start = stop = next_line
-        while codes[stop] != _NEWLINE and codes[stop] != _NUL:
-            stop += 1
-        ends_document, next_line = codes[stop] == _NUL, stop + 1
-        while _has(text, start, stop, BLANK):
-            start += 1
-        while stop > start and classes[stop - 1] & BLANK:
-            stop -= 1
-        goes_on = previous_length >= _SHORTEST_WRAPPED_LINE or classes[start] & LOWER != 0
-        if words and not (start < stop and goes_on and previous_length <= _LONGEST_WRAPPED_LINE):
+    for line in range(len(lines.ends)):
+        start, stop = lines.starts[line], lines.stops[line]
+        if words and not lines.goes_on[line]:
             out[size - 1], words, stopped = _NEWLINE, 0, False
         at = no_acronym = start
         while at < stop:
@@ -205,7 +198,7 @@ def _split(data: Array, text: Characters, upper_unknown: bool, out: Array) -> in
             if flags & WORDLIKE:
                 end, no_acronym = _word_end(text, start, at, stop, no_acronym)
             else:
-                end = _symbol_end(text, at, stop, upper_unknown)
+                end = _symbol_end(text, at, stop, rules > 1)
             alone = flags if end == at + 1 else 0  # the class of a word of one character
             is_quote = alone != 0 and code == _QUOTE
             is_apostrophe = alone != 0 and code == _APOSTROPHE
@@ -229,8 +222,8 @@ def _split(data: Array, text: Characters, upper_unknown: bool, out: Array) -> in
                 copy_bytes(out[size:], data[first:], length)
             size, at = size + length + 1, end + (codes[end] == _SPACE)
             out[size - 1] = _SPACE
-        previous_length = stop - start
-        if words and (ends_document or next_line == len(codes)):
+        ends_document = codes[lines.ends[line]] == _NUL
+        if words and (ends_document or line + 1 == len(lines.ends)):
             out[size - 1], words, stopped = _NEWLINE, 0, False
         if ends_document:
             out[size] = _NUL
@@ -238,30 +231,38 @@ def _split(data: Array, text: Characters, upper_unknown: bool, out: Array) -> in
     return size
 
 
-def _normalized(text: str) -> str:
-    if not text.isascii():  # Line by line, since one accent would send it all the slow way.
-        text = "\n".join(map(partial(unicodedata.normalize, "NFC"), text.split("\n")))
-        for form, plain in _PLAIN_FORMS:
-            text = text.replace(form, plain)
+def composed(text: str) -> str:
+    """NFC, a few lines at a time, since one accent would send it all the slow way."""
+    return "".join(map(partial(unicodedata.normalize, "NFC"), _FEW_LINES.findall(text)))
+
+
+def _plain(text: str) -> str:
+    for form, plain in _PLAIN_FORMS:
+        text = text.replace(form, plain)
     return text
 
 
-def _split_normalized(data: bytes | bytearray, upper_unknown: bool) -> bytearray:
+def _split_normalized(data: bytes | bytearray, rules: int) -> bytearray:
     padded = np.frombuffer(b"".join((data, b"\n" * _SHORT_WORD)), np.uint8)
     text = characters_of(padded[: len(data) + 1])
     out = np.empty(len(padded) + len(text.codes), np.uint8)
-    return bytearray(out[: _split(padded, text, upper_unknown, out)].data)
+    return bytearray(out[: _split(padded, text, rules, room_for_lines(text), out)].data)
 
 
-def split_prose(text: str, upper_unknown: bool) -> str:
-    """A sentence on each line, with a space between words. A NUL ends a document, and stays.
-
-    With `upper_unknown`, `<UNK>` is one word.
-    """
-    data = _normalized(text).encode(errors="surrogatepass")
-    return _split_normalized(data, upper_unknown).decode(errors="surrogatepass")
+def split_prose(text: str, rules: int) -> str:
+    """A sentence on each line, with a space between words. A NUL ends a document, and stays."""
+    data = (text if text.isascii() else _plain(composed(text))).encode(errors="surrogatepass")
+    return _split_normalized(data, rules).decode(errors="surrogatepass")
 
 
-def split_encoded_prose(data: bytearray, upper_unknown: bool) -> bytearray:
-    """`split_prose` for a long text in UTF-8, most of which is never made a string."""
-    return _split_normalized(change_non_ascii_words(data, _normalized), upper_unknown)
+def split_encoded_prose(data: bytearray, rules: int) -> tuple[bytearray, bool]:
+    """`split_prose` for a long text in UTF-8, and whether that text was in NFC already."""
+    was_composed = True
+
+    def normalized(words: str) -> str:
+        nonlocal was_composed
+        whole = composed(words)
+        was_composed = whole == words
+        return _plain(whole)
+
+    return _split_normalized(change_non_ascii_words(data, normalized), rules), was_composed

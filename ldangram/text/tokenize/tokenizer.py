@@ -1,9 +1,12 @@
 """How text becomes words. A store keeps its tokenizer, which training and scoring share."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,8 +19,7 @@ from ..options import TextOptions
 from ..symbols import DOCUMENT_BREAK, RESERVED_WORDS, SENTENCE_BREAK, UPPER_UNKNOWN, Buffer
 from ..wordlist import WordList
 from .characters import change_non_ascii_words
-from .prose import SAFE_CUT, split_encoded_prose, split_prose
-from .splitter import Split, Splitter
+from .splitter import Split, Splitter, document_bytes
 
 if TYPE_CHECKING:
     from .subwords import SubwordModel  # Most models have none, so it is imported on demand.
@@ -32,6 +34,13 @@ _TO_MARKS = bytes.maketrans(b"\n\0", SENTENCE_BREAK + DOCUMENT_BREAK)
 # and capitalised words far more.
 _MAX_LOST_SHARE = 0.05
 _DRAWS_PER_BLOCK = 500
+
+
+@cache
+def _prose() -> ModuleType:
+    from . import prose  # Most models score their first sentence without it.
+
+    return prose
 
 
 @dataclass(frozen=True)
@@ -92,6 +101,17 @@ class Tokenizer:
         """Whether it needs whole sentences: then buffers end only where `cut` does."""
         return self.prose or self.subwords is not None
 
+    @property
+    def _composes(self) -> bool:
+        """Whether all that it is given counts as NFC. Older rules composed only running text."""
+        return self.prose and self.rules > 2
+
+    def word(self, word: str) -> str:
+        """A word that is given alone, as it would come out of a text. A piece stays as it is."""
+        if self.subwords:
+            return word
+        return self.lower(unicodedata.normalize("NFC", word) if self._composes else word)
+
     def lower(self, text: str) -> str:
         if not self.lowercase:
             return text
@@ -103,12 +123,12 @@ class Tokenizer:
 
         `spell_unknown` is for scoring, as in `SubwordModel.split`.
         """
-        text = self.lower(split_prose(text, self.rules > 1) if self.prose else text)
+        text = self.lower(_prose().split_prose(text, self.rules) if self.prose else text)
         return self.subwords.split(text, spell_unknown) if self.subwords else text
 
     def cut(self, text: str) -> Iterator[str]:
         """Parts of bounded size that can be tokenised apart. They depend on `text` alone."""
-        patterns = (SAFE_CUT, _NEWLINE, _SPACE) if self.prose else (_NEWLINE, _SPACE)
+        patterns = (_prose().SAFE_CUT, _NEWLINE, _SPACE) if self.prose else (_NEWLINE, _SPACE)
         start = 0
         while len(text) - start > LONGEST_PART:
             window = start + PART_CHARACTERS, start + LONGEST_PART
@@ -123,18 +143,25 @@ class Tokenizer:
 
     def spaced(self, buffer: Buffer, spell_unknown: bool = False) -> Buffer:
         """As `lines`, for a buffer: all that is then left to do is to split at spaces."""
-        data = buffer.data
+        data, was_composed = buffer.data, True
+        if self.takes_raw_text:
+            data = data.translate(_TO_TEXT)
+        if self.prose:
+            data, was_composed = _prose().split_encoded_prose(data, self.rules)
         if self.subwords:
-            text = data.translate(_TO_TEXT).decode(errors="surrogatepass")
-            text = self.lines(text, spell_unknown)
-            data = bytearray(text.encode(errors="surrogatepass").translate(_TO_MARKS))
-        else:
-            if self.prose:
-                words = split_encoded_prose(data.translate(_TO_TEXT), self.rules > 1)
-                data = words.translate(_TO_MARKS)
-            if self.lowercase:
-                data = change_non_ascii_words(data, self.lower).lower()
-        return replace(buffer, data=data)
+            text = self.lower(data.decode(errors="surrogatepass"))
+            data = bytearray(self.subwords.split(text, spell_unknown), "utf-8", "surrogatepass")
+        if self.takes_raw_text:
+            data = data.translate(_TO_MARKS)
+        if self.lowercase and not self.subwords:
+            data = change_non_ascii_words(data, self.lower).lower()
+        return replace(buffer, data=data, was_composed=was_composed)
+
+    def raw_sizes(self, raw: Buffer, spaced: Buffer) -> Array:
+        """`document_bytes` of `raw`, whichever way its accents were saved."""
+        if spaced.was_composed or not self._composes:
+            return document_bytes(raw.data)
+        return document_bytes(change_non_ascii_words(raw.data, _prose().composed))
 
     def splitter(self) -> Splitter:
         """For text that has been through `spaced`, `lines` or `lower` already."""

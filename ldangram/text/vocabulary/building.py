@@ -82,8 +82,7 @@ class ListedWords:
         for word in self._file_words(source) if isinstance(source, Path) else source:
             if not isinstance(word, str) or self._fields(word) != [word]:
                 raise LdangramError(f"the vocabulary has {word!r:.80}, which is not one word")
-            spelled = word if self._tokenizer.subwords else self._tokenizer.lower(word)
-            if len(data := spelled.encode(errors="replace")) > MAX_WORD_BYTES:
+            if len(data := self._tokenizer.word(word).encode(errors="replace")) > MAX_WORD_BYTES:
                 raise LdangramError(f"a word of the vocabulary is over {MAX_WORD_BYTES:,} bytes")
             if word != UPPER_UNKNOWN:
                 yield data
