@@ -124,7 +124,7 @@ def test_raw_text_keeps_the_cues_and_takes_a_treebanks_own_text(documents, tmp_p
         ("talk", SRT, "`format='subtitles'`"),
         ("talk", VTT, "`format='subtitles'`"),
         ("trees", CONLLU, "`format='conllu'`"),
-        ("a.wet", "tea\n", "line 1: no WARC record"),
+        ("a.wet", WET.replace(b"\n", b""), "line 1: no WARC record"),
         ("a.wet", WET[: WET.index(b"pour")], "line 10: .* cut short"),
         ("a.wet", WET.replace(b"is hot", b"is very very hot"), "line 10: .* Content-Length"),
         ("a.wet", WET.replace(b"pour", b"p\xf4ur"), "line 18: bytes that are not utf-8"),

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from warcio.exceptions import ArchiveLoadFailed
 from warcio.recordloader import ArcWarcRecordLoader
 
 from ...errors import LdangramError
@@ -21,7 +20,7 @@ _HEADERS = {
     "language": "WARC-Identified-Content-Language",
 }
 _MAX_HEADER_BYTES = 1 << 20
-_OPENING = re.compile(rb"WARC/\d\.\d++\r?\n")
+_OPENING = re.compile(rb"WARC/(1\.[01]|0\.1[78])\r?\n")
 
 
 class WetRecord(NamedTuple):
@@ -82,10 +81,9 @@ def wet_records(file: TextFile, options: TextOptions) -> Iterator[WetRecord]:
     file.line += blanks
     while opening:
         header, place = _Header(file, opening), f"{file.name}, line {file.line}"
-        try:
-            record = loader.parse_record_stream(header, opening, "warc", no_record_parse=True)
-        except ArchiveLoadFailed:
-            raise LdangramError(f"{place}: no WARC record starts here, so it is not WET") from None
+        if not _OPENING.match(opening):
+            raise LdangramError(f"{place}: no WARC record starts here, so it is not WET")
+        record = loader.parse_record_stream(header, opening, "warc", no_record_parse=True)
         if record.rec_type in RAW_WARC_TYPES:
             raise raw_warc(file.name)
         file.line += header.data.count(b"\n")
