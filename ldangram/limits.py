@@ -2,6 +2,7 @@
 
 MAX_ORDER = 10
 MAX_TOPICS = 4096
+MAX_CLASSES = 2048
 MAX_WORD_BYTES = 1 << 16
 # For lines that must be parsed whole: JSON Lines, SGML and raw prose. Plain text has no limit.
 MAX_LINE_CHARACTERS = 1 << 24

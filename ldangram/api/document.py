@@ -157,7 +157,7 @@ class DecodingView:
         if bos:
             return context.memory[: scorer.position_bytes]
         memory = scorer.recall(context)
-        memory.histories[:], memory.place.cursor[1:] = -1, 0
+        memory.histories[:], memory.class_histories[:], memory.place.cursor[1:] = -1, -1, 0
         return memory.whole[: scorer.position_bytes].tobytes()
 
     def BeginSentenceWrite(self, state: State) -> None:

@@ -7,7 +7,7 @@ import click
 
 import ldangram
 
-from ..limits import MAX_ORDER, MAX_TOPICS, METHODS, STARTS
+from ..limits import MAX_CLASSES, MAX_ORDER, MAX_TOPICS, METHODS, STARTS
 from . import options, printing
 from .calling import call
 from .options import POSITIVE
@@ -56,6 +56,13 @@ def index(**given: Any) -> None:
     default=20,
     metavar="K",
     help="With 1, the model is plain Kneser-Ney.",
+)
+@click.option(
+    "--classes",
+    type=click.IntRange(0, MAX_CLASSES),
+    default=0,
+    metavar="N",
+    help="Word classes, such as 256. They predict better, and cost time and size.",
 )
 @click.option(
     "--method",

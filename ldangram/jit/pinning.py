@@ -19,7 +19,7 @@ from .kernels import Array, kernel
 
 Value = TypeVar("Value")
 
-_MAX_BYTES = 1 << 12
+_MAX_BYTES = 1 << 13
 
 
 class _PinnedType(types.Type):

@@ -4,17 +4,21 @@ import os
 from pathlib import Path
 
 from ..arpa.importing import opened_folder
+from ..classes.emissions import write_normalisers
 from ..engine import Engine, Job, Output, Resources, Workspace, copy_rows
 from ..errors import LdangramError
 from ..methods.registry import method_of
 from ..ngrams.model import StoredModel
 from ..packed.file import write_packed
 from ..packed.model import MAX_ROWS
+from ..packed.succinct import CubeRoots
 from ..packed.writing import pack_baseline
 from ..scoring.adaptation import Adaptation
-from ..store import Manifest, Root, uncache
+from ..store import DiskArray, Manifest, Root, uncache
+from ..store.rows import Computed
 from ..store.schema import (
     Baseline,
+    Classes,
     Gate,
     Ngrams,
     Posteriors,
@@ -24,7 +28,23 @@ from ..store.schema import (
     Words,
 )
 
-_SUMMARIES = Text, Words, TokenizerFile, Sketch, Ngrams, Baseline, Posteriors
+_SUMMARIES = Text, Words, TokenizerFile, Sketch, Ngrams, Baseline, Posteriors, Classes
+
+
+def _pack_classes(
+    engine: Engine, model: StoredModel, class_model: StoredModel, folder: Path
+) -> dict[str, DiskArray]:
+    """Their normalisers are worked out anew, from the posteriors as they are rounded."""
+    folder.mkdir()
+    posteriors = None
+    if model.topics > 1:
+        posteriors = Computed(CubeRoots.rounded, Posteriors.posteriors.open(model))
+    of_words, emissions = Classes.of_words.open(model), Classes.emissions.open(model)
+    write_normalisers(of_words, emissions, posteriors, class_model.sizes[0], folder)
+    arrays = {field.section: field.open(model) for field in Classes.fields()}
+    arrays[Classes.normalisers.section] = Classes.normalisers.written(folder)
+    ngrams = pack_baseline(engine, class_model, folder)
+    return arrays | {f"{Classes.name}/{section}": array for section, array in ngrams.items()}
 
 
 def _write(engine: Engine, model: StoredModel, path: Path) -> None:
@@ -49,6 +69,8 @@ def _write(engine: Engine, model: StoredModel, path: Path) -> None:
         arrays |= pack_baseline(engine, model, folder) | method_of(model).pack(
             engine, model, folder
         )
+        if model.class_model:
+            arrays |= _pack_classes(engine, model, model.class_model, folder / Classes.name)
         # With no times in it, one model always gives the same file.
         manifest = Manifest(
             "model", model.manifest.settings, True, stages=stages, run={"stages": []}
@@ -82,7 +104,7 @@ def pack(
     path = Path(output)
     with opened_folder(Path(model), resources, path) as stored:
         method_of(stored).check_on_baseline("pack")
-        if stored.layout.rows > MAX_ROWS:
+        if max(own.layout.rows for own in stored.ngram_models) > MAX_ROWS:
             raise LdangramError(f"a packed file holds {MAX_ROWS:,} n-grams at most; prune it first")
 
         def build(workspace: Workspace) -> None:

@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from ..arpa.importing import opened_folder
+from ..classes import exchange
+from ..classes.training import add_classes, cluster_words
 from ..corpus.subwords import SubwordLearner
 from ..engine import Engine, Job, Resources, Source, StoreOutput, Workspace
 from ..errors import LdangramError
@@ -24,7 +26,7 @@ from ..ngrams.hints import add_hints
 from ..ngrams.index import Index
 from ..ngrams.indexing import VocabularyChoice
 from ..ngrams.keys import all_suffixes
-from ..ngrams.kneser_ney import write_baseline, write_counts
+from ..ngrams.kneser_ney import warn_of_fallbacks, write_baseline, write_counts
 from ..ngrams.model import StoredModel, live_topics
 from ..ngrams.probabilities import SUM_TOLERANCE, levels_of, report_normalising, write_backoff_model
 from ..ngrams.trie import copy_baseline
@@ -60,6 +62,7 @@ StorePath = str | os.PathLike[str]
 
 _DEFAULT_ORDER = 3
 _BYTES_PER_WORD = 5  # of text, to estimate its tokens from its size
+_CLASS_DISK_PER_TOKEN = 40
 _USUAL_LIVE_SHARE = 0.75  # With fewer of its topics in use, a model gets a warning.
 
 
@@ -122,7 +125,8 @@ def _method(settings: Settings) -> Method:
 
 def _disk_per_token(settings: Settings, order: int) -> float:
     """The peak, if nearly every n-gram above order 2 occurs once."""
-    return _method(settings).disk_per_token(settings.topics, max(0.3, order - 2.1))
+    own = _method(settings).disk_per_token(settings.topics, max(0.3, order - 2.1))
+    return own + _CLASS_DISK_PER_TOKEN * bool(settings.classes)
 
 
 def _baseline_from_base(engine: Engine, base: StoredModel, folder: Path) -> Summary:
@@ -150,11 +154,13 @@ def _build_model(
         engine.executor.check_shared(base.path / MANIFEST)
     drawn = method.draw_topics(workspace, corpus, settings)
     counter = NgramCounter(workspace, corpus, drawn=drawn, base=base.tables if base else ())
-    counted = corpus.all_counts
+    counted, bigrams = corpus.all_counts, lambda: corpus.all_counts()[1]
     # An index's tables have no topics, so it is sorted again for those.
     if drawn or not has_tables:
         counter.run()
-        counted = counter.counts
+        counted, bigrams = counter.counts, partial(counter.own_counts, 2)
+    if settings.classes:
+        cluster_words(workspace, corpus, bigrams, settings.classes)
     if not method.rereads_corpus:
         workspace.discard(Corpus.name)
 
@@ -165,14 +171,17 @@ def _build_model(
     def baseline(folder: Path) -> Summary:
         if base:
             return _baseline_from_base(engine, base, folder)
-        return write_baseline(engine, counted(), folder)
+        return warn_of_fallbacks(write_baseline(engine, counted(), folder))
 
     workspace.stage(Ngrams.name, ngrams)
     workspace.stage(Baseline.name, baseline)
     counter.discard_counts()
     method.train(workspace, counter, settings)
     counter.discard()
-    workspace.stage(Gate.name, Adaptation.default(method.name, settings.topics).write)
+    if settings.classes:
+        add_classes(workspace)
+    adaptation = Adaptation.default(method.name, settings.topics, bool(settings.classes))
+    workspace.stage(Gate.name, adaptation.write)
     add_hints(workspace)
     if settings.topics > 1:
         live = live_topics(np.array(workspace.summary(Topics)["topic_tokens"]))
@@ -194,6 +203,11 @@ def _training_job(
 ) -> Job[None]:
     manifest = Manifest("model", {"made_by": "train", "base": None} | wanted | asdict(settings))
     needs = _method(settings).task_memory(settings.topics)
+    if settings.classes:
+        _method(settings).check_on_baseline("`classes`")
+        if wanted["order"] == 1:
+            raise LdangramError("`classes` are learnt from bigrams, so `order` must be 2 or more")
+        needs = max(needs, exchange.memory_for(settings.classes))
     return Job("train", build, inputs, [StoreOutput(Path(output))], manifest, source, needs)
 
 
@@ -366,6 +380,7 @@ def train(
     output: StorePath,
     *,
     topics: int = 20,
+    classes: int = 0,
     method: str = "shrinkage",
     seed: int = 0,
     order: int | None = None,
@@ -390,6 +405,8 @@ def train(
         source: The path of an index, or text as `index` takes it.
         output: The folder to write.
         topics: How many topics to learn. With 1, the model is plain Kneser-Ney.
+        classes: How many word classes to learn, for a class 5-gram beside the words'. 256 predicts
+            much better, even on single sentences, for about twice the time and size.
         method: "shrinkage", which predicts better, or the thesis's "kulhanek".
         seed: The same seed, text and settings give the same model.
         order: The length of the longest n-grams. The default is 3, or the index's.
@@ -419,6 +436,7 @@ def train(
     settings = Settings.choose(
         method_for(method, topics).stopping,
         topics=topics,
+        classes=classes or None,
         method=method,
         seed=seed,
         alpha=alpha,

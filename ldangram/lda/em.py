@@ -12,7 +12,7 @@ from ..engine import Engine, Reduced, Workspace, copy_rows
 from ..errors import LdangramError
 from ..jit import Array
 from ..lazy import cached_property
-from ..limits import MAX_TOPICS, STARTS
+from ..limits import MAX_CLASSES, MAX_TOPICS, STARTS
 from ..ngrams.index import Events, Index
 from ..ngrams.tables import opening_rows
 from ..numeric import add_rows
@@ -40,6 +40,7 @@ class Settings:
     tolerance: float
     inner_iterations: int
     inner_tolerance: float
+    classes: int | None = None
 
     @classmethod
     def choose(cls, defaults: Mapping[str, float], **options: Any) -> "Settings":
@@ -58,6 +59,7 @@ class Settings:
         alpha = self.alpha
         for holds, rule in (
             (1 <= self.topics <= MAX_TOPICS, f"`topics` must be from 1 to {MAX_TOPICS}"),
+            (0 <= (self.classes or 0) <= MAX_CLASSES, f"`classes` must be from 0 to {MAX_CLASSES}"),
             (self.seed >= 0, "`seed` must be 0 or more"),
             (alpha is None or 1e-4 <= alpha <= 1e4, "`alpha` must be from 0.0001 to 10000"),
             (self.start in STARTS, f"`start` must be one of {', '.join(STARTS)}"),

@@ -92,6 +92,14 @@ class NgramCounter:
     has_segments: bool = False
     drawn: Drawn | None = None
     base: Sequence[NgramTable] = ()  # to count only its n-grams
+    classes: int = 0  # how many there are, if the corpus has them in place of words
+
+    def _name(self, stage: str) -> str:
+        return f"class-{stage}" if self.classes else stage
+
+    @property
+    def _vocabulary_size(self) -> int:
+        return self.classes or self.workspace.summary(Words)["size"]
 
     @property
     def _layout(self) -> RecordLayout:
@@ -108,8 +116,8 @@ class NgramCounter:
 
     @property
     def _rounds(self) -> list[str]:
-        rounds = self.workspace.manifest.stages.get(_BUCKETS, {}).get("rounds", [])
-        return [_ROUND.format(number) for number in range(1, len(rounds))]
+        rounds = self.workspace.manifest.stages.get(self._name(_BUCKETS), {}).get("rounds", [])
+        return [self._name(_ROUND.format(number)) for number in range(1, len(rounds))]
 
     def _scan(self, folder: Path) -> Scan:
         layout, drawn = self._layout, self.drawn
@@ -118,7 +126,7 @@ class NgramCounter:
         )
         return Scan(
             layout,
-            self.workspace.summary(Words)["size"],
+            self._vocabulary_size,
             integer_type(self._tokens),
             drawn.topics if drawn else 0,
             drawn.min_segments if drawn else 0,
@@ -140,9 +148,10 @@ class NgramCounter:
 
     def _count_round(self, buckets: Span, label: str, folder: Path) -> None:
         engine, corpus = self.workspace.engine, self.corpus
-        edges = self._open(_BUCKETS, "edges", 2).read(buckets.start, buckets.stop + 1)
+        edges = self._open(self._name(_BUCKETS), "edges", 2).read(buckets.start, buckets.stop + 1)
+        segments = corpus.segments if self._layout.has_segment else None
         source = RecordSource(
-            self._layout, corpus.tokens, corpus.segments, self.drawn and self.drawn.open()
+            self._layout, corpus.tokens, segments, self.drawn and self.drawn.open()
         )
         with engine.scratch() as unjoined:
             job = self._scan(unjoined)
@@ -193,12 +202,14 @@ class NgramCounter:
     def run(self) -> None:
         workspace = self.workspace
         if self._orders:
-            rounds = workspace.stage(_BUCKETS, self._choose_buckets, keep=False)["rounds"]
+            rounds = workspace.stage(self._name(_BUCKETS), self._choose_buckets, keep=False)[
+                "rounds"
+            ]
             for name, buckets in zip(self._rounds, map(Span._make, pairwise(rounds)), strict=True):
                 workspace.stage(name, partial(self._count_round, buckets, name), keep=False)
         if self.drawn:
             workspace.discard(self.drawn.checkpoint)
-        workspace.stage(_COUNTED, self._finish, keep=False)
+        workspace.stage(self._name(_COUNTED), self._finish, keep=False)
         workspace.discard(
             *(f"{stage}/offsets-{n}.npy" for stage in self._rounds for n in self._orders)
         )
@@ -207,9 +218,9 @@ class NgramCounter:
 
     def _table(self, n: int) -> NgramTable:
         if n == 1:
-            return NgramTable(1, self.workspace.summary(Words)["size"])
+            return NgramTable(1, self._vocabulary_size)
         words = self._joined("words", n)
-        return NgramTable(n, len(words), words, self._open(_COUNTED, "offsets", n))
+        return NgramTable(n, len(words), words, self._open(self._name(_COUNTED), "offsets", n))
 
     def _numbers(self, n: int, folder: Path) -> Rows:
         """For each of the corpus's n-grams, one more than its row of topic counts, or 0."""
@@ -244,18 +255,20 @@ class NgramCounter:
                 carried = KeysWithValues(keys, keys.spans(engine), list(columns.values()))
                 locate(engine, f"order {n}: finding", carried, wanted, size, out, totals)
 
+    def own_counts(self, n: int) -> Counts:
+        """Of the corpus's own n-grams, whatever the base."""
+        column = partial(self._open, self._name(_COUNTED)) if n == 1 else self._joined
+        left_counts = column("left_counts", n) if n < self.corpus.order else None
+        return Counts(self._table(n), column("counts", n), left_counts)
+
     def counts(self) -> list[Counts]:
         """For each order. On top of a base there are no left counts."""
-        found = []
-        for n in range(1, self.corpus.order + 1):
-            column = partial(self._open, _COUNTED) if n == 1 else self._joined
-            if self.base:
-                column = partial(self._open, _IN_BASE) if n > 1 else column
-                found.append(Counts(self.base[n - 1], column("counts", n), None))
-            else:
-                left_counts = column("left_counts", n) if n < self.corpus.order else None
-                found.append(Counts(self._table(n), column("counts", n), left_counts))
-        return found
+        if not self.base:
+            return [self.own_counts(n) for n in (1, *self._orders)]
+        return [
+            Counts(table, self._open(_IN_BASE if n > 1 else _COUNTED, "counts", n), None)
+            for n, table in enumerate(self.base, 1)
+        ]
 
     def segments(self, n: int) -> Rows:
         """How many segments each n-gram is in, for an order of 2 or more."""
@@ -271,7 +284,7 @@ class NgramCounter:
             f"{name}-{n}.npy" for name in ("words", "counts", "left_counts") for n in self._orders
         ]
         self.workspace.discard(
-            _COUNTED, *(f"{stage}/{name}" for stage in self._rounds for name in names)
+            self._name(_COUNTED), *(f"{stage}/{name}" for stage in self._rounds for name in names)
         )
 
     def discard(self) -> None:

@@ -184,13 +184,17 @@ def write_kneser_ney(
         )
         estimated.append(smooth(engine, table, counts, *out, clamp=topics > 0))
     fallbacks = [order for order, found in enumerate(estimated, 1) if None in found]
-    if fallbacks:
-        log.warning(
-            f"the {'topic ' if topics else ''}counts give no Kneser-Ney discounts at order "
-            f"{', '.join(map(str, fallbacks))}; using {FALLBACK_DISCOUNTS} there"
-        )
     discounts = [[found or FALLBACK_DISCOUNTS for found in row] for row in estimated]
     return {"discounts": discounts, "fallback_orders": fallbacks}
+
+
+def warn_of_fallbacks(summary: Summary, counts: str = "counts") -> Summary:
+    if orders := ", ".join(map(str, summary["fallback_orders"])):
+        log.warning(
+            f"the {counts} give no Kneser-Ney discounts at order {orders}; "
+            f"using {FALLBACK_DISCOUNTS} there"
+        )
+    return summary
 
 
 def write_baseline(engine: Engine, counted: Sequence[Counts], folder: Path) -> Summary:

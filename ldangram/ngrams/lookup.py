@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..jit import Array, inline_kernel, kernel, multiplicative_hash, prefetch, select, wrapped_sum
-from ..jit.vectors import LANES, least_rise
+from ..jit.vectors import LANES, clip, least_rise, load, log, store
 from ..numeric import at, of_order, prefetch_at, small_exp
 from ..store.schema import LOG_ZERO
 from ..text.symbols import BEGIN, END
@@ -19,6 +19,7 @@ from ..text.symbols import BEGIN, END
 STEP = 128  # tokens that take each step together
 # A line of hints has 16 slots, for this many n-grams on average. One that overflowed ends in FULL.
 ROWS_PER_LINE, FULL = 12, 0xFFFFFFFF
+_MIN_FEATURE = 1e-9
 MAX_LOG10 = 300  # float64 holds little more, either way.
 NO_HINTS = np.frombuffer(b"", np.uint32).reshape(0, LANES)  # read-only, as mapped ones are
 
@@ -239,3 +240,37 @@ def find_ngrams(trie: Trie, tokens: Array, running: bool, context: Array, found:
                 histories[t] = context[n]
             _find_order(trie, n, part, start, found)
     _back_off(trie, found, len(tokens))
+
+
+@inline_kernel
+def take_logarithms(features: Array, row: int, count: int) -> None:
+    """Of the first `count` values in a row of `features`, which is whole vectors wide."""
+    start = row * features.shape[1]
+    for first in range(start, start + count, LANES):
+        store(features, first, log(clip(load(features, first), _MIN_FEATURE, 1 / _MIN_FEATURE)))
+
+
+@inline_kernel
+def describe_histories(found: Found, longest: int, count: int, features: Array) -> None:
+    """What gates know of the histories of 1 to `longest` words, in three rows of `features` each.
+
+    Those are whether the model has it, ln backoff, and ln(1 + successors). An absent one gives 0.
+    """
+    for n in range(1, min(longest + 1, len(found.histories))):
+        histories, backoffs, row = found.histories[n], found.backoffs[n], 3 * n - 3
+        for t in range(count):
+            features[row, t], features[row + 1, t] = histories[t] >= 0, backoffs[t]
+            features[row + 2, t] = np.int32(1 + found.successors[n, t])
+        for part in range(1, 3):
+            take_logarithms(features, row + part, count)
+
+
+@inline_kernel
+def describe_previous(found: Found, values: Array, count: int, features: Array, row: int) -> None:
+    """Set a row of `features` to ln of the previous word's entry in `values`, or 0 with none."""
+    if len(found.histories) > 1:
+        previous = found.histories[1]
+        for t in range(count):
+            is_known = np.float32(previous[t] >= 0)
+            features[row, t] = at(values, max(previous[t], 0)) * is_known + (1 - is_known)
+        take_logarithms(features, row, count)

@@ -1,9 +1,9 @@
 """A stored model, as data_specs/model.md describes it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from ..numeric import Column
 from ..store import (
     ChunkedArray,
     DiskArray,
+    Manifest,
     Npy,
     Root,
     Store,
@@ -23,7 +24,7 @@ from ..store import (
     read_ahead,
 )
 from ..store.rows import Span
-from ..store.schema import LOG_ZERO, Baseline, Hints, Ngrams, Text, Topics
+from ..store.schema import LOG_ZERO, Baseline, Classes, Hints, Ngrams, Text, Topics
 from .lookup import MAX_LOG10, NO_HINTS, ROWS_PER_LINE, Trie
 from .tables import Layout, NgramTable
 
@@ -111,6 +112,29 @@ class StoredModel(Store):
     @property
     def topics(self) -> int:
         return self.manifest.settings["topics"]
+
+    @cached_property
+    def class_model(self) -> Self | None:
+        """The n-gram model of its word classes, as a model whose words are those classes."""
+        if not self.should_have(Classes):
+            return None
+
+        def within(named: Mapping[str, Any]) -> dict[str, Any]:
+            parts = ((name.partition("/"), value) for name, value in named.items())
+            return {rest: value for (stage, _, rest), value in parts if stage == Classes.name}
+
+        stages = self.summary(Classes) | {Text.name: self.summary(Text)}
+        order = len(stages[Ngrams.name]["sizes"])
+        settings = {"method": self.method_name, "topics": 1, "order": order, "base": None}
+        manifest = Manifest("model", settings, stages=stages, files=within(self.manifest.files))
+        if self.sections is not None:
+            return type(self)(self.path, sections=within(self.sections), manifest=manifest)
+        return type(self)(self.path / Classes.name, within(self.stamps), manifest=manifest)
+
+    @property
+    def ngram_models(self) -> list[Self]:
+        """Itself, and any model of its classes."""
+        return [self, self.class_model] if self.class_model else [self]
 
     @property
     def topic_tokens(self) -> Array:

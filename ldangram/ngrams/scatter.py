@@ -190,7 +190,7 @@ class RecordSource:
 
     layout: RecordLayout
     tokens: Rows
-    segments: DiskArray
+    segments: DiskArray | None
     draws: DiskArray | None
 
     def blocks(self, span: Span, size: int) -> Iterator[tuple[_Block, int]]:
@@ -222,7 +222,7 @@ class RecordSource:
         return found.reshape(-1)
 
     def _segments(self, start: int, count: int) -> tuple[Array, int]:
-        if not self.layout.has_segment:
+        if self.segments is None:
             return np.empty(0, np.int64), 0
         first, last = self.segments.search(start + 1), self.segments.search(start + count)
         return self.segments.read(first, last + 1) - start, first

@@ -107,7 +107,7 @@ class PackedModel(StoredModel):
         return model
 
     def check_trie(self) -> None:
-        check_rules(self, lambda: _trie_holds(self))
+        check_rules(self, lambda: all(map(_trie_holds, self.ngram_models)))
 
     def trie(self) -> Trie:
         data, places, codebooks = self.mapped(Packed.records, Packed.bit_fields, Packed.codebooks)

@@ -16,6 +16,7 @@ from ..store.migrations import only_rate
 from ..store.schema import MAX_RATES, MODEL_FEATURES, Gate
 
 DEFAULTS = "adaptation.json"  # tools/benchmarks/fit_defaults.py writes it.
+ALONE, WITH_TOPICS = "alone", "with topics"  # name its two pairs of gates for classes
 _MIN_FORGETTING, _MAX_FORGETTING = 1e-4, 0.5  # 1 − λ
 _OFF = -1000.0  # a weight that closes the gate to an expert
 
@@ -47,11 +48,24 @@ def _rates_for(topics: int, fitted: dict[str, Any]) -> Array:
 
 class Adaptation(NamedTuple):
     rates: Array  # (E, 2): s and λ. The first gives a document's topic weights.
-    topics: Array  # (features, 1 + E): the gate over Kneser-Ney and the rates
-    cache: Array  # (2, features, 1 + experts): over the cache and the topics, or Kneser-Ney
+    topics: Array  # (features, experts): the gate over Kneser-Ney, the rates and any classes
+    cache: Array  # (2, features, experts): over the cache and that result, or Kneser-Ney
+
+    @property
+    def has_classes(self) -> bool:
+        return len(self.topics) > MODEL_FEATURES
+
+    def with_classes(self, topics: Array, cache: Array) -> "Adaptation":
+        """With these gates over the classes too. Kneser-Ney's own is only padded."""
+        gates = np.zeros((2, *cache.shape))
+        gates[0], gates[1, : self.cache.shape[1], : self.cache.shape[2]] = cache, self.cache[1]
+        return Adaptation(self.rates, topics, gates)
 
     @classmethod
-    def default(cls, method: str, topics: int) -> "Adaptation":
+    def default(cls, method: str, topics: int, has_classes: bool = False) -> "Adaptation":
+        if has_classes:
+            gates = _shipped()["classes"][WITH_TOPICS if topics > 1 else ALONE]
+            return cls.default(method, topics).with_classes(*map(np.array, gates))
         cache = np.array(_shipped()["cache"])
         if topics == 1:
             return cls(np.empty((0, 2)), np.zeros((MODEL_FEATURES, 1)), cache[[1, 1]])

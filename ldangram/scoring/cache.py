@@ -4,6 +4,7 @@ A common word counts for less than a rare one, since the model predicts it well 
 the hash table stands for an n-gram. It has a row of counts as an event, c(h w), and one as a
 history, c(h). A row is a count for each decay, and the time of its last update. Decay is applied
 only when a row is used, so a token costs O(1), and the four orders' rows make one vector.
+A model with classes also has a row for each class: the sum of its words' counts at order 1.
 """
 
 import math
@@ -28,8 +29,8 @@ from ..jit.vectors import (
     store_quads,
     with_last,
 )
-from ..store.schema import CACHE_FEATURES, MODEL_FEATURES
-from ..text.symbols import END
+from ..store.schema import MODEL_FEATURES
+from ..text.symbols import END, UNKNOWN
 
 # The modes of scoring. Tokens are taken as:
 UPDATE = 0  # the document's next words, which the topics and the cache learn from
@@ -62,9 +63,18 @@ _WHOLE_WEIGHTS = np.array([[1] * LANES, [0] * 4 + [1] * (LANES - 4)], np.float32
 _FEATURE_CAPS = np.tile([MAX_COUNT] * 3 + [MAX_SUCCESSORS], ORDERS).astype(np.float32)
 
 
+class CacheWords(NamedTuple):
+    """What the cache needs to know of a model's words. Both arrays are read-only."""
+
+    unigrams: Array = np.frombuffer(b"", np.float32)
+    classes: Array = np.frombuffer(b"", np.int16)
+    class_count: int = 0
+
+
 class CacheTable(NamedTuple):
     """A chained hash table of one document's n-grams, with a log for undoing its latest tokens."""
 
+    words: CacheWords
     sizes: Array  # TOKENS, ENTRIES, UNDOABLE and RESTARTS
     tokens: Array  # (capacity): their keys
     heads: Array  # the latest entry of each hash value
@@ -74,18 +84,21 @@ class CacheTable(NamedTuple):
     histories: Array  # (entries, 4)
     undo_rows: Array  # (undoable, 9): the events, the histories, and ENTRIES before
     undo_counts: Array  # (undoable, 2, 16)
+    classes: Array  # (classes, 16): a whole vector, of which only the first quad matters
+    undo_classes: Array  # (undoable, 16)
 
-    def add(self, unigrams: Array, keys: Array) -> None:
+    def add(self, keys: Array) -> None:
         """Count `keys`, which must fit, after the tokens that the table has."""
         cursor, found = np.zeros((2, ORDERS), np.int32)
         place = CacheCursor(cursor, found, np.empty(0, np.float32), np.empty(0, np.int64))
-        replay(self, place, unigrams, keys)
+        replay(self, place, keys)
 
     @classmethod
-    def allocate(cls, tokens: int, undoable: int = UNDO_TOKENS) -> "CacheTable":
+    def allocate(cls, words: CacheWords, tokens: int, undoable: int = UNDO_TOKENS) -> "CacheTable":
         capacity, undoable = (1 << (size - 1).bit_length() for size in (tokens, undoable))
         entries = ROOT + 1 + ORDERS * capacity
         return cls(
+            words,
             np.array([0, ROOT + 1, 0, 0]),
             np.zeros(capacity, np.int64),
             np.zeros(ORDERS * capacity, np.int32),
@@ -95,13 +108,15 @@ class CacheTable(NamedTuple):
             np.zeros((entries, 4), np.float32),
             np.zeros((undoable, 2 * ORDERS + 1), np.int32),
             np.zeros((undoable, 2, LANES), np.float32),
+            np.zeros((words.class_count, LANES), np.float32),
+            np.zeros((undoable * (words.class_count > 0), LANES), np.float32),
         )
 
 
 @cache
 def no_table() -> Pinned[CacheTable]:
     """Fills a kernel's argument when the cache is off. Nothing then reads or writes it."""
-    return Pinned(CacheTable.allocate(1))
+    return Pinned(CacheTable.allocate(CacheWords(), 1))
 
 
 class CacheCursor(NamedTuple):
@@ -150,16 +165,23 @@ def _decay(steps: Vector) -> Vector:
 
 
 @inline_kernel
-def _step(
-    table: CacheTable, place: CacheCursor, unigrams: Array, key: int, learning: bool
-) -> Vector:
-    """(c(h w) / c(h), c(h)) before the token `key`, which is then counted if `learning`."""
+def _class_row(table: CacheTable, key: int) -> int:
+    """Its place in `table.classes`."""
+    return LANES * (table.words.classes[key] if key >= 0 else UNKNOWN)
+
+
+@inline_kernel
+def _step(table: CacheTable, place: CacheCursor, key: int, learning: bool) -> Vector:
+    """c(h w) / c(h), c(h) and c(class) before the token `key`, which is counted if `learning`."""
     now, entries = table.sizes[TOKENS], table.sizes[ENTRIES]
     _find(table, place, key, learning)
     events = load_quads(table.events, place.found)
     histories = load_quads(table.histories, place.cursor)
     aligned = events * _decay(spread(histories, 3) - spread(events, 3))
-    left = _decay(now - spread(histories, 3))
+    left, stored, in_class = _decay(now - spread(histories, 3)), broadcast(0), broadcast(0)
+    if len(table.classes):
+        stored = load(table.classes, _class_row(table, key))
+        in_class = stored * _decay(now - spread(stored, 3))
     if learning:
         undo, orders = now & (len(table.undo_rows) - 1), 0
         table.undo_rows[undo, 2 * ORDERS] = entries
@@ -170,13 +192,17 @@ def _step(
             table.undo_rows[undo, ORDERS + n] = place.cursor[n]
             orders += place.found[n] != NONE
         weights = load_some(_WHOLE_WEIGHTS, LANES * (key == END), 4 * orders)
-        weights /= 1 + load(_INVERSE_HALVES, 0) * (unigrams[key] if key >= 0 else np.float32(0))
+        unigram = table.words.unigrams[key] if key >= 0 else np.float32(0)
+        weights /= 1 + load(_INVERSE_HALVES, 0) * unigram
+        if len(table.classes):
+            store(table.undo_classes, undo * LANES, stored)
+            store(table.classes, _class_row(table, key), with_last(in_class + weights, now))
         if orders:
             store_quads(table.events, place.found, with_last(aligned * left + weights, now))
             store_quads(table.histories, place.cursor, with_last(histories * left + weights, now))
         table.tokens[now], table.sizes[TOKENS] = key, now + 1
         table.sizes[UNDOABLE] = min(table.sizes[UNDOABLE] + 1, len(table.undo_rows))
-    return with_last(aligned / clip(histories, _TINY, np.inf), 0), histories * left
+    return with_last(aligned / clip(histories, _TINY, np.inf), 0), histories * left, in_class
 
 
 @inline_kernel
@@ -207,10 +233,13 @@ def undo(table: CacheTable, tokens: int) -> None:
         store_quads(table.events, rows, load(table.undo_counts, 2 * at * LANES))
         store_quads(table.histories, rows[ORDERS:], load(table.undo_counts, (2 * at + 1) * LANES))
         _drop_entries(table, rows[2 * ORDERS])
+        if len(table.classes):
+            row = _class_row(table, table.tokens[table.sizes[TOKENS]])
+            store(table.classes, row, load(table.undo_classes, at * LANES))
 
 
 @kernel
-def replay(table: CacheTable, place: CacheCursor, unigrams: Array, keys: Array) -> None:
+def replay(table: CacheTable, place: CacheCursor, keys: Array) -> None:
     """Count `keys`, which must fit, after the table's tokens. `place.cursor` moves past them."""
     for n in range(ORDERS):
         place.cursor[n] = ROOT if n == 0 else NONE
@@ -218,7 +247,7 @@ def replay(table: CacheTable, place: CacheCursor, unigrams: Array, keys: Array) 
         _find(table, place, table.tokens[t], False)
         _advance(place, ORDERS)
     for key in keys:
-        _step(table, place, unigrams, key, len(keys) > 0)
+        _step(table, place, key, len(keys) > 0)
         _advance(place, ORDERS)
 
 
@@ -233,22 +262,24 @@ def clear(table: CacheTable) -> None:
         table.links[ROOT, _SUCCESSORS], table.sizes[ENTRIES] = 0, ROOT + 1
     for lane in range(4):
         table.histories[ROOT, lane] = 0
+    for row in range(len(table.classes)):
+        store(table.classes, row * LANES, broadcast(0))
     table.sizes[TOKENS] = table.sizes[UNDOABLE] = 0
     table.sizes[RESTARTS] += 1
 
 
 class ExpertPredictions(NamedTuple):
-    """Each cache expert's probabilities, and the factors of its gate weight. Both (tokens, 16)."""
+    """Each cache expert's probabilities, and the factors of its gate weight: (tokens, 16)."""
 
     probabilities: Array
     biases: Array
+    in_class: Array  # (tokens, 2, 16): the counts of the word and of its class, in the first quad
 
 
 @kernel
 def predict(
     table: CacheTable,
     place: CacheCursor,
-    unigrams: Array,
     keys: Array,
     baseline: Array,
     mode: int,
@@ -262,10 +293,13 @@ def predict(
     """
     learning = mode <= SPECULATE
     for t in range(len(keys)):
-        at = t * CACHE_FEATURES + MODEL_FEATURES
+        at = t * features.shape[1] + MODEL_FEATURES
         for n in range(ORDERS):
             features[t, MODEL_FEATURES + 4 * n + 3] = table.links[place.cursor[n], _SUCCESSORS]
-        shares, counts = _step(table, place, unigrams, keys[t], learning)
+        shares, counts, in_class = _step(table, place, keys[t], learning)
+        if len(table.classes):
+            store(predictions.in_class, 2 * t * LANES, shares * counts)
+            store(predictions.in_class, (2 * t + 1) * LANES, in_class)
         on, success = spread(clip(counts * (1 / _TINY), 0, 1), 0), load(place.success, 0)
         sizes = clip(with_last(counts, load(features, at)), 0, load(_FEATURE_CAPS, 0))
         store(features, at, log(1 + sizes))
@@ -282,4 +316,4 @@ def predict(
             place.digest[0] = wrapped_sum(multiplicative_hash(digest ^ (digest >> 29)), keys[t] + 2)
             if mode == UPDATE and table.sizes[TOKENS] == MAX_TOKENS:
                 clear(table)
-                replay(table, place, unigrams, table.tokens[MAX_TOKENS * 3 // 4 :])
+                replay(table, place, table.tokens[MAX_TOKENS * 3 // 4 :])

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from ..jit import Array, Pinned
+from ..jit import Pinned
 from . import cache
-from .cache import MAX_TOKENS, RESTARTS, TOKENS, UNDO_TOKENS, UNDOABLE, CacheTable
+from .cache import MAX_TOKENS, RESTARTS, TOKENS, UNDO_TOKENS, UNDOABLE, CacheTable, CacheWords
 
 _MIN_TOKENS = 256
 _KEY_BYTES = 8
@@ -54,13 +54,13 @@ class CacheHistory:
             history = history.before
         return b"".join(reversed(parts))
 
-    def take(self, unigrams: Array, more: int) -> "SharedTable":
+    def take(self, words: CacheWords, more: int) -> "SharedTable":
         """A locked table of this history, with room for `more` tokens. The caller unlocks it.
 
         The caller must keep to the table that it gets: another thread may change `self.shared`.
         """
         shared, room = self.shared, min(self.length + more, MAX_TOKENS)
-        while not shared.take(self, unigrams, room):
+        while not shared.take(self, words, room):
             shared = self.shared = SharedTable()
         return shared
 
@@ -85,14 +85,14 @@ class SharedTable:
         self.at: CacheHistory | None = None
         self.restarts = 0
 
-    def take(self, history: CacheHistory, unigrams: Array, room: int) -> bool:
+    def take(self, history: CacheHistory, words: CacheWords, room: int) -> bool:
         """Lock the table and move it to `history`. Returns False if it cannot."""
         # A table that was locked at a fork is half written, and no thread here will release it.
         if not self.lock.acquire(blocking=self.process is _process):
             return False
         self.process, is_there = _process, False
         try:
-            is_there = self._move_to(history, unigrams, room)
+            is_there = self._move_to(history, words, room)
         except BaseException:
             self.pinned = None
             raise
@@ -101,9 +101,9 @@ class SharedTable:
                 self.lock.release()
         return is_there
 
-    def _move_to(self, history: CacheHistory, unigrams: Array, room: int) -> bool:
+    def _move_to(self, history: CacheHistory, words: CacheWords, room: int) -> bool:
         if self.pinned is None or self.at is None or room > len(self.pinned.value.tokens):
-            table = CacheTable.allocate(max(room, _MIN_TOKENS))
+            table = CacheTable.allocate(words, max(room, _MIN_TOKENS))
             self.pinned, self.restarts, ancestor = Pinned(table), 0, None
         elif self.at is history:
             return True
@@ -113,7 +113,7 @@ class SharedTable:
                 return False
             cache.undo(table, self.at.length - ancestor.length)
         if keys := history.keys_since(ancestor):
-            table.add(unigrams, np.frombuffer(bytearray(keys), np.int64))
+            table.add(np.frombuffer(bytearray(keys), np.int64))
         self.at = history
         return True
 

@@ -27,22 +27,20 @@ from ..jit.vectors import (
     exp2,
     lane_sum,
     load,
-    log,
     padded,
     store,
 )
 from ..methods.terms import Terms, load_terms
-from ..ngrams.lookup import Found, Trie
-from ..numeric import at
+from ..ngrams.lookup import Found, Trie, describe_histories, describe_previous
 from ..store.schema import CACHE_FEATURES, MODEL_FEATURES
 from .adaptation import Adaptation
+from .classes import CLASS_LANES, ClassBlock, ClassTables, load_emission
 
 MAX_LOGIT = 30.0
 # In the cache's gate, each order has a quad: its three decays, and a spare lane. The first spare
-# is for the model itself, which comes first where the weights are stored.
+# is for the model itself, which comes first where the weights are stored. The classes' come last.
 MODEL_LANE = 3
-CACHE_LANES = np.array([MODEL_LANE, *(lane for lane in range(LANES) if lane % 4 < 3)])
-_MIN_FEATURE = 1e-9
+CACHE_LANES = np.array([MODEL_LANE, *(lane for lane in range(LANES) if lane % 4 < 3), *CLASS_LANES])
 
 
 class Rates(NamedTuple):
@@ -88,6 +86,8 @@ def mix_topics(
     rates: Rates,
     tables: Any,
     found: Found,
+    classes: ClassTables | None,
+    block: ClassBlock,
     terms: Terms,
     count: int,
     learning: bool,
@@ -95,15 +95,21 @@ def mix_topics(
     totals: Array,
     experts: Array,
 ) -> None:
-    """Put each rate's P(w | h) over the baseline's in `experts` (1 + E, tokens), from row 1 on.
+    """Put each rate's P(w | h) over the baseline's in `experts[0]` (1 + E, tokens), from row 1 on.
 
-    If `learning`, `u` (E, K) moves on with each of the `count` tokens.
+    `experts[1]` likewise gets P(w | c, u) over P(w | c). If `learning`, `u` (E, K) moves on with
+    each of the `count` tokens.
     """
     for t in range(count):
+        if classes is not None:
+            load_emission(classes, block, t, count, terms)
+            for rate in range(len(rates.priors)):
+                above, below = _predict(rates, terms, u, rate)
+                experts[1, 1 + rate, t] = above / below
         load_terms(tables, found, t, count, terms)
         for rate in range(len(rates.priors)):
             above, below = _predict(rates, terms, u, rate)
-            experts[1 + rate, t] = terms.kept[t] + terms.tilted[t] * (above / below)
+            experts[0, 1 + rate, t] = terms.kept[t] + terms.tilted[t] * (above / below)
             if learning:
                 _learn(rates, terms, u, rate, above, totals)
 
@@ -111,13 +117,14 @@ def mix_topics(
 class Gates(NamedTuple):
     """The weights, in lanes, and in units that make the softmax one of base 2."""
 
-    topics: Array  # (experts, MODEL_FEATURES)
-    cache: Array  # (2, CACHE_FEATURES, 16)
+    topics: Array  # (experts, features)
+    cache: Array  # (2, features, 16)
 
     @classmethod
     def of(cls, adaptation: Adaptation) -> "Gates":
-        cache = aligned_zeros(2 * CACHE_FEATURES * LANES).reshape(2, -1, LANES)
-        cache[:, :, CACHE_LANES] = adaptation.cache / math.log(2)
+        _, features, experts = adaptation.cache.shape
+        cache = aligned_zeros(2 * features * LANES).reshape(2, -1, LANES)
+        cache[:, :, CACHE_LANES[:experts]] = adaptation.cache / math.log(2)
         return cls(np.array(adaptation.topics.T / math.log(2), np.float32, order="C"), cache)
 
 
@@ -125,27 +132,12 @@ class Gates(NamedTuple):
 def history_features(trie: Trie, found: Found, count: int, features: Array) -> None:
     """Set the first `count` columns of `features` (MODEL_FEATURES, tokens), which start as 0.
 
-    They are 1; for the histories of one and two words, whether the model has it, ln backoff and
-    ln(1 + successors); and ln P of the previous word alone. An absent one gives 0.
+    They are 1, three for each of the histories of one and two words, and ln P(previous word).
     """
     for t in range(count):
         features[0, t] = 1
-    for n in range(1, min(3, len(found.histories))):
-        histories, backoffs = found.histories[n], found.backoffs[n]
-        for t in range(count):
-            features[3 * n - 2, t], features[3 * n - 1, t] = histories[t] >= 0, backoffs[t]
-            features[3 * n, t] = np.int32(1 + found.successors[n, t])
-        for t in range(count if n == 1 else 0):
-            is_known = np.float32(histories[t] >= 0)
-            features[7, t] = at(trie.unigrams, max(histories[t], 0)) * is_known + (1 - is_known)
-        for part in range(3 if n == 1 else 2):
-            start = (3 * n - 1 + part if part < 2 else 7) * features.shape[1]
-            for first in range(start, start + count, LANES):
-                store(
-                    features,
-                    first,
-                    log(clip(load(features, first), _MIN_FEATURE, 1 / _MIN_FEATURE)),
-                )
+    describe_histories(found, 2, count, features[1:])
+    describe_previous(found, trie.unigrams, count, features, MODEL_FEATURES - 1)
 
 
 @inline_kernel
@@ -156,28 +148,37 @@ def _trust(logits: Vector) -> Vector:
 
 @inline_kernel
 def gate_topics(weights: Array, features: Array, experts: Array, count: int, mixed: Array) -> None:
-    """Mix `count` columns of `experts` (experts, tokens) into `mixed` (tokens), float32."""
-    tokens = len(mixed)
+    """Weigh `count` columns of `experts` (groups, 1 + E, tokens), and sum each group into `mixed`.
+
+    The groups are the words' experts, and any classes'. `mixed` is (groups, tokens), float32.
+    """
+    groups, each, tokens = experts.shape
     for first in range(0, count, LANES):
-        total = all_trust = broadcast(0)
-        for expert in range(len(weights)):
-            logits = broadcast(0)
-            for f in range(MODEL_FEATURES):
-                weight = broadcast(weights[expert, f])
-                logits = add_product(logits, weight, load(features, f * tokens + first))
-            trust = _trust(logits)
-            total = add_product(total, trust, load(experts, expert * tokens + first))
-            all_trust += trust
-        store(mixed, first, total / all_trust)
+        all_trust = broadcast(0)
+        for group in range(groups):
+            total = broadcast(0)
+            for expert in range(group * each, (group + 1) * each):
+                logits = broadcast(0)
+                for f in range(weights.shape[1]):
+                    weight = broadcast(weights[expert, f])
+                    logits = add_product(logits, weight, load(features, f * tokens + first))
+                trust = _trust(logits)
+                total = add_product(total, trust, load(experts, expert * tokens + first))
+                all_trust += trust
+            store(mixed, group * tokens + first, total)
+        for place in range(first, groups * tokens, tokens):
+            store(mixed, place, load(mixed, place) / all_trust)
 
 
 @inline_kernel
 def cache_gate_weights(weights: Array, features: Array, t: int) -> Vector:
-    """exp(x · W) for row `t` of `features` (tokens, CACHE_FEATURES)."""
+    """exp(x · W) for row `t` of `features` (tokens, ALL_FEATURES). Any classes' come last."""
     a = b = c = d = broadcast(0)  # Four sums are in flight at a time.
     for f in range(0, CACHE_FEATURES, 4):
         a = add_product(a, broadcast(features[t, f]), load(weights, f * LANES))
         b = add_product(b, broadcast(features[t, f + 1]), load(weights, (f + 1) * LANES))
         c = add_product(c, broadcast(features[t, f + 2]), load(weights, (f + 2) * LANES))
         d = add_product(d, broadcast(features[t, f + 3]), load(weights, (f + 3) * LANES))
+    for f in range(CACHE_FEATURES, len(weights)):
+        a = add_product(a, broadcast(features[t, f]), load(weights, f * LANES))
     return _trust((a + b) + (c + d))

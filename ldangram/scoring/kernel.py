@@ -1,5 +1,6 @@
-"""The one scoring path: tokens through the tables, the topics, the cache and the gates."""
+"""The one scoring path: tokens through the tables, the topics, the classes and the cache."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from ..jit.vectors import LANES, aligned_zeros, lane_of, lane_sum, load, padded
 from ..methods.terms import Terms, find_terms
 from ..ngrams.lookup import MAX_LOG10, STEP, Found, Trie, find_ngrams
 from ..numeric import log10
-from ..store.schema import CACHE_FEATURES, MODEL_FEATURES
+from ..store.schema import CACHE_FEATURES, CLASS_FEATURES, MODEL_FEATURES
 from .cache import (
     CANDIDATES,
     ORDERS,
@@ -21,6 +22,7 @@ from .cache import (
     no_table,
     predict,
 )
+from .classes import CLASS_BIASES, ClassBlock, ClassTables, find_classes, predict_from_cache
 from .gates import (
     MODEL_LANE,
     Gates,
@@ -34,10 +36,17 @@ from .gates import (
 # The rows of scores. The last two are there only with the cache.
 TOPICS, BASELINE, CACHED_TOPICS, CACHED_BASELINE = range(4)
 BLOCK = STEP  # tokens that are scored together
+ALL_FEATURES = CACHE_FEATURES + CLASS_FEATURES
+# A row of `TokenScores.seen` has the features, and then these.
+SEEN_EXPERTS, SEEN_CACHE, SEEN_BIASES, _SEEN_WIDTH = (
+    ALL_FEATURES + n * LANES for n in (0, 2, 3, 4)
+)
 
 _IMPOSSIBLE = 1e-99  # stands for 0, as for `<s>`, which is never predicted
 _MIN_PROBABILITY = 10.0**-MAX_LOG10
 _TOKENS_PER_SUM = 1024  # float32 holds their topics' totals well enough
+
+Orders = tuple[int, int]  # of the words' n-grams, and of the classes' or 0
 
 
 class Parameters(NamedTuple):
@@ -45,6 +54,7 @@ class Parameters(NamedTuple):
 
     trie: Trie
     tables: Any  # the method's own
+    classes: ClassTables | None
     rates: Rates
     gates: Gates
 
@@ -56,27 +66,29 @@ class DocumentState(NamedTuple):
     owner: Array  # (1): tells the model, and whether the cache is on
     place: CacheCursor
     histories: Array  # (order)
+    class_histories: Array  # (the classes' order, or 0)
     u: Array  # (E, K), padded: the topic weights at each rate
 
     @staticmethod
-    def position_bytes(order: int) -> int:
+    def position_bytes(orders: Orders) -> int:
         """The owner, digest, cursor and histories come first: they are a decoder's state."""
-        return 16 + 4 * ORDERS + 8 * order
+        return 16 + 4 * ORDERS + 8 * sum(orders)
 
     @classmethod
-    def over(cls, whole: Array, order: int, topics: int) -> "DocumentState":
-        sizes = np.cumsum([8, 8, 4 * ORDERS, 8 * order, -8 * order % 32, 4 * LANES])
-        owner, digest, cursor, histories, _, recent, u = np.split(whole, sizes)
+    def over(cls, whole: Array, orders: Orders, topics: int) -> "DocumentState":
+        padding = -cls.position_bytes(orders) % 32
+        sizes = np.cumsum([8, 8, 4 * ORDERS, 8 * orders[0], 8 * orders[1], padding, 4 * LANES])
+        owner, digest, cursor, words, classes, _, recent, u = np.split(whole, sizes)
         place = CacheCursor(
             cursor.view("i4"), np.zeros(ORDERS, "i4"), recent.view("f4"), digest.view("i8")
         )
         u = u.view("f4").reshape(-1, padded(topics))
-        return cls(whole, owner.view("i8"), place, histories.view("i8"), u)
+        return cls(whole, owner.view("i8"), place, words.view("i8"), classes.view("i8"), u)
 
     @classmethod
-    def allocate(cls, order: int, rates: int, topics: int) -> "DocumentState":
-        floats = (cls.position_bytes(order) + -8 * order % 32) // 4 + LANES + rates * padded(topics)
-        return cls.over(aligned_zeros(floats).view(np.uint8), order, topics)
+    def allocate(cls, orders: Orders, rates: int, topics: int) -> "DocumentState":
+        floats = -(-cls.position_bytes(orders) // 32) * 8 + LANES + rates * padded(topics)
+        return cls.over(aligned_zeros(floats).view(np.uint8), orders, topics)
 
 
 class ThreadBuffers(NamedTuple):
@@ -88,28 +100,36 @@ class ThreadBuffers(NamedTuple):
     totals: Array  # (K), padded: the first rate's Σ q
     found: Found
     terms: Terms
-    described: Array  # (MODEL_FEATURES, tokens)
-    experts: Array  # (E + 2, tokens): the baseline, each rate and their mixture, over the baseline
-    features: Array  # (tokens, CACHE_FEATURES)
+    class_block: ClassBlock
+    described: Array  # (MODEL_FEATURES + CLASS_FEATURES, tokens)
+    experts: Array  # (groups, 1 + E, tokens), as `mix_topics` sets them. Each group's first is 1.
+    gated: Array  # (groups, tokens)
+    features: Array  # (tokens, ALL_FEATURES)
     predictions: ExpertPredictions
-    probabilities: Array  # (4, tokens): under the topics' gate, P_kn with spelling, and two spare
+    probabilities: Array  # (4, tokens): under the first gate, P_kn with spelling, and two spare
 
     @classmethod
-    def pinned(cls, parameters: Parameters, order: int, topics: int) -> "Pinned[ThreadBuffers]":
-        rates = len(parameters.rates.priors)
+    def pinned(cls, parameters: Parameters, orders: Orders, topics: int) -> "Pinned[ThreadBuffers]":
+        def zeros(*shape: int) -> Array:
+            return aligned_zeros(math.prod(shape)).reshape(shape)
+
+        rates, groups = len(parameters.rates.priors), 1 + (parameters.classes is not None)
         buffers = cls(
             parameters,
             np.zeros(1, np.int64),
-            DocumentState.allocate(order, rates, topics),
-            aligned_zeros(padded(topics)),
-            Found.allocate(order, BLOCK),
+            DocumentState.allocate(orders, rates, topics),
+            zeros(padded(topics)),
+            Found.allocate(orders[0], BLOCK),
             Terms.allocate(BLOCK, topics),
-            aligned_zeros(MODEL_FEATURES * BLOCK).reshape(-1, BLOCK),
-            aligned_zeros((rates + 2) * BLOCK).reshape(-1, BLOCK),
-            aligned_zeros(BLOCK * CACHE_FEATURES).reshape(BLOCK, -1),
-            ExpertPredictions(*aligned_zeros(2 * BLOCK * LANES).reshape(2, BLOCK, LANES)),
+            ClassBlock.allocate(orders[1], BLOCK),
+            zeros(MODEL_FEATURES + CLASS_FEATURES, BLOCK),
+            zeros(groups, 1 + rates, BLOCK),
+            zeros(groups, BLOCK),
+            zeros(BLOCK, ALL_FEATURES),
+            ExpertPredictions(zeros(BLOCK, LANES), zeros(BLOCK, LANES), zeros(BLOCK, 2, LANES)),
             np.zeros((4, BLOCK)),
         )
+        buffers.experts[:, 0] = 1
         pinned = Pinned(buffers)
         buffers.entry[0] = _FAR_READ.address(pinned, no_table())
         return pinned
@@ -133,7 +153,7 @@ class TokenScores(NamedTuple):
         cls, tokens: int, cached: bool, keep_features: bool = False, both: bool = True
     ) -> "TokenScores":
         """`cached` adds the row CACHED_TOPICS, and with `both`, CACHED_BASELINE."""
-        seen = np.empty((tokens * keep_features, CACHE_FEATURES + 3 * LANES), np.float32)
+        seen = np.empty((tokens * keep_features, _SEEN_WIDTH), np.float32)
         return cls(np.empty((3 + both if cached else 2, tokens)), np.empty(tokens, np.int8), seen)
 
 
@@ -150,38 +170,80 @@ def _gate_cache(
     weights: Array,
     features: Array,
     predictions: ExpertPredictions,
+    priors: Array,
     model: Array,
     spelling: Array,
     spare: Array,
 ) -> None:
     """Mix the cache with the probabilities `model`. Like `spelling`, they are (tokens).
 
-    Row 0 of `spare` gets the result, and row 1 what must still be added to its log10.
+    `priors` is `ClassBlock.priors`, and counts if `weights` has the classes' features. Row 0 of
+    `spare` gets the result, and row 1 what must still be added to its log10.
     """
     for t in range(len(model)):
         logits = cache_gate_weights(weights, features, t)
         trust, own = logits * load(predictions.biases, t * LANES), lane_of(logits, MODEL_LANE)
+        unspelled = model[t] * own
+        if len(weights) > CACHE_FEATURES:
+            trust += logits * load(CLASS_BIASES, 0)
+            unspelled += lane_sum(trust * load(priors, t * LANES))
         inverse = 1 / (np.float64(own) + lane_sum(trust))
         cached = lane_sum(trust * load(predictions.probabilities, t * LANES)) * inverse
-        probability, rest = model[t] * (own * inverse), spelling[t]
+        probability, rest = unspelled * inverse, spelling[t]
         if rest and cached > 0:  # Otherwise a long spelling's probability could underflow.
             probability, rest = probability * 10.0**rest, 0.0
         spare[0, t], spare[1, t] = cached + probability, rest
 
 
-@kernel
-def _keep_what_was_seen(
-    features: Array, experts: Array, baseline: Array, predictions: ExpertPredictions, seen: Array
-) -> None:
-    """`seen` is (tokens, CACHE_FEATURES + 3 · 16)."""
+@inline_kernel
+def _keep_what_was_seen(buffers: ThreadBuffers, seen: Array) -> None:
+    """Fill `seen` for a block. Its experts have whole probabilities."""
+    (groups, each, _), predictions = buffers.experts.shape, buffers.predictions
     for t in range(len(seen)):
-        copy_bytes(seen[t], features[t], 4 * CACHE_FEATURES)
-        for expert in range(LANES):
-            seen[t, CACHE_FEATURES + expert] = (
-                experts[expert, t] * baseline[t] if expert < len(experts) else 0
-            )
-        for part, lanes in enumerate((predictions.probabilities, predictions.biases), 1):
-            copy_bytes(seen[t][CACHE_FEATURES + part * LANES :], lanes[t], 4 * LANES)
+        copy_bytes(seen[t], buffers.features[t], 4 * ALL_FEATURES)
+        for group in range(groups):
+            fixed = buffers.class_block.fixed[t] if group else buffers.found.probabilities[-1, t]
+            for expert in range(each):
+                column = SEEN_EXPERTS + group * each + expert
+                seen[t, column] = fixed * buffers.experts[group, expert, t]
+        for lane in range(LANES):
+            prior = buffers.class_block.priors[t, lane]
+            seen[t, SEEN_CACHE + lane] = predictions.probabilities[t, lane] + prior
+            seen[t, SEEN_BIASES + lane] = predictions.biases[t, lane] + CLASS_BIASES[lane]
+
+
+@inline_kernel
+def _predict_uncached(
+    buffers: ThreadBuffers, classes: ClassTables | None, ids: Array, mode: int, is_watched: bool
+) -> None:
+    """Set the first row of `buffers.probabilities`, and if `is_watched`, the first features."""
+    trie, tables, _, rates, gates = buffers.parameters
+    memory, found, block, count = buffers.memory, buffers.found, buffers.class_block, len(ids)
+    mixed, baseline, gated = buffers.probabilities[0], found.probabilities[-1], buffers.gated
+    described, running = buffers.described, mode != CANDIDATES
+    find_ngrams(trie, ids, running, memory.histories, found)
+    is_gated = len(gates.topics) > 1
+    if is_gated or is_watched:
+        history_features(trie, found, count, described)
+    if classes is not None:
+        features = described[MODEL_FEATURES:]
+        find_classes(classes, ids, running, memory.class_histories, found, block, features)
+    for t in range(count if is_watched else 0):
+        for f in range(MODEL_FEATURES):
+            buffers.features[t, f] = described[f, t]
+        for f in range(0 if classes is None else CLASS_FEATURES):
+            buffers.features[t, CACHE_FEATURES + f] = described[MODEL_FEATURES + f, t]
+    if len(rates.priors):
+        find_terms(tables, found, count, buffers.terms)
+        state = mode <= SPECULATE, memory.u, buffers.totals, buffers.experts
+        mix_topics(rates, tables, found, classes, block, buffers.terms, count, *state)
+    if is_gated:
+        gate_topics(gates.topics, described, buffers.experts, count, gated)
+    for t in range(count):
+        probability = baseline[t] * gated[0, t] if is_gated else baseline[t]
+        if classes is not None:
+            probability += block.fixed[t] * gated[1, t]
+        mixed[t] = min(probability, trie.ceiling)
 
 
 @kernel
@@ -197,74 +259,32 @@ def _score_tokens(
 ) -> None:
     """Score the tokens from `start` up to `stop`, of one document, from the buffers' memory."""
     buffers = unpin(pinned)
-    trie, tables, rates, gates = buffers.parameters
-    memory, found, features = buffers.memory, buffers.found, buffers.features
+    classes, gates, memory = buffers.parameters.classes, buffers.parameters.gates, buffers.memory
+    found, features, predictions = buffers.found, buffers.features, buffers.predictions
     for first in range(start, stop, BLOCK):
         last = min(first + BLOCK, stop)
         count, spelling = last - first, tokens.spelling[first:last]
-        find_ngrams(trie, tokens.ids[first:last], mode != CANDIDATES, memory.histories, found)
+        is_watched = cached or len(out.seen) > 0
+        _predict_uncached(buffers, classes, tokens.ids[first:last], mode, is_watched)
         mixed, baseline = buffers.probabilities[0][:count], found.probabilities[-1][:count]
-        if cached or len(rates.priors):
-            history_features(trie, found, count, buffers.described)
-        for t in range(count if cached or len(out.seen) else 0):
-            for f in range(MODEL_FEATURES):
-                features[t, f] = buffers.described[f, t]
         for t in range(count):
-            buffers.experts[0, t], mixed[t] = 1, baseline[t]
             out.lengths[first + t] = found.lengths[t]
-        if len(rates.priors):
-            terms, learning = buffers.terms, mode <= SPECULATE
-            find_terms(tables, found, count, terms)
-            mix_topics(
-                rates,
-                tables,
-                found,
-                terms,
-                count,
-                learning,
-                memory.u,
-                buffers.totals,
-                buffers.experts,
-            )
-            gate_topics(
-                gates.topics, buffers.described, buffers.experts, count, buffers.experts[-1]
-            )
-            for t in range(count):
-                mixed[t] = min(baseline[t] * buffers.experts[-1, t], trie.ceiling)
         _take_logarithms(mixed, spelling, out.log10[TOPICS][first:last])
         _take_logarithms(baseline, spelling, out.log10[BASELINE][first:last])
         if cached:
-            spelled, keys, predictions = (
-                buffers.probabilities[1],
-                tokens.keys[first:last],
-                buffers.predictions,
-            )
+            spelled, spare = buffers.probabilities[1], buffers.probabilities[2:]
             for t in range(count):
                 spelled[t] = baseline[t] * (10.0 ** spelling[t] if spelling[t] else 1.0)
-            place, order = memory.place, len(memory.histories)
-            predict(
-                unpin(table),
-                place,
-                trie.unigrams,
-                keys,
-                spelled,
-                mode,
-                order,
-                features,
-                predictions,
-            )
+            keys, order, block = tokens.keys[first:last], len(memory.histories), buffers.class_block
+            predict(unpin(table), memory.place, keys, spelled, mode, order, features, predictions)
+            predict_from_cache(classes, block, buffers.experts[-1], count, predictions)
             for row in range(len(out.log10) - CACHED_TOPICS):
-                model, spare = baseline if row else mixed, buffers.probabilities[2:]
-                _gate_cache(gates.cache[row], features, predictions, model, spelling, spare)
+                model = baseline if row else mixed
+                weights = gates.cache[row][: CACHE_FEATURES if row else ALL_FEATURES]
+                _gate_cache(weights, features, predictions, block.priors, model, spelling, spare)
                 _take_logarithms(spare[0], spare[1], out.log10[CACHED_TOPICS + row][first:last])
         if len(out.seen):
-            _keep_what_was_seen(
-                features,
-                buffers.experts[:-1],
-                baseline,
-                buffers.predictions,
-                out.seen[first:last],
-            )
+            _keep_what_was_seen(buffers, out.seen[first:last])
 
 
 _NO_TOKENS = Tokens(np.empty(0, np.int32), np.empty(0, np.int64), np.empty(0))

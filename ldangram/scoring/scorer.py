@@ -15,8 +15,9 @@ from ..ngrams.lookup import Found, find_ngrams
 from ..ngrams.model import StoredModel
 from ..text.symbols import BEGIN
 from .adaptation import Adaptation
-from .cache import ROOT, UPDATE, CacheTable, no_table
+from .cache import ROOT, UPDATE, CacheTable, CacheWords, no_table
 from .cache_history import CacheHistory, SharedTable
+from .classes import ClassTables
 from .gates import Gates, Rates
 from .kernel import (
     DocumentState,
@@ -77,9 +78,17 @@ class Scorer:
         tables = topic_tables(model)
         self._scale = tables.scale
         rates = Rates.of(self._scale, self.adaptation.rates)
-        self.parameters = Parameters(model.trie(), tables, rates, Gates.of(self.adaptation))
+        classes = ClassTables.of(model, tables) if self.adaptation.has_classes else None
+        self.parameters = Parameters(
+            model.trie(), tables, classes, rates, Gates.of(self.adaptation)
+        )
+        self.cache_words = CacheWords(self.parameters.trie.unigrams)
+        self._orders = self.order, 0
+        if classes and model.class_model:
+            self._orders, count = (self.order, model.class_model.order), len(classes.normalisers)
+            self.cache_words = CacheWords(self.cache_words.unigrams, classes.of_words, count)
         self._owner = int(model.manifest.identity[:14], 16) << 1
-        self.position_bytes = DocumentState.position_bytes(self.order)
+        self.position_bytes = DocumentState.position_bytes(self._orders)
         self._local = threading.local()
         self._starts = {
             (cached, bos): self._first_memory(cached, bos)
@@ -88,17 +97,17 @@ class Scorer:
         }
 
     def _first_memory(self, cached: bool, bos: bool) -> bytes:
-        memory = DocumentState.allocate(self.order, len(self.adaptation.rates), self.topics)
+        memory = DocumentState.allocate(self._orders, len(self.adaptation.rates), self.topics)
         memory.owner[0], memory.place.cursor[0] = self._owner | cached, ROOT
         memory.u[:, : self.topics] = self.parameters.rates.priors[:, None]
-        memory.histories[:] = -1
-        memory.histories[1:2] = BEGIN if bos else -1
+        for histories in (memory.histories, memory.class_histories):
+            histories[:], histories[1:2] = -1, BEGIN if bos else -1
         return memory.whole.tobytes()
 
     @property
     def buffers(self) -> Pinned[ThreadBuffers]:
         if not hasattr(self._local, "buffers"):
-            self._local.buffers = ThreadBuffers.pinned(self.parameters, self.order, self.topics)
+            self._local.buffers = ThreadBuffers.pinned(self.parameters, self._orders, self.topics)
         return self._local.buffers
 
     def start(self, cached: bool = False, bos: bool = True) -> Context:
@@ -113,7 +122,7 @@ class Scorer:
 
     def recall(self, context: Context) -> DocumentState:
         return DocumentState.over(
-            np.frombuffer(bytearray(context.memory), "u1"), self.order, self.topics
+            np.frombuffer(bytearray(context.memory), "u1"), self._orders, self.topics
         )
 
     def topic_weights(self, totals: Array) -> Array:
@@ -135,7 +144,7 @@ class Scorer:
         if cache_history is None:
             yield no_table(), None
             return
-        shared = cache_history.take(self.parameters.trie.unigrams, more)
+        shared = cache_history.take(self.cache_words, more)
         try:
             assert shared.pinned is not None
             yield shared.pinned, shared

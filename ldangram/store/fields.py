@@ -100,6 +100,7 @@ class Stage:
     name: ClassVar[str]
     keys: ClassVar[tuple[str, ...]]
     optional: ClassVar[bool] = False
+    parts: ClassVar[tuple[type["Stage"], ...]] = ()  # stages whose folders lie within its own
 
     @classmethod
     def fields(cls) -> list[Field[Any]]:

@@ -7,7 +7,7 @@ Both lay out a model's arrays in another way, which `methods.migrations` convert
 from typing import Any
 
 from .fields import Stage
-from .schema import Gate, Hints, Topics, Words
+from .schema import Gate, Topics, Words
 
 Summaries = dict[str, dict[str, Any]]
 
@@ -29,7 +29,7 @@ LEFTOVERS = ("writer.lock", "replaced.tmp")
 
 def predates(version: int, stage: type[Stage]) -> bool:
     """Whether a store of that version lacks a stage that today's always have."""
-    return version == 1 if stage is Gate else version < 3 and stage is Hints
+    return version == 1 and stage is Gate
 
 
 def word_rules(stages: Summaries) -> int:

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import LdangramError
-from . import files, migrations
+from . import files, migrations, schema
 from .fields import Bound, Field, Root, Stage
 from .manifest import MANIFEST, Manifest, Summary, file_fault, is_packed, partial_path
-from .schema import Corpus, Gate, Ngrams, Order, Posteriors, Text, Words
+from .schema import Classes, Corpus, Gate, Ngrams, Order, Posteriors, Text, Words
 
 _NAMES = {"vocabulary": "a vocabulary", "index": "an index", "model": "a model"}
 
@@ -54,7 +54,8 @@ class Store(Root):
 
     def extents(self, order: int) -> dict[str, int]:
         """The numbers that the schema's letters stand for."""
-        sizes, topics = self.sizes, self.summary(Posteriors)
+        sizes, topics, classes = self.sizes, self.summary(Posteriors), self.summary(Classes)
+        rates, has_classes = self.summary(Gate).get("rates", 0), bool(classes)
         return {
             "V": sizes[0],
             "T": self.summary(Text).get("tokens", 0),
@@ -67,8 +68,14 @@ class Store(Root):
             "H": sum(sizes[:-1]),
             "K": self.manifest.settings.get("topics", 1),
             "L": sum(topics.get("sizes", ())),
-            "E": self.summary(Gate).get("rates", 0),
             "A": topics.get("anchors", 0),
+            "C": classes[Ngrams.name]["sizes"][0] if classes else 0,
+            "E": rates,
+            # The features and the experts of the first gate, and of the cache's.
+            "F": schema.MODEL_FEATURES + has_classes * schema.CLASS_FEATURES,
+            "X": (1 + rates) * (1 + has_classes),
+            "G": schema.CACHE_FEATURES + has_classes * schema.CLASS_FEATURES,
+            "Y": 1 + schema.CACHE_EXPERTS + has_classes * schema.CLASS_CACHE_EXPERTS,
         }
 
     def resolve(self, bound: Bound, order: int) -> float | None:
@@ -145,6 +152,7 @@ class Store(Root):
             if field.section in self.overlay:
                 shutil.copyfile(self.overlay[field.section].path, field.inside(folder))
         stored = tuple(field.name for field in fields)  # An earlier version may have others.
+        stored += tuple(f"{stage_name}/{part.name}/" for part in stage.parts)
         for name in (name for name in self.manifest.files if name.startswith(stored)):
             target = folder / name.partition("/")[2]
             target.parent.mkdir(parents=True, exist_ok=True)

@@ -21,6 +21,8 @@ POSTERIOR_SCALE = 65535  # π is stored as uint16, in units of one over this.
 MAX_SEGMENTS = 255  # An n-gram's count of segments saturates here.
 LOG_ZERO = -999.0  # stands for log10 0
 MODEL_FEATURES, CACHE_FEATURES, CACHE_EXPERTS, MAX_RATES = 8, 40, 12, 15
+# The class n-gram's order, and what classes add to both gates' features and to the cache's experts.
+CLASS_ORDER, CLASS_FEATURES, CLASS_CACHE_EXPERTS = 5, 13, 3
 
 
 class Text(Stage):
@@ -108,7 +110,7 @@ class Baseline(Stage):
 class Hints(Stage):
     """A hash index of the rows. It is written last, when the scratch files have made room."""
 
-    name, keys = "hints", ()
+    name, keys, optional = "hints", (), True
     lines = Npy(np.uint32, "* 16")
 
 
@@ -143,13 +145,23 @@ class TopicModels(Topics):
     expected = Zarr(np.float32, "N K", 0, by_order=True)
 
 
+class Classes(Stage):
+    """Word classes. Their n-gram model lies within, as two stages, whose summaries this one has."""
+
+    name, keys, optional = "classes", (Ngrams.name, Baseline.name), True
+    parts = (Ngrams, Baseline)
+    of_words = Npy(np.int16, "V", 0, "C-1")
+    emissions = Npy(np.float32, "V", 0, 1)
+    normalisers = Npy(np.float32, "C K", 1e-6)
+
+
 class Gate(Stage):
     """How a model adapts."""
 
     name, keys = "gate", ("rates", "tuning")
     rates = Npy(np.float32, "E 2", 0)
-    topics = Npy(np.float32, f"{MODEL_FEATURES} E+1")
-    cache = Npy(np.float32, f"2 {CACHE_FEATURES} {CACHE_EXPERTS + 1}")
+    topics = Npy(np.float32, "F X")
+    cache = Npy(np.float32, "2 G Y")
 
 
 class Packed(Stage):
@@ -178,5 +190,5 @@ class PackedPosteriors(Stage):
 KINDS: dict[str, tuple[type[Stage], ...]] = {
     "vocabulary": (Words, TokenizerFile),
     "index": (Words, TokenizerFile, Sketch, Corpus, Order),
-    "model": (Words, TokenizerFile, Sketch, Ngrams, Baseline, Gate, Hints),
+    "model": (Words, TokenizerFile, Sketch, Ngrams, Baseline, Classes, Gate, Hints),
 }

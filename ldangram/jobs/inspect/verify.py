@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ...classes.emissions import check_emissions
 from ...engine import Checker, Engine, Resources
 from ...errors import LdangramError
 from ...methods.registry import method_of, open_model, up_to_date
@@ -14,7 +15,7 @@ from ...ngrams.index import Index
 from ...ngrams.model import StoredModel
 from ...store import DiskArray, Stage, Store, check_stamp, file_fault, is_packed, open_store
 from ...store.rows import Span
-from ...store.schema import BUCKETS, KINDS, Words
+from ...store.schema import BUCKETS, KINDS, Classes, Words
 from ...text.vocabulary.runs import StoredWords
 
 
@@ -65,14 +66,20 @@ def _check_rules(rules: Checker, store: Store, resources: Resources | None) -> N
         rules, store, KINDS[store.manifest.kind] + (method_of(model).stages if model else ())
     )
     _check_vocabulary(rules, store)
-    if store.order > 1:
-        for table in (model or Index(store, store.order)).tables[1:]:
+    if model is None:
+        for table in Index(store, store.order).tables[1:] if store.order > 1 else ():
             check_successors(rules, table)
-    if model:
-        for order in model.layout.orders[1:] if model.has_own_counts else ():
-            rules.within(model.counts(order), 1, np.inf)
-        check_baseline(rules, model)
-        method_of(model).check_rules(rules, model)
+        return
+    if model.class_model:
+        _check_arrays(rules, model.class_model, Classes.parts)
+        check_emissions(rules, model)
+    for own in model.ngram_models:
+        for table in own.tables[1:]:
+            check_successors(rules, table)
+            if own.has_own_counts:
+                rules.within(own.counts(table.order), 1, np.inf)
+        check_baseline(rules, own)
+    method_of(model).check_rules(rules, model)
 
 
 def verify(store: str | os.PathLike[str], *, resources: Resources | None = None) -> list[str]:

@@ -23,6 +23,7 @@ from ...scoring.cache import (
     UNCOUNTED,
     UPDATE,
     CacheTable,
+    CacheWords,
     clear,
     undo,
 )
@@ -94,10 +95,12 @@ def score_lists(
     fresh = np.frombuffer(scorer.start(cached).memory, np.uint8)
     memory, keys = carry or Carry(fresh, np.empty(0, np.int64))
     count, longest = len(lists.tokens.ids), int(np.diff(lists.hypotheses).max())
-    table = CacheTable.allocate(1)
+    table = CacheTable.allocate(CacheWords(), 1)
     if cached:
-        table = CacheTable.allocate(min(len(keys) + count, MAX_TOKENS) + longest, longest)
-        table.add(scorer.parameters.trie.unigrams, keys)
+        table = CacheTable.allocate(
+            scorer.cache_words, min(len(keys) + count, MAX_TOKENS) + longest, longest
+        )
+        table.add(keys)
     memory, out = memory.copy(), TokenScores.allocate(count, cached)
     _score_lists(scorer.buffers, Pinned(table), cached, lists, weight, fresh, memory, out)
     return out.log10, Carry(memory, table.tokens[: table.sizes[TOKENS]].copy())

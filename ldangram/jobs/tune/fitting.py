@@ -1,21 +1,20 @@
 """Fit a model's adaptation to a sample: first the rates, then the gates of scoring/gates.py."""
 
-from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from ...jit import Array
-from ...jit.vectors import LANES
 from ...ngrams.model import StoredModel
 from ...scoring.adaptation import Adaptation, logs_of_rates, rates_from_logs
 from ...scoring.encoder import closed_tokens
 from ...scoring.gates import CACHE_LANES, MAX_LOGIT
+from ...scoring.kernel import ALL_FEATURES, SEEN_BIASES, SEEN_CACHE, SEEN_EXPERTS
 from ...scoring.sampling import Documents
 from ...scoring.scorer import Scorer
 from ...store.rows import cut
-from ...store.schema import CACHE_FEATURES, MODEL_FEATURES
+from ...store.schema import CACHE_EXPERTS, CACHE_FEATURES, MODEL_FEATURES
 from ...text.vocabulary.lookup import Vocabulary
 
 _STEPS, _BATCH, _LEARNING_RATE = 2000, 1024, 0.05
@@ -27,6 +26,7 @@ _TOKENS_PER_CALL = 1 << 15
 _RATE_STEPS = (0.7, 0.7, 0.7, 0.35)  # in ln s and ln(1 − λ)
 _NEIGHBOURS = np.array(list(product((0, -1, 1), repeat=2)))  # The first is no move at all.
 _MIN_GAIN = 3.0  # nats over the whole sample, for a rate to move
+_NO_CLASSES = np.s_[..., :CACHE_FEATURES, : 1 + CACHE_EXPERTS]  # of a cache's gate
 _EM_STEPS, _EM_TOLERANCE = 12, 1e-6
 
 
@@ -38,16 +38,19 @@ class Cases(NamedTuple):
     biases: Array
 
     @classmethod
-    def of_topics(cls, seen: Array, rates: int) -> "Cases":
-        experts = seen[:, CACHE_FEATURES : CACHE_FEATURES + 1 + rates]
-        return cls(seen[:, :MODEL_FEATURES], experts, np.ones_like(experts))
+    def of_topics(cls, seen: Array, weights: Array) -> "Cases":
+        """For a gate that has the shape of `weights`."""
+        columns = np.r_[:MODEL_FEATURES, CACHE_FEATURES:ALL_FEATURES][: len(weights)]
+        experts = seen[:, SEEN_EXPERTS : SEEN_EXPERTS + weights.shape[1]]
+        return cls(seen[:, columns], experts, np.ones_like(experts))
 
     @classmethod
-    def of_cache(cls, seen: Array, model: Array) -> "Cases":
+    def of_cache(cls, seen: Array, weights: Array, model: Array) -> "Cases":
         """`model` is the probability that the cache is mixed with."""
-        probabilities, biases = (seen[:, CACHE_FEATURES + n * LANES + CACHE_LANES] for n in (1, 2))
+        lanes = CACHE_LANES[: weights.shape[1]]
+        probabilities, biases = seen[:, SEEN_CACHE + lanes], seen[:, SEEN_BIASES + lanes]
         probabilities[:, 0], biases[:, 0] = model, 1
-        return cls(seen[:, :CACHE_FEATURES], probabilities, biases)
+        return cls(seen[:, : len(weights)], probabilities, biases)
 
     def shares(self, weights: Array) -> Array:
         """Each expert's share of each token's mixture, under a gate with these weights."""
@@ -126,14 +129,16 @@ def _best_fixed_mixture(experts: Array) -> float:
 
 
 def fit_rates(model: StoredModel, start: Adaptation, sample: Sample) -> Array:
-    """Move one rate at a time to the neighbour that most helps a fixed mixture of them all."""
+    """Move one rate at a time to the neighbour that most helps a fixed mixture, with no classes."""
     logs, count = logs_of_rates(start.rates), len(start.rates)
     for step, rate in product(_RATE_STEPS, range(count)):
         neighbours = logs[rate] + step * _NEIGHBOURS
         rates = rates_from_logs(np.vstack((np.delete(logs, rate, axis=0), neighbours)))
-        trial = Adaptation(rates, np.zeros((MODEL_FEATURES, 1 + len(rates))), start.cache)
+        trial = Adaptation(
+            rates, np.zeros((MODEL_FEATURES, 1 + len(rates))), start.cache[_NO_CLASSES]
+        )
         seen = watch(Scorer(model, trial), sample, False, _RATE_CASES)
-        experts = Cases.of_topics(seen, len(rates)).probabilities.T.clip(min=1e-30)
+        experts = Cases.of_topics(seen, trial.topics).probabilities.T.clip(min=1e-30)
         fits = [_best_fixed_mixture(np.vstack((experts[:count], row))) for row in experts[count:]]
         if max(fits) > fits[0] + _MIN_GAIN:
             logs[rate] = logs_of_rates(rates)[count - 1 + int(np.argmax(fits))]
@@ -141,17 +146,18 @@ def fit_rates(model: StoredModel, start: Adaptation, sample: Sample) -> Array:
 
 
 def fit_topics_gate(start: Adaptation, seen: Array) -> Array:
-    if not len(start.rates):
+    if start.topics.shape[1] == 1:
         return start.topics
-    return fit_gate(Cases.of_topics(seen, len(start.rates)), start.topics)
+    return fit_gate(Cases.of_topics(seen, start.topics), start.topics)
 
 
 def fit_cache_gates(start: Adaptation, seen: Array) -> Array:
-    """The gates that mix the cache with the topics, and with Kneser-Ney alone."""
-    topics = Cases.of_topics(seen, len(start.rates))
-    models: Sequence[Array] = topics.mixed(start.topics), topics.probabilities[:, 0]
-    pairs = zip(models, start.cache, strict=True)
-    return np.array([fit_gate(Cases.of_cache(seen, model), weights) for model, weights in pairs])
+    """The gates that mix the cache with the first gate's result, and with Kneser-Ney alone."""
+    topics, gates = Cases.of_topics(seen, start.topics), start.cache.astype(np.float64)
+    models = topics.mixed(start.topics), topics.probabilities[:, 0]
+    for model, weights in zip(models, (gates[0], gates[1][_NO_CLASSES]), strict=True):
+        weights[:] = fit_gate(Cases.of_cache(seen, weights, model), weights)
+    return gates
 
 
 def refit_cache(model: StoredModel, start: Adaptation, sample: Sample) -> Adaptation:

@@ -22,7 +22,7 @@ from ...lda import (
 )
 from ...limits import MAX_INFERENCE_TOKENS
 from ...ngrams.index import Counts, Index
-from ...ngrams.kneser_ney import write_kneser_ney
+from ...ngrams.kneser_ney import warn_of_fallbacks, write_kneser_ney
 from ...ngrams.model import BaselineArrays
 from ...ngrams.tables import Layout
 from ...store import DiskArray, Summary
@@ -132,6 +132,7 @@ def _write_topic_models(em: EM, folder: Path) -> Summary:
         outputs = list(zip(out.values, [None, *out.backoffs], strict=True))
         counted = [Counts(index.table(n), raw[n - 1], index.left_counts(n)) for n in layout.orders]
         summary = write_kneser_ney(engine, counted, outputs, em.topics)
+    warn_of_fallbacks(summary, "topic counts")
     return summary | {"alpha": last["alpha"], "topic_tokens": last["topic_tokens"]}
 
 

@@ -1,0 +1,1 @@
+"""Word classes: clustering, and the stage of a model that holds them and their n-grams."""

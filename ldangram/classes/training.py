@@ -1,0 +1,130 @@
+"""The stages that give a model its classes. Their n-grams are counted as the words' are."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..engine import Engine, Workspace, copy_rows, take
+from ..jit import Array
+from ..ngrams.counting import NgramCounter
+from ..ngrams.index import Counts, Index
+from ..ngrams.keys import KeysWithValues
+from ..ngrams.kneser_ney import write_baseline, write_counts
+from ..ngrams.sorting import sort_keys
+from ..ngrams.tables import NgramTable
+from ..store import DiskArray, Root, Summary, integer_type
+from ..store.rows import Computed, Span
+from ..store.schema import CLASS_ORDER, Baseline, Classes, Ngrams, Posteriors
+from ..text.symbols import UNKNOWN
+from .emissions import write_emissions
+from .exchange import FIRST_CLASS, exchange
+
+_CLUSTERING = "clustering"
+_OF_WORDS, _TOKENS, _COUNTS = "of-words.npy", "tokens.npy", "counts.npy"  # its files
+_MIN_WEIGHT = 1e-20
+
+
+@dataclass(frozen=True)
+class _ReversedKeys:
+    """The keys that a table of bigrams would have with its two words swapped."""
+
+    table: NgramTable
+    vocabulary_size: int
+
+    def __len__(self) -> int:
+        return self.table.size
+
+    def read(self, start: int, stop: int) -> Array:
+        keys = self.table.keys(self.table.block(Span(start, stop)), self.vocabulary_size)
+        first, second = np.divmod(keys, self.vocabulary_size)
+        return second * self.vocabulary_size + first
+
+
+def _by_second_word(engine: Engine, bigrams: Counts, words: int, folder: Path) -> Counts:
+    spans = [block.rows for block in bigrams.table.blocks(engine, 128)]
+    keys = KeysWithValues(_ReversedKeys(bigrams.table, words), spans, [bigrams.counts])
+    column = {folder / "reversed.npy": bigrams.counts.read(0, 0).dtype}
+    table = sort_keys(engine, keys, NgramTable(1, words), words, column, folder)
+    return Counts(table, DiskArray.open(*column), None)
+
+
+def _cluster(
+    workspace: Workspace, corpus: Index, bigrams: Callable[[], Counts], classes: int, folder: Path
+) -> Summary:
+    """Classes are then numbered from the commonest down, and any that no token has are dropped."""
+    engine, word_counts, tokens = workspace.engine, corpus.counts(1), len(corpus.tokens)
+    unseen = FIRST_CLASS + classes  # stands for the class of words that the text lacks
+    members, counts = np.zeros((2, unseen + 1), np.int64)
+    with engine.scratch() as scratch:
+        found = DiskArray.create(scratch / "found.npy", np.int16, len(word_counts))
+        sides = bigrams(), _by_second_word(engine, bigrams(), len(word_counts), scratch)
+        for span, chosen in exchange(engine, word_counts, sides, tokens, classes):
+            own = word_counts.read(*span)
+            chosen[(own == 0) & (chosen >= FIRST_CLASS)] = unseen
+            np.add.at(members, chosen, 1)
+            np.add.at(counts, chosen, own)
+            found.write(span.start, chosen)
+        ordinary = FIRST_CLASS + np.argsort(-counts[FIRST_CLASS:], kind="stable")
+        kept = np.r_[:FIRST_CLASS, ordinary[counts[ordinary] > 0]]
+        numbers = np.zeros(unseen + 1, np.int16)
+        numbers[kept] = np.arange(len(kept))
+        numbers[unseen] = UNKNOWN + members[kept[UNKNOWN:]].argmax()  # with the most rare words
+        of_words = DiskArray.create(folder / _OF_WORDS, np.int16, len(found))
+        copy_rows(engine, "clustering", Computed(partial(np.take, numbers), found), of_words)
+    DiskArray.save(folder / _COUNTS, counts[kept].astype(integer_type(tokens)))
+    out = DiskArray.create(folder / _TOKENS, np.int16, tokens)
+    take(engine, "writing the classes", of_words, corpus.tokens, out)
+    return {"classes": len(kept)}
+
+
+def cluster_words(
+    workspace: Workspace, corpus: Index, bigrams: Callable[[], Counts], classes: int
+) -> None:
+    """A checkpoint with each word's class, and the corpus with classes for words."""
+    workspace.stage(_CLUSTERING, partial(_cluster, workspace, corpus, bigrams, classes), keep=False)
+
+
+class _ClassCorpus(Index):
+    @property
+    def tokens(self) -> Any:
+        return DiskArray.open(self.root.path / _TOKENS)
+
+    def counts(self, order: int) -> DiskArray:
+        return DiskArray.open(self.root.path / _COUNTS)
+
+
+def _weight(counts: Array, unigrams: Array) -> Array:
+    return np.maximum(unigrams.astype(np.float64), _MIN_WEIGHT)
+
+
+def add_classes(workspace: Workspace) -> None:
+    """The stage `Classes`, for a model that has been clustered and has any topics."""
+    engine, root = workspace.engine, workspace.root()
+    checkpoint = workspace.path(_CLUSTERING, keep=False)
+    classes = workspace.manifest.stages[_CLUSTERING]["classes"]
+    counter = NgramCounter(workspace, _ClassCorpus(Root(checkpoint), CLASS_ORDER), classes=classes)
+    counter.run()
+    workspace.discard(f"{_CLUSTERING}/{_TOKENS}")
+
+    def write(folder: Path) -> Summary:
+        has_topics = Posteriors.name in workspace.manifest.stages
+        posteriors = Posteriors.posteriors.open(root) if has_topics else None
+        weights = Computed(_weight, Ngrams.counts.at(1).open(root), Baseline.unigrams.open(root))
+        of_words = DiskArray.open(checkpoint / _OF_WORDS)
+        write_emissions(engine, of_words, weights, posteriors, classes, folder)
+        for part in Classes.parts:
+            (folder / part.name).mkdir()
+        tables, counts, _ = zip(*counter.counts(), strict=True)
+        return {
+            Ngrams.name: write_counts(engine, tables, counts, folder / Ngrams.name),
+            Baseline.name: write_baseline(engine, counter.counts(), folder / Baseline.name),
+        }
+
+    workspace.stage(Classes.name, write)
+    counter.discard_counts()
+    counter.discard()
+    workspace.discard(_CLUSTERING)
