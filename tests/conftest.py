@@ -16,6 +16,7 @@ from . import corpora
 KINDS = {
     "baseline": {"topics": 1},
     "shrinkage": {"topics": 4},
+    "classes": {"topics": 4, "classes": 12},
     "kulhanek": {"topics": 4, "method": "kulhanek", "passes": 14},
 }
 

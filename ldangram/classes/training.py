@@ -18,11 +18,14 @@ from ..ngrams.sorting import sort_keys
 from ..ngrams.tables import NgramTable
 from ..store import DiskArray, Root, Summary, integer_type
 from ..store.rows import Computed, Span
-from ..store.schema import CLASS_ORDER, Baseline, Classes, Ngrams, Posteriors
+from ..store.schema import CLASS_ORDER, Baseline, Classes, Ngrams, Posteriors, Text
 from ..text.symbols import UNKNOWN
 from .emissions import write_emissions
 from .exchange import FIRST_CLASS, exchange
 
+# From this order up, n-grams that occur once are left out. That is three quarters of all the
+# classes' n-grams, and on the development text it costs nothing.
+PRUNED_FROM = 4
 _CLUSTERING = "clustering"
 _OF_WORDS, _TOKENS, _COUNTS = "of-words.npy", "tokens.npy", "counts.npy"  # its files
 _MIN_WEIGHT = 1e-20
@@ -97,8 +100,9 @@ class _ClassCorpus(Index):
         return DiskArray.open(self.root.path / _COUNTS)
 
 
-def _weight(counts: Array, unigrams: Array) -> Array:
-    return np.maximum(unigrams.astype(np.float64), _MIN_WEIGHT)
+def _weight(tokens: int, counts: Array, unigrams: Array) -> Array:
+    """The baseline's share gives a weight to the words that the text lacks, as on top of a base."""
+    return np.maximum(counts / tokens + unigrams, _MIN_WEIGHT)
 
 
 def add_classes(workspace: Workspace) -> None:
@@ -106,19 +110,21 @@ def add_classes(workspace: Workspace) -> None:
     engine, root = workspace.engine, workspace.root()
     checkpoint = workspace.path(_CLUSTERING, keep=False)
     classes = workspace.manifest.stages[_CLUSTERING]["classes"]
-    counter = NgramCounter(workspace, _ClassCorpus(Root(checkpoint), CLASS_ORDER), classes=classes)
+    corpus = _ClassCorpus(Root(checkpoint), CLASS_ORDER)
+    counter = NgramCounter(workspace, corpus, classes=classes, pruned_from=PRUNED_FROM)
     counter.run()
     workspace.discard(f"{_CLUSTERING}/{_TOKENS}")
 
     def write(folder: Path) -> Summary:
         has_topics = Posteriors.name in workspace.manifest.stages
         posteriors = Posteriors.posteriors.open(root) if has_topics else None
-        weights = Computed(_weight, Ngrams.counts.at(1).open(root), Baseline.unigrams.open(root))
+        weight = partial(_weight, workspace.summary(Text)["tokens"])
+        weights = Computed(weight, Ngrams.counts.at(1).open(root), Baseline.unigrams.open(root))
         of_words = DiskArray.open(checkpoint / _OF_WORDS)
         write_emissions(engine, of_words, weights, posteriors, classes, folder)
         for part in Classes.parts:
             (folder / part.name).mkdir()
-        tables, counts, _ = zip(*counter.counts(), strict=True)
+        tables, counts, *_ = zip(*counter.counts(), strict=True)
         return {
             Ngrams.name: write_counts(engine, tables, counts, folder / Ngrams.name),
             Baseline.name: write_baseline(engine, counter.counts(), folder / Baseline.name),

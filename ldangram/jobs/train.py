@@ -165,7 +165,7 @@ def _build_model(
         workspace.discard(Corpus.name)
 
     def ngrams(folder: Path) -> Summary:
-        tables, counts, _ = zip(*counted(), strict=True)
+        tables, counts, *_ = zip(*counted(), strict=True)
         return write_counts(engine, tables, counts, folder)
 
     def baseline(folder: Path) -> Summary:

@@ -16,11 +16,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ..engine import Workspace, concatenate, stream_rows
+from ..jit import Array
+from ..limits import MAX_ORDER
 from ..numeric import tally
 from ..store import DiskArray, Summary, integer_type
 from ..store.marks import Marks, Numbered
 from ..store.rows import Computed, Constant, Joined, Rows, Shifted, Span, cut
 from ..store.schema import Text, Words
+from ..text.symbols import END
 from .index import Counts, Index, TopicCounts
 from .keys import KeysWithValues, TranslatedKeys, locate
 from .scan import BYTES_PER_RECORD, Part, Scan, scan
@@ -80,6 +83,11 @@ def _count_left_neighbours(words: Rows, rows: int, out: DiskArray, span: Span) -
     out.write(span.start, counts[:-1])
 
 
+def _continued(counts: Array, last_words: Array) -> Array:
+    """How many tokens follow each n-gram in its sentence."""
+    return counts * (last_words != END)
+
+
 @dataclass(frozen=True)
 class NgramCounter:
     """Counts a corpus's n-grams into checkpoints with `run`, and then gives them out.
@@ -93,6 +101,7 @@ class NgramCounter:
     drawn: Drawn | None = None
     base: Sequence[NgramTable] = ()  # to count only its n-grams
     classes: int = 0  # how many there are, if the corpus has them in place of words
+    pruned_from: int = MAX_ORDER + 1  # the order from which n-grams that occur once are left out
 
     def _name(self, stage: str) -> str:
         return f"class-{stage}" if self.classes else stage
@@ -130,6 +139,7 @@ class NgramCounter:
             integer_type(self._tokens),
             drawn.topics if drawn else 0,
             drawn.min_segments if drawn else 0,
+            self.pruned_from,
             min(capacity, max(_MIN_LOAD, self._tokens // _LOADS)),
             capacity,
             folder,
@@ -259,7 +269,10 @@ class NgramCounter:
         """Of the corpus's own n-grams, whatever the base."""
         column = partial(self._open, self._name(_COUNTED)) if n == 1 else self._joined
         left_counts = column("left_counts", n) if n < self.corpus.order else None
-        return Counts(self._table(n), column("counts", n), left_counts)
+        totals = None
+        if n >= self.pruned_from:
+            totals = Computed(_continued, column("counts", n - 1), column("words", n - 1))
+        return Counts(self._table(n), column("counts", n), left_counts, totals)
 
     def counts(self) -> list[Counts]:
         """For each order. On top of a base there are no left counts."""

@@ -21,6 +21,8 @@ class Counts(NamedTuple):
     table: NgramTable
     counts: Rows
     left_counts: Rows | None  # their distinct left neighbours, below the highest order
+    # If n-grams that occur once were left out: how many tokens follow each history, with those.
+    history_totals: Rows | None = None
 
 
 class TopicCounts(NamedTuple):

@@ -111,7 +111,7 @@ def build_corpus(
 
 
 def _write_order(engine: Engine, counter: NgramCounter, n: int, folder: Path) -> Summary:
-    index, (table, counts, _) = counter.corpus, counter.counts()[n - 1]
+    index, (table, counts, *_) = counter.corpus, counter.counts()[n - 1]
     assert table.offsets is not None
     for field, column in (
         (Order.offsets, table.offsets),

@@ -5,6 +5,7 @@
 
 The model stores mass and backoff, and interpolates as it scores, so estimation is one
 sequential sweep. Every array has a column for each set of counts: one, or one for each topic.
+An n-gram that was left out for occurring once gives all of its count to the backoff.
 """
 
 import logging
@@ -37,6 +38,7 @@ class AdjustedCounts:
     raw_rows: int
     left_counts: Rows | None
     columns: int
+    history_totals: Rows | None  # as in `Counts`
 
     def read(self, start: int, stop: int) -> Array:
         counts = np.empty((stop - start, self.columns), np.int64)
@@ -69,7 +71,13 @@ def _count_counts(counts: AdjustedCounts, step: int, span: Span) -> Array:
     histogram = np.zeros((counts.columns, 6), np.int64)
     for part in span.cut(step):
         _add_to_histogram(counts.read(*part), histogram)
+        if counts.history_totals is not None:
+            histogram[0, 1] -= counts.raw.read(*part).sum()  # `smooth` adds the totals.
     return histogram[:, 1:5]
+
+
+def _sum(rows: Rows, span: Span) -> int:
+    return int(rows.read(*span).sum())
 
 
 @kernel
@@ -111,9 +119,16 @@ def _smooth_histories(
     history_block: HistoryBlock,
 ) -> None:
     sums, freed = np.zeros((2, history_block.histories.size, counts.columns))
+    totals = counts.history_totals
+    left_out = None if totals is None else totals.read(*history_block.histories).astype(np.float64)
     for block in history_block.blocks:
         adjusted, owners = counts.read(*block.rows), table.owners(block)
         _sum_histories(adjusted, owners, discounts, sums, freed)
+        if left_out is not None:
+            left_out -= np.bincount(owners, counts.raw.read(*block.rows), len(sums))
+    if left_out is not None:
+        sums[:, 0] += left_out
+        freed[:, 0] += left_out
     backoff = np.divide(freed, sums, out=freed, where=sums > 0)
     backoff[sums == 0] = 1.0
     for block in history_block.blocks:
@@ -149,6 +164,8 @@ def smooth(
     count = partial(_count_counts, counts, engine.step_rows(16 * counts.columns))
     histograms = engine.map(label, count, engine.spans(table.size, 16))
     total = sum(histograms, np.zeros((counts.columns, 4), np.int64))
+    if (totals := counts.history_totals) is not None:
+        total[0, 0] += sum(engine.stream(label, partial(_sum, totals), len(totals), 24))
     estimated = [discounts_from(column, clamp) for column in total]
     discounts = np.array([(0.0, *(found or FALLBACK_DISCOUNTS)) for found in estimated])
     task = partial(_smooth_histories, table, counts, discounts, masses, backoffs)
@@ -178,9 +195,11 @@ def write_kneser_ney(
     Raw counts are read only at the top order, and for n-grams that start with `<s>`.
     """
     openings, estimated = opening_rows([order.table for order in counted]), []
-    for (table, raw, left_counts), opening, out in zip(counted, openings, outputs, strict=True):
+    for (table, raw, left_counts, totals), opening, out in zip(
+        counted, openings, outputs, strict=True
+    ):
         counts = AdjustedCounts(
-            raw, table.size if left_counts is None else opening, left_counts, topics or 1
+            raw, table.size if left_counts is None else opening, left_counts, topics or 1, totals
         )
         estimated.append(smooth(engine, table, counts, *out, clamp=topics > 0))
     fallbacks = [order for order, found in enumerate(estimated, 1) if None in found]

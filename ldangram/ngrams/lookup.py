@@ -263,14 +263,3 @@ def describe_histories(found: Found, longest: int, count: int, features: Array) 
             features[row + 2, t] = np.int32(1 + found.successors[n, t])
         for part in range(1, 3):
             take_logarithms(features, row + part, count)
-
-
-@inline_kernel
-def describe_previous(found: Found, values: Array, count: int, features: Array, row: int) -> None:
-    """Set a row of `features` to ln of the previous word's entry in `values`, or 0 with none."""
-    if len(found.histories) > 1:
-        previous = found.histories[1]
-        for t in range(count):
-            is_known = np.float32(previous[t] >= 0)
-            features[row, t] = at(values, max(previous[t], 0)) * is_known + (1 - is_known)
-        take_logarithms(features, row, count)

@@ -83,6 +83,19 @@ class _Rows(NamedTuple):
 
 
 @kernel
+def _keep_repeated(records: Array, items: Array, n: int) -> int:
+    """Keep only the `items`, sorted as for `_find_rows`, whose n-gram recurs, and count them."""
+    kept, previous, is_repeat = 0, -1, False
+    for i in range(len(items)):
+        item = items[i]
+        record = item & _RECORD
+        ngram = item - record | records[np.uint64(record), np.uint64(n)]
+        kept += (ngram == previous) | is_repeat  # The item before was put at `kept`.
+        items[np.uint64(kept)], is_repeat, previous = item, ngram == previous, ngram
+    return kept + is_repeat
+
+
+@kernel
 def _find_rows(
     records: Array, items: Array, n: int, is_last: bool, rows: _Rows, longer: Array
 ) -> tuple[int, int]:
@@ -199,6 +212,7 @@ class Scan:
     count_type: np.dtype
     topics: int
     min_segments: int  # for an n-gram's topics to be counted
+    pruned_from: int  # the order from which n-grams that occur once are left out
     load: int  # records to read at a time
     capacity: int  # and the most that fit
     folder: Path
@@ -328,6 +342,10 @@ class _Scanner:
                 return
             self._sort(count, n, _WORD_DIGIT_BITS)
             self._sort(count, n - 1, _HISTORY_DIGIT_BITS)
+            if n >= self.job.pruned_from:
+                count = _keep_repeated(self.records, self.items[:count], n)
+                if not count:
+                    return
             items, is_last = self.items[:count], n == layout.order
             size, count = _find_rows(self.records, items, n, is_last, rows, self.spare)
             if layout.has_segment or not is_last:

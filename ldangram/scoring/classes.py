@@ -18,13 +18,15 @@ from ..errors import LdangramError
 from ..jit import Array, inline_kernel, prefetch
 from ..jit.vectors import LANES, aligned_zeros, store
 from ..methods.terms import Terms
-from ..ngrams.lookup import Found, Trie, describe_histories, describe_previous, find_ngrams
+from ..ngrams.lookup import Found, Trie, describe_histories, find_ngrams
 from ..ngrams.model import StoredModel
 from ..numeric import at, lanes, prefetch_lanes
-from ..store.schema import CLASS_CACHE_EXPERTS, CLASS_FEATURES, CLASS_ORDER, Classes
+from ..store.schema import CLASS_CACHE_EXPERTS, CLASS_ORDER, Classes
 from .cache import ExpertPredictions
 
-STRENGTH = 8.0  # τ, in counts of the cache
+# τ, in the cache's counts. Alone, an expert would do best with 4 or more. Under the gate, a bold
+# one is of more use.
+STRENGTH = np.float32(0.25)
 CLASS_LANES = 7, 11, 15  # the spare ones of the cache's gate
 CLASS_BIASES = np.isin(np.arange(LANES), CLASS_LANES).astype(np.float32)
 _AHEAD = 4  # tokens, whose posteriors are asked for before they are read
@@ -70,14 +72,10 @@ def find_classes(
     ids: Array,
     running: bool,
     context: Array,
-    found_words: Found,
     block: ClassBlock,
     features: Array,
 ) -> None:
-    """As `find_ngrams`, for the classes of the words `ids`. It also sets their gate's `features`.
-
-    Those describe each history of classes, and last is ln P(previous word | its class).
-    """
+    """As `find_ngrams`, for the classes of the words `ids`. It sets their `features` too."""
     count = len(ids)
     for t in range(count):
         block.words[t], block.classes[t] = ids[t], at(tables.of_words, ids[t])
@@ -86,7 +84,6 @@ def find_classes(
     for t in range(count):
         block.fixed[t] = block.found.probabilities[-1, t] * at(tables.emissions, ids[t])
     describe_histories(block.found, CLASS_ORDER - 1, count, features)
-    describe_previous(found_words, tables.emissions, count, features, CLASS_FEATURES - 1)
 
 
 @inline_kernel
@@ -114,6 +111,6 @@ def predict_from_cache(
             prior = np.float32(STRENGTH * block.fixed[t] * tilts[min(1, len(tilts) - 1), t])
             for decay in range(CLASS_CACHE_EXPERTS):
                 lane = CLASS_LANES[0] + 4 * decay
-                inverse = np.float32(1) / (out.in_class[t, 1, decay] + np.float32(STRENGTH))
+                inverse = np.float32(1) / (out.in_class[t, 1, decay] + STRENGTH)
                 out.probabilities[t, lane] = of_class * out.in_class[t, 0, decay] * inverse
                 block.priors[t, lane] = prior * inverse

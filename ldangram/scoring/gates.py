@@ -31,7 +31,8 @@ from ..jit.vectors import (
     store,
 )
 from ..methods.terms import Terms, load_terms
-from ..ngrams.lookup import Found, Trie, describe_histories, describe_previous
+from ..ngrams.lookup import Found, Trie, describe_histories, take_logarithms
+from ..numeric import at
 from ..store.schema import CACHE_FEATURES, MODEL_FEATURES
 from .adaptation import Adaptation
 from .classes import CLASS_LANES, ClassBlock, ClassTables, load_emission
@@ -137,7 +138,12 @@ def history_features(trie: Trie, found: Found, count: int, features: Array) -> N
     for t in range(count):
         features[0, t] = 1
     describe_histories(found, 2, count, features[1:])
-    describe_previous(found, trie.unigrams, count, features, MODEL_FEATURES - 1)
+    if len(found.histories) > 1:
+        previous, row = found.histories[1], np.int64(MODEL_FEATURES - 1)
+        for t in range(count):
+            is_known = np.float32(previous[t] >= 0)
+            features[row, t] = at(trie.unigrams, max(previous[t], 0)) * is_known + (1 - is_known)
+        take_logarithms(features, row, count)
 
 
 @inline_kernel

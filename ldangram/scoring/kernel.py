@@ -227,7 +227,7 @@ def _predict_uncached(
         history_features(trie, found, count, described)
     if classes is not None:
         features = described[MODEL_FEATURES:]
-        find_classes(classes, ids, running, memory.class_histories, found, block, features)
+        find_classes(classes, ids, running, memory.class_histories, block, features)
     for t in range(count if is_watched else 0):
         for f in range(MODEL_FEATURES):
             buffers.features[t, f] = described[f, t]

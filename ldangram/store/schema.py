@@ -22,7 +22,7 @@ MAX_SEGMENTS = 255  # An n-gram's count of segments saturates here.
 LOG_ZERO = -999.0  # stands for log10 0
 MODEL_FEATURES, CACHE_FEATURES, CACHE_EXPERTS, MAX_RATES = 8, 40, 12, 15
 # The class n-gram's order, and what classes add to both gates' features and to the cache's experts.
-CLASS_ORDER, CLASS_FEATURES, CLASS_CACHE_EXPERTS = 5, 13, 3
+CLASS_ORDER, CLASS_FEATURES, CLASS_CACHE_EXPERTS = 5, 12, 3
 
 
 class Text(Stage):

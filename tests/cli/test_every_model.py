@@ -40,6 +40,7 @@ KINDS = (
     "unigram",
     "shrinkage",
     "kulhanek",
+    "classes",
     "subwords",
     "backoff.arpa",
     "imported",
@@ -78,6 +79,7 @@ def inputs(tmp_path_factory):
         ldangram.train("train.txt", "one-topic", topics=1)
         ldangram.train("train.txt", "unigram", order=1, **few)
         ldangram.train("train.txt", "shrinkage", **few)
+        ldangram.train("train.txt", "classes", classes=4, **few)
         ldangram.train("train.txt", "kulhanek", method="kulhanek", **few)
         ldangram.train(
             "train.txt", "subwords", options=TextOptions(tokenizer="pieces.model"), **few

@@ -19,6 +19,7 @@ from ldangram.store import files
 
 def train(output):
     options = {"topics": 2, "order": 2, "method": sys.argv[3], "passes": 3}
+    options["classes"] = 3 * (options["method"] == "shrinkage")
     ldangram.train(sys.argv[1], output, **options, resources=ldangram.Resources(threads=1))
 
 

@@ -41,7 +41,7 @@ def client(models):
         yield client
 
 
-@pytest.mark.parametrize("method", ["shrinkage", "kulhanek"])
+@pytest.mark.parametrize("method", ["classes", "kulhanek"])
 def test_two_workers_give_the_single_process_model(
     client, training_text, tmp_path, tiny_tasks, method
 ):

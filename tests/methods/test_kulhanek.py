@@ -106,7 +106,8 @@ def test_each_topic_is_kneser_ney_over_its_discretised_counts(models):
     )
     baseline = reference.KneserNey(reference.count_ngrams(corpora.TRAINING, 3), 3)
     (rates, weights, _), log10 = stores.gate(model.path), 0
-    by_rates = reference.follow_topics([(row, np.ones(4)) for row in beta], np.full(4, 4), rates)
+    followed = reference.follow_topics([(row, np.ones(4)) for row in beta], np.full(4, 4), rates)
+    by_rates = (by_rate for by_rate, _ in followed)
     for event, by_rate in zip(reference.events(document, 3), by_rates, strict=True):
         history = tuple(word if word in model.words else "<unk>" for word in event[:-1])
         features, experts = (

@@ -34,30 +34,19 @@ def test_the_words_posteriors_follow_the_equations(tmp_path):
 
 def test_prediction_follows_the_equations(models):
     path = models["shrinkage"]
-    posteriors, shares = stores.posteriors(path), np.load(path / "topics/shares.npy")
     baseline = reference.KneserNey(reference.count_ngrams(corpora.TRAINING, 3), 3)
     anchors = {g[:-1] for g in stores.marked(path, "has_posterior")}
     anchors |= {history for history, after in baseline.successors.items() if len(after) > 32}
     assert anchors == {(), *stores.marked(path, "is_anchored")}
-
-    def joint(ngram):
-        posterior = next(posteriors[g] for g in reference.suffixes(ngram) if g in posteriors)
-        return baseline.probability(ngram) * posterior
-
     events = list(reference.events(corpora.HELD_OUT[0][:3], 3))
-    events = [tuple(w if (w,) in posteriors else "<unk>" for w in event) for event in events]
-    anchored = [next(g for g in reference.suffixes(e) if g[:-1] in anchors) for e in events]
-    assert 5 < sum(a != e for a, e in zip(anchored, events, strict=True)) < len(events) - 2
-    terms = [(joint(g), sum(joint((*g[:-1], word)) for word in baseline.words)) for g in anchored]
-    document, (rates, weights, _) = ldangram.load(path).document(), stores.gate(path)
-    followed = reference.follow_topics(terms, 1 / shares, rates)
-    for event, ngram, by_rate in zip(events, anchored, followed, strict=True):
-        # <unk> never occurs, so it gets the product of the backoffs and nothing else.
-        unseen = [baseline.probability((*g[:-1], "<unk>")) for g in (event, ngram)]
-        whole, backoffs = baseline.probability(event), unseen[0] / unseen[1]
-        experts = whole + backoffs * (by_rate - baseline.probability(ngram))
+    events = [
+        tuple(w if w in {"<s>", *baseline.words} else "<unk>" for w in event) for event in events
+    ]
+    document, weights = ldangram.load(path).document(), stores.gate(path)[1]
+    followed = reference.shrinkage_experts(path, baseline, events)
+    for event, (by_rate, _) in zip(events, followed, strict=True):
         features = reference.history_features(baseline, event[:-1])
-        expected = reference.gate(features, weights, np.r_[whole, experts])
+        expected = reference.gate(features, weights, np.r_[baseline.probability(event), by_rate])
         assert document.score_word(event[-1]) == pytest.approx(np.log10(expected), abs=1e-5)
 
 

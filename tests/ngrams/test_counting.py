@@ -143,7 +143,7 @@ def test_a_streamed_bucket_takes_no_more_memory_at_a_high_order(tmp_path, has_st
         writer.append(records, np.array([len(records)]))
         file, sizes = writer.finish()
         spill = scatter.Spill(np.array([0, scatter.LAST_KEY]), sizes, [file])
-        job = scan.Scan(layout, 7, np.dtype("i4"), 0, 0, load, load, folder)
+        job = scan.Scan(layout, 7, np.dtype("i4"), 0, 0, 99, load, load, folder)
         return peak_bytes(scan.scan, job, spill, Span(0, 1)) - 8 * layout.width * load
 
     peak(3)  # This loads the kernels.
@@ -163,7 +163,7 @@ def test_smoothing_many_columns_keeps_to_the_budget():
             pass
 
     def smooth(size):
-        counts = kneser_ney.AdjustedCounts(Table(), size, None, columns)
+        counts = kneser_ney.AdjustedCounts(Table(), size, None, columns, None)
         kneser_ney.smooth(engine, NgramTable(1, size), counts, Table(), None, True)
 
     smooth(50)  # This loads the kernels.

@@ -16,9 +16,9 @@ from ..corpora import HELD_OUT, TRAINING
 NAMES = [["the", "Qwyx", "of", "sea0"], ["Qwyx", "of", "Zorb"], ["the", "Qwyx", "of", "sea1"]]
 
 
-@pytest.fixture
-def topical(models):
-    return ldangram.load(models["shrinkage"])
+@pytest.fixture(params=["shrinkage", "classes"])
+def topical(request, models):
+    return ldangram.load(models[request.param])
 
 
 def word_scores(model, documents, **options):
@@ -33,6 +33,7 @@ def gibberish(sentences, length):
 
 
 @pytest.mark.parametrize("is_open", [False, True])
+@pytest.mark.parametrize("model", ["baseline", "shrinkage", "kulhanek"], indirect=True)
 def test_the_cache_follows_its_definition(model, is_open):
     document = [*HELD_OUT[1], *NAMES, *HELD_OUT[1][:2]]
     baseline = reference.KneserNey(reference.count_ngrams(TRAINING, 3), 3)

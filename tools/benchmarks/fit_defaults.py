@@ -14,13 +14,14 @@ from ldangram.api.model import loaded_model
 from ldangram.jit.kernels import Array
 from ldangram.jobs.tune.fitting import Sample, fit_cache_gates, fit_rates, fit_topics_gate, watch
 from ldangram.scoring import adaptation
-from ldangram.scoring.adaptation import Adaptation
+from ldangram.scoring.adaptation import ALONE, WITH_TOPICS, Adaptation
 from ldangram.scoring.sampling import draw_sample
 from ldangram.scoring.scorer import Scorer
-from ldangram.store.schema import CACHE_EXPERTS, CACHE_FEATURES, MODEL_FEATURES
 from ldangram.text.symbols import END
 
 FIRST_RATES = np.array([(3, 0.97), (1, 0.999), (0.3, 0.85)])  # at 20 topics
+SHIPPED = Path(adaptation.__file__).with_name(adaptation.DEFAULTS)
+STEPS = 20_000  # of Adam: ten times as many as `tune` takes
 SHORT_TOKENS = 30
 CASES = {"as it is": 200_000, "with no breaks": 40_000, "in short documents": 40_000}
 
@@ -40,48 +41,42 @@ def rounded(values: Array, digits: int = 3) -> Any:
 @click.command()
 @click.argument("models", nargs=-1, required=True, type=EXISTING)
 @click.option("--text", type=EXISTING, required=True, help="The development text.")
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(path_type=Path),
-    default=Path(adaptation.__file__).with_name(adaptation.DEFAULTS),
-)
+@click.option("-o", "--output", type=click.Path(path_type=Path), default=SHIPPED)
 def main(models: tuple[Path, ...], text: Path, output: Path) -> None:
-    """Fit to MODELS, of every method and of several sizes.
+    """Fit to MODELS, of several sizes, and replace the defaults for their kinds.
 
-    The first with each method and K gives the rates there. All of a method's share one gate.
+    The first with each method and K gives the rates there. All of a method's share one gate. Those
+    with classes keep their rates, and share two gates if they have topics, and two others if not.
     """
-    blank = Adaptation(
-        FIRST_RATES,
-        np.zeros((MODEL_FEATURES, 1 + len(FIRST_RATES))),
-        np.zeros((2, CACHE_FEATURES, 1 + CACHE_EXPERTS)),
-    )
+    fitted = json.loads(SHIPPED.read_text())
     rates: dict[str, dict[int, Array]] = defaultdict(dict)
     seen: dict[str, list[Array]] = defaultdict(list)
+    blanks: dict[str, Adaptation] = {}
     for model in map(loaded_model, models):
         stored, topics = model.stored, model.stored.topics
-        batches = model.batches(model.reader(text, None))
-        sample = Sample.of(
-            draw_sample(batches, 10**6, stretch_tokens=10**6), model.encoder.vocabulary
-        )
-        by_topics = rates[stored.method_name]
-        if topics not in by_topics:
-            start = blank._replace(rates=FIRST_RATES * [(topics / 20) ** 0.5, 1])
-            by_topics[topics] = fit_rates(stored, start, sample)
-        scorer = Scorer(stored, blank._replace(rates=by_topics[topics]))
+        drawn = draw_sample(model.batches(model.reader(text, None)), 10**6, stretch_tokens=10**6)
+        sample, own = Sample.of(drawn, model.encoder.vocabulary), Adaptation.of(stored)
+        kind = (WITH_TOPICS if topics > 1 else ALONE) if own.has_classes else stored.method_name
+        blanks[kind] = blank = Adaptation(own.rates, 0 * own.topics, 0 * own.cache)
+        if not own.has_classes:
+            if topics not in rates[kind]:
+                start = blank._replace(rates=FIRST_RATES * [(topics / 20) ** 0.5, 1])
+                rates[kind][topics] = fit_rates(stored, start, sample)
+            blank = blank._replace(rates=rates[kind][topics])
         for form, max_cases in zip(forms(sample), CASES.values(), strict=True):
-            seen[stored.method_name].append(watch(scorer, form, True, max_cases))
-    gates = {name: fit_topics_gate(blank, np.concatenate(cases)) for name, cases in seen.items()}
-    cache = fit_cache_gates(blank._replace(topics=gates["shrinkage"]), np.vstack(seen["shrinkage"]))
-    methods = {
-        name: {
-            "rates": {topics: rounded(pair, 4) for topics, pair in sorted(rates[name].items())},
-            "topics": rounded(gate),
-        }
-        for name, gate in gates.items()
-    }
-    fitted = json.dumps({"methods": methods, "cache": rounded(cache)})
-    output.write_text(fitted.replace("], ", "],\n") + "\n")
+            seen[kind].append(watch(Scorer(stored, blank), form, True, max_cases))
+    for kind, blank in blanks.items():
+        cases = np.concatenate(seen.pop(kind))
+        gate = fit_topics_gate(blank, cases, STEPS)
+        cache = fit_cache_gates(blank._replace(topics=gate), cases, STEPS)
+        if blank.has_classes:
+            fitted["classes"][kind] = rounded(gate), rounded(cache[0])
+            continue
+        by_topics = {topics: rounded(pair, 4) for topics, pair in sorted(rates[kind].items())}
+        fitted["methods"][kind] = {"rates": by_topics, "topics": rounded(gate)}
+        if kind == "shrinkage":
+            fitted["cache"] = rounded(cache)
+    output.write_text(json.dumps(fitted).replace("], ", "],\n") + "\n")
 
 
 if __name__ == "__main__":

@@ -61,16 +61,17 @@ class Cases(NamedTuple):
         return (self.shares(weights.astype(np.float32)) * self.probabilities).sum(axis=1)
 
 
-def fit_gate(cases: Cases, start: Array) -> Array:
+def fit_gate(cases: Cases, start: Array, steps: int | None = None) -> Array:
     """The gate's weights that make `cases` likeliest, by Adam from the weights `start`."""
     # Adam steps in the weights of standardised features. The first feature is the constant.
     means, spreads = cases.features.mean(axis=0), cases.features.std(axis=0) + 0.1
     means[0], spreads[0] = 0, 1
     to_weights = np.diag(1 / spreads)
     to_weights[0] -= means / spreads
+    steps = steps or _STEPS
     generator, start = np.random.default_rng(0), start.astype(np.float32)
     change, moment, variance = np.zeros((3, *start.shape), np.float32)
-    for step in range(1, _STEPS + 1):
+    for step in range(1, steps + 1):
         rows = generator.integers(len(cases.features), size=_BATCH)
         batch = Cases._make(column[rows] for column in cases)
         shares = batch.shares(start + to_weights @ change)
@@ -81,7 +82,7 @@ def fit_gate(cases: Cases, start: Array) -> Array:
         moment += 0.1 * (gradient - moment)
         variance += 0.01 * (gradient**2 - variance)
         scale = np.sqrt(variance / (1 - 0.99**step)) + 1e-8
-        change -= _LEARNING_RATE * (1 - step / _STEPS) * moment / scale
+        change -= _LEARNING_RATE * (1 - step / steps) * moment / scale
     return start + to_weights @ change
 
 
@@ -145,18 +146,18 @@ def fit_rates(model: StoredModel, start: Adaptation, sample: Sample) -> Array:
     return rates_from_logs(logs)
 
 
-def fit_topics_gate(start: Adaptation, seen: Array) -> Array:
+def fit_topics_gate(start: Adaptation, seen: Array, steps: int | None = None) -> Array:
     if start.topics.shape[1] == 1:
         return start.topics
-    return fit_gate(Cases.of_topics(seen, start.topics), start.topics)
+    return fit_gate(Cases.of_topics(seen, start.topics), start.topics, steps)
 
 
-def fit_cache_gates(start: Adaptation, seen: Array) -> Array:
+def fit_cache_gates(start: Adaptation, seen: Array, steps: int | None = None) -> Array:
     """The gates that mix the cache with the first gate's result, and with Kneser-Ney alone."""
     topics, gates = Cases.of_topics(seen, start.topics), start.cache.astype(np.float64)
     models = topics.mixed(start.topics), topics.probabilities[:, 0]
     for model, weights in zip(models, (gates[0], gates[1][_NO_CLASSES]), strict=True):
-        weights[:] = fit_gate(Cases.of_cache(seen, weights, model), weights)
+        weights[:] = fit_gate(Cases.of_cache(seen, weights, model), weights, steps)
     return gates
 
 
