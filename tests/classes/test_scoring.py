@@ -113,7 +113,7 @@ def test_prediction_follows_the_equations(models, alone, has_topics):
             counts = {
                 key: reference.cache_counts(keys[:t], key, naive.unigram)[0][0] for key in mates
             }
-            above = counts.get(keys[t], 0) + STRENGTH * emission * spelled
+            above = counts.get(keys[t], np.zeros(3)) + STRENGTH * emission * spelled
             of_classes.append((more, of_class * above / sum(counts.values(), STRENGTH)))
         cached = reference.with_cache(tokens, naive.unigram, stores.gate(path)[2][0], of_classes)
         assert scores(cache=True, open_vocabulary=is_open) == pytest.approx(list(cached), rel=1e-4)
