@@ -33,6 +33,19 @@ def topics(model: Path, as_json: bool, **given: Any) -> None:
 
 @click.command()
 @options.model_argument
+@click.option("--words", type=_COUNT, default=10, metavar="N", help="Words for each class.")
+@options.as_json
+@options.output("FILE", "Write every word's class here instead, as mkcls does.", required=False)
+def classes(model: Path, words: int, as_json: bool, output: Path | None, force: bool) -> None:
+    """List each word class's share of the corpus, its size and its commonest words."""
+    if output:
+        ldangram.export_classes(model, output, force=force)
+    else:
+        printing.show(ldangram.list_classes(model, words=words), printing.classes, as_json)
+
+
+@click.command()
+@options.model_argument
 @click.argument("text", nargs=-1, type=options.PATH)
 @options.output("FILE.html", "The page to write.")
 @options.reading

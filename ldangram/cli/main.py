@@ -32,7 +32,13 @@ _COMMAND_GROUPS: dict[str, tuple[click.Command, ...]] = {
     ),
     "Score and filter text": (score.perplexity, score.score, score.filter_pool),
     "Speech and translation": (rescore.rescore,),
-    "Look into a model": (inspect.topics, inspect.report, inspect.info, inspect.verify),
+    "Look into a model": (
+        inspect.topics,
+        inspect.classes,
+        inspect.report,
+        inspect.info,
+        inspect.verify,
+    ),
     "Use other toolkits": (edit.export,),
 }
 

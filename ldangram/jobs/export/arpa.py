@@ -81,6 +81,8 @@ def export_arpa(
     if adapt_to is not None:
         method.check_mixable()
     reader = None if adapt_to is None else Reader(adapt_to, options, Tokenizer.of(stored))
+    if stored.class_model:
+        log.warning("ARPA cannot hold word classes, so this leaves them out; pack keeps them")
     if stored.layout.order == 1:
         log.warning("this is a model of order 1, which KenLM does not load")
     if stored.order > _KENLM_MAX_ORDER:

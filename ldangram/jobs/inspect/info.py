@@ -11,7 +11,7 @@ from ...store import Manifest, Store, Summary, is_packed, open_store
 from ...store.migrations import posterior_sizes
 from ...store.schema import Baseline, Text
 
-_MODEL_SETTINGS = ("method", "topics", "order", "seed", "min_count", "max_size")
+_MODEL_SETTINGS = ("method", "topics", "classes", "order", "seed", "min_count", "max_size")
 _TEXT_SETTINGS = ("tokenize", "lowercase", "tokenizer")
 
 
@@ -45,6 +45,8 @@ def facts_of(store: Store) -> Summary:
         facts["discounts"] = [columns[0] for columns in store.summary(Baseline)["discounts"]]
         facts["sum_error"] = StoredModel.of(store).sum_error
         facts["passes"] = em_passes(manifest)
+        if class_model := StoredModel.of(store).class_model:
+            facts["class_ngrams"] = class_model.sizes
         facts["live_topics"] = live_topics(StoredModel.of(store).topic_tokens)
     if sizes := posterior_sizes(manifest.stages):
         facts["rows"] = sizes
@@ -61,7 +63,8 @@ def info(store: str | os.PathLike[str]) -> dict[str, Any]:
         Facts that JSON can hold: the `kind`, `format_version` and `settings`, the training `text`'s
         totals, the `vocabulary`'s size, and the `bytes`, `seconds` and `peak_rss` that it took. An
         index adds each order's `ngrams`. A model also adds its `discounts`, `sum_error`, EM
-        `passes` and `live_topics`, and under shrinkage each order's topic `rows`.
+        `passes` and `live_topics`, any `class_ngrams`, and under shrinkage each order's topic
+        `rows`.
 
     Raises:
         LdangramError: `store` is not a finished store, or is damaged.
@@ -91,6 +94,8 @@ def readable(facts: Summary) -> list[tuple[str, str]]:
     rows.append(("vocabulary", f"{facts['vocabulary']:,}"))
     if "ngrams" in facts:
         rows.append(("n-grams", _by_order(facts["ngrams"])))
+    if "class_ngrams" in facts:
+        rows.append(("class n-grams", _by_order(facts["class_ngrams"])))
     if "rows" in facts:
         rows.append(("with topic rows", _by_order(facts["rows"])))
     if settings.get("topics", 1) > 1:

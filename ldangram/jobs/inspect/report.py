@@ -17,6 +17,7 @@ from ...store import Manifest
 from ...store.schema import Text
 from ...text.input import Reader
 from ...text.options import TextInput, TextOptions
+from .classes import classes_of
 from .info import em_passes, facts_of, readable
 from .page import bar_cell, cell, escape, page, table
 
@@ -37,6 +38,21 @@ def _topics(model: LoadedModel) -> str:
     )
     headings = "Topic", "Share of the corpus", "Distinctive words and phrases"
     return "<h2>Topics</h2>" + table(headings, rows)
+
+
+def _classes(model: LoadedModel) -> str:
+    classes = classes_of(model.stored, words=12)
+    rows = (
+        (
+            cell(str(own.number)),
+            bar_cell(f"{own.share:.2%}", own.share / classes[0].share),
+            cell(f"{own.size:,}"),
+            f'<td><div class="words" dir="auto">{escape(" ".join(own.words))}</div></td>',
+        )
+        for own in classes
+    )
+    headings = "Class", "Share of the corpus", "Words", "The commonest"
+    return "<h2>Word classes</h2>" + table(headings, rows)
 
 
 def _chart(caption: str, values: Sequence[float]) -> str:
@@ -116,13 +132,14 @@ def _text(model: LoadedModel, reader: Reader) -> str:
     words = list(_first_words(model, reader))
     ours = perplexity_of(sum(word.log10_probability for word, _ in words), len(words))
     baseline = perplexity_of(sum(word.baseline_log10_probability for word, _ in words), len(words))
+    parts = "topics and classes" if model.stored.class_model else "topics"
     paragraph = '<p class="text" dir="auto">'
     body = " ".join(
         _shaded(word) + f"</p>\n{paragraph}" * ends_document for word, ends_document in words
     )
     return (
-        f'<h2>Where the topics help</h2><p class="note">The first {len(words):,} tokens have a '
-        f"perplexity of {ours:.1f}, and {baseline:.1f} under Kneser-Ney. The topics made a word "
+        f'<h2>Where the {parts} help</h2><p class="note">The first {len(words):,} tokens have a '
+        f"perplexity of {ours:.1f}, and {baseline:.1f} under Kneser-Ney. The {parts} made a word "
         '<span class="helped">likelier</span> or <span class="hurt">less likely</span>, ten times '
         "at the deepest shade. Hover for the factor. Unknown words are underlined, and ¶ ends a "
         f"sentence.</p>{paragraph}{body}</p>"
@@ -141,6 +158,8 @@ def _page(model: LoadedModel, reader: Reader | None) -> bytes:
         sections.append(_stages(manifest))
     if reader:
         sections.append(_text(model, reader))
+    if stored.class_model and model.path.is_dir():  # It comes last, being long.
+        sections.append(_classes(model))
     return page(model.path.name, sections)
 
 
@@ -153,7 +172,7 @@ def report(
     resources: Resources | None = None,
     force: bool = False,
 ) -> Path:
-    """Write one self-contained web page about a model: its topics, convergence and costs.
+    """Write one self-contained web page about a model: its topics, classes, convergence and costs.
 
     Args:
         model: A `Model`, or a path that `load` takes.
