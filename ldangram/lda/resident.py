@@ -155,7 +155,7 @@ class ResidentEM(EM):
 
     def start_at_random(self, seed: int, quiet_rows: int = 0) -> None:
         """The table is filled only when a pass needs it, and from a checkpoint if there is one."""
-        self._random_start = partial(self._random_counts, seed, quiet_rows)
+        self._random_start = seed, quiet_rows
         self._table: _Table | None = None
         self._unsaved: list[tuple[Summary, Summary]] = []  # passes' summaries and records
         self._unsaved_work = 0
@@ -189,7 +189,7 @@ class ResidentEM(EM):
             return load(self.latest("counts"))
         with self.workspace.measured(self.checkpoint) as record:
             self._unsaved.append(({}, record))
-            return load(self._random_start())
+            return load(self._random_counts(*self._random_start))
 
     def _pass_over(
         self, table: _Table, plan: PassPlan, tokens: Rows, segments: DiskArray, folder: Path | None

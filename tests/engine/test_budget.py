@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import re
@@ -16,6 +17,7 @@ from ldangram.engine.budget import MIB, RESERVED_BYTES, Budget, parse_size
 from ldangram.store import machine
 
 from .. import corpora, stores
+from ..conftest import KINDS
 
 
 def test_sizes():
@@ -131,3 +133,18 @@ def test_order_3_and_its_exports_keep_to_the_budget(models, held_out, tmp_path, 
     for command in commands:
         assert measuring.ldangram(*command, "--memory", f"{limit}M").peak_mib <= limit, command
     assert sum(stores.manifest(model)["stages"]["ngrams"]["sizes"]) > 2_500_000
+
+
+@pytest.mark.parametrize("kind", ["classes", "kulhanek"])
+def test_no_array_waits_for_the_garbage_collector(models, training_text, tmp_path, kind):
+    """One in a cycle of references would still be there when later stages fill the budget."""
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        ldangram.train(training_text, tmp_path / "model", **KINDS[kind] | {"passes": 2})
+        gc.collect()
+        held = [value for value in gc.get_referents(*gc.garbage) if isinstance(value, np.ndarray)]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+    assert not [array.shape for array in held if array.nbytes > 1000]
