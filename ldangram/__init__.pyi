@@ -20,6 +20,9 @@ from .jobs.filter.cutoffs import Cutoffs as Cutoffs
 from .jobs.filter.cutoffs import calibrate as calibrate
 from .jobs.filter.job import Filtered as Filtered
 from .jobs.filter.job import filter_corpus as filter_corpus
+from .jobs.inspect.classes import WordClass as WordClass
+from .jobs.inspect.classes import export_classes as export_classes
+from .jobs.inspect.classes import list_classes as list_classes
 from .jobs.inspect.info import info as info
 from .jobs.inspect.report import report as report
 from .jobs.inspect.verify import verify as verify

@@ -1,13 +1,14 @@
 """`Document` and `DecodingView`: scoring that adapts to the text so far."""
 
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..scoring.cache import CANDIDATES, UNCOUNTED
+from ..scoring.cache import CANDIDATES, MAX_TOKENS, UNCOUNTED
 from ..scoring.calls import FullScores, Word
-from ..scoring.encoder import Sentence, closed_tokens
+from ..scoring.encoder import Sentence, closed_tokens, sentence_text
 from ..scoring.kernel import Tokens
 from ..scoring.results import FullScoreReturn
 from ..scoring.scorer import Context
@@ -19,13 +20,48 @@ from .loaded import LoadedModel
 class Document:
     """One document being read. Get it from `Model.document`, and keep it to one thread."""
 
-    __slots__ = ("__weakref__", "_context", "_model", "_open")
+    __slots__ = ("__weakref__", "_context", "_model", "_open", "_spellings")
 
-    def __init__(self, model: LoadedModel, context: Context, open_vocabulary: bool = False) -> None:
+    def __init__(
+        self,
+        model: LoadedModel,
+        context: Context,
+        open_vocabulary: bool = False,
+        spellings: dict[int, bytes] | None = None,
+    ) -> None:
         self._model, self._context, self._open = model, context, bool(open_vocabulary)
+        # The cache knows an unknown word only by its key. Copies share this, and only add to it.
+        self._spellings = {} if spellings is None else spellings
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._model, self._context, self._open)
+        return type(self), (self._model, self._context, self._open, dict(self._spellings))
+
+    def _note_spelling(self, key: int, word: bytes) -> None:
+        if (history := self._context.cache_history) is None:
+            return
+        if len(self._spellings) > 2 * MAX_TOKENS:
+            keys = np.frombuffer(history.keys_since(None), np.int64).tolist()
+            self._spellings = {k: self._spellings[k] for k in keys if k in self._spellings}
+        self._spellings[key] = word
+
+    def _read(self, sentence: Sentence, scores: FullScores | None = None) -> float:
+        log10, self._context = self._model.stepper.sentence(
+            self._context, sentence, True, self._open, b"", scores, self._note_spelling
+        )
+        return log10
+
+    def prime(self, text: str | Iterable[Sentence]) -> None:
+        """Favour some names and terms from here on, even words that the model has never seen.
+
+        The document reads them as sentences. This turns on its cache and the open vocabulary.
+
+        Args:
+            text: Phrases, or the sentences of a related text. A string has one on each line.
+        """
+        self._context, self._open = self._model.scorer.with_cache(self._context), True
+        for sentence in text.splitlines() if isinstance(text, str) else text:
+            if sentence_text(sentence).strip():
+                self._read(sentence)
 
     def score(self, sentence: Sentence) -> float:
         """Return log10 P(sentence, `</s>` | the document so far), and add it to the document.
@@ -33,10 +69,7 @@ class Document:
         Args:
             sentence: The words of one sentence.
         """
-        log10, self._context = self._model.stepper.sentence(
-            self._context, sentence, True, self._open
-        )
-        return log10
+        return self._read(sentence)
 
     def full_scores(self, sentence: Sentence) -> FullScores:
         """Return (log10 P, n-gram length, is unknown) for each word and `</s>`.
@@ -45,9 +78,7 @@ class Document:
             sentence: The words of one sentence, which the document then includes.
         """
         scores: FullScores = []
-        _, self._context = self._model.stepper.sentence(
-            self._context, sentence, True, self._open, scores=scores
-        )
+        self._read(sentence, scores)
         return scores
 
     def score_word(self, word: Word) -> float:
@@ -59,8 +90,10 @@ class Document:
         Raises:
             LdangramError: No word has that id.
         """
-        stepper = self._model.stepper
-        log10, self._context = stepper.word(self._context, stepper.tokens[self._open](word))
+        token = self._model.stepper.tokens[self._open](word)
+        log10, self._context = self._model.stepper.word(self._context, token)
+        if token[1] < UNCOUNTED and isinstance(word, str | bytes):
+            self._note_spelling(token[1], self._model.encoder.word(word))
         return log10
 
     def decoding_view(self) -> "DecodingView":
@@ -89,20 +122,25 @@ class Document:
         return probabilities[:size]
 
     def likeliest_next_words(
-        self, history: Sentence = (), count: int = 10
+        self, history: Sentence = (), count: int = 10, *, prefix: str = ""
     ) -> list[tuple[str, float]]:
         """Return the likeliest next words other than `<unk>`, as (word, probability).
+
+        With the cache and the open vocabulary, these may be the document's own new words.
 
         Args:
             history: The words so far of the current sentence.
             count: How many words to return.
+            prefix: Only words that start with this. Their probabilities are still among all words.
         """
-        probabilities = self.next_word_probabilities(history)
-        best = np.argsort(-probabilities, kind="stable")[: max(count, 0) + 2].tolist()
-        words = [word for word in best if word not in (BEGIN, UNKNOWN)][: max(count, 0)]
-        return [
-            (self._model.encoder.vocabulary[word], float(probabilities[word])) for word in words
-        ]
+        if count < 1:
+            return []
+        model, later = self._model, self.copy()
+        _, context = model.stepper.sentence(
+            self._context, history, False, self._open, b"", None, later._note_spelling
+        )
+        start = model.encoder.word(prefix) if prefix else b""
+        return model.suggester.likeliest(context, start, count, later._spellings)
 
     @property
     def topic_weights(self) -> NDArray[np.float64]:
@@ -121,7 +159,7 @@ class Document:
 
     def copy(self) -> Self:
         """Return an independent document at the same point, in constant time."""
-        return type(self)(self._model, self._context, self._open)
+        return type(self)(self._model, self._context, self._open, self._spellings)
 
     __copy__ = copy
 
@@ -139,18 +177,17 @@ class DecodingView:
     def __init__(self, document: Document) -> None:
         self._document, self._model = document, document._model
         self._stepper = self._model.stepper
-        self._token = self._stepper.tokens[document._open]
 
     def __reduce__(self) -> tuple[type, tuple[Document]]:
         return type(self), (self._document,)
 
     @property
     def order(self) -> int:
-        """The length of the model's longest n-grams."""
-        return self._model.scorer.order
+        """The length of the model's longest n-grams, of words or of classes."""
+        return max(self._model.scorer.orders)
 
     def __contains__(self, word: Word) -> bool:
-        return self._token(word)[0] != UNKNOWN
+        return self._stepper.tokens[False](word)[0] != UNKNOWN
 
     def _start(self, bos: bool) -> bytes:
         scorer, context = self._model.scorer, self._document._context
@@ -188,7 +225,8 @@ class DecodingView:
             LdangramError: `in_state` is not from this view, or no word has that id.
         """
         position = in_state._memory or self._start(bos=False)
-        log10, _ = self._stepper.word(self._document._context, self._token(word), position)
+        token = self._stepper.tokens[self._document._open](word)
+        log10, _ = self._stepper.word(self._document._context, token, position)
         out_state._memory, out_state._cache_history = self._stepper.local.calls.position(), None
         return log10
 

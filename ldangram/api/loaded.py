@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import LdangramError, LoadError
+from ..lazy import cached_property
 from ..methods.registry import open_model
 from ..ngrams.model import StoredModel
 from ..scoring.calls import Stepper
@@ -23,6 +24,7 @@ from ..text.options import TextOptions
 
 if TYPE_CHECKING:
     from ..scoring.batches import Batch
+    from ..scoring.suggestions import Suggester
     from ..text.input import Reader
     from ..text.options import TextInput
 
@@ -53,6 +55,12 @@ class LoadedModel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.path, self.identity)
+
+    @cached_property
+    def suggester(self) -> Suggester:
+        from ..scoring.suggestions import Suggester
+
+        return Suggester(self.scorer, self.encoder)
 
     def reader(self, text: TextInput, options: TextOptions | None, **wanted: bool) -> Reader:
         """A reader that splits `text` as the model's training text was split."""

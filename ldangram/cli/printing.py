@@ -12,7 +12,7 @@ import click
 from .streams import escape_controls
 
 if TYPE_CHECKING:
-    from .. import ErrorRates, Evaluation, Filtered, Topic, Tuning
+    from .. import ErrorRates, Evaluation, Filtered, Topic, Tuning, WordClass
 
 
 def show(value: Any, for_people: Callable[[Any], None], as_json: bool) -> None:
@@ -106,3 +106,8 @@ def topics(listed: list[Topic]) -> None:
             line(" " * 18 + ", ".join(topic.phrases))
     if measured := [topic.coherence for topic in listed if topic.coherence is not None]:
         click.echo(f"mean NPMI {sum(measured) / len(measured):.3f}, over {len(measured)} topics")
+
+
+def classes(listed: list[WordClass]) -> None:
+    for own in listed:
+        line(f"class {own.number:<5}{own.share:6.2%} {own.size:>9,} words  {' '.join(own.words)}")

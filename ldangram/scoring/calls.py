@@ -26,7 +26,7 @@ from ..text.tokenize import separator_bytes
 from ..text.vocabulary.lookup import Lexicon, word_id, word_key
 from ..text.wordlist import WordList
 from .cache import FROZEN, UNCOUNTED, UPDATE, CacheTable, no_table
-from .encoder import Encoder, Sentence
+from .encoder import Encoder, OnUnknown, Sentence
 from .kernel import CACHED_TOPICS, TOPICS, ThreadBuffers, Tokens, TokenScores, score_tokens
 from .results import FullScoreReturn
 from .scorer import Context, Scorer, wrong_state
@@ -272,6 +272,7 @@ class Stepper:
         open_vocabulary: bool = False,
         position: bytes = b"",
         scores: FullScores | None = None,
+        on_unknown: OnUnknown | None = None,
     ) -> tuple[float, Context]:
         """The sentence's log10 probability. `scores`, if it is given, gains each token's."""
         text = None if open_vocabulary else self._encoder.text(sentence)
@@ -284,7 +285,7 @@ class Stepper:
             log10 = token_scores.log10[CACHED_TOPICS if context.cache_history else TOPICS]
             lengths = token_scores.lengths
         else:
-            tokens = self._encoder.sentence(sentence, eos, open_vocabulary)
+            tokens = self._encoder.sentence(sentence, eos, open_vocabulary, on_unknown)
             start = context._replace(memory=position + context.memory[len(position) :])
             scored = self._scorer.score(start, tokens, mode=FROZEN if position else UPDATE)
             log10, lengths, count = scored.final[0], scored.lengths, len(tokens.ids)

@@ -1,6 +1,6 @@
 """From words to the tokens that the scorer reads."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from .spelling import Spelling
 
 Sentence = str | bytes | Sequence[str]
+OnUnknown = Callable[[int, bytes], None]  # is told an unknown word's key and spelling
 
 _MARKERS = {RESERVED_WORDS[BEGIN].encode(), RESERVED_WORDS[END].encode()}
 _UNKNOWN_MARKERS = WordList.of(word.encode() for word in (RESERVED_WORDS[UNKNOWN], UPPER_UNKNOWN))
@@ -128,9 +129,13 @@ class Encoder:
             return False
         return self.split(self.text(text), "the sentence").marks[:1].tolist() == [BEGIN]
 
-    def sentence(self, sentence: Sentence, eos: bool, open_vocabulary: bool = False) -> Tokens:
+    def sentence(self, sentence: Sentence, eos: bool, open_vocabulary: bool = False, on_unknown: OnUnknown | None = None) -> Tokens:
         """The sentence's tokens. `<s>` is left out, and so is a `</s>` that is not last."""
         marks, words = self.split(self.text(sentence), "the sentence")
         closing = [END] * bool(eos or marks[-1:].tolist() == [END])
         numbers = np.append(marks[(marks != BEGIN) & (marks != END)], closing).astype(np.int64)
-        return take_tokens(self.tokens(words, open_vocabulary), np.where(numbers < 0, END, numbers))
+        tokens = self.tokens(words, open_vocabulary)
+        if on_unknown:
+            for number in np.flatnonzero(tokens.keys < UNCOUNTED).tolist():
+                on_unknown(int(tokens.keys[number]), words.word(number))
+        return take_tokens(tokens, np.where(numbers < 0, END, numbers))

@@ -83,12 +83,12 @@ class Scorer:
             model.trie(), tables, classes, rates, Gates.of(self.adaptation)
         )
         self.cache_words = CacheWords(self.parameters.trie.unigrams)
-        self._orders = self.order, 0
+        self.orders = self.order, 0
         if classes and model.class_model:
-            self._orders, count = (self.order, model.class_model.order), len(classes.normalisers)
+            self.orders, count = (self.order, model.class_model.order), len(classes.normalisers)
             self.cache_words = CacheWords(self.cache_words.unigrams, classes.of_words, count)
         self._owner = int(model.manifest.identity[:14], 16) << 1
-        self.position_bytes = DocumentState.position_bytes(self._orders)
+        self.position_bytes = DocumentState.position_bytes(self.orders)
         self._local = threading.local()
         self._starts = {
             (cached, bos): self._first_memory(cached, bos)
@@ -97,7 +97,7 @@ class Scorer:
         }
 
     def _first_memory(self, cached: bool, bos: bool) -> bytes:
-        memory = DocumentState.allocate(self._orders, len(self.adaptation.rates), self.topics)
+        memory = DocumentState.allocate(self.orders, len(self.adaptation.rates), self.topics)
         memory.owner[0], memory.place.cursor[0] = self._owner | cached, ROOT
         memory.u[:, : self.topics] = self.parameters.rates.priors[:, None]
         for histories in (memory.histories, memory.class_histories):
@@ -107,11 +107,17 @@ class Scorer:
     @property
     def buffers(self) -> Pinned[ThreadBuffers]:
         if not hasattr(self._local, "buffers"):
-            self._local.buffers = ThreadBuffers.pinned(self.parameters, self._orders, self.topics)
+            self._local.buffers = ThreadBuffers.pinned(self.parameters, self.orders, self.topics)
         return self._local.buffers
 
     def start(self, cached: bool = False, bos: bool = True) -> Context:
         return Context(self._starts[bool(cached), bool(bos)], CacheHistory() if cached else None)
+
+    def with_cache(self, context: Context) -> Context:
+        """The same, with a cache that starts here if it had none."""
+        if context.cache_history:
+            return context
+        return Context(self._starts[True, True][:8] + context.memory[8:], CacheHistory())
 
     def check(self, context: Context) -> Context:
         """Kernels do not check their indices, so another model's rows must never reach them."""
@@ -122,7 +128,7 @@ class Scorer:
 
     def recall(self, context: Context) -> DocumentState:
         return DocumentState.over(
-            np.frombuffer(bytearray(context.memory), "u1"), self._orders, self.topics
+            np.frombuffer(bytearray(context.memory), "u1"), self.orders, self.topics
         )
 
     def topic_weights(self, totals: Array) -> Array:
