@@ -167,7 +167,7 @@ def choose_classes(
                     repeats = np.float64(counts[row])
                 elif words[row] < len(state.classes):
                     near[side, np.uint64(state.classes[np.uint64(words[row])])] += counts[row]
-        old = np.int64(state.classes[word]) if word < len(state.classes) else -1
+        old = state.classes[word] if word < len(state.classes) else -1
         _find_gains(state, old, near, repeats, spare)
         best = old if old >= 0 else size - 1
         for c in range(FIRST_CLASS, size if word >= FIRST_CLASS else 0):

@@ -50,9 +50,9 @@ class _ReversedKeys:
 def _by_second_word(engine: Engine, bigrams: Counts, words: int, folder: Path) -> Counts:
     spans = [block.rows for block in bigrams.table.blocks(engine, 128)]
     keys = KeysWithValues(_ReversedKeys(bigrams.table, words), spans, [bigrams.counts])
-    column = {folder / "reversed.npy": bigrams.counts.read(0, 0).dtype}
-    table = sort_keys(engine, keys, NgramTable(1, words), words, column, folder)
-    return Counts(table, DiskArray.open(*column), None)
+    path, dtype = folder / "reversed.npy", bigrams.counts.read(0, 0).dtype
+    table = sort_keys(engine, keys, NgramTable(1, words), words, {path: dtype}, folder)
+    return Counts(table, DiskArray.open(path), None)
 
 
 def _cluster(

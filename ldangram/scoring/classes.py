@@ -93,8 +93,8 @@ def load_emission(tables: ClassTables, block: ClassBlock, t: int, count: int, te
     prefetch_lanes(tables.posteriors, later, 0)
     for z in range(0, len(terms.joint), LANES):
         prefetch_lanes(tables.posteriors, later, z + LANES - 1)
-        store(terms.joint, z, lanes(tables.posteriors, np.int64(block.words[t]), z))
-        store(terms.norm, z, lanes(tables.normalisers, np.int64(block.classes[t]), z))
+        store(terms.joint, z, lanes(tables.posteriors, block.words[t], z))
+        store(terms.norm, z, lanes(tables.normalisers, block.classes[t], z))
 
 
 @inline_kernel

@@ -129,7 +129,13 @@ class Encoder:
             return False
         return self.split(self.text(text), "the sentence").marks[:1].tolist() == [BEGIN]
 
-    def sentence(self, sentence: Sentence, eos: bool, open_vocabulary: bool = False, on_unknown: OnUnknown | None = None) -> Tokens:
+    def sentence(
+        self,
+        sentence: Sentence,
+        eos: bool,
+        open_vocabulary: bool = False,
+        on_unknown: OnUnknown | None = None,
+    ) -> Tokens:
         """The sentence's tokens. `<s>` is left out, and so is a `</s>` that is not last."""
         marks, words = self.split(self.text(sentence), "the sentence")
         closing = [END] * bool(eos or marks[-1:].tolist() == [END])

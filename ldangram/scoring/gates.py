@@ -35,7 +35,7 @@ from ..ngrams.lookup import Found, Trie, describe_histories, take_logarithms
 from ..numeric import at
 from ..store.schema import CACHE_FEATURES, MODEL_FEATURES
 from .adaptation import Adaptation
-from .classes import CLASS_LANES, ClassBlock, ClassTables, load_emission
+from .classes import CLASS_LANES, ClassTables, load_emission
 
 MAX_LOGIT = 30.0
 # In the cache's gate, each order has a quad: its three decays, and a spare lane. The first spare
@@ -88,7 +88,7 @@ def mix_topics(
     tables: Any,
     found: Found,
     classes: ClassTables | None,
-    block: ClassBlock,
+    block: Any,
     terms: Terms,
     count: int,
     learning: bool,
@@ -139,7 +139,7 @@ def history_features(trie: Trie, found: Found, count: int, features: Array) -> N
         features[0, t] = 1
     describe_histories(found, 2, count, features[1:])
     if len(found.histories) > 1:
-        previous, row = found.histories[1], np.int64(MODEL_FEATURES - 1)
+        previous, row = found.histories[1], MODEL_FEATURES - 1
         for t in range(count):
             is_known = np.float32(previous[t] >= 0)
             features[row, t] = at(trie.unigrams, max(previous[t], 0)) * is_known + (1 - is_known)

@@ -97,14 +97,19 @@ def adapted_weights(engine: Engine, model: StoredModel, reader: Reader) -> Array
     u, part = np.full((1, len(rates.scale)), rates.priors[0]), np.zeros_like(rates.scale)
     # q needs neither the n-grams nor the right normaliser, and the predictions go unused.
     found, terms = Found.allocate(1, 1), Terms.allocate(_TOKENS_PER_SUM, model.topics)
-    terms.rows[POSTERIOR], unused = np.arange(_TOKENS_PER_SUM), np.empty((2, _TOKENS_PER_SUM), "f4")
+    terms.rows[POSTERIOR], unused = (
+        np.arange(_TOKENS_PER_SUM),
+        np.empty((1, 2, _TOKENS_PER_SUM), "f4"),
+    )
     for posteriors, ends in _posteriors(engine, model, reader):
         for number, document in enumerate(np.split(posteriors, ends)):
             if number:
                 u[:] = rates.priors[0]
             for start, stop in cut(len(document), _TOKENS_PER_SUM):
                 in_hand, part[:] = tables._replace(posteriors=document[start:stop]), 0
-                mix_topics(rates, in_hand, found, terms, stop - start, True, u, part, unused)
+                mix_topics(
+                    rates, in_hand, found, None, None, terms, stop - start, True, u, part, unused
+                )
                 total += part[: model.topics]
     if not total.any():
         raise LdangramError(f"no words in {reader.name}; check that it is the right input")
