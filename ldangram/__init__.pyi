@@ -14,12 +14,13 @@ from .errors import LdangramError as LdangramError
 from .jobs.demo import demo as demo
 from .jobs.export.arpa import export_arpa as export_arpa
 from .jobs.export.counts import export_counts as export_counts
+from .jobs.filter.calibrating import calibrate as calibrate
 from .jobs.filter.criteria import Verdict as Verdict
 from .jobs.filter.criteria import judge as judge
 from .jobs.filter.cutoffs import Cutoffs as Cutoffs
-from .jobs.filter.cutoffs import calibrate as calibrate
 from .jobs.filter.job import Filtered as Filtered
 from .jobs.filter.job import filter_corpus as filter_corpus
+from .jobs.filter.labels import Agreement as Agreement
 from .jobs.inspect.classes import WordClass as WordClass
 from .jobs.inspect.classes import export_classes as export_classes
 from .jobs.inspect.classes import list_classes as list_classes

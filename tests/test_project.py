@@ -29,12 +29,16 @@ def test_the_examples_run(models, page, tmp_path, monkeypatch):
     corpora.write(tmp_path / "held-out.txt", corpora.HELD_OUT)
     corpora.write(tmp_path / "good.txt", corpora.GOOD)
     corpora.write(tmp_path / "sample.txt", corpora.TRAINING[::4])
+    corpora.write(tmp_path / "junk.txt", [own[:2] * 9 for own in corpora.planted(20, seed=3)])
     crawl = ["The sea0.", "", "x y", *(corpora.as_text([own]) for own in corpora.HELD_OUT)]
     (tmp_path / "crawl.jsonl").write_text("".join(json.dumps({"text": t}) + "\n" for t in crawl))
+    marked = (json.dumps({"text": t, "good": n > 2}) + "\n" for n, t in enumerate(crawl))
+    (tmp_path / "labelled.jsonl").write_text("".join(marked))
     blocks, names = re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.DOTALL), {}
     assert blocks
     for language, code in blocks:
         if language == "sh":
+            code = code.replace("--subwords 8000", "--subwords 400")  # The corpus is tiny.
             subprocess.run(["bash", "-e", "-c", code], check=True)
         else:
             exec(code, names)

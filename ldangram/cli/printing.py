@@ -70,7 +70,14 @@ def tuning(result: Tuning) -> None:
 def filtered(result: Filtered) -> None:
     counts = {"kept": result.kept} | {f"dropped: {why}": n for why, n in result.dropped.items()}
     total = sum(counts.values())
-    table([(name, f"{count:,} ({count / total:.1%})") for name, count in counts.items()])
+    rows = [(name, f"{count:,} ({count / total:.1%})") for name, count in counts.items()]
+    if labels := result.labels:
+        rows.append(("labels: AUC", f"{labels.auc:.3f}"))
+        rows.append(("labels: good kept", f"{labels.good_kept:.1%} of {labels.good:,}"))
+        rows.append(("labels: junk kept", f"{labels.junk_kept:.1%} of {labels.junk:,}"))
+        if labels.left_out:
+            rows.append(("labels: left out", f"{labels.left_out:,}, in --like or --unlike"))
+    table(rows)
 
 
 def info(facts: dict[str, Any]) -> None:

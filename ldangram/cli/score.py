@@ -80,6 +80,9 @@ def perplexity(as_json: bool, **given: Any) -> None:
     metavar="thirds|LOW,HIGH",
     help="Add CCNet's head, middle or tail: by these perplexities, or by a first pass over TEXT.",
 )
+@click.option(
+    "--cutoffs", type=PATH, metavar="FILE", help="Add the junk score and verdict that filter gives."
+)
 @options.output(
     "FILE",
     "Write JSON Lines here, or CSV, TSV or Parquet by its suffix.  [default: print]",
@@ -105,7 +108,14 @@ def score(**given: Any) -> None:
     type=PATH,
     multiple=True,
     metavar="GOOD",
-    help="Good text that the model has not seen.",
+    help="Good text that the model has not seen, best from the pool.",
+)
+@click.option(
+    "--unlike",
+    type=PATH,
+    multiple=True,
+    metavar="JUNK",
+    help="Junk from the pool: 50 documents or more.",
 )
 @click.option(
     "--keep-good",
@@ -113,20 +123,27 @@ def score(**given: Any) -> None:
     metavar="SHARE",
     help="How much such text is to pass.  [default: 0.9]",
 )
-@click.option("--save-cutoffs", type=PATH, metavar="FILE", help="Keep what --like finds.")
-@click.option("--cutoffs", type=PATH, metavar="FILE", help="Use those, in place of --like.")
+@click.option("--save-cutoffs", type=PATH, metavar="FILE", help="Keep all that those two teach.")
+@click.option("--cutoffs", type=PATH, metavar="FILE", help="Use that, in their place.")
+@click.option("--keep", type=float, metavar="SHARE", help="Select this much, of MODEL's domain.")
 @click.option(
-    "--against", type=PATH, metavar="GENERAL", help="Select MODEL's domain, against this model."
+    "--against",
+    is_flag=False,
+    flag_value="",
+    metavar="[GENERAL]",
+    help="With --keep: a general model.  [default: one made from the pool]",
 )
-@click.option("--keep", type=float, metavar="SHARE", help="With --against: how much to select.")
+@click.option(
+    "--labels", metavar="FIELD", help="This is true for good records: report how well it did."
+)
 @click.option("--dropped", type=PATH, metavar="FILE", help="Write the rest, each with its reason.")
-@click.option("--report", type=PATH, metavar="FILE.html", help="Show the signals and the cutoffs.")
+@click.option("--report", type=PATH, metavar="FILE.html", help="Show the scores and the cutoff.")
 @options.as_json
 @options.reading
 @options.scoring
 @options.scheduler
 def filter_pool(
-    model: Path, text: list[Path], against: Path | None, as_json: bool, **given: Any
+    model: Path, text: list[Path], against: str | None, as_json: bool, **given: Any
 ) -> None:
     """Keep the documents that are like good text, or that belong to a domain.
 
@@ -134,5 +151,5 @@ def filter_pool(
     repeated.
     """
     given["model"] = open_model(model, given["quiet"])
-    given["against"] = against and open_model(against, given["quiet"])
+    given["against"] = open_model(Path(against), given["quiet"]) if against else None
     printing.show(call(ldangram.filter_corpus, pool=text, **given), printing.filtered, as_json)

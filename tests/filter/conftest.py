@@ -13,10 +13,20 @@ GOOD = [
 ]
 JUNK = {
     "high_perplexity": " ".join("".join(_generator.choices("qwxzjk", k=7)) for _ in range(80)),
-    "high_cache_gain": "sea90 sea91 sea92 sea93\n" * 40,
+    "high_cache_gain": "the sea0 of sea1 the sea0\n" * 40,
+    "too_short": "the sea0",
     "empty": "",
 }
 POOL = [*GOOD[:3], *JUNK.values(), *GOOD[3:]]
+
+
+def spam(documents, seed):
+    """Good text with a refrain."""
+    corpus = corpora.planted(documents, seed, sentences=30)
+    return [
+        [[*words, "the", "a", words[-1]] if n % 5 == 0 else words for n, words in enumerate(text)]
+        for text in corpus
+    ]
 
 
 def as_jsonl(texts):
@@ -31,6 +41,11 @@ def wanted(models):
 @pytest.fixture(scope="session")
 def cutoffs(wanted):
     return ldangram.calibrate(wanted, corpora.GOOD)
+
+
+@pytest.fixture(scope="session")
+def contrasting(wanted):
+    return ldangram.calibrate(wanted, corpora.GOOD, unlike=spam(50, 5))
 
 
 @pytest.fixture(scope="session")

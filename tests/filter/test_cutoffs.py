@@ -1,5 +1,6 @@
 import json
 import math
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -7,85 +8,169 @@ import pytest
 import ldangram
 from ldangram import Cutoffs, LdangramError
 from ldangram.api.model import loaded_model
-from ldangram.jobs.filter import signals
+from ldangram.jobs.filter import calibrating, signals
+from ldangram.jobs.filter.trigrams import Counts, Trigrams, ngram_hashes
 from ldangram.scoring import batches
+from ldangram.text.symbols import END
 
 from .. import corpora
-from .conftest import JUNK
+from .conftest import JUNK, POOL, spam
+
+
+def kept(model, documents, cutoffs):
+    return np.mean([v.reason is None for v in ldangram.judge(model, documents, cutoffs)])
 
 
 def naive_signals(model, document):
-    def scored(**options):
-        return next(iter(model.score_documents([document], open_vocabulary=True, **options)))
+    words = [word for sentence in document for word in sentence]
+    characters = len(document) + sum(len(w) if w in model else min(len(w), 5) for w in words)
 
-    plain, cached = scored(), scored(cache=True)
-    unigrams = loaded_model(model).scorer.parameters.trie.unigrams
-    first, rare, recurring = {}, 0, 0
-    for position, word in enumerate(w for words in document for w in [*words, "</s>"]):
-        rarity = signals.COMMON_WORD / unigrams[model.word_id(word)] if word in model else math.inf
-        if rarity > 1:
-            weight = min(math.log(rarity), signals.MAX_RARITY)
-            gap = position - first.setdefault(word, position)
-            rare += weight
-            recurring += weight * (gap > min(signals.GAP_TOKENS, position // 2))
+    def costs(cache):
+        how = {"cache": cache, "open_vocabulary": True, "detail": "words"}
+        words = next(model.score_documents([document], **how)).words
+        log10 = [(word.log10_probability, word.baseline_log10_probability) for word in words]
+        return np.minimum(np.negative(log10), 7).mean(axis=0)
+
+    (topics, baseline), (cached, _) = costs(False), costs(True)
     return {
-        "perplexity": plain.baseline_perplexity,
-        "topic_gain": plain.topic_gain,
-        "cache_gain": cached.cache_gain,
-        "recurrence": recurring / (rare or 1),
+        "perplexity": 10**baseline,
+        "character_perplexity": 10 ** (baseline * (len(words) + len(document)) / characters),
+        "topic_gain": 10 ** (baseline - topics),
+        "cache_gain": 10 ** (topics - cached),
     }
 
 
-def test_signals_match_their_definitions(wanted, cutoffs, monkeypatch):
-    documents = [*corpora.HELD_OUT, [["new", "sea0"], *corpora.GOOD[0] * 2, ["new"]]]
+def test_signals_match_their_definitions(wanted, cutoffs, contrasting, monkeypatch):
+    documents = [*corpora.HELD_OUT, [["new", "sea0"], *corpora.GOOD[0] * 2, ["new" * 200]]]
     expected = [naive_signals(wanted, document) for document in documents]
-    assert expected[-1]["recurrence"] > 0
+    alone = [next(ldangram.judge(wanted, [document], contrasting)) for document in documents]
     monkeypatch.setattr(batches, "BUFFER_BYTES", 256)  # Documents then span batches.
     for verdict, naive in zip(ldangram.judge(wanted, documents, cutoffs), expected, strict=True):
         assert verdict.signals == pytest.approx(naive, rel=1e-5)
+    for verdict, own in zip(ldangram.judge(wanted, documents, contrasting), alone, strict=True):
+        assert verdict.signals == pytest.approx(own.signals, rel=1e-5)
+        assert list(verdict.signals)[4:] == ["contrast", "junk_gain"]
 
 
-def test_the_start_of_a_document_measures_as_a_document(wanted):
-    model = loaded_model(wanted)
+def ngrams_of(document):
+    """Each token's n-grams, from the shortest. A sentence starts after `END`."""
+    history = (END,)
+    for token in document:
+        yield [(*history[len(history) - n :], token) for n in range(len(history) + 1)]
+        history = (END,) if token == END else (history[-1], token)
 
-    def measures(document, with_starts):
-        scored = model.scored(model.reader([document], None), True, True, 1, False)
-        return next(signals.measure(model, scored, with_starts))[1]
 
-    sentence = ["sea0", "the", "sea99", "new", "sea1", "of", "sea99"]
-    whole, start = measures([sentence] * 3, True), measures([sentence] * 2, False)
-    assert whole.tokens[0, :4].tolist() == [24, 8, 16, 0]
-    np.testing.assert_allclose(whole.values[0, 2], start.values[0, 0])
+def test_the_small_model_matches_a_naive_one():
+    generator = np.random.default_rng(0)
+    documents = [[*generator.integers(END, 7, 40).tolist(), END] for _ in range(9)]
+    *sample, new = documents
+    is_junk, new = np.arange(8) < 3, [9, *new]
+    model = Counts(np.concatenate(sample), np.full(8, 41)).model(is_junk, ~is_junk)
+    found = Trigrams.from_text(model.as_text()).predict(
+        ngram_hashes(np.array(new)), np.full(42, 0.1)
+    )
+
+    each = [[ngram for ngrams in ngrams_of(own) for ngram in ngrams] for own in sample]
+    counts = Counter(ngram for own in each[:3] for ngram in own)
+    junk, good = (Counter(g for own in part for g in set(own)) for part in (each[:3], each[3:]))
+    good = Counter({ngram: n for ngram, n in good.items() if n > 1 or junk[ngram]})
+    share = junk.total() / (junk.total() + good.total() + 1)
+    for ngrams, odds, probability in zip(ngrams_of(new), *found, strict=True):
+        expected = 0.1
+        for ngram in ngrams:
+            after = [n for other, n in counts.items() if other[:-1] == ngram[:-1]]
+            if len(ngram) == 1:
+                expected = (counts[ngram] + (len(after) + 1) * 0.1) / (sum(after) + len(after) + 1)
+            elif after:
+                expected = (max(counts[ngram] - 0.8, 0) + 0.8 * len(after) * expected) / sum(after)
+        ratios = [(junk[g] / share + 1) / (good[g] / (1 - share) + 1) for g in ngrams]
+        assert (odds, probability) == pytest.approx((math.log10(math.prod(ratios)), expected), 1e-4)
+
+
+def test_the_start_of_a_document_measures_as_a_document():
+    costs_and_characters = np.stack((np.arange(10.0), np.full(10, 2)))
+    means = calibrating._means(costs_and_characters, np.array([0, 4, 8]), 2)
+    assert means.tolist() == [[0.5, 0.25], [4.5, 2.25], [8.5, 4.25]]
+
+
+def test_a_piece_for_one_byte_is_one_character(tmp_path):
+    corpus = [[["▁sea", "<0xD0>", "<0xBA>", "<0000>"]]]
+    model = loaded_model(ldangram.train(corpus, tmp_path / "model", topics=1))
+    batch = next(model.batches(model.reader(corpus, None)))
+    assert signals._characters(batch).tolist() == [4, 1, 1, 6, 1]
 
 
 @pytest.mark.parametrize("share", [0.7, 0.9])
-@pytest.mark.parametrize("sentences", [10, 30])
-def test_about_the_stated_share_of_good_text_passes(wanted, share, sentences):
-    cutoffs = ldangram.calibrate(wanted, corpora.GOOD, share)
-    verdicts = ldangram.judge(wanted, corpora.planted(600, 4, sentences), cutoffs)
-    assert np.mean([verdict.reason is None for verdict in verdicts]) == pytest.approx(
-        share, abs=0.07
-    )
+@pytest.mark.parametrize("unlike", [None, spam(50, 5)], ids=["alone", "unlike"])
+def test_about_the_stated_share_of_good_text_passes(wanted, share, unlike):
+    cutoffs = ldangram.calibrate(wanted, corpora.GOOD, share, unlike=unlike)
+    assert kept(wanted, corpora.planted(600, 4, 30), cutoffs) == pytest.approx(share, abs=0.06)
+
+
+def test_a_sample_of_junk_teaches_what_the_model_cannot_tell(wanted):
+    good = [document for n, document in enumerate(corpora.GOOD) if n % 4]
+    sample, junk = (corpora.planted(200, seed, sentences=30)[::4] for seed in (5, 6))
+    assert kept(wanted, junk, ldangram.calibrate(wanted, good)) > 0.5
+    cutoffs = ldangram.calibrate(wanted, good, unlike=sample)
+    reasons = Counter(verdict.reason for verdict in ldangram.judge(wanted, junk, cutoffs))
+    assert not reasons[None] and reasons["like_junk"] > 40
+    assert not kept(wanted, [{"text": text} for text in JUNK.values()], cutoffs)
 
 
 def test_junk_is_dropped_for_its_own_reason(wanted, cutoffs):
-    records = [{"text": text} for text in JUNK.values()]
-    assert [verdict.reason for verdict in ldangram.judge(wanted, records, cutoffs)] == list(JUNK)
+    verdicts = list(ldangram.judge(wanted, [{"text": text} for text in POOL], cutoffs))
+    assert [verdict.reason for verdict in verdicts[3 : 3 + len(JUNK)]] == list(JUNK)
+    assert all((v.junk_score > 0) == (v.reason is not None) for v in verdicts)
     spliced = [document[0] for document in corpora.GOOD[:60]]
     assert next(ldangram.judge(wanted, [spliced], cutoffs)).reason == "low_topic_gain"
 
 
-def test_cutoffs_are_saved_for_their_own_model(cutoffs, models, tmp_path):
+def test_foreign_text_is_not_called_repetition(wanted, cutoffs):
+    foreign = [[[word[::-1] + "x" for word in words] for words in d] for d in corpora.GOOD[:20]]
+    verdicts = [v for v in ldangram.judge(wanted, foreign, cutoffs) if v.reason != "too_short"]
+    assert max(verdict.signals["cache_gain"] for verdict in verdicts) > 10
+    assert {verdict.reason for verdict in verdicts} == {"high_perplexity"}
+
+
+def test_what_is_too_short_depends_on_the_sample(wanted):
+    scraps = ["Page Not Found", "</p>", "Start\nShop\nHelp\nSign in", "the sea0 of sea1"]
+    long = [a + b + c for a, b, c in zip(*(corpora.GOOD[n::3] for n in range(3)), strict=True)]
+    verdicts = ldangram.judge(wanted, scraps, ldangram.calibrate(wanted, long))
+    assert {verdict.reason for verdict in verdicts} == {"too_short"}
+    sentences = [document[:1] for document in corpora.GOOD]
+    assert kept(wanted, sentences, ldangram.calibrate(wanted, sentences)) > 0.85
+
+
+def test_cutoffs_are_saved_for_their_own_model(wanted, contrasting, models, tmp_path):
     path = tmp_path / "cutoffs.json"
-    cutoffs.save(path)
-    assert Cutoffs.load(path) == cutoffs
+    contrasting.save(path)
+    loaded = Cutoffs.load(path)
+    assert loaded == contrasting
+    first, second = (list(ldangram.judge(wanted, spam(3, 7), c)) for c in (contrasting, loaded))
+    assert first == second
     with pytest.raises(LdangramError, match="another model"):
-        next(ldangram.judge(ldangram.load(models["baseline"]), corpora.HELD_OUT, cutoffs))
+        next(ldangram.judge(ldangram.load(models["baseline"]), corpora.HELD_OUT, loaded))
     fields = json.loads(path.read_text())
-    for damage, message in (({"version": 2}, "newer"), ({"limits": [1, 2]}, "no cutoffs")):
-        path.write_text(json.dumps(fields | damage))
-        with pytest.raises(LdangramError, match=message):
+    for name, damage in (
+        ("version", 3),
+        ("limits", [1, 2]),
+        ("junk_model", None),
+        ("junk_model", fields["junk_model"][:400]),
+        ("min_tokens", "many"),
+        ("max_cost", "7"),
+    ):
+        path.write_text(json.dumps(fields | {name: damage}))
+        with pytest.raises(LdangramError, match="newer" if name == "version" else "no cutoffs"):
             Cutoffs.load(path)
+
+
+@pytest.mark.parametrize(
+    ("junk", "message"),
+    [(spam(3, 0), "needs 5"), (spam(1, 0) * 9, "all the same"), (corpora.GOOD[:20], "in `like`")],
+)
+def test_useless_junk_is_refused(wanted, junk, message):
+    with pytest.raises(LdangramError, match=message):
+        ldangram.calibrate(wanted, corpora.GOOD, unlike=junk)
 
 
 @pytest.mark.parametrize(

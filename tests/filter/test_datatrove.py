@@ -1,12 +1,15 @@
 import json
 
+import pytest
 from datatrove.executor import LocalPipelineExecutor
 from datatrove.pipeline.readers import JsonlReader
 from datatrove.pipeline.writers import JsonlWriter
 
+from ldangram import LdangramError
 from ldangram.integrations.datatrove import LdangramFilter
 
-from .conftest import POOL, as_jsonl
+from .. import corpora
+from .conftest import POOL, as_jsonl, spam
 
 
 def test_a_pipeline_keeps_what_the_command_would(wanted, cutoffs, reasons, tmp_path):
@@ -25,6 +28,13 @@ def test_a_pipeline_keeps_what_the_command_would(wanted, cutoffs, reasons, tmp_p
     assert [record["text"] for record in kept] == [
         t for t, r in zip(POOL, reasons, strict=True) if not r
     ]
-    assert kept[0]["metadata"]["topic_gain"] > 1
+    assert kept[0]["metadata"]["topic_gain"] > 1 > 0 > kept[0]["metadata"]["junk_score"]
     expected = [reason for reason in reasons if reason not in (None, "empty")]  # Its reader's job.
     assert [record["metadata"]["filter_reason"] for record in dropped] == expected
+
+
+def test_the_block_takes_samples(wanted, contrasting):
+    samples = {"like": corpora.GOOD, "unlike": spam(50, 5)}
+    assert LdangramFilter(wanted.path, **samples).cutoffs == contrasting
+    with pytest.raises(LdangramError, match="either"):
+        LdangramFilter(wanted.path, contrasting, **samples)

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -13,10 +14,11 @@ from distributed import Client
 import ldangram
 from ldangram import LdangramError, Resources, TextOptions
 from ldangram.jobs.filter import job
+from ldangram.scoring import batches
 
 from .. import corpora
 from ..engine.test_cluster import start_cluster
-from .conftest import GOOD, JUNK, POOL, as_jsonl
+from .conftest import GOOD, JUNK, POOL, as_jsonl, spam
 
 
 def those(records, reasons, kept=True):
@@ -57,7 +59,8 @@ def test_a_table_keeps_its_header_and_dialect(run, reasons):
         csv.writer(file, delimiter=";").writerows([["n", "text"], *rows])
     run("pool.csv", "kept.csv", dropped="dropped.csv")
     assert read("kept.csv") == [["n", "text"], *those(rows, reasons)]
-    assert read("dropped.csv") == [
+    assert read("dropped.csv")[0][3:] == ["junk_score", "signals"]
+    assert [row[:3] for row in read("dropped.csv")] == [
         ["n", "text", "drop_reason"],
         *([*row, why] for row, why in zip(rows, reasons, strict=True) if why),
     ]
@@ -137,6 +140,82 @@ def test_a_domain_is_selected_across_shards(run, wanted):
     assert Path("ties.jsonl").read_text() == as_jsonl(GOOD[:1] * 3)
 
 
+def test_a_domain_needs_no_second_model_and_favours_no_document(cli, monkeypatch):
+    ldangram.train(corpora.TRAINING[::4], "sea", topics=1)
+    pool = [document for document in corpora.GOOD[:120] if len(document) > 8]
+    on_sea = [document for document in pool if "sea" in document[0][-1]]
+    corpora.write(Path("pool.txt"), pool)
+    cli("filter", "sea", "pool.txt", "--against", "--keep", len(on_sea) / len(pool), "-o", "kept")
+    assert Path("kept").read_text() == corpora.as_text(on_sea)
+
+    # A general model that had counted these would much prefer them.
+    strange = [[[f"sea{n + step}" for n in range(40, 70)]] * 3 for step in (0, 30)]
+    corpora.write(Path("more.txt"), [*pool, *strange])
+    monkeypatch.setattr(batches, "BUFFER_BYTES", 256)
+    cli("filter", "sea", "more.txt", "--keep", "0.001", "-o", "none", "--dropped", "all.jsonl")
+    for line in Path("all.jsonl").read_text().splitlines()[-2:]:
+        assert json.loads(line)["signals"]["difference"] < 0.2
+
+
+def test_either_model_of_a_domain_may_be_an_arpa_file(cli, refused):
+    cased = TextOptions(lowercase=True)
+    for name, corpus in (("sea", corpora.TRAINING[::4]), ("all", corpora.TRAINING)):
+        ldangram.export_arpa(ldangram.train(corpus, name, topics=1, options=cased), f"{name}.arpa")
+    Path("pool.txt").write_text(corpora.as_text(corpora.GOOD[:40]).replace("sea", "SEA"))
+    for domain, general in (("sea", "all.arpa"), ("sea.arpa", "all")):
+        cli(
+            "filter", domain, "pool.txt", "--against", general, "--keep", 0.25, "-o", "k", "--force"
+        )
+        assert Path("k").read_text().lower() == corpora.as_text(corpora.GOOD[:40:4])
+    ldangram.export_arpa(ldangram.train("pool.txt", "upper", topics=1), "upper.arpa")
+    rest = "--against", "upper.arpa", "--keep", 0.25, "-o", "other"
+    assert "could never occur with --lowercase" in refused("filter", "sea", "pool.txt", *rest)
+
+
+def test_labels_tell_how_well_it_did(cli, refused, wanted, contrasting):
+    good, junk = corpora.planted(40, 8, 30), spam(30, 9)
+    marked = [(d, True) for d in good] + [(d, "0") for d in junk]
+    marked += [(corpora.GOOD[0], 1), (corpora.HELD_OUT[0], None)]
+    records = [{"text": corpora.as_text([d]), "meta": {"ok": mark}} for d, mark in marked]
+    Path("pool.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+    contrasting.save("cut")
+    start = "filter", wanted.path, "pool.jsonl", "--cutoffs", "cut", "-o", "kept", "--labels"
+    assert "marks 0 as good" in refused(*start, "ok")
+    assert "line 1" in refused(*start, "text")
+    printed = cli(*start, "meta.ok", "--json", "--report", "page.html").out
+    scores = np.array([v.junk_score for v in ldangram.judge(wanted, good + junk, contrasting)])
+    assert json.loads(printed)["labels"] == pytest.approx(
+        {
+            "auc": np.mean(scores[:40, None] < scores[40:]),
+            "good": 40,
+            "junk": 30,
+            "good_kept": np.mean(scores[:40] <= 0),
+            "junk_kept": np.mean(scores[40:] <= 0),
+            "left_out": 1,
+        },
+        abs=1e-3,
+    )
+    assert "<polyline" in Path("page.html").read_text()
+    assert "labels: AUC" in cli(*start, "meta.ok", "--force").out
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+def test_score_gives_the_verdicts_too(cli, wanted, contrasting, suffix, monkeypatch):
+    Path("pool.jsonl").write_text(as_jsonl(POOL))
+    contrasting.save("cut")
+    monkeypatch.setattr(batches, "BUFFER_BYTES", 256)
+    plain = map(json.loads, cli("score", wanted.path, "pool.jsonl").out.splitlines())
+    cli("score", wanted.path, "pool.jsonl", "--cutoffs", "cut", "-o", path := Path(f"a.{suffix}"))
+    if suffix == "parquet":
+        rows = pyarrow.parquet.read_table(path).drop_columns("error").to_pylist()
+    else:
+        rows = map(json.loads, path.read_text().splitlines())
+    assert list(rows) == [
+        row | {"drop_reason": v.reason, "junk_score": v.junk_score, "signals": v.signals}
+        for row, v in zip(plain, ldangram.judge(wanted, "pool.jsonl", contrasting), strict=True)
+    ]
+
+
 def test_the_command_saves_cutoffs_and_reads_a_pipe(cli, wanted, reasons):
     corpora.write(Path("good.txt"), corpora.GOOD)
     Path("pool.jsonl").write_text(as_jsonl(POOL))
@@ -155,16 +234,16 @@ def test_text_stays_text_in_the_report(run):
     page = Path("report.html").read_text()
     assert "&lt;img src=x&gt;" in page
     assert not any(raw in page for raw in ("<img", "<script>", "\u202e"))
-    assert page.count('class="cutoff"') == 4
+    assert page.count('class="cutoff"') == 1
 
 
-def test_the_report_shows_what_each_cutoff_decided(run):
+def test_the_report_shows_examples_of_each_reason(run):
     Path("pool.jsonl").write_text(as_jsonl(POOL))
     run("pool.jsonl", "kept.jsonl", report="report.html")
-    _, perplexity, _, cache_gain, _ = Path("report.html").read_text().split("<h2>")
-    gibberish, spam = JUNK["high_perplexity"][:30], JUNK["high_cache_gain"][:30]
-    assert [text in perplexity for text in (gibberish, spam)] == [True, False]
-    assert [text in cache_gain for text in (gibberish, spam)] == [False, True]
+    *_, perplexity, cache_gain, _ = Path("report.html").read_text().split("<h2>")
+    gibberish, repeated = JUNK["high_perplexity"][:30], JUNK["high_cache_gain"][:30]
+    assert [text in perplexity for text in (gibberish, repeated)] == [True, False]
+    assert [text in cache_gain for text in (gibberish, repeated)] == [False, True]
 
 
 @pytest.mark.parametrize(
@@ -177,6 +256,8 @@ def test_the_report_shows_what_each_cutoff_decided(run):
         ("pool.txt", {"output": "-"}, "standard output"),
         ("pool.txt", {"keep_good": 0.5}, "`keep_good` needs `like`"),
         ("pool.txt", {"keep": 0.5}, "takes `keep_good`"),
+        ("pool.txt", {"unlike": ["a b"]}, "`unlike` needs `like`"),
+        ("pool.txt", {"labels": "good"}, "names a field"),
     ],
 )
 def test_what_would_not_be_honoured_is_refused(run, pool, arguments, message):
@@ -186,18 +267,22 @@ def test_what_would_not_be_honoured_is_refused(run, pool, arguments, message):
     assert list(Path().iterdir()) == [Path(pool)]
 
 
-def test_the_dropped_can_be_filtered_again(run):
+def test_the_dropped_can_be_filtered_again(run, wanted, cutoffs):
     record = {"text": JUNK["high_perplexity"], "drop_reason": "old"}
     Path("a.jsonl").write_text(json.dumps(record))
     Path("a.csv").write_text("text,drop_reason\n" + ",".join(record.values()))
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist([record]), "a.parquet")
     for suffix in ("jsonl", "csv", "parquet"):
         run(f"a.{suffix}", f"kept.{suffix}", dropped=f"b.{suffix}")
-    assert [
+    rows = [
         json.loads(Path("b.jsonl").read_text()),
         *csv.DictReader(Path("b.csv").read_text().splitlines()),
         *pyarrow.parquet.read_table("b.parquet").to_pylist(),
-    ] == [record | {"ldangram_drop_reason": "high_perplexity"}] * 3
+    ]
+    rows[1] |= {name: json.loads(rows[1][name]) for name in ("junk_score", "signals")}
+    verdict = next(ldangram.judge(wanted, [record], cutoffs))
+    added = {"junk_score": verdict.junk_score, "signals": verdict.signals}
+    assert rows == [record | {"ldangram_drop_reason": "high_perplexity"} | added] * 3
 
 
 @pytest.mark.parametrize(("name", "mark"), [("csv", ","), ("tsv", "\t")])
@@ -207,7 +292,8 @@ def test_the_reason_of_a_ragged_row_is_in_its_column(run, name, mark):
     Path(f"pool.{name}").write_text("\n".join(rows).replace("|", mark))
     options = TextOptions(skip_bad=True)
     run(f"pool.{name}", f"kept.{name}", dropped=f"dropped.{name}", options=options)
-    assert list(csv.reader(Path(f"dropped.{name}").read_text().splitlines(), delimiter=mark)) == [
+    dropped = csv.reader(Path(f"dropped.{name}").read_text().splitlines(), delimiter=mark)
+    assert [row[:3] + row[5:] for row in dropped] == [
         ["n", "text", "drop_reason"],
         ["1", junk, "high_perplexity"],
         ["2", junk, "high_perplexity"],

@@ -195,10 +195,12 @@ def test_the_cache_and_the_open_vocabulary_work_on_a_model(release, name):
 
 @with_cutoffs_and_weights
 def test_saved_cutoffs_judge_as_they_did(release, version):
-    assert record.verdicts(release) == recorded(version, "decisions")["verdicts"]
+    # The last document has strange words, and a high perplexity now comes before repetition.
+    expected = [*recorded(version, "decisions")["verdicts"][:-1], "high_perplexity"]
+    assert record.verdicts(release) == expected
     (release / "shrinkage").rename(release / "old")
     ldangram.upgrade(release / "old", release / "shrinkage")
-    assert record.verdicts(release) == recorded(version, "decisions")["verdicts"]
+    assert record.verdicts(release) == expected
 
 
 @with_cutoffs_and_weights

@@ -31,7 +31,6 @@ from .cutoffs import REASONS
 from .score_log import ScoreLog
 
 PLAIN_FORMATS = [name for name, format in INPUT_FORMATS.items() if not format.has_fields]
-REASON_FIELD = "drop_reason"
 
 
 @dataclass(frozen=True)
@@ -101,22 +100,35 @@ class CopyTask(NamedTuple):
     targets: list[Path]  # for the kept records, and optionally for the dropped
 
 
-def _verdicts(score_log: ScoreLog) -> Iterator[tuple[int, str | None]]:
+class _Finding(NamedTuple):
+    """What a dropped record gains, under these names."""
+
+    drop_reason: str
+    junk_score: float
+    signals: dict[str, float]
+
+
+_Findings = Iterator[tuple[int, _Finding | None]]
+
+
+def _findings(score_log: ScoreLog, names: Sequence[str]) -> _Findings:
     """Each document's last line number, and why it is dropped, or None if it is kept."""
-    for entries in score_log.blocks():
-        reasons = map(REASONS.__getitem__, entries.reasons.tolist())
-        yield from zip(entries.lines.tolist(), reasons, strict=True)
+    for block in score_log.blocks():
+        columns = block.lines, block.reasons, block.scores, block.values
+        for line, reason, score, values in zip(*(c.tolist() for c in columns), strict=True):
+            why = REASONS[reason]
+            yield line, _Finding(why, score, dict(zip(names, values, strict=True))) if why else None
 
 
 def _other_columns(file: str | Path) -> LdangramError:
     return LdangramError(f"{file} has other columns than the files before; write a folder")
 
 
-def _row_with_reason(lines: list[str], reason: str, columns: int, dialect: dict[str, Any]) -> str:
-    """The last row of `lines`, with `reason` in the column after the header's `columns`.
+def _row_with(lines: list[str], added: list[str], columns: int, dialect: dict[str, Any]) -> str:
+    """The last row of `lines`, with the cells `added` after the header's `columns`.
 
     Any rows before it are blank or repeat the header. A short row is padded. A long one loses its
-    empty extra cells, and keeps the others after the reason.
+    empty extra cells, and keeps the others after those added.
     """
     rows = csv.reader(map(without_byte_order_marks, lines), **dialect)
     cells: list[str] = []
@@ -127,23 +139,28 @@ def _row_with_reason(lines: list[str], reason: str, columns: int, dialect: dict[
     body = record.rstrip("\r\n")
     end = record[len(body) :] or "\n"
     if len(cells) <= columns:
-        return f"{body}{delimiter * (columns - max(1, len(cells)) + 1)}{reason}{end}"
+        return body + delimiter * (columns - max(1, len(cells)) + 1) + _joined(added, dialect) + end
     while len(cells) > columns and not cells[-1].strip():
         cells.pop()
-    cells.insert(columns, reason)
+    return _joined([*cells[:columns], *added, *cells[columns:]], dialect) + end
+
+
+def _joined(cells: list[str], dialect: dict[str, Any]) -> str:
     if dialect["quoting"] == csv.QUOTE_NONE:
-        return str(delimiter.join(cells) + end)
-    rewritten = io.StringIO()
-    csv.writer(rewritten, delimiter=delimiter).writerow(cells)
-    return rewritten.getvalue().removesuffix("\r\n") + end
+        return str(dialect["delimiter"].join(cells))
+    row = io.StringIO()
+    csv.writer(row, delimiter=dialect["delimiter"]).writerow(cells)
+    return row.getvalue().removesuffix("\r\n")
 
 
-def _object_with_reason(record: str, reason: str) -> str:
+def _object_with(record: str, finding: _Finding) -> str:
     body = without_byte_order_marks(record).strip()
-    if reason == "unreadable":
-        return json.dumps({"line": body, REASON_FIELD: reason}) + "\n"
-    name = own_name(REASON_FIELD, json.loads(body, strict=False) if REASON_FIELD in body else ())
-    return f'{body[:-1]}, "{name}": "{reason}"}}\n'
+    if finding.drop_reason == "unreadable":
+        return json.dumps({"line": body, "drop_reason": finding.drop_reason}) + "\n"
+    may_clash = any(name in body for name in finding._fields)
+    taken = json.loads(body, strict=False) if may_clash else ()
+    added = {own_name(name, taken): value for name, value in finding._asdict().items()}
+    return f"{body[:-1]}, {json.dumps(added)[1:]}\n"
 
 
 class _LineCopier:
@@ -168,27 +185,26 @@ class _LineCopier:
             self._columns, self._dialect = columns, dialect
             self._kept.writelines(first[:line])
             if self._dropped:
-                heading = own_name(REASON_FIELD, columns)
-                header = _row_with_reason([first[line - 1]], heading, len(columns), dialect)
-                self._dropped.write(header)
+                added = [own_name(name, columns) for name in _Finding._fields]
+                self._dropped.write(_row_with([first[line - 1]], added, len(columns), dialect))
         if (columns, dialect["delimiter"]) != (self._columns, self._dialect["delimiter"]):
             raise _other_columns(name)
         self._dialect = dialect  # Files of one table may differ in their quoting.
         return chain(first[line:], lines), line
 
-    def _drop(self, lines: Iterator[str], reason: str) -> None:
+    def _drop(self, lines: Iterator[str], finding: _Finding) -> None:
         if self._dropped is None:
             for _ in lines:
                 pass
         elif self._format in PLAIN_FORMATS and self._format != "wet":
-            self._dropped.write(f'{{"{REASON_FIELD}": "{reason}", "text": "')
+            self._dropped.write(json.dumps(finding._asdict())[:-1] + ', "text": "')
             self._dropped.writelines(json.dumps(line)[1:-1] for line in lines)
             self._dropped.write('"}\n')
         elif self._format in ("jsonl", "wet"):
-            self._dropped.write(_object_with_reason("".join(lines), reason))
+            self._dropped.write(_object_with("".join(lines), finding))
         else:
-            row = _row_with_reason(list(lines), reason, len(self._columns), self._dialect)
-            self._dropped.write(row)
+            added = [finding.drop_reason, *map(json.dumps, finding[1:])]
+            self._dropped.write(_row_with(list(lines), added, len(self._columns), self._dialect))
 
     def _separate_files(self) -> None:
         """End the previous file's last line and document, so that they do not join the next's."""
@@ -200,69 +216,79 @@ class _LineCopier:
             self._kept.write("\n")
         self._last_line = ""
 
-    def _copy_wet(self, file: TextFile, score_log: ScoreLog) -> None:
+    def _copy_wet(self, file: TextFile, findings: _Findings) -> None:
         """The record that describes the crawl is kept too. A dropped page becomes JSON."""
         from ...text.input.wet import wet_records
 
-        verdicts = _verdicts(score_log)
         for data, fields, _ in wet_records(file, self._options):
-            if fields is not None and (reason := next(verdicts, (0, None))[1]):
-                self._drop(map(json.dumps, [fields]), reason)
+            if fields is not None and (finding := next(findings, (0, None))[1]):
+                self._drop(map(json.dumps, [fields]), finding)
             else:
                 self._kept.buffer.write(data)
 
-    def copy(self, path: Path, score_log: ScoreLog) -> None:
+    def copy(self, path: Path, findings: _Findings) -> None:
         self._separate_files()
         with open_text(path, self._options.encoding) as file:
             if self._format == "wet":
-                self._copy_wet(file, score_log)
+                self._copy_wet(file, findings)
                 return
             lines, done = file.raw_lines(), 0
             if self._format in ("csv", "tsv"):
                 lines, done = self._copy_header(lines, file.name)
-            for last, reason in _verdicts(score_log):
+            for last, finding in findings:
                 record, done = islice(lines, last - done), last
-                if reason:
-                    self._drop(record, reason)
+                if finding:
+                    self._drop(record, finding)
                 for self._last_line in record:
                     self._kept.write(self._last_line)
 
 
 def _copy_parquet(
-    sources: list[tuple[Path, ScoreLog]], kept: Path, dropped: Path | None = None
+    sources: list[tuple[Path, ScoreLog]],
+    names: Sequence[str],
+    kept: Path,
+    dropped: Path | None = None,
 ) -> None:
     pyarrow, writers = parquet.import_arrow(kept), None
+    signals = pyarrow.struct([(name, pyarrow.float64()) for name in names])
+    kinds = list(zip(_Finding._fields, (pyarrow.string(), pyarrow.float64(), signals), strict=True))
     with ExitStack() as stack:
         for path, score_log in sources:
-            verdicts = (reason for _, reason in _verdicts(score_log))
+            findings = (finding for _, finding in _findings(score_log, names))
             with parquet.open_parquet(path) as file:
                 schema = file.schema_arrow
-                column = pyarrow.field(own_name(REASON_FIELD, schema.names), pyarrow.string())
+                added = [(own_name(name, schema.names), kind) for name, kind in kinds]
+                wider = pyarrow.schema([*schema, *added], schema.metadata)
                 writers = writers or [
                     stack.enter_context(parquet.ParquetWriter(target, columns))
-                    for target, columns in ((kept, schema), (dropped, schema.append(column)))
+                    for target, columns in ((kept, schema), (dropped, wider))
                     if target
                 ]
                 if schema != writers[0].schema:
                     raise _other_columns(path)
                 for batch in parquet.parquet_batches(file):
-                    reasons: Any = pyarrow.array(islice(verdicts, len(batch)), pyarrow.string())
-                    if len(reasons) != len(batch):
+                    found: Any = pyarrow.array(islice(findings, len(batch)), pyarrow.struct(kinds))
+                    if len(found) != len(batch):
                         raise replaced(path)
-                    writers[0].write(parquet.rows_where(batch, reasons.is_null()))
+                    writers[0].write(parquet.rows_where(batch, found.is_null()))
                     if dropped:
-                        labelled = batch.append_column(column, reasons)
-                        writers[1].write(parquet.rows_where(labelled, reasons.is_valid()))
+                        both = pyarrow.record_batch(
+                            [*batch.columns, *found.flatten()], schema=wider
+                        )
+                        writers[1].write(parquet.rows_where(both, found.is_valid()))
 
 
-def copy_records(options: TextOptions, task: CopyTask) -> None:
-    """Each target is compressed as its suffix says, and appears only when it is whole."""
+def copy_records(options: TextOptions, names: Sequence[str], task: CopyTask) -> None:
+    """Each target is compressed as its suffix says, and appears only when it is whole.
+
+    `names` are the signals'.
+    """
     with ExitStack() as stack:
         for target in task.targets:
             target.parent.mkdir(parents=True, exist_ok=True)
         paths = [stack.enter_context(files.whole_file(target)) for target in task.targets]
         if task.format == "parquet":
-            _copy_parquet(task.sources, *paths)
+            _copy_parquet(task.sources, names, *paths)
             return
         opened = (
             open_compressed(path, task.format == "wet" and path is paths[0]) for path in paths
@@ -272,4 +298,4 @@ def copy_records(options: TextOptions, task: CopyTask) -> None:
         )
         copier = _LineCopier(task.format, options, *map(stack.enter_context, streams))
         for path, score_log in task.sources:
-            copier.copy(path, score_log)
+            copier.copy(path, _findings(score_log, names))

@@ -1,72 +1,73 @@
-"""Cutoffs on the signals, from a sample of good text.
+"""Saved cutoffs, and the junk score that they give a document's signals.
 
-The signals depend on a document's length. Scoring never looks ahead, so the start of a good
-document is a good shorter one, and the sample gives each signal's centre and spread at every
-length. A document's **distance** is how many spreads it lies from the centre, towards junk.
+A signal's **distance** is how many spreads it lies from the centre of good text of that length. A
+**rule** is a weighted sum of distances, and has a limit. The junk score is the most by which a
+rule passes its limit, so a document is dropped if that is above 0.
 """
 
 import json
-import logging
 import os
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from ...api.loaded import LoadedModel
-from ...api.model import Model, loaded_model
 from ...engine import write_file
 from ...errors import LdangramError
 from ...jit import Array
-from ...scoring.batches import score_batches
-from ...scoring.familiarity import MappedModel, without_training_text
-from ...scoring.sampling import draw_sample
-from ...store import threads_or_cores
-from ...text.input import Reader, check_inputs
-from ...text.options import TextInput, TextOptions
-from .signals import LENGTHS, SIGNALS, Measures, measure
+from ...lazy import cached_property
+from ...text.input import check_inputs
+from .signals import CACHE_GAIN, CONTRAST, PERPLEXITY, SIGNALS, TOPIC_GAIN
+from .trigrams import Trigrams
 
-log = logging.getLogger("ldangram")
+REASONS = (
+    *(None, "high_perplexity", "low_topic_gain", "high_cache_gain", "like_junk", "low_cache_gain"),
+    *("too_short", "out_of_domain", "empty", "unreadable"),
+)
+KEPT, LOW_CACHE_GAIN, TOO_SHORT, OUT_OF_DOMAIN, EMPTY, UNREADABLE = 0, *range(5, len(REASONS))
+BINS = np.linspace(-6, 10, 65)  # of junk scores, for the report
 
-REASONS = (None, *(signal.reason for signal in SIGNALS), "out_of_domain", "empty", "unreadable")
-KEPT, OUT_OF_DOMAIN, EMPTY, UNREADABLE = 0, *range(len(SIGNALS) + 1, len(REASONS))
-BINS = np.linspace(-6, 10, 65)  # of distances, for the report
-MIN_DOCUMENTS, ENOUGH_DOCUMENTS, MAX_DOCUMENTS = 50, 200, 20_000
-MAX_SAMPLE_TOKENS = 1 << 22
-KEEP_GOOD = 0.9
-
-_FORMAT, _VERSION = "ldangram cutoffs", 1
-_MIN_AT_A_LENGTH = 25  # sample documents that must reach a length for it to be used
-_SHORT_TOKENS = 50
-_MIN_SPREAD = np.array([0.02, 0.003, 0.003, 0.03])  # Very short texts all score alike.
-
-
-def histograms(distances: Array) -> Array:
-    """Counts of distances, (signals, bins). The end bins take in what lies beyond them."""
-    return np.array([np.histogram(row.clip(BINS[0], BINS[-1]), BINS)[0] for row in distances.T])
+_FORMAT, _VERSION = "ldangram cutoffs", 2
+_REASON_OF = np.array([1, 1, 2, 3, 4, 4])  # each signal, in `REASONS`
+_STRANGE = 2  # A perplexity at this distance is high, whatever else is.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cutoffs:
-    """What `calibrate` learnt of good text under one model. They can be saved and reused.
+    """What `calibrate` learnt under one model. They can be saved and reused.
 
     Attributes:
         model: The model's checksum.
         keep_good: The share of good text that is meant to pass.
+        min_tokens: A shorter document is too short to judge.
+        max_cost: The most that one token counts against a document, in log10.
         lengths: The document lengths, in tokens, at which the signals were measured.
         centres: Each signal's median in good text, at each length.
         spreads: Each signal's robust standard deviation, at each length.
-        limits: For each signal, the most spreads from the centre, towards junk, that pass.
-        sample: For each signal, a histogram of the good sample, for the report.
+        rules: Each rule's weight for each signal's distance from its centre.
+        limits: The most that each rule lets pass.
+        sample: A histogram of the good sample's junk scores, for the report.
+        junk_model: The n-grams of the samples, encoded, if there was one of junk.
+        fingerprints: A hash of each document that those came from.
     """
 
-    model: str  # its checksum
+    model: str
     keep_good: float
+    min_tokens: int
+    max_cost: float | None
     lengths: list[int]
-    centres: list[list[float]]  # by signal and length
+    centres: list[list[float]]
     spreads: list[list[float]]
-    limits: list[float]  # the greatest distance that passes, by signal
-    sample: list[list[int]]  # the sample's histograms
+    rules: list[list[float]]
+    limits: list[float]
+    sample: list[int]
+    junk_model: str | None = field(repr=False)
+    fingerprints: list[int] = field(repr=False)
+
+    @cached_property
+    def _junk(self) -> Trigrams | None:
+        return None if self.junk_model is None else Trigrams.from_text(self.junk_model)
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
         """Write the cutoffs as JSON.
@@ -98,10 +99,9 @@ class Cutoffs:
             fields = json.loads(Path(path).read_bytes())
             if fields["format"] == _FORMAT and fields["version"] > _VERSION:
                 raise LdangramError(f"{path} is from a newer release; upgrade ldangram")
+            fields |= _from_version_1(fields) if fields["version"] == 1 else {}
             cutoffs = cls(**{name: fields[name] for name in cls.__dataclass_fields__})
-            # Fields of the wrong type or shape fail on a trial document.
-            tokens, values = np.ones(1), np.zeros((1, len(SIGNALS)))
-            drop_reasons(cutoffs, tokens, distances_from_good(cutoffs, tokens, values))
+            _check(cutoffs)
         except (ValueError, KeyError, TypeError):
             raise LdangramError(
                 f"{path} holds no cutoffs; write them with `save_cutoffs`"
@@ -109,116 +109,79 @@ class Cutoffs:
         return cutoffs
 
 
+def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
+    """It had a limit for each signal alone, and a fourth signal that is no longer measured."""
+    (first, *centres, _), (spread, *spreads, _) = fields["centres"], fields["spreads"]
+    return {
+        "centres": [first, first, *centres],  # No rule weighs the character perplexity.
+        "spreads": [spread, spread, *spreads],
+        "limits": fields["limits"][:-1],
+        "min_tokens": 1,
+        "max_cost": None,
+        "rules": [[1, 0, 0, 0], [0, 0, -1, 0], [0, 0, 0, 1]],
+        "sample": [0] * (len(BINS) - 1),
+        "junk_model": None,
+        "fingerprints": [],
+    }
+
+
+def _check(cutoffs: Cutoffs) -> None:
+    """Raise `ValueError` or `TypeError` at a field of the wrong type or shape."""
+    signals, rules = len(signal_names(cutoffs)), len(cutoffs.limits)
+    for values, shape in (
+        ((cutoffs.centres, cutoffs.spreads), (2, signals, len(cutoffs.lengths))),
+        (cutoffs.rules, (rules, signals)),
+        (cutoffs.sample, (len(BINS) - 1,)),
+        ([cutoffs.max_cost or 0, *cutoffs.fingerprints], (1 + len(cutoffs.fingerprints),)),
+    ):
+        if np.shape(values) != shape or not np.isfinite(values).all():
+            raise ValueError(shape)
+    with np.errstate(all="ignore"):
+        scores, _ = junk_scores(cutoffs, np.ones(1), np.zeros((1, signals)))
+    if not np.isfinite(scores).all():
+        raise ValueError(scores)
+
+
 def as_json(cutoffs: Cutoffs) -> bytes:
     return json.dumps({"format": _FORMAT, "version": _VERSION, **asdict(cutoffs)}).encode()
+
+
+def signal_names(cutoffs: Cutoffs) -> tuple[str, ...]:
+    return SIGNALS if cutoffs._junk else SIGNALS[:CONTRAST]
 
 
 def distances_from_good(cutoffs: Cutoffs, tokens: Array, values: Array) -> Array:
     """(documents, signals), from each document's length and `Measures.values`.
 
-    Past the sample's longest length, a centre follows its trend only if that drops fewer texts.
+    Past the sample's longest length, a centre may stay level or follow its trend. The distance is
+    to whatever between the two is nearest.
     """
     known, lengths = np.log(cutoffs.lengths), np.log(np.maximum(tokens, 1))
-    curves = zip(cutoffs.centres, cutoffs.spreads, strict=True)
     distances = []
-    for signal, column, (centres, spreads) in zip(SIGNALS, values.T, curves, strict=True):
+    for column, centres, spreads in zip(values.T, cutoffs.centres, cutoffs.spreads, strict=True):
         slope = np.polyfit(known[-3:], centres[-3:], 1)[0] if len(known) > 1 else 0
-        drift = max(signal.side * slope, 0) * np.maximum(lengths - known[-1], 0)
-        beyond = signal.side * (column - np.interp(lengths, known, centres)) - drift
-        distances.append(beyond / np.interp(lengths, known, spreads))
+        drift = slope * np.maximum(lengths - known[-1], 0)
+        gap = column - np.interp(lengths, known, centres)
+        gap -= gap.clip(np.minimum(drift, 0), np.maximum(drift, 0))
+        distances.append(gap / np.interp(lengths, known, spreads))
     return np.column_stack(distances)
 
 
-def drop_reasons(cutoffs: Cutoffs, tokens: Array, distances: Array) -> Array:
-    """Each document's index in `REASONS`: that of the limit which it most exceeds, if any."""
-    excess = distances - cutoffs.limits
-    reasons = np.where(excess.max(axis=1) > 0, 1 + excess.argmax(axis=1), KEPT)
-    return np.where(tokens > 0, reasons, EMPTY)
+def _reasons(parts: Array, distances: Array) -> Array:
+    """The reason of the signal that has the greatest of `parts` in the rule."""
+    signals, cache_gain = parts.argmax(axis=1), distances[:, CACHE_GAIN]
+    # The cache helps foreign text too, by learning its words. That is not repetition.
+    is_strange = (signals == CACHE_GAIN) & (distances[:, :TOPIC_GAIN].max(axis=1) > _STRANGE)
+    signals = np.where(is_strange, PERPLEXITY, signals)
+    return np.where((signals == CACHE_GAIN) & (cache_gain < 0), LOW_CACHE_GAIN, _REASON_OF[signals])
 
 
-def _read_sample(model: LoadedModel, reader: Reader, threads: int, progress: bool) -> Measures:
-    """Measure a random sample of the good text, less any that the model was trained on."""
-    batches = model.batches(reader, threads, progress)
-    text = draw_sample(batches, MAX_SAMPLE_TOKENS, MAX_DOCUMENTS, int(LENGTHS[-1]))
-    mapped = MappedModel(model.stored, model.encoder, model.scorer.parameters.trie)
-    text = without_training_text([mapped], text, reader.name, min_documents=MIN_DOCUMENTS)
-    if (documents := len(text.ends)) < MIN_DOCUMENTS:
-        raise LdangramError(
-            f"{reader.name} has {documents} documents, and `like` needs {MIN_DOCUMENTS}; "
-            "add some, or check `documents`"
-        )
-    if documents < ENOUGH_DOCUMENTS:
-        log.warning(
-            f"{documents} good documents give rough cutoffs; {ENOUGH_DOCUMENTS} would do better"
-        )
-    batches = text.batches(model.encoder, open_vocabulary=True)
-    scored = score_batches(model.scorer, batches, True, threads, both=False)
-    parts = (measures for _, measures in measure(model, scored, with_starts=True))
-    sample = Measures._make(map(np.concatenate, zip(*parts, strict=True)))
-    if (median := np.median(sample.tokens[:, 0])) < _SHORT_TOKENS:
-        log.warning(
-            f"the median document of {reader.name} has {median:.0f} tokens, too few for the topics "
-            "and the cache to tell much; check `documents`, which applies to `like` too"
-        )
-    return sample
-
-
-def _curves(sample: Measures) -> tuple[list[int], Array, Array]:
-    """The lengths that enough documents reach, and each signal's centre and spread at those."""
-    reached = np.flatnonzero((sample.tokens[:, 1:] > 0).sum(axis=0) >= _MIN_AT_A_LENGTH)
-    texts = [sample.values[sample.tokens[:, 1 + i] > 0, 1 + i] for i in reached]
-    texts = texts or [sample.values[:, 0]]
-    quantiles = [np.quantile(values, [0.16, 0.5, 0.84], axis=0) for values in texts]
-    low, centres, high = np.moveaxis(np.array(quantiles), 0, -1)
-    lengths = LENGTHS[reached].tolist() or [int(LENGTHS[0])]
-    return lengths, centres, np.maximum((high - low) / 2, _MIN_SPREAD[:, None])
-
-
-def _limits(distances: Array, keep_good: float) -> Array:
-    """Limits that together pass `keep_good`, with each dropping in proportion to its `share`."""
-    shares = np.array([signal.share for signal in SIGNALS])
-    ordered, count = np.sort(distances, axis=0), len(distances)
-    # For each signal and document, how many documents are at least as distant.
-    as_far = count - np.array(list(map(np.searchsorted, ordered.T, distances.T)))
-    total = np.quantile((as_far.T / count / shares).min(axis=1), 1 - keep_good)
-    # With Weibull's plotting position, a quantile's level is the share of new text below it.
-    levels = 1 - (total * shares).clip(max=1)
-    return np.diag(np.quantile(ordered, levels, axis=0, method="weibull"))
-
-
-def calibrate(
-    model: Model,
-    good: TextInput,
-    keep_good: float = KEEP_GOOD,
-    *,
-    options: TextOptions | None = None,
-    threads: int | None = None,
-    progress: bool = False,
-) -> Cutoffs:
-    """Find cutoffs that tell text like `good` from junk.
-
-    Args:
-        model: A model of the wanted kind of text.
-        good: At least 50 good documents that the model was not trained on.
-        keep_good: About what share of text like `good` is to pass.
-        options: How to read `good`.
-        threads: The default is every core.
-        progress: Whether to show progress on stderr.
-
-    Returns:
-        Cutoffs for `judge` and `filter_corpus`.
-
-    Raises:
-        LdangramError: If `good` has too few held-out documents, or `keep_good` is no share.
-    """
-    loaded = loaded_model(model)
-    if not 0 < keep_good < 1:
-        raise LdangramError("`keep_good` must be a share between 0 and 1, such as 0.9")
-    sample = _read_sample(loaded, loaded.reader(good, options), threads_or_cores(threads), progress)
-    lengths, centres, spreads = _curves(sample)
-    curves = {"lengths": lengths, "centres": centres.tolist(), "spreads": spreads.tolist()}
-    identity = loaded.identity
-    cutoffs = Cutoffs(model=identity, keep_good=float(keep_good), limits=[], sample=[], **curves)
-    distances = distances_from_good(cutoffs, sample.tokens[:, 0], sample.values[:, 0])
-    limits = _limits(distances, keep_good).tolist()
-    return replace(cutoffs, limits=limits, sample=histograms(distances).tolist())
+def junk_scores(cutoffs: Cutoffs, tokens: Array, values: Array) -> tuple[Array, Array]:
+    """Each document's junk score, and its index in `REASONS`."""
+    distances, rules = distances_from_good(cutoffs, tokens, values), np.array(cutoffs.rules)
+    excess = distances @ rules.T - cutoffs.limits
+    scores = excess.max(axis=1)
+    reasons = np.where(scores > 0, _reasons(distances * rules[excess.argmax(1)], distances), KEPT)
+    shortness = np.log2(cutoffs.min_tokens / np.maximum(tokens, 0.5))
+    scores = np.where(shortness > 0, np.maximum(scores, shortness), scores)
+    return scores, np.select([tokens == 0, shortness > 0], [EMPTY, TOO_SHORT], reasons)

@@ -22,13 +22,18 @@ from ...scoring.batches import THREAD_BYTES, threads_within
 from ...store import Manifest, files
 from ...text.input import STDIN, check_inputs
 from ...text.options import TextInput, TextOptions
-from .copying import CopyTask, Pool, copy_records
-from .criteria import ByCutoffs, ByDomain, Criterion
-from .cutoffs import KEEP_GOOD, KEPT, REASONS, Cutoffs, as_json, calibrate
-from .report import write_report
+from ..inspect.page import page
+from .calibrating import KEEP_GOOD, calibrate
+from .copying import PLAIN_FORMATS, CopyTask, Pool, copy_records
+from .criteria import ByCutoffs
+from .cutoffs import KEPT, REASONS, Cutoffs, as_json
+from .domain import AgainstModel, AgainstPool
+from .labels import Agreement, compare, truth_of
+from .report import report_sections
 from .score_log import ScoreLog, keep_lowest
 
 File = str | os.PathLike[str]
+Criterion = ByCutoffs | AgainstModel | AgainstPool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,10 +43,12 @@ class Filtered:
     Attributes:
         kept: How many documents it kept.
         dropped: How many it dropped, by reason.
+        labels: How well it did, if it was given `labels`.
     """
 
     kept: int
     dropped: dict[str, int]
+    labels: Agreement | None = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,7 @@ class _Filtering:
     options: TextOptions
     folder: Path  # of the score logs
     with_openings: bool  # whether to save the start of each document, for a report
+    labels: str | None  # the field
     threads: int = 1
     progress: bool = False
 
@@ -61,9 +69,13 @@ class _Filtering:
 
 
 def _score_file(job: _Filtering, number: int) -> None:
-    reader = job.criterion.model.reader(job.pool.paths[number], job.options, labelled=True)
+    path, field = job.pool.paths[number], job.labels
+    reader = job.criterion.splitter.reader(
+        path, job.options, labelled=True, keep_fields=bool(field)
+    )
+    truth = partial(truth_of, field=field, file=reader.name) if field else None
     assessed = job.criterion.assess(reader, job.threads, job.progress)
-    job.score_log(number).write(assessed, len(job.criterion.names), job.with_openings)
+    job.score_log(number).write(assessed, len(job.criterion.names), job.with_openings, truth)
 
 
 def _run(
@@ -141,11 +153,13 @@ def filter_corpus(
     output: File,
     *,
     like: TextInput | None = None,
+    unlike: TextInput | None = None,
     keep_good: float | None = None,
     cutoffs: Cutoffs | File | None = None,
     save_cutoffs: File | None = None,
     against: Model | None = None,
     keep: float | None = None,
+    labels: str | None = None,
     dropped: File | None = None,
     report: File | None = None,
     options: TextOptions | None = None,
@@ -154,7 +168,7 @@ def filter_corpus(
 ) -> Filtered:
     """Copy the good records of a pool, unchanged and in order. A stopped run resumes.
 
-    Give one of `like`, `cutoffs` and `against`. For documents that are not in files, see `judge`.
+    Give one of `like`, `cutoffs` and `keep`. For documents that are not in files, see `judge`.
 
     Args:
         model: A model of the wanted kind of text.
@@ -162,56 +176,67 @@ def filter_corpus(
         output: A file in the pool's format. It is a folder if `pool` names one, or if there are
             several files and `output` has no suffix.
         like: Good held-out text, on which to `calibrate` cutoffs.
+        unlike: With `like`, junk from the pool. Fifty documents make the cutoffs far better.
         keep_good: With `like`, the share of such text that is to pass. The default is 0.9.
         cutoffs: Cutoffs from before, or their file.
         save_cutoffs: With `like`, a file to write the cutoffs to.
-        against: A general model. The documents that `model` most prefers to it are kept.
-        keep: With `against`, the share of the pool to keep.
-        dropped: Where to write the other records, each with its reason.
-        report: A web page to write, of the signals, the cutoffs and examples.
-        options: How to read `pool` and `like`.
+        against: With `keep`, a general model. By default one is made from the pool.
+        keep: Select a domain: keep this share of the pool, which `model` most prefers to a
+            general model.
+        labels: A field that is true for good records and false for junk, by which to tell how
+            well the filter did. Records without it are not counted.
+        dropped: Where to write the other records, each with its reason, junk score and signals.
+        report: A web page to write, of the junk scores, the cutoff and examples.
+        options: How to read `pool`, `like` and `unlike`.
         resources: Memory, threads, scratch space and a cluster.
         force: Whether to replace outputs that exist.
 
     Returns:
-        How many documents were kept and dropped.
+        How many documents were kept and dropped, and with `labels`, how rightly.
 
     Raises:
         LdangramError: If the arguments conflict, an input is bad or an output is in the way.
     """
     loaded = loaded_model(model)
     options, resources = options or TextOptions(), resources or Resources()
-    if sum(way is not None for way in (like, cutoffs, against)) != 1:
-        raise LdangramError("give one of `like`, `cutoffs` and `against`")
-    for name, value in (("`save_cutoffs`", save_cutoffs), ("`keep_good`", keep_good)):
+    with_like = {"unlike": unlike, "save_cutoffs": save_cutoffs, "keep_good": keep_good}
+    for name, value in with_like.items():
         if value is not None and like is None:
-            raise LdangramError(f"{name} needs `like`")
-    if (against is None) != (keep is None):
-        raise LdangramError("`against` and `keep` go together; `like` takes `keep_good`")
+            raise LdangramError(f"`{name}` needs `like`")
+    if against is not None and keep is None:
+        raise LdangramError("`against` needs `keep`, the share of the pool to select")
+    if sum(way is not None for way in (like, cutoffs, keep)) != 1:
+        hint = "; `like` takes `keep_good`" * (keep is not None)
+        raise LdangramError(f"give one of `like`, `cutoffs` and `keep`{hint}")
     if keep is not None and not 0 < keep <= 1:
         raise LdangramError("`keep` must be a share above 0 and up to 1, such as 0.1")
     roots = [Path(pool)] if isinstance(pool, str | os.PathLike) else list(map(Path, pool))
     check_inputs(roots)
     planned = Pool.of(roots, Path(output), options)
+    if labels is not None and (not labels or set(planned.formats) <= set(PLAIN_FORMATS)):
+        raise LdangramError("`labels` names a field of JSON Lines, CSV, TSV or Parquet records")
     targets = [Path(target) for target in (output, dropped) if target is not None]
     for number, target in enumerate(targets):
         planned.check_suffix(target, is_dropped=number > 0)
     others = [Path(path) for path in (report, save_cutoffs) if path is not None]
     outputs = [*map(planned.output, targets), *map(Output, others)]
     inputs = [*roots, *(used.path for used in (model, against) if used)]
-    inputs += loaded.reader([] if like is None else like, options).inputs
+    for sample in (like, unlike):
+        inputs += loaded.reader([] if sample is None else sample, options).inputs
     inputs += [Path(cutoffs)] if isinstance(cutoffs, str | os.PathLike) else []
     check_outputs(outputs, inputs, resources, force)  # before calibrating, which takes a while
     threads, on_cluster = threads_within(resources), resources.client is not None
 
     criterion: Criterion
     if against is not None:
-        criterion = ByDomain(loaded, loaded_model(against))
+        criterion = AgainstModel(loaded, loaded_model(against))
+    elif keep is not None:
+        criterion = AgainstPool(loaded)
     else:
         if like is not None:
             share, shown = KEEP_GOOD if keep_good is None else keep_good, resources.progress
             cutoffs = calibrate(
-                model, like, share, options=options, threads=threads, progress=shown
+                model, like, share, unlike=unlike, options=options, threads=threads, progress=shown
             )
         limits = cutoffs if isinstance(cutoffs, Cutoffs) else Cutoffs.load(str(cutoffs))
         criterion = ByCutoffs(loaded, limits)
@@ -223,20 +248,38 @@ def filter_corpus(
         with engine.scratch() as scratch:
             saved = _with_pipes_saved(planned, scratch)
             folder = workspace.lasting_folder("scoring") if stamp else scratch
-            job = _Filtering(criterion, saved, options, folder, bool(report))
+            job = _Filtering(criterion, saved, options, folder, bool(report), labels)
+            if isinstance(criterion, AgainstPool):
+                trained = criterion.trained(saved.paths, options, threads, resources.progress)
+                job = replace(job, criterion=trained)
             if not on_cluster:
                 is_shown = resources.progress and len(saved.paths) == 1
                 job = replace(job, threads=threads, progress=is_shown)
             score_logs = _score_pool(job, engine, on_cluster)
             score_logs = keep_lowest(score_logs, keep) if keep else score_logs
-            summary = _summary(score_logs)
+            summary, curve = _summary(score_logs), None
+            if labels:
+                blocks = (block for score_log in score_logs for block in score_log.blocks())
+                columns = ((block.truths, block.scores, block.reasons == KEPT) for block in blocks)
+                agreement, curve = compare(columns, labels)
+                summary = replace(summary, labels=agreement)
             tasks = list(_copy_tasks(saved, score_logs, [new[target] for target in targets]))
-            _run(engine, on_cluster, "copying", partial(copy_records, options), tasks)
+            _run(
+                engine,
+                on_cluster,
+                "copying",
+                partial(copy_records, options, criterion.names),
+                tasks,
+            )
             if _stamp(planned) != stamp:
                 raise Unworkable("the pool changed while it was being filtered; run again")
             if report:
                 counts = {"kept": summary.kept, **summary.dropped}
-                write_report(new[Path(report)], criterion, score_logs, counts)
+                cut = criterion.cutoffs if isinstance(criterion, ByCutoffs) else None
+                parts = report_sections(
+                    score_logs, criterion.names, cut, counts, summary.labels, curve
+                )
+                new[Path(report)].write_bytes(page(f"Filtered by {loaded.path.name}", parts))
         if save_cutoffs:
             new[Path(save_cutoffs)].write_bytes(as_json(limits))
         return summary
@@ -247,6 +290,7 @@ def filter_corpus(
         "keep": keep,
         "dropped": dropped and str(Path(dropped).absolute()),
         "report": bool(report),
+        "labels": labels,
     }
     wanted = Manifest("files", settings)
     job = Job("filter", build, inputs, outputs, wanted, Source(stamp), THREAD_BYTES)

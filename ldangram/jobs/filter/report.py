@@ -1,26 +1,29 @@
-"""A web page of what a filter did: each signal's distribution, its cutoff, and examples."""
+"""A web page of what a filter did: the junk scores, the cutoff, examples, and any labels' curve."""
 
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ...jit import Array
-from ..inspect.page import bar_cell, cell, escape, page, table
-from .criteria import ByCutoffs, Criterion
-from .cutoffs import BINS, EMPTY, KEPT, OUT_OF_DOMAIN
+from ..inspect.page import bar_cell, cell, escape, table
+from .cutoffs import BINS, EMPTY, KEPT, REASONS, Cutoffs
+from .labels import GOOD, JUNK, Agreement
 from .score_log import ScoreLog
 
-_EXAMPLES = 3  # on each side of a cutoff
+_EXAMPLES = 4  # of each verdict
 _SHOWN_CHARACTERS = 300
 _WIDTH, _HEIGHT, _MARGIN = 900, 150, 10
+_SIDE, _AXIS = 360, 44  # of the curve's square, and the room for its labels
 _NOTES = {
-    "perplexity": "Kneser-Ney's. It is high for gibberish, shuffled words and other languages.",
-    "topic_gain": "How much the topics help. It is low for fluent text on no subject.",
-    "cache_gain": "How much the document's own words help. It is high for repetition and spam.",
-    "recurrence": "The share of rare words first seen well before. It is low for spliced text.",
-    "difference": "The domain's cost less the general model's, in log10 for each token.",
+    None: "The worst of what was kept.",
+    "high_perplexity": "Unlikely under the model, as gibberish, lists and other languages are.",
+    "low_topic_gain": "The topics help little, as with fluent text on no subject.",
+    "high_cache_gain": "The document's own earlier words help a lot, as with repetition and spam.",
+    "like_junk": "The n-grams are more like those of the junk sample than of good text.",
+    "low_cache_gain": "The document hardly returns to its own words, as with spliced text.",
+    "too_short": "Too few tokens to judge.",
+    "out_of_domain": "The domain's model likes these too little, beside the general one.",
 }
 
 
@@ -28,32 +31,28 @@ class _Example(NamedTuple):
     gap: float  # from the cutoff
     file: int
     number: int  # the document's, in that file
-    reason: int
-    value: float
+    figures: list[float]  # its junk score and signals
 
 
-def _survey(
-    score_logs: Sequence[ScoreLog], signal: int, reason: int, limit: float, bins: Array
-) -> tuple[Array, list[_Example], list[_Example]]:
-    """The histogram, and the documents nearest the cutoff: kept, then dropped for `reason`."""
+def _survey(score_logs: Sequence[ScoreLog], bins: Array) -> tuple[Array, list[list[_Example]]]:
+    """The histogram, and for each verdict the documents that are nearest the cutoff."""
     counts = np.zeros(len(bins) - 1, np.int64)
-    sides: tuple[list[_Example], ...] = [], []
+    examples: list[list[_Example]] = [[] for _ in range(EMPTY)]
     for file, score_log in enumerate(score_logs):
         for block in score_log.blocks():
-            distances, values = block.distances[:, signal], block.values[:, signal]
-            with_words = distances[block.reasons < EMPTY]
-            counts += np.histogram(with_words.clip(bins[0], bins[-1]), bins)[0]
-            for nearest, verdict in zip(sides, (KEPT, reason), strict=True):
-                rows, gaps = np.flatnonzero(block.reasons == verdict), np.abs(distances - limit)
+            scores, gaps = block.scores, np.abs(block.scores)
+            counts += np.histogram(scores[block.reasons < EMPTY].clip(bins[0], bins[-1]), bins)[0]
+            for reason, nearest in enumerate(examples):
+                rows = np.flatnonzero(block.reasons == reason)
                 nearest += (
-                    _Example(gaps[row], file, block.first + row, verdict, values[row])
+                    _Example(gaps[row], file, block.first + row, [scores[row], *block.values[row]])
                     for row in rows[gaps[rows].argsort()[:_EXAMPLES]]
                 )
                 nearest[:] = sorted(nearest)[:_EXAMPLES]
-    return counts, sides[0][::-1], sides[1]
+    return counts, examples
 
 
-def _chart(pool: Array, sample: Array | None, bins: Array, limit: float, axis: str) -> str:
+def _chart(pool: Array, sample: Array | None, bins: Array, axis: str) -> str:
     shares = [heights / max(1, heights.sum()) for heights in (pool, sample) if heights is not None]
     top, base = max(heights.max() for heights in shares) or 1, _HEIGHT + _MARGIN
 
@@ -76,51 +75,81 @@ def _chart(pool: Array, sample: Array | None, bins: Array, limit: float, axis: s
     return (
         '<figure class="wide">'
         f'<svg viewBox="0 0 {_WIDTH} {base + 28}" role="img" aria-label="{axis}">'
-        f'{outlines}<path class="cutoff" d="M{x(limit):.1f} 0V{base}"/>{"".join(ticks)}</svg>'
+        f'{outlines}<path class="cutoff" d="M{x(0):.1f} 0V{base}"/>{"".join(ticks)}</svg>'
         f"<figcaption>{axis} {key} and the orange line is the cutoff.</figcaption></figure>"
     )
 
 
+def _curve(agreement: Agreement, curve: Array) -> str:
+    """The share of good text against that of junk, for every cutoff, with a mark at this one."""
+
+    def x(share: float) -> float:
+        return round(_AXIS + _SIDE * share, 1)
+
+    def y(share: float) -> float:
+        return round(_MARGIN + _SIDE * (1 - share), 1)
+
+    points = dict.fromkeys(f"{x(junk):.0f},{y(good):.0f}" for junk, good in curve[[JUNK, GOOD]].T)
+    grid = "".join(
+        f'<path d="M{x(at)} {y(0)}V{y(1)}M{x(0)} {y(at)}H{x(1)}"/>'
+        f'<text x="{x(at)}" y="{y(0) + 16}" text-anchor="middle">{at:.0%}</text>'
+        f'<text x="{x(0) - 6}" y="{y(at) + 4}" text-anchor="end">{at:.0%}</text>'
+        for at in np.linspace(0, 1, 6)
+    )
+    mark = f'cx="{x(agreement.junk_kept)}" cy="{y(agreement.good_kept)}"'
+    return (
+        f'<figure><svg viewBox="0 0 {x(1) + 24} {y(0) + 24}" role="img" '
+        f'aria-label="Good text kept, against junk kept">{grid}'
+        f'<path d="M{x(0)} {y(0)}L{x(1)} {y(1)}"/><polyline points="{" ".join(points)}"/>'
+        f'<circle class="cutoff" {mark} r="5" fill="none"/></svg>'
+        "<figcaption>Good text kept (up) against junk kept (across), at every cutoff.<br>"
+        "The ring is this one, and the diagonal is guessing.</figcaption></figure>"
+    )
+
+
 def _row(example: _Example, score_logs: Sequence[ScoreLog]) -> tuple[str, ...]:
-    value, opening = example.value, score_logs[example.file].opening(example.number)
+    opening = score_logs[example.file].opening(example.number)
     if len(opening) > _SHOWN_CHARACTERS:
         opening = opening[:_SHOWN_CHARACTERS] + "…"
-    return (
-        cell("kept") if example.reason == KEPT else cell("dropped", "number dropped"),
-        cell(f"{value:,.0f}" if 100 <= value < 1e9 else f"{value:#.3g}"),
-        f'<td class="opening" dir="auto">{escape(opening)}</td>',
-    )
+    figures = (f"{v:,.0f}" if 100 <= v < 1e9 else f"{v:#.3g}" for v in example.figures)
+    return *map(cell, figures), f'<td class="opening" dir="auto">{escape(opening)}</td>'
 
 
-def _section(criterion: Criterion, score_logs: Sequence[ScoreLog], signal: int) -> str:
-    name, sample = criterion.names[signal], None
-    if isinstance(criterion, ByCutoffs):
-        limit, bins, reason = criterion.cutoffs.limits[signal], BINS, 1 + signal
-        sample = np.array(criterion.cutoffs.sample[signal])
-        axis = "Standard deviations from good text of the same length, with junk to the right."
-    else:
-        limit, reason = max(score_logs[0].limit, -10), OUT_OF_DOMAIN
-        bins = np.linspace(-1, 1, len(BINS)) + round(limit * 4) / 4
-        axis = "The domain is to the left."
-    counts, kept, dropped = _survey(score_logs, signal, reason, limit, bins)
-    title, chart = name.replace("_", " ").capitalize(), _chart(counts, sample, bins, limit, axis)
-    heads = "Verdict", "Value", "The documents nearest the cutoff"
-    examples = table(heads, (_row(example, score_logs) for example in (*kept, *dropped)))
-    return (
-        f'<h2>{title}</h2><p class="note">{_NOTES[name]}</p>{chart}'
-        f'<div class="examples">{examples}</div>'
-    )
+def _title(name: str) -> str:
+    return name.replace("_", " ").capitalize()
 
 
-def write_report(
-    path: Path, criterion: Criterion, score_logs: Sequence[ScoreLog], counts: dict[str, int]
-) -> None:
+def _share(name: str, count: float, total: int) -> tuple[str, ...]:
+    return cell(name), cell(f"{count:,.0f}"), bar_cell(f"{count / total:.1%}", count / total)
+
+
+def report_sections(
+    score_logs: Sequence[ScoreLog],
+    signals: Sequence[str],
+    cutoffs: Cutoffs | None,
+    counts: dict[str, int],
+    agreement: Agreement | None,
+    curve: Array | None,
+) -> Iterator[str]:
     """`counts` has the number of documents that were kept, and dropped for each reason."""
-    shares = {name: count / sum(counts.values()) for name, count in counts.items()}
-    rows = (
-        (cell(name.replace("_", " ")), cell(f"{counts[name]:,}"), bar_cell(f"{share:.1%}", share))
-        for name, share in shares.items()
-    )
-    sections = [table(("Verdict", "Documents", "Share"), rows)]
-    sections += [_section(criterion, score_logs, signal) for signal in range(len(criterion.names))]
-    path.write_bytes(page(f"Filtered by {criterion.model.path.name}", sections))
+    rows = [_share(_title(name), count, sum(counts.values())) for name, count in counts.items()]
+    yield table(("Verdict", "Documents", "Share"), rows)
+    if agreement and curve is not None:
+        good, junk = agreement.good, agreement.junk
+        rows = [
+            _share(f"Good, of {good:,}", agreement.good_kept * good, good),
+            _share(f"Junk, of {junk:,}", agreement.junk_kept * junk, junk),
+        ]
+        yield f"<h2>Against the labels: AUC {agreement.auc:.3f}</h2>"
+        yield table(("Label", "Kept", "Share"), rows) + _curve(agreement, curve)
+    bins = BINS if cutoffs else np.linspace(-1, 1, len(BINS))
+    sample = np.array(cutoffs.sample) if cutoffs and any(cutoffs.sample) else None
+    pool, examples = _survey(score_logs, bins)
+    yield "<h2>Junk score</h2>" + _chart(pool, sample, bins, "What is to the right is dropped.")
+    heads = *map(_title, ("junk_score", *signals)), "The documents nearest the cutoff"
+    for number, nearest in enumerate(examples):
+        if nearest:
+            reason, shown = REASONS[number], nearest[::-1] if number == KEPT else nearest
+            listed = table(heads, (_row(example, score_logs) for example in shown))
+            yield f'<h2>{_title(reason or "kept")}</h2><p class="note">{_NOTES[reason]}</p>'
+            yield f'<div class="examples">{listed}</div>'

@@ -1,7 +1,7 @@
 """The assessments of one file's documents, kept on disk between scoring and copying."""
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -11,12 +11,15 @@ import numpy as np
 from ...jit import Array
 from ...numeric import value_of_rank
 from ...store import ArrayWriter, DiskArray, files
+from ...text.symbols import Label
 from ...text.vocabulary.runs import StoredWords, WordWriter
 from ...text.wordlist import WordList
 from .criteria import Assessments
 from .cutoffs import KEPT, OUT_OF_DOMAIN
+from .labels import IN_A_SAMPLE, UNLABELLED
 
 _BLOCK_ROWS = 1 << 15
+_BELOW_ALL = -1000.0
 
 
 class Entries(NamedTuple):
@@ -24,8 +27,9 @@ class Entries(NamedTuple):
 
     first: int  # the first document's number in the file
     lines: Array  # the number of each document's last line
+    truths: Array  # what its record's label says
     reasons: Array
-    distances: Array
+    scores: Array  # Above 0 is dropped.
     values: Array
 
 
@@ -36,14 +40,24 @@ class ScoreLog:
     limit: float = np.inf
     ties: int = 0
 
-    def write(self, assessed: Iterator[Assessments], signals: int, with_openings: bool) -> None:
+    def write(
+        self,
+        assessed: Iterator[Assessments],
+        signals: int,
+        with_openings: bool,
+        truth_of: Callable[[Label], int] | None,
+    ) -> None:
         """The folder appears atomically, so its presence shows that the file has been scored."""
         temporary = self.folder.with_name(f".{uuid.uuid4().hex}")
         temporary.mkdir()
-        rows = ArrayWriter(temporary / "rows.npy", np.float64, 2 + 2 * signals)
+        rows = ArrayWriter(temporary / "rows.npy", np.float64, 4 + signals)
         openings = WordWriter(temporary)
-        for labels, *columns in assessed:
-            rows.append(np.column_stack(([label.line for label in labels], *columns)))
+        for labels, *columns, are_samples in assessed:
+            truths = np.full(len(labels), UNLABELLED)
+            if truth_of:
+                truths[:] = list(map(truth_of, labels))
+                truths[(truths != UNLABELLED) & (are_samples > 0)] = IN_A_SAMPLE
+            rows.append(np.column_stack(([label.line for label in labels], truths, *columns)))
             if with_openings:
                 openings.append(WordList.of(label.opening.encode() for label in labels))
         rows.finish()
@@ -56,33 +70,33 @@ class ScoreLog:
     def blocks(self) -> Iterator[Entries]:
         ties = self.ties
         for first, rows in DiskArray.open(self.folder / "rows.npy").blocks(_BLOCK_ROWS):
-            lines, reasons = rows[:, :2].T.astype(np.int64)
-            distances, values = np.split(rows[:, 2:], 2, axis=1)
-            ranked = np.where(reasons == KEPT, distances[:, 0], -np.inf)
+            (lines, truths, reasons), scores = rows[:, :3].T.astype(np.int64), rows[:, 3]
+            ranked = np.where(reasons == KEPT, scores, -np.inf)
             tied = np.flatnonzero(ranked == self.limit)
             reasons[ranked > self.limit] = reasons[tied[ties:]] = OUT_OF_DOMAIN
             ties = max(0, ties - len(tied))
-            yield Entries(first, lines, reasons, distances, values)
+            scores = scores - (self.limit if self.limit < np.inf else 0)
+            yield Entries(first, lines, truths, reasons, scores, rows[:, 4:])
 
     def opening(self, number: int) -> str:
         """The start of a document's text, for the report."""
         return StoredWords.open(self.folder).word(number).decode()
 
     def ranked(self) -> Iterator[Array]:
-        """Blocks of the distances of the documents that are still kept."""
-        return (block.distances[block.reasons == KEPT, 0] for block in self.blocks())
+        """Blocks of the scores of the documents that are still kept."""
+        return (block.scores[block.reasons == KEPT] for block in self.blocks())
 
 
 def keep_lowest(score_logs: Sequence[ScoreLog], share: float) -> list[ScoreLog]:
-    """The logs, limited to the `share` of documents with the lowest distances. First ties win."""
+    """The logs, limited to the `share` of documents with the lowest scores. First ties win."""
 
-    def distances() -> Iterator[Array]:
+    def scores() -> Iterator[Array]:
         return (block for score_log in score_logs for block in score_log.ranked())
 
-    wanted = round(share * sum(map(len, distances())))
+    wanted = round(share * sum(map(len, scores())))
     if not wanted:
-        return [ScoreLog(score_log.folder, -np.finfo(float).max) for score_log in score_logs]
-    limit, lower = value_of_rank(distances, wanted - 1)
+        return [ScoreLog(score_log.folder, _BELOW_ALL) for score_log in score_logs]
+    limit, lower = value_of_rank(scores, wanted - 1)
     ties, limited = wanted - lower, []
     for score_log in score_logs:
         limited.append(ScoreLog(score_log.folder, limit, ties))

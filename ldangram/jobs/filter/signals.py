@@ -1,114 +1,129 @@
-"""Four signals of junk, from one pass with the cache and the open vocabulary.
+"""The signals of junk, from one pass with the cache and the open vocabulary.
 
-| signal | value | junk |
-|---|---|---|
-| perplexity | Kneser-Ney's | high: gibberish, shuffled words, other languages |
-| topic gain | Kneser-Ney's perplexity over the topics' | low: fluent nonsense |
-| cache gain | the topics' perplexity over that with the cache | high: repetition and spam |
-| recurrence | how much of the rare words was first seen well before | low: spliced text |
+Each is a mean over a document's tokens, in log10, and is reported as 10 to that power.
+
+| signal | value |
+|---|---|
+| perplexity | Kneser-Ney's |
+| character perplexity | the same for each character, as strange text falls into short pieces |
+| topic gain | Kneser-Ney's perplexity over the topics' |
+| cache gain | the topics' perplexity over that with the cache |
+| contrast | how much likelier the n-grams are in the sample of junk than in that of good text |
+| junk gain | Kneser-Ney's perplexity over that of an even mixture with a model of the junk |
 """
 
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from ...api.loaded import LoadedModel
-from ...jit import Array, kernel, multiplicative_hash
-from ...scoring.batches import Batch
+from ...jit import Array
+from ...scoring.batches import Batch, part_sums
 from ...scoring.kernel import BASELINE, CACHED_TOPICS, TOPICS, Tokens
 from ...scoring.scorer import Scores
-
-
-class Signal(NamedTuple):
-    name: str
-    reason: str  # for dropping a document
-    side: int  # 1 if junk is high, and -1 if it is low
-    share: float  # of the good text that may be dropped, chosen on the development text
-
+from ...text.symbols import END, UNKNOWN
+from .trigrams import START, Trigrams, ngram_hashes
 
 SIGNALS = (
-    Signal("perplexity", "high_perplexity", 1, 0.28),
-    Signal("topic_gain", "low_topic_gain", -1, 0.14),
-    Signal("cache_gain", "high_cache_gain", 1, 0.17),
-    Signal("recurrence", "low_recurrence", -1, 0.41),
+    "perplexity",
+    "character_perplexity",
+    "topic_gain",
+    "cache_gain",
+    "contrast",
+    "junk_gain",
 )
-LENGTHS = 2 ** np.arange(3, 15)  # in tokens, at which a document's start can be measured too
-GAP_TOKENS = 120  # A word recurs if it was first seen this far back, or in the text's first half.
-COMMON_WORD, MAX_RARITY = 3e-4, 6.0  # Rarity is min(ln(COMMON_WORD / P(word)), MAX_RARITY).
+PERPLEXITY, PER_CHARACTER, TOPIC_GAIN, CACHE_GAIN, CONTRAST, JUNK_GAIN = range(len(SIGNALS))
+MAX_COST = 7.0  # of a token, in log10. Beyond it, a few names and addresses outweigh a page.
 
-_SEEN_ROWS = 1 << 16  # in the hash table of rare words; a collision forgets the earlier word
-_TOKENS, _BASELINE, _TOPICS, _CACHED, _RARE, _RECURRING = range(6)
+_UNKNOWN_CHARACTERS = 5  # at most, since its cost is limited too
+_MAX_RATIO = 9  # in log10
 
 
-@kernel
-def _add_up(
-    tokens: Tokens, log10: Array, unigrams: Array, ends: Array, seen: Array, first: int, sums: Array
-) -> int:
-    """Add each document's tokens to its row of `sums` (ends + 1, 1 + lengths, 6), at index 0.
+def _characters(batch: Batch) -> Array:
+    """Each token's. A `</s>` and a piece for one byte, such as <0xD0>, have one."""
+    (text, offsets), is_unknown = batch.spellings, batch.tokens.ids == UNKNOWN
+    sizes = np.add.reduceat(text & 0xC0 != 0x80, offsets[:-1], dtype=np.float32)
+    suspects = np.flatnonzero(np.diff(offsets) == len("<0xD0>"))
+    is_byte = (text[offsets[suspects, None] + np.arange(3)] == list(b"<0x")).all(axis=1)
+    sizes[suspects[is_byte]] = sizes[END] = 1
+    sizes = sizes.take(batch.numbers)
+    return np.where(is_unknown, sizes.clip(max=_UNKNOWN_CHARACTERS), sizes)
 
-    Index 1 + i gets a copy at `LENGTHS[i]` tokens, if there is one. A row of `seen` has a word's
-    key, its document's number and its first position there. `first` numbers the first document.
-    Returns the number for the next batch's first document.
-    """
-    start = 0
-    for document in range(len(sums)):
-        stop, total = ends[document] if document < len(ends) else len(tokens.ids), sums[document, 0]
-        for t in range(start, stop):
-            position = int(total[_TOKENS])
-            total[_TOKENS] += 1
-            total[_BASELINE] += log10[BASELINE, t]
-            total[_TOPICS] += log10[TOPICS, t]
-            total[_CACHED] += log10[CACHED_TOPICS, t]
-            key = tokens.keys[t]
-            rarity = COMMON_WORD / unigrams[key] if key >= 0 else math.inf
-            if rarity > 1:
-                weight = min(math.log(rarity), MAX_RARITY)
-                entry = seen[(multiplicative_hash(key) >> 40) & (_SEEN_ROWS - 1)]
-                if entry[0] != key or entry[1] != first + document:
-                    entry[0], entry[1], entry[2] = key, first + document, position
-                total[_RARE] += weight
-                total[_RECURRING] += weight * (position - entry[2] > min(GAP_TOKENS, position // 2))
-            if position & (position + 1) == 0:  # The count is a power of two.
-                for length in range(1, sums.shape[1]):
-                    for column in range(len(total) if LENGTHS[length - 1] == position + 1 else 0):
-                        sums[document, length, column] = total[column]
-        start = stop
-    return first + len(ends)
+
+def model_signals(batch: Batch, log10: Array, max_cost: float | None) -> Array:
+    """(4, tokens), for `per_character` to finish. `log10` is with the cache and open vocabulary."""
+    floored = log10 if max_cost is None else np.maximum(log10, -max_cost)
+    baseline, topics, cached = floored[BASELINE], floored[TOPICS], floored[CACHED_TOPICS]
+    return np.stack((-baseline, _characters(batch), topics - baseline, cached - topics))
+
+
+def per_character(means: Array) -> Array:
+    """The signals (documents, signals), given the means of each token's values."""
+    means[:, PER_CHARACTER] = means[:, PERPLEXITY] / means[:, PER_CHARACTER].clip(min=1)
+    return means
+
+
+def junk_signals(
+    model: LoadedModel, junk: Trigrams, hashes: Array, tokens: Tokens, baseline: Array
+) -> Array:
+    """(2, tokens). `baseline` is Kneser-Ney's log10 for each."""
+    unigrams, log10 = model.scorer.parameters.trie.unigrams[tokens.ids], baseline
+    if len(spelled := np.flatnonzero(tokens.spelling)):
+        # Both models pay alike for a long spelling, which would underflow.
+        spelling, log10 = tokens.spelling[spelled], baseline.copy()
+        unigrams[spelled] *= 10 ** spelling.clip(min=-_MAX_RATIO)
+        log10[spelled] += spelling.clip(min=-_MAX_RATIO) - spelling
+    odds, probabilities = junk.predict(hashes, unigrams)
+    ratios = probabilities * np.exp(np.log(10) * -log10.clip(min=-3 * _MAX_RATIO))
+    return np.stack((odds, np.log10(0.5 + 0.5 * ratios.clip(max=10.0**_MAX_RATIO))))
+
+
+class Stream:
+    """Follows documents that may run on from one batch to the next."""
+
+    def __init__(self) -> None:
+        self._before = START
+        self._open: Array | float = 0.0
+
+    def hashes(self, keys: Array) -> Array:
+        """The `ngram_hashes` of the next batch."""
+        before, self._before = self._before, np.concatenate((self._before, keys[-2:]))[-2:]
+        return ngram_hashes(keys, before)
+
+    def sums(self, ends: Array, *values: Array) -> Array:
+        """For each document that ends, a row of its tokens and its sum of each row of `values`."""
+        tokens = np.diff(ends, prepend=0, append=values[0].shape[-1])
+        sums = np.vstack((tokens, *(part_sums(rows, ends) for rows in values))).T
+        sums[0] += self._open
+        self._open = sums[-1]
+        return sums[:-1]
 
 
 class Measures(NamedTuple):
-    """Along the second axis: whole documents, and then perhaps their starts at `LENGTHS`."""
+    """Of the documents that end in a batch."""
 
-    tokens: Array  # (documents, 1 + lengths): 0 where there is no such text
-    values: Array  # (documents, 1 + lengths, signals): as log10, and recurrence as a square root
-
-
-def _measures(sums: Array) -> Measures:
-    tokens, baseline, topics, cached, rare, recurring = np.moveaxis(sums, -1, 0)
-    logs = np.stack((-baseline, topics - baseline, cached - topics), axis=-1)
-    recurrence = np.sqrt(recurring / np.maximum(rare, 1e-9))[..., None]
-    return Measures(tokens, np.dstack((logs / np.maximum(tokens, 1)[..., None], recurrence)))
-
-
-def plain_values(values: Array) -> Array:
-    """The signals as they are reported: `Measures.values` without the logarithm or root."""
-    return np.concatenate((10 ** values[..., :-1].clip(max=300), values[..., -1:] ** 2), axis=-1)
+    tokens: Array
+    values: Array  # (documents, signals), in log10
+    fingerprints: Array  # the sum of each one's bigrams' hashes, or 0 if there is no junk model
 
 
 def measure(
-    model: LoadedModel, scored: Iterator[tuple[Batch, Scores]], with_starts: bool = False
+    model: LoadedModel,
+    scored: Iterator[tuple[Batch, Scores]],
+    max_cost: float | None,
+    junk: Trigrams | None,
 ) -> Iterator[tuple[Batch, Measures]]:
-    """Each batch, with the signals of the documents that end in it.
-
-    The scores must be with the cache and the open vocabulary.
-    """
-    unigrams, seen = model.scorer.parameters.trie.unigrams, np.zeros((_SEEN_ROWS, 3), np.int64)
-    carried, number = np.zeros((1 + with_starts * len(LENGTHS), 6)), 1
+    stream = Stream()
     for batch, scores in scored:
-        sums = np.zeros((len(batch.ends) + 1, *carried.shape))
-        sums[0] = carried
-        number = _add_up(batch.tokens, scores.log10, unigrams, batch.ends, seen, number, sums)
-        carried = sums[-1]
-        yield batch, _measures(sums[:-1])
+        values = [model_signals(batch, scores.log10, max_cost)]
+        if junk:
+            hashes, baseline = stream.hashes(batch.tokens.keys), scores.log10[BASELINE]
+            values += junk_signals(model, junk, hashes, batch.tokens, baseline), hashes[1, 2:]
+        sums = stream.sums(batch.ends, *values)
+        tokens, totals = sums[:, 0], sums[:, 1 : 1 + len(SIGNALS)]
+        fingerprints = sums[:, -1] * bool(junk)
+        yield (
+            batch,
+            Measures(tokens, per_character(totals / np.maximum(tokens, 1)[:, None]), fingerprints),
+        )

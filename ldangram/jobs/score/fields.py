@@ -5,6 +5,7 @@ import re
 import shutil
 import tempfile
 from bisect import bisect_left
+from collections import deque
 from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from ...scoring.results import DETAILS, DocumentScore
 from ...scoring.summaries import DocumentDetails
 from ...store import ArrayWriter
 from ...text.input import compression, format_of
+from ..filter.criteria import Verdict
 
 BUCKETS = ("head", "middle", "tail")  # CCNet's
 
@@ -47,6 +49,7 @@ class ScoreFields:
     cache: bool
     open_vocabulary: bool
     buckets: tuple[float, float] | None = None  # the highest perplexities of the head and middle
+    verdicts: deque[Verdict] | None = None  # on the documents to come: `of` takes the first
 
     @property
     def details(self) -> tuple[str, ...]:
@@ -63,6 +66,10 @@ class ScoreFields:
         if self.buckets:
             perplexity = score.perplexity
             fields["bucket"] = perplexity and BUCKETS[bisect_left(self.buckets, perplexity)]
+        if self.verdicts is not None:
+            verdict = self.verdicts.popleft()
+            fields["drop_reason"], fields["junk_score"] = verdict.reason, verdict.junk_score
+            fields["signals"] = verdict.signals
         return fields
 
 

@@ -3,16 +3,22 @@
 import io
 import os
 import sys
+from collections import deque
+from collections.abc import Iterator
 from pathlib import Path
 
 from ...api.model import Model, ModelPath, loaded_model
 from ...engine import Engine, Job, Output, Resources, Workspace
 from ...errors import LdangramError, check_choice
-from ...scoring.batches import threads_within
+from ...scoring.batches import Batch, score_batches, threads_within
+from ...scoring.encoder import closed_tokens
 from ...scoring.results import DETAILS
+from ...scoring.scorer import Scores
 from ...scoring.summaries import document_details, document_scores
 from ...text.input import Reader, format_of, open_compressed, open_parquet, walk
 from ...text.options import TextInput, TextOptions
+from ..filter.criteria import ByCutoffs, Verdict, twice
+from ..filter.cutoffs import Cutoffs
 from .fields import ScoreFields, score_format, thirds, write_json_lines
 from .tables import write_csv, write_parquet
 
@@ -36,6 +42,26 @@ def _check_buckets(buckets: tuple[float, float] | str, reader: Reader) -> None:
         raise LdangramError("`buckets` must be thirds, or two rising perplexities")
 
 
+def _judged(
+    criterion: ByCutoffs,
+    reader: Reader,
+    verdicts: deque[Verdict],
+    cache: bool,
+    open_vocabulary: bool,
+    threads: int,
+    progress: bool,
+) -> Iterator[tuple[Batch, Scores]]:
+    """As `LoadedModel.scored`. The filter scores each batch too, and adds to `verdicts`."""
+    batches, judged = twice(criterion.model.batches(reader, threads, progress, True))
+    if not open_vocabulary:
+        batches = (batch._replace(tokens=closed_tokens(batch.tokens.ids)) for batch in batches)
+    share = max(1, threads // 2)
+    scored = score_batches(criterion.model.scorer, batches, cache, share)
+    for pair, found in zip(scored, criterion.verdicts(judged, share), strict=True):
+        verdicts += found
+        yield pair
+
+
 def export_scores(
     model: Model | ModelPath,
     text: TextInput,
@@ -46,6 +72,7 @@ def export_scores(
     detail: str | None = None,
     keep_fields: bool = False,
     buckets: tuple[float, float] | str | None = None,
+    cutoffs: Cutoffs | str | os.PathLike[str] | None = None,
     options: TextOptions | None = None,
     resources: Resources | None = None,
     force: bool = False,
@@ -62,6 +89,7 @@ def export_scores(
         keep_fields: Give each record back whole, with its scores.
         buckets: Add CCNet's head, middle or tail: by the highest perplexities of the first two, or
             with "thirds", by a first pass over the text.
+        cutoffs: Add the junk score, signals and reason that `judge` gives with these cutoffs.
         options: How to read the text.
         resources: The memory, threads and scratch space to use.
         force: Replace `output` if it exists and differs.
@@ -83,6 +111,12 @@ def export_scores(
     if buckets is not None:
         _check_buckets(buckets, reader)
 
+    inputs = [loaded.path, *reader.inputs]
+    if isinstance(cutoffs, str | os.PathLike):
+        inputs.append(Path(cutoffs))
+        cutoffs = Cutoffs.load(cutoffs)
+    criterion = ByCutoffs(loaded, cutoffs) if cutoffs else None
+
     def find_thirds(engine: Engine) -> tuple[float, float]:
         scored = loaded.scored(loaded.reader(text, options), *how)
         scores = document_scores(document_details(loaded.scorer, scored, None), None)
@@ -93,8 +127,14 @@ def export_scores(
 
     def build(workspace: Workspace) -> None:
         limits = find_thirds(workspace.engine) if isinstance(buckets, str) else buckets
-        wanted = ScoreFields(detail, cache, open_vocabulary, limits)
-        stretches = document_details(loaded.scorer, loaded.scored(reader, *how), detail)
+        verdicts: deque[Verdict] = deque()
+        wanted = ScoreFields(
+            detail, cache, open_vocabulary, limits, verdicts if criterion else None
+        )
+        scored = (
+            _judged(criterion, reader, verdicts, *how) if criterion else loaded.scored(reader, *how)
+        )
+        stretches = document_details(loaded.scorer, scored, detail)
         if output is None:
             documents = write_json_lines(stretches, wanted, sys.stdout)
         elif format == "parquet":
@@ -110,4 +150,4 @@ def export_scores(
             raise LdangramError(f"no documents in {reader.name}; check the input and `format`")
 
     outputs = [] if output is None else [Output(Path(output))]
-    Job("score", build, [loaded.path, *reader.inputs], outputs).run(resources, force)
+    Job("score", build, inputs, outputs).run(resources, force)

@@ -83,7 +83,11 @@ def _schema(
     names = {column.name for column in columns}
     kinds = dict.fromkeys(fields, pyarrow.float64())
     kinds |= dict.fromkeys(("tokens", "oovs"), pyarrow.int64())
-    kinds |= {name: pyarrow.string() for name in ("bucket", "error") if name in fields}
+    kinds |= {
+        name: pyarrow.string() for name in ("bucket", "drop_reason", "error") if name in fields
+    }
+    if "signals" in fields:
+        kinds["signals"] = pyarrow.struct([(name, pyarrow.float64()) for name in fields["signals"]])
     kinds["id"] = pyarrow.int64() if isinstance(fields["id"], int) else pyarrow.string()
     kinds["topic_weights"] = pyarrow.list_(pyarrow.float64())
     ours = [(own_name(name, names), kind) for name, kind in kinds.items()]
