@@ -45,24 +45,34 @@ struct Error : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// The last words, as far as the model knows them. Equal states score every word alike.
-struct State {
+// The last words, or their classes, as far as their n-grams know them.
+struct History {
   std::uint32_t length = 0;
   std::uint32_t rows[kMaxOrder - 1] = {};  // of the last word, the last two, and so on
 
   // The longest history has a number of its own, which settles the others.
-  std::size_t hash() const { return length ? rows[length - 1] + std::size_t{1} : 0; }
-  bool operator==(const State& other) const { return hash() == other.hash(); }
-  bool operator!=(const State& other) const { return hash() != other.hash(); }
+  std::uint64_t number() const { return length ? rows[length - 1] + std::uint64_t{1} : 0; }
+};
+
+// Equal states score every word alike.
+struct State {
+  History words, classes;
+
+  std::size_t hash() const { return words.number() + classes.number() * 0x2545f4914f6cdd1d; }
+  bool operator==(const State& other) const {
+    return words.number() == other.words.number() && classes.number() == other.classes.number();
+  }
+  bool operator!=(const State& other) const { return !(*this == other); }
 };
 
 namespace detail {
 
 using Row = std::uint64_t;
 constexpr unsigned kOldVersion = 2, kVersion = 3;
-constexpr unsigned kFeatures = 8, kMaxRates = 15, kSpareRows = 5, kLanes = 4;
+constexpr unsigned kFeatures = 8, kClassFeatures = 12, kMaxRates = 15, kSpareRows = 5, kLanes = 4;
 constexpr unsigned kBlock = 64;  // tokens that take each step together, so cache misses overlap
 constexpr double kLogZero = -999, kHuge = 1e300;  // A double holds little more.
+constexpr float kClassScale = 65535;              // A class's Z is stored times this.
 
 template <class T>
 T read(const void* bytes) {
@@ -170,17 +180,17 @@ class File {
   }
 
   // The entry for a section of that name and type, or null.
-  const std::uint8_t* entry(const char* name, const char* type) const {
+  const std::uint8_t* entry(const std::string& name, const char* type) const {
     for (Row i = 1; i <= read<Row>(bytes_ + 24); ++i) {
       const char* text = reinterpret_cast<const char*>(bytes_ + 64 * i);
-      if (!std::strncmp(text, name, 32) && !std::strncmp(text + 32, type, 8))
+      if (!std::strncmp(text, name.c_str(), 32) && !std::strncmp(text + 32, type, 8))
         return bytes_ + 64 * i;
     }
     return nullptr;
   }
 
   template <class T>
-  Section<T> open(const char* name, const char* type) const {
+  Section<T> open(const std::string& name, const char* type) const {
     const std::uint8_t* found = entry(name, type);
     require(found != nullptr);
     const Row first = read<Row>(found + 40), rows = read<Row>(found + 48);
@@ -258,7 +268,7 @@ class Vocabulary {
   std::vector<Slot> slots_;
 };
 
-// A word in the tables. Its n-gram n has n + 1 words, and that one's history has n.
+// A word, or a class, in its tables. Its n-gram n has n + 1 words, and that one's history has n.
 struct Token {
   struct Ngram {
     Row history, successors;
@@ -287,22 +297,22 @@ struct BitField {
 };
 
 // The n-grams. Order n has those of n + 1 words. Values and backoffs are read as plain numbers,
-// whether or not the file has their logarithms.
+// whether or not the file has their logarithms. Its sections' names start with `prefix`.
 class Trie {
  public:
-  Trie(const File& file, Row vocabulary_size) {
-    const auto sizes = file.open<Row>("packed/sizes", "i8");
+  Trie(const File& file, const std::string& prefix, Row vocabulary_size) {
+    const auto sizes = file.open<Row>(prefix + "sizes", "i8");
     file.require(sizes.rows >= 1 && sizes.rows <= kMaxOrder && sizes[0] == vocabulary_size);
     order_ = static_cast<unsigned>(sizes.rows);
     for (unsigned n = 0; n < order_; ++n) {
       file.require(sizes[n] < (Row{1} << 32) - starts_[n]);
       starts_[n + 1] = starts_[n] + sizes[n];
     }
-    open_offsets(file);
-    open_codebooks(file);
+    open_offsets(file, prefix);
+    open_codebooks(file, prefix);
     for (unsigned n = 0; n < order_; ++n) {
-      words_[n] = open_field(file, n, 0);
-      values_[n] = open_field(file, n, 1), backoffs_[n] = open_field(file, n, 2);
+      words_[n] = open_field(file, prefix, n, 0);
+      values_[n] = open_field(file, prefix, n, 1), backoffs_[n] = open_field(file, prefix, n, 2);
     }
   }
 
@@ -310,14 +320,14 @@ class Trie {
   Row rows() const { return starts_[order_]; }
   Row histories() const { return starts_[order_ - 1]; }
 
-  State begin_sentence() const {
-    State state;
+  History begin_sentence() const {
+    History state;
     state.length = order_ > 1, state.rows[0] = kBegin;
     return state;
   }
 
   // Find the n-grams and probabilities of up to kBlock words that follow `state`, and move it on.
-  void find(State& state, const Word* words, Row count, Token* tokens) const {
+  void find(History& state, const Word* words, Row count, Token* tokens) const {
     for (Row t = 0; t < count; ++t) {
       Token& token = tokens[t];
       token.ngrams[0].row = token.word = words[t] < starts_[1] ? words[t] : kUnknown;
@@ -391,9 +401,9 @@ class Trie {
     }
   }
 
-  void open_codebooks(const File& file) {
-    const auto interpolated = file.open<std::uint8_t>("packed/interpolated", "u1");
-    const auto stored = file.open<float>("packed/codebooks", "f4");
+  void open_codebooks(const File& file, const std::string& prefix) {
+    const auto interpolated = file.open<std::uint8_t>(prefix + "interpolated", "u1");
+    const auto stored = file.open<float>(prefix + "codebooks", "f4");
     file.require(interpolated.is(1));
     is_interpolated_ = interpolated[0];
     codebooks_ = std::make_shared<std::vector<double>>(stored.data, stored.data + stored.rows);
@@ -402,9 +412,9 @@ class Trie {
   }
 
   // Words are only ever compared, so a wrong one cannot lead a read astray. A wrong code could.
-  BitField open_field(const File& file, unsigned n, unsigned which) const {
-    const auto records = file.open<std::uint8_t>("packed/records", "u1");
-    const auto places = file.open<Row>("packed/bit_fields", "i8");
+  BitField open_field(const File& file, const std::string& prefix, unsigned n, Row which) const {
+    const auto records = file.open<std::uint8_t>(prefix + "records", "u1");
+    const auto places = file.open<Row>(prefix + "bit_fields", "i8");
     file.require(places.is(order_, 3 * 4));
     const Row* place = places.row(n) + 4 * which;
     const Row first = place[0], stride = place[1], width = place[2], book = place[3];
@@ -420,9 +430,9 @@ class Trie {
     return field;
   }
 
-  void open_offsets(const File& file) {
-    heads_ = file.open<std::uint32_t>("packed/offset_heads", "u4");
-    offsets_ = file.open<std::uint8_t>("packed/offsets", "u1");
+  void open_offsets(const File& file, const std::string& prefix) {
+    heads_ = file.open<std::uint32_t>(prefix + "offset_heads", "u4");
+    offsets_ = file.open<std::uint8_t>(prefix + "offsets", "u1");
     file.require(heads_.is(histories() / 64 + 2, 2));
     for (Row history = 0; history <= histories(); history += 64) file.require(width(history) <= 32);
     file.require(offsets_.rows >= Row{8} * heads_.row(heads_.rows - 1)[1] + 8);
@@ -451,6 +461,31 @@ class Trie {
   std::shared_ptr<std::vector<double>> codebooks_;  // The fields point into it, even in a copy.
   Section<std::uint32_t> heads_{};
   Section<std::uint8_t> offsets_{};
+};
+
+// The word classes. Their n-grams are a trie whose words are classes.
+struct Classes {
+  Classes(const File& file, Row vocabulary_size, Row topics)
+      : of_words(file.open<std::uint16_t>("classes/of_words", "i2")),
+        emissions(file.open<float>("classes/emissions", "f4")),
+        normalisers(file.open<float>("classes/normalisers", "f4")),
+        trie(file, "classes/packed/", normalisers.rows) {
+    file.require(of_words.is(vocabulary_size) && emissions.is(vocabulary_size));
+    file.require(normalisers.rows > kUnknown && normalisers.columns == topics);
+    file.require(*std::max_element(of_words.data, of_words.row(of_words.rows)) < normalisers.rows);
+  }
+
+  // As Trie::find, for the classes of `words`.
+  void find(History& state, const Token* words, Row count, Token* tokens) const {
+    Word classes[kBlock] = {};
+    for (Row t = 0; t < count; ++t)
+      classes[t] = of_words[words[t].word], emissions.prefetch(words[t].word);
+    trie.find(state, classes, count, tokens);
+  }
+
+  Section<std::uint16_t> of_words;
+  Section<float> emissions, normalisers;  // P(w | c) and Z(c)
+  Trie trie;
 };
 
 // Some rows are marked, and each of those has the number of marked ones before it.
@@ -482,27 +517,65 @@ using Lanes = float __attribute__((vector_size(kLanes * sizeof(float))));
 
 inline float sum(Lanes x) { return (x[0] + x[1]) + (x[2] + x[3]); }
 
-// Four of the gate's experts, with a lane for each. The first of all is the baseline. The others
-// follow a document's topics, each at its own rate (s, λ).
-struct Experts {
-  Lanes priors, decays;      // s and λ
-  Lanes is_used, is_rate;    // 1 or 0
-  Lanes weights[kFeatures];  // the gate's
+// What the gate knows before it sees a word. data_specs/model.md lists the features.
+struct Features {
+  Features(const Token& token, const Token* of_class) {
+    describe(token, 2, values + 1);
+    if (token.context) values[kFeatures - 1] = ln(token.previous);
+    if (of_class) describe(*of_class, kClassFeatures / 3, values + kFeatures);
+  }
 
-  // The terms of the gate's softmax. docs/methods.md lists the features.
-  Lanes trust(const Token& token) const {
-    const auto ln = [](double x) { return std::log(static_cast<float>(clip(x, 1e-9, 1e9))); };
-    Lanes logits = token.context ? weights[0] + weights[7] * ln(token.previous) : weights[0];
-    for (unsigned n = 1; n <= std::min(token.context, 2u); ++n) {
-      logits += weights[3 * n - 2] + weights[3 * n - 1] * ln(token.ngrams[n].backoff) +
-                weights[3 * n] * ln(static_cast<double>(1 + token.ngrams[n].successors));
+  static float ln(double x) { return std::log(static_cast<float>(clip(x, 1e-9, 1e9))); }
+  static void describe(const Token& token, unsigned longest, float* out) {
+    for (unsigned n = 1; n <= std::min(token.context, longest); ++n, out += 3) {
+      out[0] = 1, out[1] = ln(token.ngrams[n].backoff);
+      out[2] = ln(static_cast<double>(1 + token.ngrams[n].successors));
     }
+  }
+
+  float values[kFeatures + kClassFeatures] = {1};
+};
+
+// Four of the gate's experts, with a lane for each. The first of all is the baseline. The others
+// follow a document's topics, each at its own rate (s, λ). With classes, each has a twin that
+// predicts through those.
+struct Experts {
+  Lanes priors, decays;                          // s and λ
+  Lanes is_used, is_rate;                        // 1 or 0
+  Lanes weights[2][kFeatures + kClassFeatures];  // the gate's, for them and for their twins
+
+  // The terms of the gate's softmax, from the first `count` features.
+  Lanes trust(const Features& x, unsigned count, bool of_twins) const {
+    Lanes logits{};
+    const Lanes* w = weights[of_twins];
+    for (const float* f = x.values; f != x.values + count; f += 4, w += 4)
+      logits += (w[0] * f[0] + w[1] * f[1]) + (w[2] * f[2] + w[3] * f[3]);
     for (unsigned i = 0; i < kLanes; ++i) logits[i] = std::exp(clip(+logits[i], -30.0f, 30.0f));
     return logits * is_used;
   }
 };
 
-// The topics' tables and gate. A `u` has a document's topic weights, for each group of experts.
+inline std::vector<Experts> open_gate(const File& file, bool has_classes) {
+  const auto rates = file.open<float>("gate/rates", "f4");
+  const auto weights = file.open<float>("gate/topics", "f4");
+  const Row each = 1 + rates.rows;
+  file.require(rates.rows <= kMaxRates && rates.columns == 2);
+  file.require(weights.is(kFeatures + has_classes * kClassFeatures, each + has_classes * each));
+  std::vector<Experts> groups(rates.rows / kLanes + 1, Experts{Lanes{} + 1, {}, {}, {}, {}});
+  for (Row column = 0; column < weights.columns; ++column) {
+    const Row expert = column % each, lane = expert % kLanes;
+    Experts& group = groups[expert / kLanes];
+    group.is_used[lane] = 1;
+    for (Row f = 0; f < weights.rows; ++f)
+      group.weights[column / each][f][lane] = weights.row(f)[column];
+    if (!expert) continue;
+    group.is_rate[lane] = 1;
+    group.priors[lane] = rates.row(expert - 1)[0], group.decays[lane] = rates.row(expert - 1)[1];
+  }
+  return groups;
+}
+
+// The topics' tables. A `u` has a document's topic weights for a group of experts: width() of them.
 class Topics {
  public:
   Topics(const File& file, const Trie& trie, Row vocabulary_size) {
@@ -521,19 +594,13 @@ class Topics {
     for (Row z = 0; z < count_; ++z) scales_[z] = Lanes{} + static_cast<float>(1 / shares[z]);
     for (int q = 0; q < 64; ++q) cubes_[q] = Lanes{} + static_cast<float>(std::pow(q / 63.0, 3));
     for (int q = 0; q < 256; ++q) squares_[q] = Lanes{} + static_cast<float>(q * q);
-    open_gate(file);
   }
 
   Row count() const { return count_; }
-
-  std::vector<Lanes> initial_weights() const {
-    std::vector<Lanes> u;
-    for (const Experts& group : experts_) u.insert(u.end(), padded_, group.priors);
-    return u;
-  }
+  Row width() const { return padded_; }  // 0 with one topic
 
   // What a lone token is likely to read, so that it loads during the search.
-  void prefetch(const State& in, Word word) const {
+  void prefetch(const History& in, Word word) const {
     if (word < posteriors_.rows) posteriors_.prefetch(word);
     for (unsigned n = 0; n < in.length; ++n) is_anchored_.prefetch(in.rows[n]);
   }
@@ -559,33 +626,36 @@ class Topics {
     }
   }
 
-  // P(word) over the baseline's: the gate's mean of 1 and of what each rate makes it.
-  float gain(const Lanes* u, const Token& token) const {
+  // Each expert's P(word) over the baseline's.
+  Lanes gains(const Experts& group, const Lanes* u, const Token& token) const {
+    if (!padded_) return Lanes{} + 1;
     // The topics act on the share of the baseline that comes through the anchored history.
     double anchored = token.ngrams[token.anchor].probability;
     for (unsigned n = token.anchor + 1; n <= token.context; ++n)
       anchored = backed_off(anchored, token.ngrams[n].backoff);
     const float share = static_cast<float>(clip(anchored / token.baseline(), 0.0, 1.0));
-    Lanes gains{}, trusts{};
-    for (const Experts& group : experts_) {
-      const Lanes trust = group.trust(token), tilted = share * group.is_rate;
-      gains += trust * (1 - tilted + tilted * joint(u, token) / norm(u, token));
-      trusts += trust, u += padded_;
-    }
-    return sum(gains) / sum(trusts);
+    const Lanes tilted = share * group.is_rate;
+    return 1 - tilted + tilted * joint(u, token.posterior) / norm(u, token);
+  }
+
+  // Each twin's P(word | its class) over the fixed one, where `normaliser` is the class's Z.
+  Lanes gains_in_class(const Experts& group, const Lanes* u, Word word,
+                       const float* normaliser) const {
+    if (!padded_) return Lanes{} + 1;
+    Lanes total{};
+    for (Row z = 0; z < count_; ++z) total += u[z] * normaliser[z];
+    return 1 - group.is_rate + group.is_rate * kClassScale * joint(u, word) / total;
   }
 
   // u ← λ · u + (1 − λ) · s + q / share, where q ∝ u · π sums to 1.
-  void learn(Lanes* u, const Token& token) const {
+  void learn(const Experts& group, Lanes* u, const Token& token) const {
     const std::uint8_t* roots = posteriors_.row(token.posterior);
-    for (const Experts& group : experts_) {
-      const Lanes inverse = 1 / joint(u, token), decays = group.decays;
-      const Lanes refill = group.priors * (1 - decays);
-      for (Row z = 0; z < padded_; z += 4, u += 4) {
+    const Lanes inverse = 1 / joint(u, token.posterior), decays = group.decays;
+    const Lanes refill = group.priors * (1 - decays);
+    for (Row z = 0; z < padded_; z += 4, u += 4) {
 #pragma GCC unroll 4
-        for (Row i = 0; i < 4; ++i)
-          u[i] = u[i] * (decays + inverse * (posterior(roots, z, i) * scales_[z + i])) + refill;
-      }
+      for (Row i = 0; i < 4; ++i)
+        u[i] = u[i] * (decays + inverse * (posterior(roots, z, i) * scales_[z + i])) + refill;
     }
   }
 
@@ -595,8 +665,8 @@ class Topics {
     return cubes_[read<std::uint32_t>(roots + z / 4 * 3) >> 6 * i & 63];
   }
 
-  Lanes joint(const Lanes* u, const Token& token) const {  // u · π
-    const std::uint8_t* roots = posteriors_.row(token.posterior);
+  Lanes joint(const Lanes* u, Row row) const {  // u · π
+    const std::uint8_t* roots = posteriors_.row(row);
     const auto term = [&](Row z, Row i) { return u[z + i] * posterior(roots, z, i); };
     Lanes total{};
     for (Row z = 0; z < padded_; z += 4) total += term(z, 0) + term(z, 1) + term(z, 2) + term(z, 3);
@@ -611,25 +681,7 @@ class Topics {
     return total * units_[token.normaliser];
   }
 
-  void open_gate(const File& file) {
-    const auto rates = file.open<float>("gate/rates", "f4");
-    const auto weights = file.open<float>("gate/topics", "f4");
-    file.require(rates.rows <= kMaxRates && rates.columns == 2);
-    file.require(weights.is(kFeatures, rates.rows + 1));
-    experts_.assign(rates.rows / kLanes + 1, Experts{Lanes{} + 1, Lanes{}, Lanes{}, Lanes{}, {}});
-    for (Row expert = 0; expert <= rates.rows; ++expert) {
-      Experts& group = experts_[expert / kLanes];
-      const Row lane = expert % kLanes;
-      group.is_used[lane] = 1;
-      for (Row f = 0; f < kFeatures; ++f) group.weights[f][lane] = weights.row(f)[expert];
-      if (!expert) continue;
-      group.is_rate[lane] = 1;
-      group.priors[lane] = rates.row(expert - 1)[0], group.decays[lane] = rates.row(expert - 1)[1];
-    }
-  }
-
-  Row count_ = 1, padded_ = 0;    // the topics, and the next multiple of 4
-  std::vector<Experts> experts_;  // none with one topic
+  Row count_ = 1, padded_ = 0;  // the topics, and the next multiple of 4
   RankBitVector has_posterior_, is_anchored_;
   Section<std::uint8_t> posteriors_{}, normalisers_{};
   Section<float> units_{};
@@ -648,8 +700,13 @@ class Model {
   explicit Model(const std::string& path, Text text = Text::kRaw)
       : file_(path),
         vocabulary_(file_),
-        trie_(file_, vocabulary_.size()),
+        trie_(file_, "packed/", vocabulary_.size()),
         topics_(file_, trie_, vocabulary_.size()) {
+    if (file_.entry("classes/of_words", "i2"))
+      classes_ = std::make_shared<detail::Classes>(file_, vocabulary_size(), topics());
+    experts_ = detail::open_gate(file_, classes_ != nullptr);
+    for (const detail::Experts& group : experts_)
+      first_u_.insert(first_u_.end(), topics_.width(), group.priors);
     if (text == Text::kRaw) detail::check_takes_raw_text(file_, path);
   }
 
@@ -662,35 +719,86 @@ class Model {
   Word index(const std::string& word) const { return index(word.data(), word.size()); }
 
   State null_context() const { return State(); }
-  State begin_sentence() const { return trie_.begin_sentence(); }
+  State begin_sentence() const {
+    State state;
+    state.words = trie_.begin_sentence();
+    if (classes_) state.classes = classes_->trie.begin_sentence();
+    return state;
+  }
 
-  // log10 P(word | in) with no topics. `out` may be `in`. After kEnd, it begins a sentence.
+  // log10 P(word | in) with no topics: the baseline's, or with classes, a new document's.
+  // `out` may be `in`. After kEnd, it begins a sentence.
   double score(const State& in, Word word, State& out) const {
-    detail::Token token;
-    trie_.find(out = in, &word, 1, &token);
-    return detail::log10_of(token.baseline());
+    detail::Token tokens[2];
+    if (classes_) return score_block(first_u_.data(), out = in, &word, 1, tokens);
+    trie_.find((out = in).words, &word, 1, tokens);
+    return detail::log10_of(tokens->baseline());
   }
 
  private:
   friend class Document;
 
+  // log10 P(up to kBlock words). `tokens` gets the n words, and then any n classes.
+  double score_block(const detail::Lanes* u, State& state, const Word* words, std::size_t n,
+                     detail::Token* tokens) const {
+    trie_.find(state.words, words, n, tokens);
+    if (topics_.width()) topics_.find(tokens, tokens + n);
+    if (classes_) classes_->find(state.classes, tokens, n, tokens + n);
+    double log10 = 0;
+    for (const detail::Token* token = tokens; token != tokens + n; ++token) {
+      log10 += detail::log10_of(classes_          ? mix(u, *token, token + n)
+                                : topics_.width() ? mix(u, *token, nullptr)
+                                                  : token->baseline());
+    }
+    return log10;
+  }
+
+  // P(word): the gate's mean of the experts.
+  double mix(const detail::Lanes* u, const detail::Token& token,
+             const detail::Token* of_class) const {
+    using namespace detail;
+    const Features x(token, of_class);
+    const unsigned count = of_class ? kFeatures + kClassFeatures : kFeatures;
+    Lanes gains{}, twins{}, trusts{};
+    for (const Experts& group : experts_) {
+      Lanes trust = group.trust(x, count, false);
+      gains += trust * topics_.gains(group, u, token), trusts += trust;
+      if (of_class) {
+        const float* normaliser = classes_->normalisers.row(of_class->word);
+        trust = group.trust(x, count, true), trusts += trust;
+        twins += trust * topics_.gains_in_class(group, u, token.word, normaliser);
+      }
+      u += topics_.width();
+    }
+    const double fixed = of_class ? of_class->baseline() * classes_->emissions[token.word] : 0;
+    return (token.baseline() * sum(gains) + fixed * sum(twins)) / sum(trusts);
+  }
+
+  void learn(detail::Lanes* u, const detail::Token& token) const {
+    for (const detail::Experts& group : experts_)
+      topics_.learn(group, u, token), u += topics_.width();
+  }
+
   detail::File file_;
   detail::Vocabulary vocabulary_;
   detail::Trie trie_;
   detail::Topics topics_;
+  std::shared_ptr<const detail::Classes> classes_;  // or null
+  std::vector<detail::Experts> experts_;
+  std::vector<detail::Lanes> first_u_;  // a new document's topic weights
 };
 
 // A document's topics. They stay fixed while a sentence is scored, and move on when one is
 // committed. It is small, and can be copied. Its model must outlive it.
 class Document {
  public:
-  explicit Document(const Model& model) : model_(&model), u_(model.topics_.initial_weights()) {}
+  explicit Document(const Model& model) : model_(&model), u_(model.first_u_) {}
 
   // log10 P(word | in, the document so far). Otherwise it is as Model::score.
   double score(const State& in, Word word, State& out) const {
-    if (!u_.empty()) model_->topics_.prefetch(in, word);
-    detail::Token token;
-    return score_block(out = in, &word, 1, &token);
+    if (!u_.empty()) model_->topics_.prefetch(in.words, word);
+    detail::Token tokens[2];
+    return model_->score_block(u_.data(), out = in, &word, 1, tokens);
   }
 
   // Add a sentence's words, without <s> and </s>. Returns its log10 probability, with that of </s>,
@@ -700,29 +808,17 @@ class Document {
     std::vector<detail::Lanes> next = u_;
     State state = model_->begin_sentence();
     double log10 = 0;
-    detail::Token tokens[detail::kBlock];
+    detail::Token tokens[2 * detail::kBlock];
     for (std::size_t first = 0; first < words.size(); first += detail::kBlock) {
       const std::size_t count = std::min<std::size_t>(words.size() - first, detail::kBlock);
-      log10 += score_block(state, &words[first], count, tokens);
-      for (std::size_t t = 0; !u_.empty() && t < count; ++t)
-        model_->topics_.learn(next.data(), tokens[t]);
+      log10 += model_->score_block(u_.data(), state, &words[first], count, tokens);
+      for (std::size_t t = 0; !u_.empty() && t < count; ++t) model_->learn(next.data(), tokens[t]);
     }
     u_.swap(next);
     return log10;
   }
 
  private:
-  double score_block(State& state, const Word* words, std::size_t n, detail::Token* tokens) const {
-    model_->trie_.find(state, words, n, tokens);
-    if (!u_.empty()) model_->topics_.find(tokens, tokens + n);
-    double log10 = 0;
-    for (const detail::Token* token = tokens; token != tokens + n; ++token) {
-      const float gain = u_.empty() ? 1 : model_->topics_.gain(u_.data(), *token);
-      log10 += detail::log10_of(token->baseline() * gain);
-    }
-    return log10;
-  }
-
   const Model* model_;
   std::vector<detail::Lanes> u_;  // the topic weights, which a model with one topic lacks
 };

@@ -1,5 +1,6 @@
 import random
 import subprocess
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -48,6 +49,11 @@ def run(program, model, documents=DOCUMENTS):
     return subprocess.run([program, model], input=text, capture_output=True)
 
 
+def word_scores(view, start, words):
+    start(state := ldangram.State())
+    return [view.BaseScore(state, word, state) for word in [*words, "</s>"]]
+
+
 @pytest.fixture(scope="module")
 def score(folder):
     return compiled(folder / "score", "-O2", SCORE)
@@ -60,18 +66,21 @@ def check_agreement(score, folder):
 
     def check(packed, documents):
         loaded, sentences, tokens = ldangram.load(packed), [], []
+        fresh, alone, fragments = loaded.document().decoding_view(), [], []
         for document in documents:
-            view, state = loaded.document().decoding_view(), ldangram.State()
+            view = loaded.document().decoding_view()
             for words in document:
                 sentences.append(view.score(words))
-                view.BeginSentenceWrite(state)
-                tokens += [view.BaseScore(state, word, state) for word in [*words, "</s>"]]
+                tokens += word_scores(view, view.BeginSentenceWrite, words)
+                alone += word_scores(fresh, fresh.BeginSentenceWrite, words)
+                fragments += word_scores(fresh, fresh.NullContextWrite, words)
                 view.commit(words)
         found = np.array(run(score, packed, documents).stdout.split(), float)
         assert found == pytest.approx(sentences, abs=5e-5, rel=1e-6)
-        found = np.array(run(by_words, packed, documents).stdout.split(), float).reshape(-1, 2)
+        found = np.array(run(by_words, packed, documents).stdout.split(), float).reshape(-1, 3)
         assert found[:, 0] == pytest.approx(tokens, abs=1e-5)
-        assert loaded.topics > 1 or found[:, 1].tolist() == found[:, 0].tolist()
+        if loaded.topics == 1 or PackedModel.open(packed).class_model:
+            assert found[:, 1:] == pytest.approx(np.c_[alone, fragments], abs=1e-5)
         return found[:, 0]
 
     return check
@@ -80,6 +89,11 @@ def check_agreement(score, folder):
 @pytest.fixture(scope="module")
 def packed(models, folder):
     return ldangram.pack(models["shrinkage"], folder / "for-cpp.ldangram")
+
+
+@pytest.fixture(scope="module")
+def with_classes(models, folder):
+    return ldangram.pack(models["classes"], folder / "classes-for-cpp.ldangram")
 
 
 def pack(model):
@@ -96,29 +110,46 @@ def extreme_model(order, backoffs):
 
 
 @pytest.mark.parametrize(
-    ("order", "topics", "rates"),
-    [(1, 1, 0), (3, 1, 0), (1, 3, 1), (2, 20, 3), (3, 2, 4), (4, 17, 15), (5, 7, 6), (6, 16, 3)],
+    ("order", "topics", "rates", "classes"),
+    [
+        *[(1, 1, 0, 0), (3, 1, 0, 0), (1, 3, 1, 0), (2, 20, 3, 0), (3, 2, 4, 0), (4, 17, 15, 0)],
+        *[(5, 7, 6, 0), (6, 16, 3, 0), (3, 1, 0, 12), (2, 5, 3, 30), (6, 17, 15, 4)],
+    ],
 )
 def test_it_agrees_with_the_decoding_view(
-    check_agreement, tmp_path, monkeypatch, order, topics, rates
+    check_agreement, tmp_path, monkeypatch, order, topics, rates, classes
 ):
-    generator, usual = np.random.default_rng(order), Adaptation.default("shrinkage", topics)
+    generator = np.random.default_rng(order)
+    usual = Adaptation.default("shrinkage", topics, classes > 0)
     drawn = generator.uniform([0.1, 0.8], [5, 1], (rates, 2))
-    gate = usual._replace(rates=drawn, topics=generator.normal(0, 0.3, (8, rates + 1)))
+    shape = len(usual.topics), (1 + rates) * (1 + usual.has_classes)
+    gate = usual._replace(rates=drawn, topics=generator.normal(0, 0.3, shape))
     monkeypatch.setattr(Adaptation, "default", lambda *_: gate)
-    model = ldangram.train(corpora.TRAINING, tmp_path / "model", order=order, topics=topics)
-    check_agreement(pack(model), DOCUMENTS)
+    options = {"order": order, "topics": topics, "classes": classes}
+    check_agreement(pack(ldangram.train(corpora.TRAINING, tmp_path / "m", **options)), DOCUMENTS)
+
+
+@pytest.mark.parametrize(("more", "orders"), [(0, [1]), (150, [2, 3, 4])])
+def test_it_agrees_where_pruning_lowers_the_classes_order(
+    check_agreement, models, with_classes, tmp_path, more, orders
+):
+    unigrams = sum(own.sizes[0] for own in PackedModel.open(with_classes).ngram_models)
+    packed = pack(ldangram.prune(models["classes"], tmp_path / "pruned", ngrams=unigrams + more))
+    assert PackedModel.open(packed).class_model.order in orders
+    check_agreement(packed, DOCUMENTS)
 
 
 def test_it_agrees_with_many_topics(check_agreement, many_topics, tmp_path):
     check_agreement(ldangram.pack(many_topics, tmp_path / "packed"), DOCUMENTS)
 
 
-@pytest.mark.parametrize("topics", [1, 3])
-def test_it_agrees_where_orders_are_empty(check_agreement, tmp_path, topics):
+@pytest.mark.parametrize(("topics", "classes"), [(1, 0), (3, 0), (1, 5)])
+def test_it_agrees_where_orders_are_empty(check_agreement, tmp_path, topics, classes):
     documents = [[words[:1] for words in document] for document in corpora.TRAINING]
-    packed = pack(ldangram.train(documents, tmp_path / "model", order=6, topics=topics))
-    assert PackedModel.open(packed).sizes[3:] == [0, 0, 0]
+    packed = pack(
+        ldangram.train(documents, tmp_path / "m", order=6, topics=topics, classes=classes)
+    )
+    assert all(set(own.sizes[3:]) == {0} for own in PackedModel.open(packed).ngram_models)
     check_agreement(packed, documents[:5] + DOCUMENTS[:1])
 
 
@@ -178,9 +209,9 @@ def test_a_model_that_changes_its_text_needs_prepared_words(score, tmp_path, opt
     assert float(done.stdout) == pytest.approx(ldangram.load(packed).score("a"), abs=5e-5)
 
 
-def test_threads_share_a_model_and_equal_histories_merge(packed, tmp_path):
+def test_threads_share_a_model_and_equal_histories_merge(packed, with_classes, tmp_path):
     program = compiled(tmp_path / "threads", "-pthread", Path(__file__).with_name("threads.cpp"))
-    assert run(program, packed).returncode == 0
+    assert run(program, packed).returncode == run(program, with_classes).returncode == 0
 
 
 def test_it_also_compiles_as_moses_does():
@@ -203,11 +234,17 @@ def test_a_damaged_or_newer_file_is_an_error(score, packed, tmp_path):
     assert b"is not a packed model" in run(score, tmp_path).stderr
 
 
-def test_a_wrongly_written_file_gives_an_error_or_a_score_and_no_bad_read(packed, tmp_path):
+def test_a_wrongly_written_file_gives_an_error_or_a_score_and_no_bad_read(
+    packed, with_classes, tmp_path
+):
     (heap := tmp_path / "heap.cpp").write_text(ON_THE_HEAP)
     program = compiled(tmp_path / "score", *SANITISED, SCORE, heap, "-Wl,--wrap=mmap,--wrap=munmap")
     statuses, path = set(), tmp_path / "file"
-    for broken in damage.variants(packed.read_bytes(), 400):
+    files = (
+        damage.variants(packed.read_bytes(), 100),
+        damage.variants(with_classes.read_bytes(), 300),
+    )
+    for broken in chain(*files):
         path.write_bytes(broken)
         done = run(program, path)
         assert done.stderr.startswith(b"error: ") if done.returncode else not done.stderr, (

@@ -1,5 +1,7 @@
 // Threads share a model and a document, and must all get one thread's scores.
 
+#include <map>
+#include <random>
 #include <thread>
 
 #include "../../integrations/cpp/ldangram.hpp"
@@ -24,7 +26,18 @@ int main(int, char** arguments) {
   ldangram::State a = model.begin_sentence(), b = model.null_context(), c;
   model.score(a, 3, a), model.score(a, model.index("no such word"), a);
   model.score(b, ~ldangram::Word{0}, b), model.score(c, 3, c);
-  const bool merges = a == b && a.hash() == b.hash() && a != c;
+  bool merges = a == b && a.hash() == b.hash() && a != c;
+
+  // After random words, states are equal just if their hashes are, and then they score alike.
+  std::map<std::size_t, ldangram::State> seen;
+  std::minstd_rand random;
+  for (int t = 0; t < 20000; ++t) {
+    const ldangram::State first = seen.emplace(c.hash(), c).first->second, before = c;
+    const auto word = static_cast<ldangram::Word>(1 + random() % 30);
+    merges &= first == c && document.score(first, word, a) == document.score(before, word, c);
+    merges &= a == c && (c == before) == (c.hash() == before.hash());
+  }
+  merges &= seen.size() < 10000;
 
   // A sentence is committed with the score that its words had, even with </s> and <s> among them.
   const std::vector<ldangram::Word> words{3, 4, ldangram::kEnd, 3, 5, ldangram::kBegin, 4, ~0u};

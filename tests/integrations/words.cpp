@@ -1,5 +1,5 @@
 // Score a word at a time, as a decoder does. Each word gets a line: its log10 with the document's
-// topics, and with none. The input is as for score.cpp.
+// topics, with none, and with none after a null context. The input is as for score.cpp.
 
 #include <cstdio>
 #include <iostream>
@@ -17,11 +17,13 @@ int main(int, char** arguments) {
       continue;
     }
     std::vector<ldangram::Word> words;
+    ldangram::State fragment = model.null_context();
     std::istringstream fields(line + " </s>");
     for (std::string field; fields >> field;) {
       words.push_back(model.index(field));
-      const double baseline = model.score(state, words.back(), spare);
-      std::printf("%.7f %.7f\n", document.score(state, words.back(), state), baseline);
+      const double alone = model.score(state, words.back(), spare);
+      std::printf("%.7f %.7f ", document.score(state, words.back(), state), alone);
+      std::printf("%.7f\n", model.score(fragment, words.back(), fragment));
     }
     words.pop_back();
     document.commit(words);
