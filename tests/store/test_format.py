@@ -1,4 +1,6 @@
+import re
 import shutil
+from pathlib import PurePosixPath
 
 import numpy as np
 import pytest
@@ -7,11 +9,14 @@ import ldangram
 from ldangram import LdangramError
 from ldangram.methods.registry import method_of
 from ldangram.ngrams.model import StoredModel
+from ldangram.packed.model import PackedModel
 from ldangram.store import arrays, manifest, schema
 from ldangram.store.opening import open_store
 
 from .. import stores
 from ..test_project import ROOT
+
+OTHER_PAGES = "vocabulary/", "sketch/"
 
 
 @pytest.fixture
@@ -24,15 +29,60 @@ def test_the_schema_and_the_specs_have_every_array_and_summary(index, models):
     opened = [(open_store(index), schema.KINDS["index"])]
     for model in map(StoredModel.open, models.values()):
         opened.append((model, schema.KINDS["model"] + method_of(model).stages))
+        if model.class_model:
+            opened.append((model.class_model, schema.Classes.parts))
     for store, stages in opened:
-        stored = {"/".join(name.split("/")[:2]) for name in store.manifest.files}
-        assert stored == {field.name for _, field in store.fields(stages)}
+        stored = {"/".join(name.split("/")[:2]) for name in store.manifest.files if "/" in name}
+        inner = {f"{own.name}/{part.name}" for own in stages for part in own.parts}
+        assert stored - inner == {field.name for _, field in store.fields(stages)}
         for stage in (*stages, schema.Text, schema.Pass):
             for name, summary in store.manifest.stages.items():
                 if stage.matches(name) and not name.endswith("pass-0"):
                     assert set(summary) == set(stage.keys)
             for field in stage.fields():
                 assert f"{field.name.format(order='N').split('/')[1]}`" in specs
+
+
+def spec_rows(page):
+    """The type and the shape that a page's tables give for each name in their first column."""
+    rows = {}
+    for line in (ROOT / "data_specs" / page).read_text().splitlines():
+        if line.startswith("| `") and len(cells := line.split("|")) > 5:
+            names = re.findall("`(.+?)`", cells[1])
+            for name in names:  # A bare name is in the folder of the row's first.
+                whole = name if "/" in name else str(PurePosixPath(names[0]).with_name(name))
+                rows[whole] = cells[2].strip(), cells[3].strip()
+    return rows
+
+
+def spec_shape(text, model):
+    """Such as "2 × 40, or with classes 2 × 2(1 + E)", as numbers."""
+    own = text.split(", or with classes ")[-1 if model.class_model else 0]
+    extents = (re.sub(r"(\d)\(", r"\1 * (", extent) for extent in own.split(" × "))
+    return tuple(eval(extent, model.extents(1)) for extent in extents)
+
+
+@pytest.mark.parametrize("kind", ["baseline", "shrinkage", "classes"])
+def test_the_specs_give_the_types_and_shapes_of_the_gates_and_the_classes(models, kind):
+    model, rows = StoredModel.open(models[kind]), spec_rows("model.md")
+    for _, field in model.fields([schema.Gate, schema.Classes]):
+        array, (dtype, shape) = np.load(models[kind] / field.name), rows[field.name]
+        assert (array.dtype, array.shape) == (dtype, spec_shape(shape, model))
+
+
+def test_the_specs_have_every_file_and_section_of_the_classes(models, tmp_path):
+    model = StoredModel.open(models["classes"])
+    files = {re.sub(r"-\d\.zarr.*", "-N.zarr", name) for name in model.manifest.files}
+    packed, rows = (
+        PackedModel.open(ldangram.pack(model.path, tmp_path / "p")),
+        spec_rows("packed.md"),
+    )
+    for stored, listed in ((files, spec_rows("model.md")), (set(packed.sections), rows)):
+        assert stored <= set(listed) | {name for name in stored if name.startswith(OTHER_PAGES)}
+        assert {name for name in listed if name.startswith("classes/")} <= stored
+    for field in schema.Classes.fields():
+        (array,), (dtype, shape) = packed.mapped(field), rows[field.section]
+        assert (array.dtype, array.shape) == (dtype, spec_shape(shape, model))
 
 
 def test_an_extra_key_is_passed_over_and_a_missing_one_is_damage(copy):
