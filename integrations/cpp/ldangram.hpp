@@ -728,7 +728,8 @@ class Model {
 
   // log10 P(word | in) with no topics: the baseline's, or with classes, a new document's.
   // `out` may be `in`. After kEnd, it begins a sentence.
-  double score(const State& in, Word word, State& out) const {
+  // Flattened, the lookup is compiled for one word, which takes a quarter fewer instructions.
+  [[gnu::flatten]] double score(const State& in, Word word, State& out) const {
     detail::Token tokens[2];
     if (classes_) return score_block(first_u_.data(), out = in, &word, 1, tokens);
     trie_.find((out = in).words, &word, 1, tokens);
@@ -795,8 +796,9 @@ class Document {
   explicit Document(const Model& model) : model_(&model), u_(model.first_u_) {}
 
   // log10 P(word | in, the document so far). Otherwise it is as Model::score.
-  double score(const State& in, Word word, State& out) const {
-    if (!u_.empty()) model_->topics_.prefetch(in.words, word);
+  [[gnu::flatten]] double score(const State& in, Word word, State& out) const {
+    if (u_.empty()) return model_->score(in, word, out);
+    model_->topics_.prefetch(in.words, word);
     detail::Token tokens[2];
     return model_->score_block(u_.data(), out = in, &word, 1, tokens);
   }
