@@ -4,7 +4,7 @@ import codecs
 import re
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -22,14 +22,20 @@ _HEADER_BYTES = 1 << 20  # with any text before it
 _LONGEST_LINE = (MAX_ORDER + 1) * MAX_WORD_BYTES
 _DATA = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*+\\data\\[ \t\r]*+$", re.MULTILINE)
 _COUNT = re.compile(rb"ngram\s++(\d{1,3}+)\s*+=\s*+(\d{1,18}+)")
-_OTHER_FILES = {
+_HTK_BINARY_COUNT = re.compile(rb"ngram \d++~\d++")
+_INTERPOLATED = re.compile(rb"^(?:\xef\xbb\xbf)?(?:\\interpolated|iARPA)\r?$", re.MULTILINE)
+_OTHER_FILES: dict[bytes | tuple[bytes, ...], str] = {  # by how they start
     b"mmap lm http://kheafield.com/code": "is a KenLM binary, which only KenLM can read; "
     "give the ARPA file that build_binary made it from",
     b"SRILM_BINARY_NGRAM": "is an SRILM binary; write it as ARPA with ngram -write-lm",
-} | dict.fromkeys(
-    (b"blmt", b"Qblmt", b"iARPA", b"qARPA"),
-    "is in a format of IRSTLM's own; write it as ARPA with compile-lm --text=yes",
-)
+    (b"blmt", b"Qblmt", b"qARPA"): "is in a format of IRSTLM's own; "
+    "write it as ARPA with compile-lm --text=yes",
+    (b"Trie Language Model", b"\x11\0\0\0Darpa", b"\0\0\0\x11Darpa"): "is a Sphinx binary; "
+    "write it as ARPA with sphinx_lm_convert, or pocketsphinx_lm_convert, and -ofmt arpa",
+    b"cis-binlm": "is a VariKN binary; write it as ARPA with bin2arpa",
+    (b"\xd6\xfd\xb2\x7e", b"\0B<ConstArpaLm>"): "is an FST or a ConstArpaLm, as Kaldi "
+    "compiles them; give the ARPA file that it was made from",
+}
 
 
 class NotArpa(LdangramError):
@@ -89,6 +95,7 @@ class ArpaFile:
     counts: tuple[int, ...] = ()  # that the header states
     header_bytes: int = 0  # up to the first unigram
     header_lines: int = 0
+    interpolated: bool = False  # Each n-gram's number leaves out what backing off adds to it.
 
     @classmethod
     def open(cls, path: Path, encoding: str = "utf-8") -> "ArpaFile":
@@ -105,7 +112,8 @@ class ArpaFile:
                 f"{path} is not an ARPA file, for no line near its start is \\data\\; "
                 "check that it is the right file, in the right `encoding`"
             )
-        return unread._with_header(start, found.end() + 1)
+        interpolated = bool(_INTERPOLATED.search(start, 0, found.start()))
+        return replace(unread._with_header(start, found.end() + 1), interpolated=interpolated)
 
     def _start(self) -> bytes:
         start = b""
@@ -125,6 +133,8 @@ class ArpaFile:
                 return ArpaFile(self.path, self.encoding, tuple(counts), at, number)
             if (found := _COUNT.fullmatch(line)) and int(found[1]) == len(counts) + 1:
                 counts.append(int(found[2]))
+            elif _HTK_BINARY_COUNT.fullmatch(line):
+                raise self._fault(number, "this is an HTK binary; write it with LMCopy -f TEXT")
             elif line:
                 raise self._fault(number, f"expected 'ngram {len(counts) + 1}=', and a count")
             if len(counts) > MAX_ORDER:

@@ -90,7 +90,7 @@ def _build(file: ArpaFile, tokenizer: Tokenizer, workspace: Workspace) -> None:
     workspace.stage(TABLES, sort, keep=False)
     workspace.discard(_LISTED)
     index = Index.of_words(workspace.path(TABLES, keep=False), order, size)
-    workspace.stage(Baseline.name, partial(write_baseline, engine, index))
+    workspace.stage(Baseline.name, partial(write_baseline, engine, index, file.interpolated))
     finish_plain(workspace, index, tokenizer)
 
 

@@ -1,5 +1,6 @@
 """Parse an ARPA file's lines: a log10 probability, the words, and perhaps a log10 backoff."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ _FAULTS = {
     _BACKOFF: "expected a log10 backoff, or nothing, after {order} words",
     _MANY: "expected nothing after {order} words and a backoff",
 }
+_DECIMAL_COMMA = re.compile(rb"[-+]?\d++,\d++(?:[eE][-+]?\d++)?")
 
 
 class Lines(NamedTuple):
@@ -116,6 +118,17 @@ def _parse(data: Array, order: int, out: Lines) -> tuple[int, int, int]:
     return count, line, 0
 
 
+def _describe(fault: int, line: bytes, order: int) -> str:
+    fields = line.split()
+    place = {_NUMBER: fields[:1], _BACKOFF: fields[order + 1 : order + 2]}.get(fault, [])
+    if any(map(_DECIMAL_COMMA.fullmatch, place)):
+        return (
+            f"{place[0].decode():.40} has a decimal comma; write the file again in an English "
+            "locale, or change the numbers' commas to points"
+        )
+    return _FAULTS[fault].format(order=order)
+
+
 def parse(data: bytes, order: int) -> tuple[Lines, int, str | None]:
     """The n-grams in whole lines, how many lines those took, and what is wrong with the next."""
     most = len(data) // (2 * order + 2) + 1
@@ -129,4 +142,6 @@ def parse(data: bytes, order: int) -> tuple[Lines, int, str | None]:
         out.backoffs[:count],
         out.numbers[:count],
     )
-    return found, lines, _FAULTS[fault].format(order=order) if fault else None
+    if not fault:
+        return found, lines, None
+    return found, lines, _describe(fault, data.split(b"\n", lines + 1)[lines], order)

@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import chain
+from itertools import chain, compress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -14,8 +14,8 @@ from ..errors import Unworkable
 from ..jit import Array
 from ..ngrams.index import Index
 from ..ngrams.keys import SHARD_BYTES_PER_KEY, KeysWithValues, join_suffixes, locate
-from ..ngrams.model import to_linear
-from ..ngrams.probabilities import write_backoff_model
+from ..ngrams.model import BaselineArrays, to_linear
+from ..ngrams.probabilities import levels_of, write_backoff_model
 from ..ngrams.sorting import sort_keys
 from ..ngrams.tables import word_ids
 from ..store import ArrayWriter, DiskArray, Root, Summary, remove
@@ -33,7 +33,9 @@ log = logging.getLogger("ldangram")
 
 _BYTES_PER_BYTE = 32  # of a block, while it is parsed and looked up
 _MAX_BLOCK = 1 << 21
-_UNKNOWNS = WordList.of(word.encode() for word in (RESERVED_WORDS[UNKNOWN], UPPER_UNKNOWN))
+# The reserved words as we, Kaldi and HTK spell them.
+_SPELLINGS = {word: RESERVED_WORDS.index(word) for word in RESERVED_WORDS}
+_SPELLINGS |= {UPPER_UNKNOWN: UNKNOWN, "!ENTER": BEGIN, "!EXIT": END, "!!UNK": UNKNOWN}
 # For each row: how often the file lists it, and with what.
 _COLUMNS: dict[str, Any] = {
     "listed.npy": np.uint8,
@@ -85,34 +87,39 @@ def check_tokenizer(engine: Engine, file: ArpaFile, tokenizer: Tokenizer) -> Non
 
 
 def read_vocabulary(engine: Engine, file: ArpaFile, folder: Path) -> Summary:
-    """`<UNK>` is another spelling of `<unk>`, unless the file has both."""
-    sought = WordList.of(word.encode() for word in (*RESERVED_WORDS, UPPER_UNKNOWN)).hashes()
+    """A reserved word is the first of its `_SPELLINGS` that the file has."""
+    sought = WordList.of(word.encode() for word in _SPELLINGS).hashes()
     present = np.zeros(len(sought), bool)
     with engine.scratch() as scratch:
         ranked = Likelihoods(scratch)
         for _, lines in _map(engine, file, _check_encoding, 1):
             hashes = lines.words.hashes()
             present |= np.isin(sought, hashes)
-            kept = np.flatnonzero(hashes != sought[-1])
+            kept = np.flatnonzero(~np.isin(hashes, sought))
             ranked.add(lines.words.select(kept), 10 ** lines.log10[kept])
-        if present[UNKNOWN] and present[-1]:
-            ranked.add(WordList.of([UPPER_UNKNOWN.encode()]), np.zeros(1))
-        if not present[UNKNOWN:].any():
+        spelt: dict[int, str] = {}
+        for word in compress(_SPELLINGS, present):
+            if spelt.setdefault(_SPELLINGS[word], word) != word:  # Then it is an ordinary word.
+                ranked.add(WordList.of([word.encode()]), np.zeros(1))
+        if UNKNOWN not in spelt:
             log.warning(f"{file.path} has no <unk>, so an unknown word gets a log10 score of -99")
-        if not present[END]:
+        if END not in spelt:
             log.warning(f"{file.path} has no </s>, so a sentence's end gets a log10 score of -99")
-        return ranked.write_vocabulary(engine, folder)
+        summary = ranked.write_vocabulary(engine, folder)
+    return summary | ({"unknown": UPPER_UNKNOWN} if spelt.get(UNKNOWN) == UPPER_UNKNOWN else {})
 
 
 def _look_up(vocabulary: Vocabulary, order: int, lines: Lines) -> list[Array]:
     """The columns of `Ngrams`, without those n-grams that no sentence can have."""
     ids = vocabulary.ids(lines.words)
     unknown = np.flatnonzero(ids == UNKNOWN)
-    oovs = unknown[~np.isin(lines.words.select(unknown).hashes(), _UNKNOWNS.hashes())]
-    if len(oovs):
+    hashes = lines.words.select(unknown).hashes()
+    matches = hashes[:, None] == WordList.of(word.encode() for word in _SPELLINGS).hashes()
+    if len(oovs := unknown[~matches.any(axis=1)]):
         word = lines.words.word(oovs[0]).decode(errors="replace")
         line = int(lines.numbers[oovs[0] // order])
         raise BadNgram(line, f"the word {word!r:.80} is not among the unigrams")
+    ids[unknown] = np.take(list(_SPELLINGS.values()), matches.argmax(axis=1))
     by_position = np.ascontiguousarray(ids.reshape(-1, order).T)
     lines.backoffs[by_position[-1] == END] = 0  # Nothing follows it.
     if order == 1:
@@ -120,6 +127,27 @@ def _look_up(vocabulary: Vocabulary, order: int, lines: Lines) -> list[Array]:
     columns = [lines.log10, lines.backoffs, *by_position]
     impossible = (by_position[1:] == BEGIN).any(axis=0) | (by_position[:-1] == END).any(axis=0)
     return [column[~impossible] for column in columns] if impossible.any() else columns
+
+
+def _without_repeats(columns: list[Array], seen: set[int], name: Path) -> list[Array]:
+    """Of a reserved word's unigrams only the first counts, as in KenLM. `seen` has those so far.
+
+    Hugging Face's wav2vec2 recipe copies the line of `<s>` for `</s>`, even if there is one.
+    """
+    log10, _, ids = columns
+    kept = np.ones(len(ids), bool)
+    for row in np.flatnonzero(ids <= UNKNOWN):
+        word = int(ids[row])
+        if word in seen:
+            kept[row] = False
+            log.warning(f"{name} lists {RESERVED_WORDS[word]} twice; taking the first")
+        elif word == END and log10[row] == 0:
+            log.warning(
+                f"{name} gives </s> a probability of 1. It scores so, as in KenLM, "
+                "but normalising the model would halve the words' probabilities"
+            )
+        seen.add(word)
+    return [column[kept] for column in columns]
 
 
 def read_ngrams(engine: Engine, file: ArpaFile, vocabulary: Root, folder: Path) -> Summary:
@@ -132,13 +160,16 @@ def read_ngrams(engine: Engine, file: ArpaFile, vocabulary: Root, folder: Path) 
         for n in range(1, len(file.counts) + 1)
     ]
     look_up = partial(_look_up, Vocabulary(vocabulary))
+    reserved: set[int] = set()
     for order, columns in _map(engine, file, look_up, len(file.counts)):
+        if order == 1:
+            columns = _without_repeats(columns, reserved, file.path)
         for writer, column in zip(writers[order - 1], columns, strict=True):
             writer.append(column)
     for writer in chain(*writers):
         writer.finish()
     kept = [len(own[0]) for own in writers]
-    if dropped := sum(file.counts) - sum(kept):
+    if dropped := sum(file.counts[1:]) - sum(kept[1:]):
         engine.progress.say(f"left out {dropped:,} n-grams that cross the edge of a sentence")
     return {"listed": kept}
 
@@ -216,16 +247,23 @@ def write_tables(
     index.delete_rows_of_keys()
 
 
-def _probabilities(listed: Array, log10: Array) -> Array:
-    return np.where(listed, to_linear(False, log10), np.nan)
+def _probabilities(unlisted: float, listed: Array, log10: Array) -> Array:
+    return np.where(listed, to_linear(False, log10), unlisted)
 
 
-def write_baseline(engine: Engine, index: Index, folder: Path) -> Summary:
-    probabilities, backoffs = [], []
+def write_baseline(engine: Engine, index: Index, interpolated: bool, folder: Path) -> Summary:
+    """An `interpolated` file lists masses, from which the probabilities are worked out first."""
+    values: list[Rows] = []
+    backoffs: list[Rows] = []
     for order in range(1, index.order + 1):
         listed, log10, own = (DiskArray.open(index.folder(order) / name) for name in _COLUMNS)
-        probabilities.append(Computed(_probabilities, listed, log10))
+        values.append(
+            Computed(partial(_probabilities, 0 if interpolated else np.nan), listed, log10)
+        )
         backoffs.append(Computed(partial(to_linear, False), own))
-    return write_backoff_model(
-        engine, index.tables, index.suffixes, probabilities, backoffs, folder
-    )
+    with engine.scratch() as scratch:
+        if interpolated:
+            masses = BaselineArrays(cast(Any, values), cast(Any, backoffs), True)  # only read
+            levels = levels_of(engine, index.tables, index.suffixes, masses, scratch)
+            values = [level.probabilities for level in levels]
+        return write_backoff_model(engine, index.tables, index.suffixes, values, backoffs, folder)

@@ -7,6 +7,7 @@ Pruning hands the lost n-grams' probability to the backoff. With R = 1 − Σ_w 
 which loses no precision where little is lost. Sums are over the words seen after h.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -23,12 +24,13 @@ from ..ngrams.probabilities import ROW_BYTES, Level, levels_of
 from ..ngrams.tables import HistoryBlock, NgramTable, word_ids
 from ..store import ChunkedArray, DiskArray
 from ..store.rows import Computed, Rows, Span, cut
-from ..store.schema import LOG_ZERO
+from ..store.schema import LOG_ZERO, Words
 from ..text.symbols import END
 
 _MAX_LINES_PER_TASK = 1 << 17
 _IMPOSSIBLE = -99  # the usual stand-in for log10 0, as for <s>
 _ALMOST_ZERO = -1e-12  # prints in full, with its sign, where 0 would not
+_UNKNOWN = re.compile(rb"<unk>(?<=[\t ]<unk>)(?=[\t \n])")  # A literal start is found quickly.
 
 
 @dataclass(frozen=True)
@@ -129,6 +131,11 @@ def _lines(
     return arpa_lines(speller.spell(ids), log10, backoffs)
 
 
+def _with_unknown(lines: bytes, spelling: str | None) -> bytes:
+    """Kaldi drops the n-grams of an unknown word that is not spelt as in its symbol table."""
+    return _UNKNOWN.sub(spelling.encode(), lines) if spelling else lines
+
+
 def write_arpa(
     engine: Engine,
     model: StoredModel,
@@ -136,7 +143,7 @@ def write_arpa(
     prunings: list[Pruning],
     file: BinaryIO,
 ) -> None:
-    speller, tables = Speller(model), model.tables
+    speller, tables, unknown = Speller(model), model.tables, model.summary(Words).get("unknown")
     file.write(b"\\data\\\n")
     for n, order in enumerate(orders, 1):
         file.write(b"ngram %d=%d\n" % (n, order.kept))
@@ -149,6 +156,6 @@ def write_arpa(
             for span, lines in zip(
                 spans, ordered_map(task, spans, engine.tasks_at_once), strict=True
             ):
-                file.write(lines)
+                file.write(_with_unknown(lines, unknown))
                 advance(span.size)
     file.write(b"\n\\end\\\n")

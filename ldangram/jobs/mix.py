@@ -37,7 +37,7 @@ from ..store.rows import Computed, Constant, Joined, Rows, Span, cut
 from ..store.schema import Baseline, Sketch, Words
 from ..text.input import Reader
 from ..text.options import TextInput, TextOptions
-from ..text.symbols import END, UNKNOWN
+from ..text.symbols import END, UNKNOWN, UPPER_UNKNOWN
 from ..text.tokenize import Tokenizer, check_words_suit
 from ..text.vocabulary.building import Likelihoods
 from ..text.vocabulary.lookup import Vocabulary
@@ -71,7 +71,11 @@ def _write_union_words(engine: Engine, models: Sequence[StoredModel], folder: Pa
             take(engine, "words", Baseline.unigrams.open(model), Words.ids.open(model), unigrams)
             for span in words.cut(Span(0, len(words)), engine.budget.task_memory):
                 ranked.add(words.read(*span), unigrams.read(*span))
-        return ranked.write_vocabulary(engine, folder)
+        summary = ranked.write_vocabulary(engine, folder)
+    if any(model.summary(Words).get("unknown") for model in models):
+        is_a_word = any(UPPER_UNKNOWN in Vocabulary(model) for model in models)
+        summary |= {} if is_a_word else {"unknown": UPPER_UNKNOWN}
+    return summary
 
 
 def _translate(source: Root, target: Root, path: Path) -> DiskArray:

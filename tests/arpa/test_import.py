@@ -75,6 +75,10 @@ SAVED_AS = {
     "infinity": TEXT.replace("-99", "-inf"),
     "kenlm's <s>": TEXT.replace("-99", "0"),
     "kaldi's <UNK>": TEXT.replace("<unk>", "<UNK>"),
+    "htk": TEXT.replace("<s>", "!ENTER").replace("</s>", "!EXIT").replace("<unk>", "!!UNK"),
+    "</s> twice": re.sub(r" 1=(\d+)", lambda m: f" 1={int(m[1]) + 1}", TEXT).replace(
+        "\n\\2-grams:", "0\t</s>\t-0.2\n\n\\2-grams:"
+    ),
     "a backoff after </s>": TEXT.replace("</s>\n", "</s>\t-1.5\n"),
     "an empty order": TEXT.replace("\n\n\\1", "\nngram 4=0\n\n\\1").replace(
         "\\end", "\\4-grams:\n\\end"
@@ -143,6 +147,13 @@ FAULTS = {
         "line 12: .* is 10",
     ),
     "kenlm binary": (b"mmap lm http://kheafield.com/code format version 5\n\0\0", "KenLM binary"),
+    "sphinx binary": (b"Trie Language Model\x02\xff\0\0", "Sphinx binary.*sphinx_lm_convert"),
+    "sphinx dump": (b"\x11\0\0\0Darpa Trigram LM\0\xff", "Sphinx binary"),
+    "varikn binary": (b"cis-binlm2\nbackoff\n", "VariKN binary"),
+    "htk binary": (TEXT.replace("ngram 2=", "ngram 2~"), "line 3: this is an HTK binary"),
+    "fst": (b"\xd6\xfd\xb2\x7e\x06\0\0\0vector", "is an FST"),
+    "comma": (with_line("-1,25 a b"), f"line {BIGRAM}: -1,25 has a decimal comma"),
+    "comma in a backoff": (with_line("-1 a b -0,5"), f"line {BIGRAM}: -0,5 has a decimal comma"),
     "text": (corpora.as_text(corpora.HELD_OUT), "is not an ARPA file"),
     "empty": ("", "is not an ARPA file"),
 }
@@ -208,3 +219,46 @@ def test_an_ngram_far_less_likely_than_backing_off_keeps_its_digits(tmp_path, lo
     loaded = ldangram.load(imported(tmp_path, backoff.as_arpa(model)))
     scores = [score for score, _, _ in loaded.full_scores("a b a a", bos=False, eos=False)]
     assert scores == pytest.approx([-0.61, log10, -0.61, -0.91103], abs=1e-4)
+
+
+@pytest.mark.parametrize("mark", ["\\interpolated", "iARPA"])
+def test_an_interpolated_file_adds_what_backing_off_gives(tmp_path, mark):
+    masses = backoff.random_model(3, seed=5, closed=False)
+    masses = {g: (log10 - 0.3, -0.4 * (g[-1] != "</s>")) for g, (log10, _) in masses.items()}
+
+    def probability(ngram):
+        own, lower = 10 ** masses.get(ngram, (-999,))[0], ngram[1:]
+        return own + (10 ** masses.get(ngram[:-1], (0, 0))[1] * probability(lower) if lower else 0)
+
+    model = {g: (np.log10(probability(g)), weight) for g, (_, weight) in masses.items()}
+    loaded = ldangram.load(imported(tmp_path, f"{mark}\n{backoff.as_arpa(masses)}"))
+    expected = backoff.expected_scores(model, SENTENCES)
+    assert backoff.scores(loaded, SENTENCES) == pytest.approx(expected, abs=1e-5)
+
+
+def test_another_spelling_beside_ours_is_an_ordinary_word(tmp_path):
+    words = ["!ENTER", "!EXIT", "!!UNK", "a"]
+    model, texts = backoff.random_model(2, words=words), backoff.sentences(words=words)
+    found = backoff.scores(ldangram.load(imported(tmp_path, backoff.as_arpa(model))), texts)
+    assert found == pytest.approx(backoff.expected_scores(model, texts), abs=1e-5)
+
+
+def test_an_end_that_is_certain_scores_as_in_kenlm_and_survives_an_idle_prune(tmp_path, caplog):
+    text = re.sub(r" 1=(\d+)", lambda m: f" 1={int(m[1]) + 1}", TEXT)
+    path = imported(tmp_path, text.replace("1-grams:\n", "1-grams:\n0\t</s>\t-0.2\n"))
+    assert "lists </s> twice" in caplog.text and "a probability of 1" in caplog.text
+    theirs = kenlm.Model(str(tmp_path / "model.arpa"))
+    for ours in map(ldangram.load, (path, ldangram.prune(path, tmp_path / "all", ngrams=10**6))):
+        for sentence in map(" ".join, SENTENCES):
+            assert ours.score(sentence) == pytest.approx(theirs.score(sentence), abs=1e-4)
+
+
+def test_an_upper_case_unknown_word_is_exported_as_it_came(tmp_path):
+    model = backoff.random_model(2, words=["a", "b", "x<unk>", "<unk>s"])
+    path = imported(tmp_path, re.sub(r"(?<=\s)<unk>(?=\s)", "<UNK>", backoff.as_arpa(model)))
+    ldangram.mix([path, backoff.write(tmp_path / "b", model)], tmp_path / "mix", weights=[0.5] * 2)
+    ldangram.prune(path, tmp_path / "pruned", threshold=1e-3)
+    ldangram.train(["a b a\nb a"] * 9, tmp_path / "based", base=path, topics=2)
+    for name in ("model", "mix", "pruned", "based"):
+        words = ldangram.export_arpa(tmp_path / name, tmp_path / f"{name}.out").read_text().split()
+        assert {word for word in words if "<unk>" in word.lower()} == {"<UNK>", "x<unk>", "<unk>s"}
