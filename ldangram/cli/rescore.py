@@ -19,7 +19,10 @@ from .score import open_model
 @options.model_argument
 @click.argument("nbest", type=PATH, default="-")
 @click.option(
-    "--format", type=click.Choice(list(FORMATS)), default="moses", help="The list's format."
+    "--format",
+    type=click.Choice(list(FORMATS)),
+    default="moses",
+    help="The list's format. Marian's and Nematus's are moses.",
 )
 @click.option(
     "--costs",
@@ -29,6 +32,13 @@ from .score import open_model
     help="kaldi: lines of 'utterance-N cost'. Repeat it for other kinds of cost.",
 )
 @click.option(
+    "--scores",
+    type=PATH,
+    multiple=True,
+    metavar="FILE",
+    help="The same where higher is better, as ESPnet's are.",
+)
+@click.option(
     "--boundaries",
     type=PATH,
     metavar="FILE",
@@ -36,6 +46,12 @@ from .score import open_model
     "sentence, as in Kaldi's utt2spk and segments.  [default: all one document]",
 )
 @click.option("--words", type=PATH, metavar="FILE", help="The words.txt for a list of word ids.")
+@click.option(
+    "--prime", type=PATH, metavar="FILE", help="Names and terms to favour, a phrase on each line."
+)
+@click.option(
+    "--prime-each", type=PATH, metavar="FILE", help="The same, as lines of 'DOCUMENT phrase'."
+)
 @click.option("--lowercase", is_flag=True, help="Score and compare the words in lower case.")
 @click.option("--best", is_flag=True, help="Print each utterance's id and best hypothesis.")
 @click.option(

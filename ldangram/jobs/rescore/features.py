@@ -20,15 +20,19 @@ from ...scoring.encoder import take_tokens
 from ...store import threads_or_cores
 from ...text.symbols import BEGIN, DOCUMENT_BREAK, DOCUMENT_MARK, END, UNKNOWN
 from ...text.vocabulary.mismatch import warn_of_unknown_words
-from .nbest import NBest, Utterance, utterances
+from .formats import joined_pieces
+from .nbest import NBest, Utterance, is_primed, utterances
+from .priming import Priming
 from .scoring import SUPPORT_FEATURES, Carry, Hypotheses, Support, score_lists
 
 _MAX_CHECKED_WORDS = 2000
 _MIN_WORDS = 3
+_COMMON_WORDS, _MIN_PIECE_SHARE = 1000, 0.01  # to tell a model of pieces from one of words
 _CLEAR_GAP = 0.3  # A change of case must make this share of the words match, to be advised.
 # The features besides the decoder's costs and the model's. All but the counts are in nats.
 PENALTIES = ("words", "unknown_words")
 EXTRAS = ("spelling", "unigram", *SUPPORT_FEATURES)
+PRIMED = "primed"  # Only lists with names and terms have it.
 SHARPNESS = 2.0  # Posteriors are softmax(−SHARPNESS · total).
 
 _BATCH_CHARACTERS = 1 << 18  # A batch ends with the first document that takes it past this.
@@ -174,7 +178,11 @@ def _encode(
 
 
 def _score_chunk(
-    model: LoadedModel, lowercase: bool, options: ScoringOptions, chunk: _Chunk
+    model: LoadedModel,
+    lowercase: bool,
+    options: ScoringOptions,
+    priming: Priming | None,
+    chunk: _Chunk,
 ) -> UtteranceBatch:
     try:
         lists, spellings = _encode(model, chunk, lowercase, options)
@@ -202,33 +210,57 @@ def _score_chunk(
         "spelling": cost(spelling),
         "unigram": cost(unigram),
     }
+    if priming:
+        features[PRIMED] = priming.feature(chunk.utterances, lists, unigram + spelling)
     return UtteranceBatch(chunk.utterances, lists, spellings, unigram + spelling, features)
 
 
 def _requiring_costs(stream: Iterator[Utterance]) -> Iterator[Utterance]:
     for utterance in stream:
         if not utterance.costs:
-            raise LdangramError("Kaldi's lists have no scores of their own; give them by `costs`")
+            raise LdangramError(
+                "Kaldi's lists have no scores of their own; give them by `costs` or `scores`"
+            )
         if not math.isfinite(sum(map(sum, utterance.costs))):
             raise LdangramError(f"a score of {utterance.id} is not finite; remove that hypothesis")
         yield utterance
+
+
+def _wants_pieces(model: LoadedModel) -> bool:
+    """Whether it was trained on text in pieces, and has no tokenizer to make them itself."""
+    if model.encoder.tokenizer.subwords:
+        return False
+    common = model.encoder.vocabulary[:_COMMON_WORDS]
+    return sum(joined_pieces(word) != word for word in common) > _MIN_PIECE_SHARE * len(common)
+
+
+def _as_words(utterance: Utterance) -> Utterance:
+    reference = utterance.reference and joined_pieces(utterance.reference)
+    return utterance._replace(texts=list(map(joined_pieces, utterance.texts)), reference=reference)
 
 
 def utterance_batches(
     model: LoadedModel, nbest: NBest, options: ScoringOptions, threads: int | None
 ) -> Iterator[UtteranceBatch]:
     """Read and score the lists. Raises if the first words show the wrong case, or word ids."""
-    chunks = _cut(utterances(nbest) if options.model_only else _requiring_costs(utterances(nbest)))
+    stream = utterances(nbest) if _wants_pieces(model) else map(_as_words, utterances(nbest))
+    chunks = _cut(stream if options.model_only else _requiring_costs(stream))
     first = next(chunks)
     if mismatch := _mismatch(model, first.utterances, nbest.lowercase):
         raise LdangramError(mismatch)
-    score = partial(_score_chunk, model, nbest.lowercase, options)
+    priming = None
+    if is_primed(nbest):
+        heard = _sample((u.texts[u.first] for u in first.utterances), nbest.lowercase)
+        priming = Priming(model.encoder, nbest, " ".join(heard))
+    score = partial(_score_chunk, model, nbest.lowercase, options, priming)
     threads = min(threads_or_cores(threads), _MAX_THREADS)
     words = unknown = 0
     for batch in ordered_map(score, chain([first], chunks), threads, ahead=1):
         words += int(batch.features["words"].sum())
         unknown += int(batch.features["unknown_words"].sum())
         yield batch
+    if priming:
+        priming.warn_of_unseen()
     firsts = (model.encoder.text(u.texts[u.first]) for u in first.utterances)
     sample = Counter(_sample((text.decode(errors="replace") for text in firsts), nbest.lowercase))
     warn_of_unknown_words(unknown, words, sample, model.encoder.vocabulary, "the hypotheses")

@@ -8,7 +8,7 @@ import numpy as np
 from ...errors import LdangramError
 from ...jit import Array
 from .errors import count_errors
-from .features import SHARPNESS, UtteranceBatch, posteriors_of
+from .features import PRIMED, SHARPNESS, UtteranceBatch, posteriors_of
 from .scoring import SUPPORT_FEATURES
 from .weights import SYSTEMS, Weights
 
@@ -71,7 +71,8 @@ def fit_weights(batches: list[UtteranceBatch], lowercase: bool, cache: bool) -> 
     plain = _joined([batch.features for batch in batches])
     costs = [name for name in plain if name.startswith("cost")]
     fitted = {}
-    for system, names in SYSTEMS.items():
+    for system, weighed in SYSTEMS.items():
+        names = [name for name in weighed if name != PRIMED or name in plain]
         unsupported = [*costs, *(name for name in names if name not in SUPPORT_FEATURES)]
         weights = minimise_errors(plain, unsupported, errors, utterances)
         for _ in range(_ROUNDS if SUPPORT_FEATURES[0] in names else 0):

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 MOSES_SEPARATOR = "|||"
@@ -14,6 +14,8 @@ _ID_KEYS = ("id", "utterance", "utt_id", "audio_filepath")
 _LIST_KEYS = ("hypotheses", "nbest", "hyps")
 _TEXT_KEYS = ("pred_text", "hypothesis", "text")  # Beside NeMo's pred_text, text is the reference.
 _SCORE_KEYS = ("score", "logprob", "sum_logprob")
+# What only fairseq writes: a tagged line, or its log.
+_FAIRSEQ = re.compile(r"[STHDP]-\d+\t|Namespace\(|.{0,40} \| (?:INFO|WARNING) \| ")
 
 
 class Line(NamedTuple):
@@ -28,6 +30,20 @@ class Line(NamedTuple):
     offset: str | None = None  # where NeMo's segment starts in its audio file
     rank: int | None = None  # Kaldi's N
     is_listed: bool = False  # whether its record lists all of the utterance's hypotheses
+    mean: float | None = None  # the score for each token, where the decoder chose by that
+
+
+def moses_fields(utterance: str, text: str, score: float) -> list[str]:
+    """For a list that has no features, and is written back as Moses's."""
+    return [utterance, text, f"F0= {score:.6f}", f"{score:.6f}"]
+
+
+def total_place(fields: Sequence[str]) -> int:
+    """The total follows the features. Marian puts alignments and word scores before those."""
+    place = 3
+    while "=" in fields[place]:
+        place += 1
+    return place
 
 
 def _moses(line: str) -> list[Line]:
@@ -35,7 +51,11 @@ def _moses(line: str) -> list[Line]:
     text = fields[1]
     if "|" in text:
         text = _FACTORS.sub("", _PHRASE_MARK.sub("", text))
-    if math.isnan(total := float(fields[3])):
+    if len(fields) == 3:  # Nematus wrote a cost at first, and later a log probability.
+        fields = moses_fields(fields[0], fields[1], total := -abs(float(fields[2])))
+    else:
+        total = float(fields[total_place(fields)])
+    if math.isnan(total):
         raise ValueError
     return [Line(fields[0], text, -total, fields)]
 
@@ -52,20 +72,29 @@ def _first(fields: Mapping[str, Any], keys: tuple[str, ...]) -> Any:
     return next((fields[key] for key in keys if fields.get(key) is not None), None)
 
 
-def _scored_texts(fields: Mapping[str, Any]) -> Iterator[tuple[Any, Any]]:
+def _scored_text(fields: Mapping[str, Any]) -> tuple[Any, Any, float | None]:
+    text, score = _first(fields, _TEXT_KEYS), _first(fields, _SCORE_KEYS)
+    if "cost" in fields:
+        return text, -float(fields["cost"]), None
+    if score is None and "avg_logprob" in fields:  # Whisper's mean counts the text's end too.
+        mean, tokens = float(fields["avg_logprob"]), fields.get("tokens") or str(text).split()
+        return text, mean * (len(tokens) + 1), mean
+    return text, score, None
+
+
+def _scored_texts(fields: Mapping[str, Any]) -> Iterator[tuple[Any, Any, float | None]]:
+    """Each hypothesis's text and score, and its `Line.mean`."""
     listed = _first(fields, _LIST_KEYS)
     if "scores" in fields:
-        yield from zip(listed, fields["scores"], strict=True)
-        return
+        listed = zip(listed, fields["scores"], strict=True)
     for hypothesis in [fields] if listed is None else listed:
         if isinstance(hypothesis, str):
             raise ValueError
-        if not isinstance(hypothesis, Mapping):
-            yield hypothesis
-        elif "cost" in hypothesis:
-            yield _first(hypothesis, _TEXT_KEYS), -float(hypothesis["cost"])
+        if isinstance(hypothesis, Mapping):
+            yield _scored_text(hypothesis)
         else:
-            yield _first(hypothesis, _TEXT_KEYS), _first(hypothesis, _SCORE_KEYS)
+            text, score = hypothesis
+            yield text, score, None
 
 
 def from_mapping(fields: Mapping[str, Any]) -> list[Line]:
@@ -79,8 +108,10 @@ def from_mapping(fields: Mapping[str, Any]) -> list[Line]:
     offset = None if fields.get("offset") is None else str(fields["offset"])
     is_listed = _first(fields, _LIST_KEYS) is not None
     lines = [
-        Line(str(key), text, -float(score), None, document, reference, offset, None, is_listed)
-        for text, score in _scored_texts(fields)
+        Line(
+            str(key), text, -float(score), None, document, reference, offset, None, is_listed, mean
+        )
+        for text, score, mean in _scored_texts(fields)
     ]
     texts = [reference or "", *(line.text for line in lines)]
     if not lines or not all(isinstance(text, str) for text in texts):
@@ -94,7 +125,7 @@ class Format(NamedTuple):
     shape: str  # of a line, for error messages
 
 
-FORMATS = {
+LINE_FORMATS = {
     "moses": Format(_moses, "'id ||| hypothesis ||| features ||| total'"),
     "kaldi": Format(_kaldi, "'utterance-N words'"),
     "jsonl": Format(
@@ -102,15 +133,25 @@ FORMATS = {
         """{"id": …, "hypotheses": [{"text": …, "score": …}, …]}""",
     ),
 }
+FORMATS = (*LINE_FORMATS, "fairseq")  # A hypothesis of fairseq's takes several lines.
 # What a parser raises on a malformed line.
 BAD_LINE = (IndexError, ValueError, TypeError, OverflowError, RecursionError)
 
 
 def likely_format(line: str) -> str | None:
-    for name, format in FORMATS.items():
+    if _FAIRSEQ.match(line):
+        return "fairseq"
+    for name, format in LINE_FORMATS.items():
         try:
             format.parse(line)
         except BAD_LINE:
             continue
         return name
     return None
+
+
+def joined_pieces(text: str) -> str:
+    """Words, from the pieces of SentencePiece or of subword-nmt."""
+    if "▁" in text and " ▁" in f" {text}":
+        return " ".join(text.replace(" ", "").replace("▁", " ").split())
+    return f"{text} ".replace("@@ ", "").strip() if "@@" in text else text

@@ -15,7 +15,7 @@ from ...errors import LdangramError
 from .errors import ErrorRates, compare_systems
 from .features import ScoringOptions, UtteranceBatch, utterance_batches, weighted_sum
 from .fitting import fit_weights, hold
-from .nbest import File, NBest, input_files
+from .nbest import File, NBest, input_files, is_primed
 from .output import ALL_FEATURES, best_lines, check_name, list_lines
 from .weights import Weights, check_costs, load_weights
 
@@ -237,6 +237,11 @@ def write_rescored(
         stream.write("".join(f"{line}\n" for line in lines))
 
     if weights is None and not features and not any(choosing.values()):
+        if is_primed(nbest):
+            raise LdangramError(
+                "names and terms are no part of the model's own score; "
+                "give `best`, `weights` or `features` with them"
+            )
         options = ScoringOptions(cache, model_only=True, weight=weight or 0.0)
         for batch in utterance_batches(loaded, nbest, options, resources.threads):
             totals = None
@@ -268,6 +273,7 @@ def write_rescored(
             continue
         values = batch.with_support(used["full"])
         totals = None if weights is None else weighted_sum(values, used["full"]).tolist()
-        shown = {feature: values[feature] for feature in (ALL_FEATURES if features else ["model"])}
+        wanted = ALL_FEATURES if features else ["model"]
+        shown = {feature: values[feature] for feature in wanted if feature in values}
         write(list_lines(batch, format, name, shown, totals))
     return None

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import chain, islice
@@ -12,11 +13,14 @@ from ...errors import LdangramError
 from ...text.input import check_inputs, open_text
 from ...text.options import check_encoding
 from ...text.vocabulary.building import is_word
-from .formats import BAD_LINE, FORMATS, Line, from_mapping, likely_format
+from . import fairseq
+from .formats import BAD_LINE, FORMATS, LINE_FORMATS, Line, from_mapping, likely_format
 
 log = logging.getLogger("ldangram")
 
 _LINES_TO_SNIFF = 20  # of references, to tell whether they have ids
+# ESPnet prints a score as Python does, perhaps with its device.
+_TENSOR = re.compile(r"(?:tensor|np\.float\d\d)\(([^,)]+)(?:,.*)?\)\s*")
 
 Row = tuple[int, str, str]  # the line's number, its id, and the rest
 File = str | os.PathLike[str]
@@ -27,7 +31,7 @@ def _bad_line(path: Path | None, number: int, fault: str) -> LdangramError:
     return LdangramError(f"{path}, line {number}: {fault}")
 
 
-def _numbered_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
+def numbered_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
     check_inputs([path])
     with open_text(path, encoding) as file:
         yield from file.lines()
@@ -49,12 +53,12 @@ class KeyedFile:
 
     @classmethod
     def open(cls, path: Path, encoding: str) -> "KeyedFile":
-        return cls(path, _rows(_numbered_lines(path, encoding)))
+        return cls(path, _rows(numbered_lines(path, encoding)))
 
     @classmethod
     def of_translations(cls, path: Path, encoding: str) -> "KeyedFile":
         """References for a Moses list. If they have no ids, line 1 is for sentence 0."""
-        lines = _numbered_lines(path, encoding)
+        lines = numbered_lines(path, encoding)
         first = list(islice(lines, _LINES_TO_SNIFF))
         keys = [key for _, key, _ in _rows(iter(first))]
         if all(map(str.isdigit, keys)) and len(set(keys)) == len(keys):
@@ -71,12 +75,20 @@ class KeyedFile:
                 raise _bad_line(self.path, row[0], f"{row[1]} came earlier too")
         raise LdangramError(f"{self.path} has no line for {key}; check that the files go together")
 
-    def take_number(self, key: str) -> float:
+    def take_cost(self, key: str) -> float:
         number, _, text = self.take(key)
         try:
             return float(text)
         except ValueError:
-            raise _bad_line(self.path, number, "expected 'utterance-N cost'") from None
+            hint = "; give ESPnet's scores as `scores`" if _TENSOR.fullmatch(text) else ""
+            raise _bad_line(self.path, number, f"expected 'utterance-N cost'{hint}") from None
+
+    def take_score_as_cost(self, key: str) -> float:
+        number, _, text = self.take(key)
+        try:
+            return -float(found[1] if (found := _TENSOR.fullmatch(text)) else text)
+        except ValueError:
+            raise _bad_line(self.path, number, "expected 'utterance-N score'") from None
 
     def check_used_up(self, blanks_are_spare: bool = False) -> None:
         for number, key, text in chain(self._early.values(), self._rows):
@@ -88,7 +100,7 @@ class KeyedFile:
 def read_symbols(path: Path, encoding: str) -> dict[str, str]:
     """Kaldi's `words.txt`, from an id to its word. ε and disambiguation symbols are no words."""
     words = {}
-    for number, word, key in _rows(_numbered_lines(path, encoding)):
+    for number, word, key in _rows(numbered_lines(path, encoding)):
         if not key.strip().isdigit():
             raise _bad_line(path, number, "expected 'word id'")
         words[key.strip()] = word if is_word(word) else ""
@@ -103,7 +115,7 @@ class Boundaries:
         self._unseen_starts: set[str] = set()
         self._documents: dict[str, str] = {}
         self._current = ""
-        for number, key, rest in _rows(_numbered_lines(path, encoding)) if path else ():
+        for number, key, rest in _rows(numbered_lines(path, encoding)) if path else ():
             fields = rest.split()
             if not fields and not self._documents:
                 self._unseen_starts.add(key)
@@ -146,12 +158,18 @@ class NBest:
 
     Attributes:
         lists: A file, or an iterable of mappings shaped like the lines of the format "jsonl".
-        format: The file's format: "moses", "kaldi" or "jsonl".
+        format: The file's format: "moses", "kaldi", "jsonl" or "fairseq". Marian's and Nematus's
+            lists are "moses".
         costs: For "kaldi", a file of "utterance-N cost" lines for each kind of cost.
+        scores: As `costs`, where higher is better, as ESPnet's are. They come after the costs.
         boundaries: A file with "ID" for each utterance that starts a document, or "ID DOCUMENT"
             for every utterance. Without it, lists that name no document are all in one.
         references: A file of the true texts, for tuning and error rates.
         words: Kaldi's words.txt, for hypotheses made of word ids.
+        prime: Names and terms to favour in every document: a file with a phrase or a sentence on
+            each line, or a list of those. The model need not know their words.
+        prime_each: The same for each document: a file of "DOCUMENT phrase" lines, or a mapping
+            from a document to a list.
         lowercase: Whether to score and compare the words in lower case.
         encoding: The encoding of every file.
 
@@ -163,35 +181,47 @@ class NBest:
     _: KW_ONLY
     format: str = "moses"
     costs: File | Sequence[File] = ()
+    scores: File | Sequence[File] = ()
     boundaries: File | None = None
     references: File | None = None
     words: File | None = None
+    prime: File | Sequence[str] | None = None
+    prime_each: File | Mapping[str, Sequence[str]] | None = None
     lowercase: bool = False
     encoding: str = "utf-8"
 
     def __post_init__(self) -> None:
         if self.format not in FORMATS:
             raise LdangramError(f"`format` must be one of {', '.join(FORMATS)}")
-        if self.costs and self.format != "kaldi":
-            raise LdangramError("`costs` needs `format='kaldi'`; other lists have their own scores")
+        if (self.costs or self.scores) and self.format != "kaldi":
+            name = "`costs`" if self.costs else "`scores`"
+            raise LdangramError(f"{name} needs `format='kaldi'`; other lists have their own scores")
         check_encoding(self.encoding)
 
 
-def _cost_files(nbest: NBest) -> list[Path]:
-    costs = nbest.costs
-    return [Path(costs)] if isinstance(costs, str | os.PathLike) else list(map(Path, costs))
+def is_primed(nbest: NBest) -> bool:
+    return nbest.prime is not None or nbest.prime_each is not None
+
+
+def _paths(files: File | Sequence[File]) -> list[Path]:
+    return [Path(files)] if isinstance(files, str | os.PathLike) else list(map(Path, files))
 
 
 def input_files(nbest: NBest) -> list[Path]:
-    named = nbest.lists, nbest.boundaries, nbest.references, nbest.words, *_cost_files(nbest)
-    return [Path(path) for path in named if isinstance(path, str | os.PathLike)]
+    named = nbest.lists, nbest.boundaries, nbest.references, nbest.words
+    files = *named, nbest.prime, nbest.prime_each, *_paths(nbest.costs), *_paths(nbest.scores)
+    return [Path(path) for path in files if isinstance(path, str | os.PathLike)]
 
 
 def _file_lines(path: Path, format: str, encoding: str) -> Iterator[Parsed]:
     check_inputs([path])
-    parse, shape = FORMATS[format]
     with open_text(path, encoding) as file:
         place = f"{file.name}, line"
+        if format == "fairseq":
+            sentences = fairseq.sentences(file.lines(), place)
+            yield from ((place, number, lines) for number, lines in sentences if lines)
+            return
+        parse, shape = LINE_FORMATS[format]
         for number, text in file.lines():
             try:
                 lines = parse(text) if text and not text.isspace() else []
@@ -208,7 +238,7 @@ def _mapping_lines(mappings: Iterable[Mapping[str, Any]]) -> Iterator[Parsed]:
         try:
             lines = from_mapping(fields)
         except BAD_LINE:
-            raise LdangramError(f"item {number}: expected {FORMATS['jsonl'].shape}") from None
+            raise LdangramError(f"item {number}: expected {LINE_FORMATS['jsonl'].shape}") from None
         yield "item", number, lines
 
 
@@ -271,7 +301,11 @@ def _spell(text: str, symbols: dict[str, str], path: File | None) -> str:
 def utterances(nbest: NBest) -> Iterator[Utterance]:
     """Join each list with its costs, document and reference."""
     encoding, references = nbest.encoding, None
-    tables = [KeyedFile.open(path, encoding) for path in _cost_files(nbest)]
+    cost_files, score_files = (
+        [KeyedFile.open(path, encoding) for path in _paths(files)]
+        for files in (nbest.costs, nbest.scores)
+    )
+    takers = [t.take_cost for t in cost_files] + [t.take_score_as_cost for t in score_files]
     boundaries = Boundaries(Path(nbest.boundaries) if nbest.boundaries else None, encoding)
     symbols = read_symbols(Path(nbest.words), encoding) if nbest.words else None
     by_line = is_scattered = False
@@ -279,12 +313,13 @@ def utterances(nbest: NBest) -> Iterator[Utterance]:
     current = None
     for group in _groups(nbest):
         head, key = group[0], group[0].utterance
-        _, texts, listed_costs, sources, *_, ranks, _ = zip(*group, strict=True)
-        costs: list[Sequence[float]] = [list(map(t.take_number, sources)) for t in tables]
+        _, texts, listed_costs, sources, *_, ranks, _, means = zip(*group, strict=True)
+        costs: list[Sequence[float]] = [list(map(take, sources)) for take in takers]
         if head.cost is None:
             first = ranks.index(min(ranks))
         else:
             costs, first = [listed_costs], listed_costs.index(min(listed_costs))
+            first = first if None in means else means.index(max(means))
         if nbest.references and references is None:
             by_line = isinstance(head.source, list) and key == "0"  # a Moses list, counting from 0
             opener = KeyedFile.of_translations if by_line else KeyedFile.open
@@ -298,7 +333,7 @@ def utterances(nbest: NBest) -> Iterator[Utterance]:
         ended.add(current := document)
         reference = references.take(key)[2] if references else head.reference
         yield Utterance(key, document, texts, costs, first, sources, reference)
-    for table in tables:
+    for table in cost_files + score_files:
         table.check_used_up()
     if references:
         references.check_used_up(blanks_are_spare=by_line)

@@ -7,13 +7,13 @@ from functools import partial
 
 from ...errors import LdangramError
 from ...jit import Array
-from .features import EXTRAS, PENALTIES, UtteranceBatch, best_of
-from .formats import MOSES_SEPARATOR
+from .features import EXTRAS, PENALTIES, PRIMED, UtteranceBatch, best_of
+from .formats import MOSES_SEPARATOR, total_place
 from .nbest import Utterance
 
 log = logging.getLogger("ldangram")
 
-ALL_FEATURES = ("model", "kneser_ney", *PENALTIES, *EXTRAS)
+ALL_FEATURES = ("model", "kneser_ney", *PENALTIES, *EXTRAS, PRIMED)
 
 Columns = Mapping[str, Sequence[float]]  # for each feature, a value for each hypothesis
 Totals = Sequence[float] | None
@@ -34,19 +34,21 @@ def _moses_feature(name: str, feature: str, value: float) -> str:
     Moses's features are higher for the better, so our costs and counts are negated.
     """
     suffix = "" if feature == "model" else feature.title().replace("_", "")
-    return f"{name}{suffix}= {value if feature.endswith('support') else 0 - value:.6f}"
+    is_gain = feature.endswith("support") or feature == PRIMED
+    return f"{name}{suffix}= {value if is_gain else 0 - value:.6f}"
 
 
 def _moses(name: str, utterance: Utterance, columns: Columns, totals: Totals) -> Iterator[str]:
     ranks = range(len(utterance.texts))
     for rank in sorted(ranks, key=totals.__getitem__) if totals else ranks:
         fields = list(utterance.sources[rank])
-        if f" {name}= " in f" {fields[2]} ":
+        total = total_place(fields)
+        if f" {name}= " in f" {fields[total - 1]} ":
             raise LdangramError(f"the list already has a feature {name}; choose another `name`")
         added = (_moses_feature(name, feature, values[rank]) for feature, values in columns.items())
-        fields[2] = " ".join((fields[2], *added)).lstrip()
+        fields[total - 1] = " ".join((fields[total - 1], *added)).lstrip()
         if totals:
-            fields[3] = f"{-totals[rank]:.6f}"
+            fields[total] = f"{-totals[rank]:.6f}"
         yield f" {MOSES_SEPARATOR} ".join(fields)
 
 
@@ -70,7 +72,7 @@ def list_lines(
 ) -> Iterator[str]:
     """The batch's lists, with the features `shown`. `name` starts each feature's name for Moses."""
     columns = {feature: values.tolist() for feature, values in shown.items()}
-    write = partial(_moses, name) if format == "moses" else _kaldi if format == "kaldi" else _jsonl
+    write = _kaldi if format == "kaldi" else _jsonl if format == "jsonl" else partial(_moses, name)
     for utterance, span in batch.spans():
         sliced = {feature: values[span] for feature, values in columns.items()}
         yield from write(utterance, sliced, totals and totals[span])

@@ -11,7 +11,7 @@ from typing import Any
 
 from ...errors import LdangramError
 from ...text.input import check_inputs
-from .features import EXTRAS, PENALTIES
+from .features import EXTRAS, PENALTIES, PRIMED
 
 Weights = Mapping[str, Any]
 
@@ -19,9 +19,11 @@ DEFAULTS = "weights.json"  # tools/benchmarks/speech.py writes it.
 # What each system weighs besides the decoder's costs. The first is all that KenLM offers.
 SYSTEMS = {
     "kneser_ney": ("kneser_ney", *PENALTIES),
-    "kneser_ney_with_support": ("kneser_ney", *PENALTIES, *EXTRAS),
-    "full": ("model", *PENALTIES, *EXTRAS),
+    "kneser_ney_with_support": ("kneser_ney", *PENALTIES, *EXTRAS, PRIMED),
+    "full": ("model", *PENALTIES, *EXTRAS, PRIMED),
 }
+# For weights that were tuned with no names and terms. Tuning gives every total about one scale.
+_PRIMED_WEIGHT = -1.5
 _FEATURE = re.compile("|".join((r"cost(_\d+)?", "kneser_ney", *SYSTEMS["full"])))
 
 
@@ -39,11 +41,16 @@ def _check(weights: Any, name: object) -> Weights:
     return weights
 
 
+def _with_primed(weights: Weights) -> Weights:
+    weighing = (system for system, names in SYSTEMS.items() if PRIMED in names)
+    return {**weights, **{name: {PRIMED: _PRIMED_WEIGHT, **weights[name]} for name in weighing}}
+
+
 def load_weights(source: Weights | str | os.PathLike[str] | None, cache: bool) -> Weights:
     """Read and check weights, or with None give the defaults."""
     if source is None:
         shipped = json.loads(files(__package__).joinpath(DEFAULTS).read_text())
-        return next(weights for weights in shipped if weights["cache"] == bool(cache))
+        return _with_primed(next(each for each in shipped if each["cache"] == bool(cache)))
     if isinstance(source, Mapping):
         weights = _check(source, "the weights")
     else:
@@ -56,7 +63,7 @@ def load_weights(source: Weights | str | os.PathLike[str] | None, cache: bool) -
             ) from None
     if cache and not weights.get("cache"):
         raise LdangramError("these weights were tuned without the cache; leave out `cache`")
-    return weights
+    return _with_primed(weights)
 
 
 def check_costs(weights: Weights, features: Mapping[str, object]) -> None:
