@@ -142,10 +142,7 @@ def _without_repeats(columns: list[Array], seen: set[int], name: Path) -> list[A
             kept[row] = False
             log.warning(f"{name} lists {RESERVED_WORDS[word]} twice; taking the first")
         elif word == END and log10[row] == 0:
-            log.warning(
-                f"{name} gives </s> a probability of 1. It scores so, as in KenLM, "
-                "but normalising the model would halve the words' probabilities"
-            )
+            log.warning(f"{name} gives </s> a probability of 1; it scores so, as in KenLM")
         seen.add(word)
     return [column[kept] for column in columns]
 

@@ -24,7 +24,12 @@ from ..limits import MAX_MIXED_MODELS
 from ..ngrams.index import Index
 from ..ngrams.keys import KeysWithValues, TranslatedKeys, join_suffixes, locate
 from ..ngrams.model import BaselineArrays, StoredModel
-from ..ngrams.probabilities import levels_of, report_normalising, write_backoff_model
+from ..ngrams.probabilities import (
+    baseline_to_normalise,
+    levels_of,
+    report_normalising,
+    write_backoff_model,
+)
 from ..ngrams.sorting import sort_keys
 from ..ngrams.tables import Layout, NgramTable
 from ..ngrams.trie import copy_baseline
@@ -139,7 +144,7 @@ def _union_probabilities(
 ) -> list[Rows]:
     """P(w | h) under `model` for each of the union's n-grams, whether it has them or not."""
     folder.mkdir()
-    tables, baseline = index.tables, model.baseline
+    tables, baseline = index.tables, baseline_to_normalise(engine, model, folder)
     layout = Layout.of_tables(tables)
     values = DiskArray.create(folder / "values.npy", np.float32, layout.rows)
     backoffs = DiskArray.create(folder / "backoffs.npy", np.float32, layout.histories)

@@ -21,7 +21,13 @@ from ..ngrams.index import Index
 from ..ngrams.keys import KeysWithValues, TranslatedKeys, all_suffixes, join_suffixes
 from ..ngrams.kneser_ney import write_counts
 from ..ngrams.model import StoredModel
-from ..ngrams.probabilities import Level, levels_of, report_normalising, write_backoff_model
+from ..ngrams.probabilities import (
+    Level,
+    baseline_to_normalise,
+    levels_of,
+    report_normalising,
+    write_backoff_model,
+)
 from ..ngrams.sorting import sort_keys
 from ..ngrams.tables import Layout
 from ..ngrams.trie import copy_baseline
@@ -77,7 +83,8 @@ class _Judged(NamedTuple):
 
 def _judge(engine: Engine, model: StoredModel, folder: Path) -> _Judged:
     suffixes = all_suffixes(engine, model.tables, folder)
-    levels = levels_of(engine, model.tables, suffixes, model.baseline, folder)
+    baseline = baseline_to_normalise(engine, model, folder)
+    levels = levels_of(engine, model.tables, suffixes, baseline, folder)
     return _Judged(model, levels, write_losses(engine, model, levels, suffixes, folder))
 
 

@@ -28,7 +28,13 @@ from ..ngrams.indexing import VocabularyChoice
 from ..ngrams.keys import all_suffixes
 from ..ngrams.kneser_ney import warn_of_fallbacks, write_baseline, write_counts
 from ..ngrams.model import StoredModel, live_topics
-from ..ngrams.probabilities import SUM_TOLERANCE, levels_of, report_normalising, write_backoff_model
+from ..ngrams.probabilities import (
+    SUM_TOLERANCE,
+    baseline_to_normalise,
+    levels_of,
+    report_normalising,
+    write_backoff_model,
+)
 from ..ngrams.trie import copy_baseline
 from ..scoring.adaptation import Adaptation
 from ..store import (
@@ -136,7 +142,8 @@ def _baseline_from_base(engine: Engine, base: StoredModel, folder: Path) -> Summ
     report_normalising(base, "the base")
     with engine.scratch() as scratch:
         tables, suffixes = base.tables, all_suffixes(engine, base.tables, scratch)
-        levels = levels_of(engine, tables, suffixes, base.baseline, scratch)
+        baseline = baseline_to_normalise(engine, base, scratch)
+        levels = levels_of(engine, tables, suffixes, baseline, scratch)
         probabilities = [level.probabilities for level in levels]
         return write_backoff_model(engine, tables, suffixes, probabilities, None, folder)
 

@@ -17,10 +17,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..engine import Engine, take
+from ..engine import Engine, copy_rows, take
 from ..jit import Array
 from ..store import DiskArray, Summary
 from ..store.rows import Constant, Rows
+from ..text.symbols import END
 from .model import BaselineArrays, StoredModel, to_linear, to_log10
 from .tables import HistoryBlock, Layout, NgramTable
 from .trie import TrieWriter
@@ -32,6 +33,7 @@ SUM_TOLERANCE = 1e-5  # A base whose sums are further from 1 gets new backoffs.
 _ROUNDING = 1e-13  # in a sum of probabilities, with room to spare
 _MIN_BACKOFF, _MAX_GAIN = 1e-10, 1e7  # for new backoffs
 _MAX_SUM = 1e30
+_MIN_END = 0.01  # for a `</s>` that the words leave nothing
 
 
 class Level(NamedTuple):
@@ -194,6 +196,23 @@ def write_backoff_model(
             )
     out.finish(engine, interpolated=False)
     return {"discounts": [], "fallback_orders": [], "sum_error": error}
+
+
+def baseline_to_normalise(engine: Engine, model: StoredModel, folder: Path) -> BaselineArrays:
+    """Its numbers, but a `</s>` of probability 1 gets only what the words leave.
+
+    Hugging Face's wav2vec2 recipe adds such a line, which would take half of every backoff.
+    """
+    baseline = model.baseline
+    given, *higher = baseline.values
+    if baseline.interpolated or given[END] < 0:
+        return baseline
+    blocks = given.blocks(engine.budget.rows(ROW_BYTES))
+    words = sum(to_linear(False, block).sum() for _, block in blocks) - 1
+    unigrams = DiskArray.create(folder / "unigrams.npy", np.float32, len(given))
+    copy_rows(engine, "order 1", given, unigrams)
+    unigrams.write(END, to_log10(np.array([max(1 - words, _MIN_END)])))
+    return baseline._replace(values=[unigrams, *higher])
 
 
 def report_normalising(model: StoredModel, name: object) -> None:

@@ -262,3 +262,19 @@ def test_an_upper_case_unknown_word_is_exported_as_it_came(tmp_path):
     for name in ("model", "mix", "pruned", "based"):
         words = ldangram.export_arpa(tmp_path / name, tmp_path / f"{name}.out").read_text().split()
         assert {word for word in words if "<unk>" in word.lower()} == {"<UNK>", "x<unk>", "<unk>s"}
+
+
+def test_normalising_gives_a_certain_end_only_what_the_words_leave(tmp_path):
+    path = imported(tmp_path, backoff.as_arpa(MODEL | {("</s>",): (0, 0)}))
+    sound = backoff.write(tmp_path / "sound.arpa", MODEL)
+    ldangram.mix([path, sound], tmp_path / "mix", weights=[0.5, 0.5])
+    ldangram.train(["a b a"], tmp_path / "based", base=path, topics=1)
+    for name, model in (("pruned", path), ("sound", sound)):
+        ldangram.prune(model, tmp_path / name, ngrams=len(MODEL) - 20)
+    found = {
+        name: backoff.scores(ldangram.load(tmp_path / name), SENTENCES)
+        for name in ("mix", "based", "pruned", "sound")
+    }
+    expected = pytest.approx(backoff.expected_scores(MODEL, SENTENCES), abs=1e-4)
+    assert found["mix"] == expected and found["based"] == expected
+    assert found["pruned"] == pytest.approx(found["sound"], abs=1e-4)
