@@ -9,6 +9,7 @@ import ldangram
 from ldangram import Cutoffs, LdangramError
 from ldangram.api.model import loaded_model
 from ldangram.jobs.filter import calibrating, signals
+from ldangram.jobs.filter.cutoffs import REASONS, junk_scores
 from ldangram.jobs.filter.trigrams import Counts, Trigrams, ngram_hashes
 from ldangram.scoring import batches
 from ldangram.text.symbols import END
@@ -93,11 +94,11 @@ def test_the_start_of_a_document_measures_as_a_document():
     assert means.tolist() == [[0.5, 0.25], [4.5, 2.25], [8.5, 4.25]]
 
 
-def test_a_piece_for_one_byte_is_one_character(tmp_path):
+def test_the_pieces_of_a_character_s_bytes_count_as_one(tmp_path):
     corpus = [[["▁sea", "<0xD0>", "<0xBA>", "<0000>"]]]
     model = loaded_model(ldangram.train(corpus, tmp_path / "model", topics=1))
     batch = next(model.batches(model.reader(corpus, None)))
-    assert signals._characters(batch).tolist() == [4, 1, 1, 6, 1]
+    assert signals._characters(batch).tolist() == [4, 1, 0, 6, 1]
 
 
 @pytest.mark.parametrize("share", [0.7, 0.9])
@@ -130,6 +131,13 @@ def test_foreign_text_is_not_called_repetition(wanted, cutoffs):
     verdicts = [v for v in ldangram.judge(wanted, foreign, cutoffs) if v.reason != "too_short"]
     assert max(verdict.signals["cache_gain"] for verdict in verdicts) > 10
     assert {verdict.reason for verdict in verdicts} == {"high_perplexity"}
+
+
+def test_cheap_tokens_do_not_make_up_for_dear_characters(cutoffs):
+    centres, spreads = np.array(cutoffs.centres)[:, -1], np.array(cutoffs.spreads)[:, -1]
+    values = centres + spreads * [-12, 12, 0, 0]
+    _, reasons = junk_scores(cutoffs, np.array(cutoffs.lengths[-1:]), values[None])
+    assert REASONS[reasons[0]] == "high_perplexity"
 
 
 def test_what_is_too_short_depends_on_the_sample(wanted):

@@ -30,6 +30,7 @@ BINS = np.linspace(-6, 10, 65)  # of junk scores, for the report
 
 _FORMAT, _VERSION = "ldangram cutoffs", 2
 _REASON_OF = np.array([1, 1, 2, 3, 4, 4])  # each signal, in `REASONS`
+_MAX_CREDIT = 3  # for a low perplexity, which the bytes of another script can have
 _STRANGE = 2  # A perplexity at this distance is high, whatever else is.
 
 
@@ -164,6 +165,7 @@ def distances_from_good(cutoffs: Cutoffs, tokens: Array, values: Array) -> Array
         gap = column - np.interp(lengths, known, centres)
         gap -= gap.clip(np.minimum(drift, 0), np.maximum(drift, 0))
         distances.append(gap / np.interp(lengths, known, spreads))
+    distances[PERPLEXITY] = distances[PERPLEXITY].clip(min=-_MAX_CREDIT)
     return np.column_stack(distances)
 
 

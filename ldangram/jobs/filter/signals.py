@@ -41,12 +41,13 @@ _MAX_RATIO = 9  # in log10
 
 
 def _characters(batch: Batch) -> Array:
-    """Each token's. A `</s>` and a piece for one byte, such as <0xD0>, have one."""
+    """Each token's. A `</s>` has one, and so have the pieces of a character's bytes together."""
     (text, offsets), is_unknown = batch.spellings, batch.tokens.ids == UNKNOWN
     sizes = np.add.reduceat(text & 0xC0 != 0x80, offsets[:-1], dtype=np.float32)
     suspects = np.flatnonzero(np.diff(offsets) == len("<0xD0>"))
     is_byte = (text[offsets[suspects, None] + np.arange(3)] == list(b"<0x")).all(axis=1)
-    sizes[suspects[is_byte]] = sizes[END] = 1
+    pieces = suspects[is_byte]
+    sizes[pieces], sizes[END] = ~np.isin(text[offsets[pieces] + 3], list(b"89AB")), 1
     sizes = sizes.take(batch.numbers)
     return np.where(is_unknown, sizes.clip(max=_UNKNOWN_CHARACTERS), sizes)
 
@@ -60,7 +61,7 @@ def model_signals(batch: Batch, log10: Array, max_cost: float | None) -> Array:
 
 def per_character(means: Array) -> Array:
     """The signals (documents, signals), given the means of each token's values."""
-    means[:, PER_CHARACTER] = means[:, PERPLEXITY] / means[:, PER_CHARACTER].clip(min=1)
+    means[:, PER_CHARACTER] = means[:, PERPLEXITY] / means[:, PER_CHARACTER].clip(min=0.25)
     return means
 
 
