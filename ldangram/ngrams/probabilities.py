@@ -205,7 +205,7 @@ def baseline_to_normalise(engine: Engine, model: StoredModel, folder: Path) -> B
     """
     baseline = model.baseline
     given, *higher = baseline.values
-    if baseline.interpolated or given[END] < 0:
+    if baseline.interpolated or given.read(END, END + 1)[0] < 0:
         return baseline
     blocks = given.blocks(engine.budget.rows(ROW_BYTES))
     words = sum(to_linear(False, block).sum() for _, block in blocks) - 1
