@@ -170,7 +170,7 @@ class Document:
 class DecodingView:
     """KenLM's calls, with a document's topics and cache held fixed until `commit`.
 
-    So a state is only the last `order` − 1 words, and hypotheses merge as they do under KenLM.
+    So a state is only the last `order` − 1 words, or their classes, and hypotheses can merge.
     Get one from `Document.decoding_view`. After a commit, start states anew.
     """
 

@@ -59,7 +59,8 @@ class Model:
         self._begun, self._blank = self._scorer.start(), self._scorer.start(bos=False)
 
     def __repr__(self) -> str:
-        return f"<ldangram.Model {self.path}: order {self.order}, {self.topics} topics>"
+        classes = ", with classes" * bool(self._loaded.stored.class_model)
+        return f"<ldangram.Model {self.path}: order {self.order}, {self.topics} topics{classes}>"
 
     @property
     def path(self) -> Path:

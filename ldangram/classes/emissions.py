@@ -33,10 +33,15 @@ def _scale_rows(scales: Array, rows: Array) -> Array:
 
 
 def _normalisers(of_words: Rows, emissions: Rows, posteriors: Rows | None, classes: int) -> Array:
-    """Z(c) = Σ P(w | c) · π(w). The words' `posteriors` come first, and one topic has none."""
+    """Z(c), the mean of π(w) under P(w | c). The words' `posteriors` come first.
+
+    One topic has none. A class that has lost all its words to a lexicon gets ones too.
+    """
     if posteriors is None:
         return np.ones((classes, 1))
-    return _class_sums(of_words, Computed(_scale_rows, emissions, posteriors), classes)
+    sums = _class_sums(of_words, Computed(_scale_rows, emissions, posteriors), classes)
+    totals = _class_sums(of_words, emissions, classes)[:, None]
+    return np.divide(sums, totals, out=np.ones_like(sums), where=totals > 0)
 
 
 def write_normalisers(
@@ -65,7 +70,9 @@ def write_emissions(
 def check_emissions(rules: Checker, model: StoredModel) -> None:
     of_words, emissions, normalisers = (field.open(model) for field in Classes.fields())
     sums = _class_sums(of_words, emissions, len(normalisers))
-    rules.require(np.allclose(sums, 1, SUM_TOLERANCE), emissions, "each class's sum to 1")
+    least = 0 if model.manifest.settings.get("lexicon") else 1 - SUM_TOLERANCE
+    holds = least <= sums.min() <= sums.max() <= 1 + SUM_TOLERANCE
+    rules.require(holds, emissions, "each class's sum to 1")
     posteriors = Posteriors.posteriors.open(model) if model.topics > 1 else None
     expected = _normalisers(of_words, emissions, posteriors, len(normalisers))
     holds = np.allclose(normalisers.read(), expected, SUM_TOLERANCE)

@@ -75,7 +75,9 @@ def _cluster(
         kept = np.r_[:FIRST_CLASS, ordinary[counts[ordinary] > 0]]
         numbers = np.zeros(unseen + 1, np.int16)
         numbers[kept] = np.arange(len(kept))
-        numbers[unseen] = UNKNOWN + members[kept[UNKNOWN:]].argmax()  # with the most rare words
+        # The class with the most words is one of rare words, as those that the text lacks are.
+        sizes = members[kept[FIRST_CLASS:]]
+        numbers[unseen] = FIRST_CLASS + sizes.argmax() if len(sizes) else UNKNOWN
         of_words = DiskArray.create(folder / _OF_WORDS, np.int16, len(found))
         copy_rows(engine, "clustering", Computed(partial(np.take, numbers), found), of_words)
     DiskArray.save(folder / _COUNTS, counts[kept].astype(integer_type(tokens)))

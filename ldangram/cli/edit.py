@@ -67,11 +67,17 @@ def mix(models: tuple[Path, ...], **given: Any) -> None:
 @click.option(
     "--ngrams", type=options.POSITIVE, metavar="N", help="Keep at most N, counting the words."
 )
+@click.option(
+    "--vocab",
+    type=options.PATH,
+    metavar="WORDS",
+    help="Keep only the n-grams of the words in this file, such as a decoder's lexicon.",
+)
 @options.building
 def prune(**given: Any) -> None:
-    """Drop the n-grams that matter least, by relative entropy.
+    """Drop the n-grams that matter least, or that a decoder cannot use.
 
-    A model with topics keeps them.
+    A model keeps its topics and classes.
     """
     call(ldangram.prune, **given)
 

@@ -44,7 +44,7 @@ def evaluation(result: Evaluation) -> None:
     title = "perplexity bound" if result.protocol == "bound" else "perplexity"
     rows = [(title, _compared(result.perplexity, name, plain))]
     if result.cache:
-        rows.append(("topics alone", _compared(result.uncached_perplexity, name, plain)))
+        rows.append(("without the cache", _compared(result.uncached_perplexity, name, plain)))
         rows.append(("cache alone", _compared(result.baseline_perplexity, name, plain)))
         name += " with the cache"
     known = result.perplexity_excluding_oovs, name, result.baseline_perplexity_excluding_oovs

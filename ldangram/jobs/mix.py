@@ -352,10 +352,14 @@ def mix(
             stack.enter_context(opened_folder(Path(path), resources, Path(output)))
             for path in models
         ]
-        if any(model.topics > 1 for model in opened):
-            log.warning(
-                "a mixture leaves its models' topics out; train with `base` to add new ones"
-            )
+        for name, is_there in (
+            ("topics", any(model.topics > 1 for model in opened)),
+            ("classes", any(model.class_model for model in opened)),
+        ):
+            if is_there:
+                log.warning(
+                    f"a mixture leaves its models' {name} out; train with `base` to add new ones"
+                )
         named = list(zip(models, opened, strict=True))
         used = list(compress(named, chosen)) if chosen else named
         tokenizer = _common_tokenizer(used, options or TextOptions())

@@ -1,8 +1,12 @@
-"""`prune`: keep the n-grams that matter most. Their probabilities and topics stay as they were."""
+"""`prune`: keep the n-grams that matter most, or those of a lexicon's words.
+
+Their probabilities and topics stay as they were. For a lexicon so do the backoffs, and with them
+every score of its words, while the other words' probability goes unused.
+"""
 
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -11,7 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arpa.importing import TABLES, opened_folder
-from ..engine import Engine, Job, Resources, Source, StoreOutput, Workspace, concatenate, copy_rows
+from ..classes.emissions import write_normalisers
+from ..engine import Engine, Job, Resources, Source, StoreOutput, Workspace, take
 from ..errors import LdangramError
 from ..jit import Array
 from ..methods.registry import method_of
@@ -20,7 +25,7 @@ from ..ngrams.hints import add_hints
 from ..ngrams.index import Index
 from ..ngrams.keys import KeysWithValues, TranslatedKeys, all_suffixes, join_suffixes
 from ..ngrams.kneser_ney import write_counts
-from ..ngrams.model import StoredModel
+from ..ngrams.model import StoredModel, to_linear
 from ..ngrams.probabilities import (
     Level,
     baseline_to_normalise,
@@ -29,12 +34,12 @@ from ..ngrams.probabilities import (
     write_backoff_model,
 )
 from ..ngrams.sorting import sort_keys
-from ..ngrams.tables import Layout
+from ..ngrams.tables import NgramTable
 from ..ngrams.trie import copy_baseline
 from ..numeric import value_of_rank
 from ..scoring.adaptation import Adaptation
-from ..store import DiskArray, Manifest, Summary
-from ..store.rows import Computed, Numbers, Rows
+from ..store import ArrayWriter, DiskArray, Manifest, Root, Summary
+from ..store.rows import Computed, Numbers, Rows, cut
 from ..store.schema import (
     Baseline,
     Classes,
@@ -42,13 +47,19 @@ from ..store.schema import (
     KeyRows,
     Ngrams,
     Order,
+    Posteriors,
     Sketch,
     Text,
     TokenizerFile,
     Words,
 )
+from ..text.options import TextOptions
+from ..text.tokenize import Tokenizer
+from ..text.vocabulary import subset
+from ..text.vocabulary.building import ListedWords
 
-_PROBABILITIES = "probabilities.npy"  # a column of the new tables
+_PROBABILITIES, _BACKOFFS = "probabilities.npy", "backoffs.npy"  # columns of the new tables
+_LEXICON, _NEW_IDS = "lexicon", "ids.npy"  # a checkpoint, and its file
 
 
 def _cutoff(engine: Engine, losses: Sequence[DiskArray], kept: int) -> float:
@@ -81,40 +92,63 @@ class _Judged(NamedTuple):
     losses: list[DiskArray]  # from order 2 up
 
 
-def _judge(engine: Engine, model: StoredModel, folder: Path) -> _Judged:
+def _judge(engine: Engine, model: StoredModel, folder: Path, by_entropy: bool = True) -> _Judged:
     suffixes = all_suffixes(engine, model.tables, folder)
-    baseline = baseline_to_normalise(engine, model, folder)
+    baseline = baseline_to_normalise(engine, model, folder) if by_entropy else model.baseline
     levels = levels_of(engine, model.tables, suffixes, baseline, folder)
-    return _Judged(model, levels, write_losses(engine, model, levels, suffixes, folder))
+    losses = write_losses(engine, model, levels, suffixes, folder) if by_entropy else []
+    return _Judged(model, levels, losses)
 
 
-def _keep(engine: Engine, judged: _Judged, cutoff: float, folder: Path) -> int:
-    """Write the tables of the n-grams whose losses are above `cutoff`, and return their order."""
-    (model, levels, losses), size = judged, judged.model.sizes[0]
-    index = Index.of_words(folder, model.order, size)
-    index.folder(1).mkdir(parents=True)
-    for path, column in _columns(model, levels[0], index.folder(1)).items():
-        copy_rows(engine, "order 1", column, DiskArray.create(path, column.read(0, 0).dtype, size))
-    rows: Rows = Numbers(size)
-    tables, suffixes = [index.table(1)], None
-    for level, order_losses in zip(levels[1:], losses, strict=True):
-        out = index.folder(level.table.order)
-        out.mkdir()
-        renamed = TranslatedKeys(level.table, rows, level.table.all_words, size)
+def _copy_kept(engine: Engine, column: Rows, new_ids: Rows, path: Path) -> DiskArray:
+    """Copy a value for each word, but for those whose new id is −1."""
+    out = ArrayWriter(path, column.read(0, 0).dtype)
+    for span in cut(len(column), engine.budget.rows(64)):
+        out.append(column.read(*span)[new_ids.read(*span) >= 0])
+    return out.finish()
+
+
+def _keep(engine: Engine, judged: _Judged, rule: float | DiskArray, folder: Path) -> int:
+    """Write the tables of the n-grams that stay, and return their order.
+
+    `rule` is a loss that they must be above, or else each word's new id.
+    """
+    (model, levels, losses), by_lexicon = judged, isinstance(rule, DiskArray)
+    rows: Rows = rule if isinstance(rule, DiskArray) else Numbers(model.sizes[0])
+    tables: list[NgramTable] = []
+    suffixes = None
+    for order, level in enumerate(levels, 1):
+        (out := Index(Root(folder), order).folder(order)).mkdir(parents=True)
         columns = _columns(model, level, out)
-        kept = Computed(partial(_if_above, cutoff), renamed, order_losses)
-        keys = KeysWithValues(kept, renamed.spans(engine), list(columns.values()))
-        types = {path: column.read(0, 0).dtype for path, column in columns.items()}
-        table = sort_keys(engine, keys, tables[-1], size, types, out)
-        if not table.size:
+        if by_lexicon and order < model.order:
+            linear = partial(to_linear, model.interpolated)
+            columns[out / _BACKOFFS] = Computed(linear, model.baseline.backoffs[order - 1])
+        if order == 1:
+            copies = [_copy_kept(engine, column, rows, path) for path, column in columns.items()]
+            tables.append(NgramTable(1, size := len(copies[0])))
+            continue
+        with engine.scratch() as scratch:
+            words = level.table.all_words
+            if isinstance(rule, DiskArray):
+                renumbered = DiskArray.create(scratch / _NEW_IDS, np.int32, len(words))
+                words = take(engine, f"order {order}: renumbering", rule, words, renumbered)
+            renamed = TranslatedKeys(level.table, rows, words, size)
+            kept: Rows = renamed
+            if not isinstance(rule, DiskArray):
+                kept = Computed(partial(_if_above, rule), renamed, losses[order - 2])
+            keys = KeysWithValues(kept, renamed.spans(engine), list(columns.values()))
+            types = {path: column.read(0, 0).dtype for path, column in columns.items()}
+            table = sort_keys(engine, keys, tables[-1], size, types, out)
+        # An empty order stays if it was so before, or if its histories keep their backoffs.
+        if not table.size and level.table.size and not by_lexicon:
             break
         tables.append(table)
         rows, suffixes = KeyRows.rows.written(out), join_suffixes(engine, tables, suffixes, out)
     return len(tables)
 
 
-def _write_tables(engine: Engine, model: StoredModel, settings: Summary, folder: Path) -> Summary:
-    """A folder for each of the model's `ngram_models`. One cutoff serves them all."""
+def _by_entropy(engine: Engine, model: StoredModel, settings: Summary, folder: Path) -> Summary:
+    """A folder of tables for each of the model's `ngram_models`. One cutoff serves them all."""
     with ExitStack() as stack:
         judged = [
             _judge(engine, own, stack.enter_context(engine.scratch())) for own in model.ngram_models
@@ -128,6 +162,13 @@ def _write_tables(engine: Engine, model: StoredModel, settings: Summary, folder:
     return {"orders": orders}
 
 
+def _by_lexicon(engine: Engine, model: StoredModel, new_ids: DiskArray, folder: Path) -> Summary:
+    """As `_by_entropy`, for the words' n-grams alone."""
+    with engine.scratch() as scratch:
+        judged = _judge(engine, model, scratch, by_entropy=False)
+        return {"orders": [_keep(engine, judged, new_ids, folder / "0")]}
+
+
 def _unigrams(model: StoredModel) -> int:
     return sum(own.sizes[0] for own in model.ngram_models)
 
@@ -138,53 +179,85 @@ def _write_ngrams(engine: Engine, model: StoredModel, index: Index, folder: Path
 
 
 def _write_baseline(engine: Engine, model: StoredModel, index: Index, folder: Path) -> Summary:
-    if Layout.of_tables(index.tables).rows == model.layout.rows:
+    if [table.size for table in index.tables] == model.sizes:
         return copy_baseline(engine, model, folder)
-    report_normalising(model, "the model")
-    orders = range(1, index.order + 1)
-    probabilities = [DiskArray.open(index.folder(n) / _PROBABILITIES) for n in orders]
-    return write_backoff_model(engine, index.tables, index.suffixes, probabilities, None, folder)
+    folders = [index.folder(n) for n in range(1, index.order + 1)]
+    probabilities, backoffs = [DiskArray.open(own / _PROBABILITIES) for own in folders], None
+    if index.table(1).size < model.sizes[0]:
+        backoffs = [DiskArray.open(own / _BACKOFFS) for own in folders[:-1]]
+    else:
+        report_normalising(model, "the model")
+    return write_backoff_model(
+        engine, index.tables, index.suffixes, probabilities, backoffs, folder
+    )
 
 
 _WRITERS = {Ngrams.name: _write_ngrams, Baseline.name: _write_baseline}
 
 
-def _write_classes(engine: Engine, model: StoredModel, index: Index, folder: Path) -> Summary:
-    """Every word keeps its class and its posterior, so only the classes' n-grams change."""
-    for field in Classes.fields():
-        concatenate(engine, "copying", [field.open(model)], field.inside(folder))
-    summary = {}
-    for name, write in _WRITERS.items():
-        (folder / name).mkdir()
-        summary[name] = write(engine, model.ngram_models[-1], index, folder / name)
+def _write_classes(
+    workspace: Workspace, model: StoredModel, new_ids: Rows, index: Index | None, folder: Path
+) -> Summary:
+    """The words that stay keep their classes. With no `index`, all the classes' n-grams stay."""
+    engine, class_model, summary = workspace.engine, model.ngram_models[-1], {}
+    of_words, emissions = (
+        _copy_kept(engine, field.open(model), new_ids, field.inside(folder))
+        for field in (Classes.of_words, Classes.emissions)
+    )
+    posteriors = Posteriors.posteriors.open(workspace.root()) if model.topics > 1 else None
+    write_normalisers(of_words, emissions, posteriors, class_model.sizes[0], folder)
+    for part in Classes.parts:
+        (out := folder / part.name).mkdir()
+        if index:
+            summary[part.name] = _WRITERS[part.name](engine, class_model, index, out)
+        else:
+            summary[part.name] = class_model.copy_stage(part, out)
     return summary
 
 
-def _build(model: StoredModel, workspace: Workspace) -> None:
+def _choose_words(workspace: Workspace, model: StoredModel, lexicon: ListedWords) -> DiskArray:
+    """The stage `Words`. Returns each old word's new id."""
+
+    def choose(folder: Path) -> None:
+        has_subwords = model.should_have(TokenizerFile)
+        DiskArray.save(folder / _NEW_IDS, subset.new_ids(model, lexicon, has_subwords))
+
+    workspace.stage(_LEXICON, choose, keep=False)
+    new_ids = DiskArray.open(workspace.path(_LEXICON, keep=False) / _NEW_IDS)
+    workspace.stage(Words.name, partial(subset.write_subset, workspace.engine, model, new_ids))
+    return new_ids
+
+
+def _build(model: StoredModel, lexicon: ListedWords | None, workspace: Workspace) -> None:
     engine, manifest = workspace.engine, workspace.manifest
+    new_ids: Rows = Numbers(model.sizes[0])
+    choose = partial(_by_entropy, engine, model, manifest.settings)
+    if lexicon:
+        new_ids = _choose_words(workspace, model, lexicon)
+        choose = partial(_by_lexicon, engine, model, new_ids)
     for stage in filter(model.should_have, (Words, TokenizerFile, Sketch)):
         workspace.stage(stage.name, partial(model.copy_stage, stage))
-    sort = partial(_write_tables, engine, model, manifest.settings)
-    orders, folder = (
-        workspace.stage(TABLES, sort, keep=False)["orders"],
-        workspace.path(TABLES, False),
+    orders = workspace.stage(TABLES, choose, keep=False)["orders"]
+    sizes = workspace.summary(Words)["size"], model.ngram_models[-1].sizes[0]
+    index, *of_classes = (
+        Index.of_words(workspace.path(TABLES, keep=False) / str(n), order, sizes[n])
+        for n, order in enumerate(orders)
     )
-    indexes = [
-        Index.of_words(folder / str(n), orders[n], own.sizes[0])
-        for n, own in enumerate(model.ngram_models)
-    ]
-    manifest.settings["order"] = orders[0]
+    manifest.settings["order"] = index.order
     for name, write in _WRITERS.items():
-        workspace.stage(name, partial(write, engine, model, indexes[0]))
-    method_of(model).prune(workspace, model, indexes[0])
+        workspace.stage(name, partial(write, engine, model, index))
+    method_of(model).prune(workspace, model, index)
     if model.class_model:
-        workspace.stage(Classes.name, partial(_write_classes, engine, model, indexes[1]))
+        write_classes = partial(
+            _write_classes, workspace, model, new_ids, next(iter(of_classes), None)
+        )
+        workspace.stage(Classes.name, write_classes)
     workspace.stage(Gate.name, Adaptation.of(model).write)
     add_hints(workspace)
     if text := model.summary(Text):
         manifest.stages[Text.name] = text
-    before = sum(own.layout.rows for own in model.ngram_models)
-    after = sum(table.size for index in indexes for table in index.tables)
+    before = sum(own.layout.rows for own in model.ngram_models[: len(orders)])
+    after = sum(table.size for own in (index, *of_classes) for table in own.tables)
     engine.progress.say(f"kept {after:,} of {before:,} n-grams")
 
 
@@ -194,10 +267,11 @@ def prune(
     *,
     threshold: float | None = None,
     ngrams: int | None = None,
+    vocab: str | os.PathLike[str] | Iterable[str] | None = None,
     resources: Resources | None = None,
     force: bool = False,
 ) -> Path:
-    """Drop the n-grams that matter least, by relative entropy. A stopped call resumes if repeated.
+    """Drop the n-grams that matter least, or that a decoder cannot use. It can resume.
 
     Args:
         model: A model's folder, or an ARPA file.
@@ -205,6 +279,8 @@ def prune(
         threshold: Drop an n-gram if that raises the perplexity by this share or less.
         ngrams: In place of `threshold`, the most n-grams to keep, of words and of any classes
             together. It counts the unigrams, which stay.
+        vocab: In place of those, a list or a file of words. Only their n-grams stay. They score as
+            before, as after KenLM's `filter`, so the probabilities then sum to less than 1.
         resources: The memory, threads and scratch space to use.
         force: Replace `output` if it exists and differs.
 
@@ -215,8 +291,8 @@ def prune(
         LdangramError: An argument is out of range, the model's method cannot prune, or `output` is
             in the way.
     """
-    if (threshold is None) == (ngrams is None):
-        raise LdangramError("give either `threshold` or `ngrams`")
+    if sum(rule is not None for rule in (threshold, ngrams, vocab)) != 1:
+        raise LdangramError("give either `threshold` or `ngrams` or `vocab`")
     if threshold is not None and not 0 <= threshold < 1:
         raise LdangramError("`threshold` must be 0 or more, and under 1; try 1e-8")
     with opened_folder(Path(model), resources, Path(output)) as stored:
@@ -233,7 +309,14 @@ def prune(
             "threshold": None if threshold is None else float(threshold),
             "ngrams": None if ngrams is None else int(ngrams),
         }
+        inputs, lexicon, reserve = [Path(model)], None, 0
+        if vocab is not None:
+            words = Path(vocab) if isinstance(vocab, str | os.PathLike) else vocab
+            lexicon = ListedWords(words, TextOptions(), Tokenizer.of(stored), lexicon=True)
+            inputs += [words] if isinstance(words, Path) else []
+            reserve = stored.bytes_in(Words) + subset.BYTES_PER_WORD * stored.sizes[0]
+        settings["lexicon"] = lexicon.digest if lexicon else settings.get("lexicon")
         wanted, source = Manifest("model", settings), Source.known_by(stored.manifest.identity)
-        build, outputs = partial(_build, stored), [StoreOutput(Path(output))]
-        Job("prune", build, [Path(model)], outputs, wanted, source).run(resources, force)
+        build, outputs = partial(_build, stored, lexicon), [StoreOutput(Path(output))]
+        Job("prune", build, inputs, outputs, wanted, source, reserve=reserve).run(resources, force)
     return Path(output)

@@ -443,7 +443,7 @@ def train(
     settings = Settings.choose(
         method_for(method, topics).stopping,
         topics=topics,
-        classes=classes or None,
+        classes=operator.index(classes) or None,
         method=method,
         seed=seed,
         alpha=alpha,
@@ -461,6 +461,8 @@ def train(
         with opened_folder(Path(base), resources, Path(output)) as model:
             text = _TrainingText(source, options, None, None, model.path)
             text.inputs.append(Path(base))
+            if model.class_model and not classes:
+                log.warning("the base's word classes are left out; `classes` learns new ones")
             _from_text(text, output, model.order, settings, model).run(resources, force)
     elif index_path:
         store = open_store(index_path, "index")

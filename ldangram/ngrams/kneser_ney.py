@@ -72,7 +72,8 @@ def _count_counts(counts: AdjustedCounts, step: int, span: Span) -> Array:
     for part in span.cut(step):
         _add_to_histogram(counts.read(*part), histogram)
         if counts.history_totals is not None:
-            histogram[0, 1] -= counts.raw.read(*part).sum()  # `smooth` adds the totals.
+            # The n-grams left out number the histories' totals, which `smooth` adds, less these.
+            histogram[0, 1] -= counts.raw.read(*part).sum()
     return histogram[:, 1:5]
 
 

@@ -25,6 +25,7 @@ from ..store import (
 )
 from ..store.rows import Span
 from ..store.schema import LOG_ZERO, Baseline, Classes, Hints, Ngrams, Text, Topics
+from ..text.symbols import UNKNOWN
 from .lookup import MAX_LOG10, NO_HINTS, ROWS_PER_LINE, Trie
 from .tables import Layout, NgramTable
 
@@ -52,6 +53,7 @@ class BaselineArrays(NamedTuple):
     values: Sequence[DiskArray]
     backoffs: Sequence[DiskArray]  # none for the highest order
     interpolated: bool  # Values are masses. Otherwise they and the backoffs are ARPA's log10s.
+    sum_error: float = 0.0  # how far from 1 a history's sum can be
 
     @classmethod
     def of(
@@ -67,7 +69,8 @@ class BaselineArrays(NamedTuple):
     @classmethod
     def open(cls, model: Root, layout: Layout, summary: Summary) -> "BaselineArrays":
         values, backoffs = Baseline.values.open(model), Baseline.backoffs.open(model)
-        return cls.of(layout, values, backoffs, bool(summary["discounts"]))
+        arrays = cls.of(layout, values, backoffs, bool(summary["discounts"]))
+        return arrays._replace(sum_error=summary.get("sum_error", 0.0))
 
     def read_values(self, order: int, rows: Span) -> Array:
         """Masses, or else probabilities."""
@@ -130,6 +133,13 @@ class StoredModel(Store):
         if self.sections is not None:
             return type(self)(self.path, sections=within(self.sections), manifest=manifest)
         return type(self)(self.path / Classes.name, within(self.stamps), manifest=manifest)
+
+    def check_classes(self) -> None:
+        """Kernels index by a word's class, and by that of `<unk>`, with no check of their own."""
+        if self.class_model:
+            of_words, _, normalisers = self.mapped(*Classes.fields())
+            if of_words.min() < 0 or max(of_words.max(), UNKNOWN) >= len(normalisers):
+                raise LdangramError(f"{self.path} has a word in no class; restore or rebuild it")
 
     @property
     def ngram_models(self) -> list[Self]:

@@ -90,7 +90,8 @@ def _keep_repeated(records: Array, items: Array, n: int) -> int:
         item = items[i]
         record = item & _RECORD
         ngram = item - record | records[np.uint64(record), np.uint64(n)]
-        kept += (ngram == previous) | is_repeat  # The item before was put at `kept`.
+        # The item before waits at `kept`. It stays if it matches this one or its own predecessor.
+        kept += (ngram == previous) | is_repeat
         items[np.uint64(kept)], is_repeat, previous = item, ngram == previous, ngram
     return kept + is_repeat
 

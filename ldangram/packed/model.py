@@ -108,6 +108,7 @@ class PackedModel(StoredModel):
 
     def check_trie(self) -> None:
         check_rules(self, lambda: all(map(_trie_holds, self.ngram_models)))
+        self.check_classes()
 
     def trie(self) -> Trie:
         data, places, codebooks = self.mapped(Packed.records, Packed.bit_fields, Packed.codebooks)

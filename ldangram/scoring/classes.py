@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import LdangramError
 from ..jit import Array, inline_kernel, prefetch
 from ..jit.vectors import LANES, aligned_zeros, store
 from ..methods.terms import Terms
@@ -43,9 +42,8 @@ class ClassTables(NamedTuple):
     @classmethod
     def of(cls, model: StoredModel, topic_tables: Any) -> "ClassTables":
         assert model.class_model is not None
+        model.check_classes()
         of_words, emissions, normalisers = model.mapped(*Classes.fields())
-        if not 0 <= of_words.min() <= of_words.max() < len(normalisers):  # Kernels do not check.
-            raise LdangramError(f"{model.path} has a word in no class; restore or rebuild it")
         posteriors = topic_tables.posteriors if model.topics > 1 else _NO_POSTERIORS
         return cls(model.class_model.trie(), of_words, emissions, posteriors, normalisers)
 

@@ -154,7 +154,8 @@ def test_every_edit_keeps_the_classes_and_the_sums(models, tmp_path):
 def test_there_may_be_more_classes_than_words(tmp_path, text):
     path = ldangram.train([text], tmp_path / "model", topics=1, classes=300)
     assert ldangram.verify(path) == []
-    for own in (path, ldangram.pack(path, tmp_path / "packed")):
+    same = ldangram.prune(path, tmp_path / "same", ngrams=10**6)  # Some orders are empty.
+    for own in (same, ldangram.pack(path, tmp_path / "packed")):
         document = ldangram.load(own).document()
         assert document.next_word_probabilities("a a a a").sum() == pytest.approx(1, abs=1e-4)
 

@@ -66,3 +66,32 @@ def test_bad_requests_are_refused(refused, models):
     assert "either --threshold or --ngrams" in refused("prune", models["baseline"], "-o", "x")
     assert "which all stay" in refused("prune", models["baseline"], "-o", "x", "--ngrams", 9)
     assert "shrinkage" in refused("prune", models["kulhanek"], "-o", "x", "--threshold", 1e-5)
+
+
+@pytest.mark.parametrize("kind", ["baseline", "classes"])
+@pytest.mark.parametrize("step", [2, 150])
+def test_a_lexicon_keeps_just_its_ngrams_and_their_scores(models, cli, tmp_path, kind, step):
+    whole = ldangram.load(models[kind])
+    words = list(whole.words[3::step]) + list(whole.words[4:20]) * (step == 2)
+    lines = [f"{word}\tP1 P2" for word in [*words, "never-seen"]]  # with pronunciations
+    (tmp_path / "lexicon").write_text("\n".join(lines), "utf-8")
+    cli("prune", whole.path, "--vocab", "lexicon", "-o", "cut")
+    allowed, cut = {*words, *whole.words[:3]}, ldangram.load(tmp_path / "cut")
+    assert stores.model_ngrams(cut.path) == [
+        ngram for ngram in stores.model_ngrams(whole.path) if allowed.issuperset(ngram)
+    ]
+    assert ldangram.verify(cut.path) == []
+    text = [[[w for w in own if w in allowed] or ["x"] for own in d] for d in corpora.HELD_OUT]
+    packed = ldangram.load(ldangram.pack(cut.path, tmp_path / "packed"))
+    before, after, rounded = (model.evaluate(text) for model in (whole, cut, packed))
+    assert after.baseline_perplexity == pytest.approx(before.baseline_perplexity, rel=1e-5)
+    assert rounded.perplexity == pytest.approx(after.perplexity, rel=0.01)
+    if step == 2:  # The gates see fewer successors, and Z is a mean over fewer words.
+        assert after.perplexity == pytest.approx(before.perplexity, rel=0.05)
+    assert cut.document().next_word_probabilities("the").sum() < 1
+
+
+def test_a_lexicon_in_another_case_is_refused(models, tmp_path):
+    with pytest.raises(ldangram.LdangramError, match=r"only 0 of the 2 .* their case"):
+        ldangram.prune(models["baseline"], tmp_path / "cut", vocab=["THE", "SEA0"])
+    assert not list(tmp_path.iterdir())

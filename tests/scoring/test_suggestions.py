@@ -8,6 +8,8 @@ from ldangram.scoring import suggestions
 
 from ..corpora import HELD_OUT
 
+NEVER = "<s>", "<unk>"
+
 
 def check_against_every_word(model, cached):
     document = model.document(cache=cached, open_vocabulary=cached)
@@ -16,7 +18,7 @@ def check_against_every_word(model, cached):
             full = document.next_word_probabilities(sentence[:stop])
             ranked = [(model.words[w], full[w]) for w in np.argsort(-full, kind="stable")]
             for prefix in ("", word[:1], word[:-1], word, "zzz"):
-                expected = [p for p in ranked if p[0].startswith(prefix) and p[0] != "<unk>"][:3]
+                expected = [p for p in ranked if p[0].startswith(prefix) and p[0] not in NEVER][:3]
                 found = document.likeliest_next_words(sentence[:stop], 3, prefix=prefix)
                 found = [pair for pair in found if pair[0] in model]
                 assert len(found) >= len(expected) - cached  # One may be the text's new word.

@@ -45,14 +45,16 @@ def _class_model(model: StoredModel) -> StoredModel:
 
 def classes_of(model: StoredModel, words: int) -> list[WordClass]:
     counts = _class_model(model).counts(1).read(0, model.extents(1)["C"])
-    of_words, emissions = model.mapped(Classes.of_words, Classes.emissions)
-    best, sizes = np.empty(0, np.int64), np.zeros(len(counts), np.int64)
+    (of_words,), sizes = model.mapped(Classes.of_words), np.zeros(len(counts), np.int64)
+    best = seen = np.empty(0, np.int64)  # word ids, and their counts
     for start in range(FIRST_CLASS, len(of_words), _WORDS_PER_READ):
         block = np.arange(start, min(start + _WORDS_PER_READ, len(of_words)))
         np.add.at(sizes, of_words[block], 1)
-        best = np.r_[best, block]
-        best = best[np.lexsort((-emissions[best], of_words[best]))]
-        best = best[np.arange(len(best)) - of_words[best].searchsorted(of_words[best]) < words]
+        best, seen = np.r_[best, block], np.r_[seen, model.counts(1).read(start, block[-1] + 1)]
+        order = np.lexsort((-seen, of_words[best]))
+        classes = of_words[best[order]]
+        order = order[np.arange(len(order)) - classes.searchsorted(classes) < words]
+        best, seen = best[order], seen[order]
     spell, shares = Vocabulary(model).__getitem__, (counts / counts.sum()).tolist()
     return [
         WordClass(c, shares[c], int(sizes[c]), list(map(spell, best[of_words[best] == c].tolist())))

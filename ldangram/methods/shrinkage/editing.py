@@ -14,7 +14,7 @@ from ...ngrams.tables import Layout, NgramTable
 from ...packed.succinct import CubeRoots, SquareRoots
 from ...store import ArrayWriter, DiskArray, Summary
 from ...store.marks import Numbered
-from ...store.rows import Computed, Joined, Numbers, Rows
+from ...store.rows import Computed, Rows
 from ...store.schema import Baseline, PackedPosteriors, Posteriors
 from .normalisers import write_normalisers
 from .selection import AS_FLAGGED, Selection, marks_of, write_selection
@@ -53,20 +53,20 @@ def _keep_posteriors(
     workspace: Workspace, model: StoredModel, index: Index, folder: Path
 ) -> Summary:
     engine, root = workspace.engine, workspace.root()
-    numbers = [DiskArray.open(index.folder(n) / _OLD_NUMBERS) for n in range(2, index.order + 1)]
+    numbers = [DiskArray.open(index.folder(n) / _OLD_NUMBERS) for n in range(1, index.order + 1)]
     with engine.scratch() as scratch:
-        longer = ArrayWriter(scratch / "kept.npy", np.int64)
+        listed = ArrayWriter(scratch / "kept.npy", np.int64)
         for column in numbers:
             for _, block in column.blocks(engine.budget.rows(32)):
-                longer.append(block[block > 0] - 1)
-        kept = Joined([Numbers(model.sizes[0]), longer.finish()])
+                listed.append(block[block > 0] - 1)
+        kept = listed.finish()
         posteriors = Posteriors.posteriors.create(folder, len(kept), model.topics)
         take(engine, "keeping posteriors", Posteriors.posteriors.open(model), kept, posteriors)
     DiskArray.save(Posteriors.shares.inside(folder), Posteriors.shares.open(model).read())
     baseline = BaselineArrays.open(
         root, Layout.of_tables(index.tables), workspace.summary(Baseline)
     )
-    summary = anchor(engine, index.tables, baseline, numbers, posteriors, folder)
+    summary = anchor(engine, index.tables, baseline, numbers[1:], posteriors, folder)
     return summary | {"alpha": model.alpha, "topic_tokens": model.topic_tokens.tolist()}
 
 

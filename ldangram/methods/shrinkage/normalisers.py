@@ -18,6 +18,7 @@ import numpy as np
 from ...engine import Engine, Plan, Shard, Shuffle, save_plan, take
 from ...jit import Array, kernel
 from ...ngrams.model import BaselineArrays
+from ...ngrams.probabilities import SUM_TOLERANCE
 from ...ngrams.tables import HistoryBlock, NgramTable, RowBlock
 from ...numeric import group
 from ...store import DiskArray
@@ -28,6 +29,7 @@ from .selection import Selection
 
 _SUM_SCALE = 2.0**44  # Z(∅) is summed in fixed point, so that no cut of the vocabulary changes it.
 _MIN_NORMALISER = 0.1 / POSTERIOR_SCALE  # No posterior is so small, so only a faulty base gives it.
+_TINY = 1e-300
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,12 @@ class _Tables:
     normalisers: DiskArray  # and as it is stored
 
     def write(self, first: int, values: Array) -> None:
-        for out in {self.exact, self.normalisers}:
-            out.write(first, np.maximum(values, _MIN_NORMALISER))
+        self.exact.write(first, np.maximum(values, _MIN_NORMALISER))
+        if self.baseline.sum_error > SUM_TOLERANCE:
+            # It has been cut down to a lexicon. The topics must not hand out what the rest had.
+            values = values / np.maximum(values.sum(axis=1, keepdims=True), _TINY)
+        if self.normalisers != self.exact:
+            self.normalisers.write(first, np.maximum(values, _MIN_NORMALISER))
 
 
 @kernel

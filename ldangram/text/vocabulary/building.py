@@ -37,12 +37,19 @@ def is_word(symbol: str) -> bool:
 
 
 class ListedWords:
-    """The words that the user gives as `vocab`: a file with one on each line, or strings."""
+    """The words that the user gives as `vocab`: a file with one on each line, or strings.
+
+    In a `lexicon`, as for KenLM's filter, a line may have any number, so pronunciations do no harm.
+    """
 
     def __init__(
-        self, source: Path | Iterable[str], options: TextOptions, tokenizer: Tokenizer
+        self,
+        source: Path | Iterable[str],
+        options: TextOptions,
+        tokenizer: Tokenizer,
+        lexicon: bool = False,
     ) -> None:
-        self._tokenizer, self._options = tokenizer, options
+        self._tokenizer, self._options, self._is_lexicon = tokenizer, options, lexicon
         self._fields = re.compile(r"\S+", re.ASCII if tokenizer.ascii_spaces else 0).findall
         self._source: Path | list[str]
         if isinstance(source, Path):
@@ -51,7 +58,7 @@ class ListedWords:
         else:
             self._source = list(source)
         digest = hashlib.sha256()
-        for word in self._words():
+        for word in self.words():
             digest.update(word + b"\n")
         if digest.digest() == hashlib.sha256().digest():
             raise LdangramError("`vocab` has no words; check that it is the right file")
@@ -63,6 +70,9 @@ class ListedWords:
             for number, line in lines:
                 word, *rest = self._fields(line) or [""]
                 if len(rest) > 1 or not re.fullmatch(r"-?\d*+\.?\d*+", "".join(rest)):
+                    if self._is_lexicon:
+                        yield from (word, *rest)
+                        continue
                     following = (text[:80] for _, text in islice(lines, _MAX_PREAMBLE_LINES))
                     if ARPA_HEADER.search("\n".join([previous, line, *following])):
                         raise LdangramError(
@@ -77,7 +87,7 @@ class ListedWords:
                 if word and (is_word(word) or not rest):
                     yield word
 
-    def _words(self) -> Iterator[bytes]:
+    def words(self) -> Iterator[bytes]:
         source = self._source
         for word in self._file_words(source) if isinstance(source, Path) else source:
             if not isinstance(word, str) or self._fields(word) != [word]:
@@ -94,7 +104,7 @@ class ListedWords:
         for span in counted.words.cut(counted.spans[0], engine.budget.task_memory):
             words.append(counted.words.read(*span))
             values.append(counted.values.read(*span))
-        spans, listed = [Span(0, len(values))], self._words()
+        spans, listed = [Span(0, len(values))], self.words()
         while part := set(islice(listed, _WORDS_PER_RUN)):
             run = WordList.of(part)
             spans.append(words.append(run.select(run.order(hashed=True))))
@@ -192,13 +202,13 @@ def write_vocabulary(
             dropped -= int(block_counts.sum())
     words.finish()
     DiskArray.save(Words.buckets.inside(folder), buckets)
-    positions = _invert(engine, ids.finish(), Words.positions.inside(folder))
+    positions = invert(engine, ids.finish(), Words.positions.inside(folder))
     stored_counts, unknown = counts.finish(), positions[UNKNOWN]
     stored_counts.write(unknown, np.array([stored_counts[unknown] + dropped]))
     return {"size": len(positions), "rules": WORD_RULES}
 
 
-def _invert(engine: Engine, permutation: DiskArray, path: Path) -> DiskArray:
+def invert(engine: Engine, permutation: DiskArray, path: Path) -> DiskArray:
     inverse = DiskArray.create(path, np.int32, len(permutation))
     for start, stop in cut(len(permutation), engine.budget.rows(8)):
         part = np.empty(stop - start, np.int32)
