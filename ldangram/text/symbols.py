@@ -36,6 +36,7 @@ class Label(NamedTuple):
     fields: Any = None  # its whole record, if that was asked for
     size: int = 0  # about how many bytes `fields` holds
     opening: str = ""  # its first characters, if labels were asked for
+    file: int = 0  # likewise, the number of its file among those that the reader reads
 
 
 class Piece(NamedTuple):

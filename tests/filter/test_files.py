@@ -87,15 +87,16 @@ def shards(run, reasons):
 
 
 def test_a_stopped_run_leaves_no_output_and_resumes(run, shards, monkeypatch):
-    score_file, started = job._score_file, []
+    score_file, started = job._score_files, []
 
-    def stopping(filtering, number):
-        started.append(number)
+    def stopping(filtering, group):
+        started.append(group.start)
         if len(started) == 2:
             raise KeyboardInterrupt
-        score_file(filtering, number)
+        score_file(filtering, group)
 
-    monkeypatch.setattr(job, "_score_file", stopping)
+    monkeypatch.setattr(job, "_score_files", stopping)
+    monkeypatch.setattr(job, "_SMALL_FILE_BYTES", 0)
     with pytest.raises(KeyboardInterrupt):
         run("pool", "kept")
     assert not Path("kept").exists()
@@ -105,6 +106,17 @@ def test_a_stopped_run_leaves_no_output_and_resumes(run, shards, monkeypatch):
     assert started == [0, 1, 1, 2]
     assert shards()
     assert sorted(path.name for path in Path().iterdir()) == ["kept", "pool"]
+
+
+def test_small_files_are_scored_together_and_keep_their_own_records(run, reasons, monkeypatch):
+    Path("pool").mkdir()
+    for number, text in enumerate(POOL):
+        Path(f"pool/{number:02}").write_text(text)
+    monkeypatch.setattr(job, "_GROUP_BYTES", sum(map(len, POOL)) // 2)
+    assert 1 < len(job._groups(sorted(Path("pool").iterdir()))) < 5
+    run("pool", "kept")
+    kept = [path.read_text() for path in sorted(Path("kept").iterdir())]
+    assert kept == ["" if reason else text for text, reason in zip(POOL, reasons, strict=True)]
 
 
 def test_workers_give_the_same_shards(run, shards):

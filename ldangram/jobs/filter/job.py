@@ -1,6 +1,6 @@
 """`filter_corpus`: score every file of a pool, and then copy its records.
 
-Each file is a task of both steps, so a stopped run goes on from the files that it finished.
+A task takes a file, or to score, a run of small ones. A stopped run goes on from finished tasks.
 """
 
 import hashlib
@@ -35,6 +35,8 @@ from .score_log import ScoreLog, keep_lowest
 File = str | os.PathLike[str]
 Criterion = ByCutoffs | AgainstModel | AgainstPool
 
+_SMALL_FILE_BYTES, _GROUP_BYTES = 256 << 10, 8 << 20
+
 
 @dataclass(frozen=True, kw_only=True)
 class Filtered:
@@ -53,7 +55,7 @@ class Filtered:
 
 @dataclass(frozen=True)
 class _Filtering:
-    """What the task that scores a file needs. It is pickled for a cluster's workers."""
+    """What the task that scores files needs. It is pickled for a cluster's workers."""
 
     criterion: Criterion
     pool: Pool
@@ -64,18 +66,29 @@ class _Filtering:
     threads: int = 1
     progress: bool = False
 
-    def score_log(self, number: int) -> ScoreLog:
-        return ScoreLog(self.folder / str(number))
+    def log_folder(self, group: range) -> Path:
+        return self.folder / str(group.start)
 
 
-def _score_file(job: _Filtering, number: int) -> None:
-    path, field = job.pool.paths[number], job.labels
-    reader = job.criterion.splitter.reader(
-        path, job.options, labelled=True, keep_fields=bool(field)
-    )
-    truth = partial(truth_of, field=field, file=reader.name) if field else None
-    assessed = job.criterion.assess(reader, job.threads, job.progress)
-    job.score_log(number).write(assessed, len(job.criterion.names), job.with_openings, truth)
+def _groups(paths: list[Path]) -> list[range]:
+    """The files that each task scores. A task costs as much as scoring a small file many times."""
+    groups, room = list[range](), 0
+    for number, path in enumerate(paths):
+        size = path.stat().st_size
+        if size < min(room, _SMALL_FILE_BYTES):
+            groups[-1], room = range(groups[-1].start, number + 1), room - size
+        else:
+            groups.append(range(number, number + 1))
+            room = _GROUP_BYTES if size < _SMALL_FILE_BYTES else 0
+    return groups
+
+
+def _score_files(job: _Filtering, group: range) -> None:
+    paths, field, criterion = job.pool.paths[group.start : group.stop], job.labels, job.criterion
+    reader = criterion.splitter.reader(paths, job.options, labelled=True, keep_fields=bool(field))
+    truth = (lambda label: truth_of(label, field, str(paths[label.file]))) if field else None
+    assessed, signals = criterion.assess(reader, job.threads, job.progress), len(criterion.names)
+    ScoreLog.write(job.log_folder(group), len(paths), assessed, signals, job.with_openings, truth)
 
 
 def _run(
@@ -85,7 +98,7 @@ def _run(
     if on_cluster:
         engine.map(label, task, items)
         return
-    with engine.progress.meter(label, len(items), "files") as advance:
+    with engine.progress.meter(label, len(items), "tasks") as advance:
         for item in items:
             task(item)
             advance(1)
@@ -105,12 +118,12 @@ def _with_pipes_saved(pool: Pool, folder: Path) -> Pool:
 
 def _score_pool(job: _Filtering, engine: Engine, on_cluster: bool) -> list[ScoreLog]:
     """Score the files that no earlier run did, and return the logs of all."""
-    score_logs = [job.score_log(number) for number in range(len(job.pool.paths))]
-    waiting = [number for number, log in enumerate(score_logs) if not log.folder.exists()]
-    if len(waiting) < len(score_logs):
-        engine.progress.say(f"{len(waiting):,} files are left to score")
-    _run(engine, on_cluster, "scoring", partial(_score_file, job), waiting)
-    return score_logs
+    groups = _groups(job.pool.paths)
+    waiting = [group for group in groups if not job.log_folder(group).exists()]
+    if len(waiting) < len(groups):
+        engine.progress.say(f"{sum(map(len, waiting)):,} files are left to score")
+    _run(engine, on_cluster, "scoring", partial(_score_files, job), waiting)
+    return [log for group in groups for log in ScoreLog.of_each_file(job.log_folder(group))]
 
 
 def _copy_tasks(pool: Pool, score_logs: list[ScoreLog], outputs: list[Path]) -> Iterator[CopyTask]:

@@ -1,8 +1,9 @@
-"""The assessments of one file's documents, kept on disk between scoring and copying."""
+"""The assessments of a pool's documents, kept on disk between scoring and copying."""
 
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 from ...jit import Array
 from ...numeric import value_of_rank
 from ...store import ArrayWriter, DiskArray, files
+from ...store.rows import Span
 from ...text.symbols import Label
 from ...text.vocabulary.runs import StoredWords, WordWriter
 from ...text.wordlist import WordList
@@ -25,7 +27,7 @@ _BELOW_ALL = -1000.0
 class Entries(NamedTuple):
     """A block of documents. The last three fields are as in `Assessments`."""
 
-    first: int  # the first document's number in the file
+    first: int  # the first document's number in the folder
     lines: Array  # the number of each document's last line
     truths: Array  # what its record's label says
     reasons: Array
@@ -35,41 +37,56 @@ class Entries(NamedTuple):
 
 @dataclass(frozen=True)
 class ScoreLog:
+    """One file's rows of a folder, which several small files may share."""
+
     folder: Path
+    rows: DiskArray
+    span: Span
     # Under a ranking, documents beyond `limit` are dropped, and the first `ties` at it are kept.
     limit: float = np.inf
     ties: int = 0
 
+    @classmethod
+    def of_each_file(cls, folder: Path) -> list["ScoreLog"]:
+        offsets = DiskArray.open(folder / "files.npy").read().tolist()
+        rows = DiskArray.open(folder / "rows.npy")
+        return [cls(folder, rows, Span(*bounds)) for bounds in pairwise(offsets)]
+
+    @staticmethod
     def write(
-        self,
+        folder: Path,
+        file_count: int,
         assessed: Iterator[Assessments],
         signals: int,
         with_openings: bool,
         truth_of: Callable[[Label], int] | None,
     ) -> None:
-        """The folder appears atomically, so its presence shows that the file has been scored."""
-        temporary = self.folder.with_name(f".{uuid.uuid4().hex}")
+        """The folder appears atomically, so its presence shows that its files have been scored."""
+        temporary = folder.with_name(f".{uuid.uuid4().hex}")
         temporary.mkdir()
         rows = ArrayWriter(temporary / "rows.npy", np.float64, 4 + signals)
-        openings = WordWriter(temporary)
+        openings, sizes = WordWriter(temporary), np.zeros(file_count, np.int64)
         for labels, *columns, are_samples in assessed:
             truths = np.full(len(labels), UNLABELLED)
             if truth_of:
                 truths[:] = list(map(truth_of, labels))
                 truths[(truths != UNLABELLED) & (are_samples > 0)] = IN_A_SAMPLE
             rows.append(np.column_stack(([label.line for label in labels], truths, *columns)))
+            np.add.at(sizes, np.array([label.file for label in labels], np.int64), 1)
             if with_openings:
                 openings.append(WordList.of(label.opening.encode() for label in labels))
         rows.finish()
         openings.finish()
+        DiskArray.save(temporary / "files.npy", np.r_[0, sizes.cumsum()])
         for path in temporary.iterdir():
             files.sync(path)
-        if not self.folder.exists():  # A worker that was presumed dead may have written it.
-            files.rename(temporary, self.folder)
+        if not folder.exists():  # A worker that was presumed dead may have written it.
+            files.rename(temporary, folder)
 
     def blocks(self) -> Iterator[Entries]:
         ties = self.ties
-        for first, rows in DiskArray.open(self.folder / "rows.npy").blocks(_BLOCK_ROWS):
+        for first in range(*self.span, _BLOCK_ROWS):
+            rows = self.rows.read(first, min(first + _BLOCK_ROWS, self.span.stop))
             (lines, truths, reasons), scores = rows[:, :3].T.astype(np.int64), rows[:, 3]
             ranked = np.where(reasons == KEPT, scores, -np.inf)
             tied = np.flatnonzero(ranked == self.limit)
@@ -95,10 +112,10 @@ def keep_lowest(score_logs: Sequence[ScoreLog], share: float) -> list[ScoreLog]:
 
     wanted = round(share * sum(map(len, scores())))
     if not wanted:
-        return [ScoreLog(score_log.folder, _BELOW_ALL) for score_log in score_logs]
+        return [replace(score_log, limit=_BELOW_ALL) for score_log in score_logs]
     limit, lower = value_of_rank(scores, wanted - 1)
     ties, limited = wanted - lower, []
     for score_log in score_logs:
-        limited.append(ScoreLog(score_log.folder, limit, ties))
+        limited.append(replace(score_log, limit=limit, ties=ties))
         ties = max(0, ties - sum(int((block == limit).sum()) for block in score_log.ranked()))
     return limited

@@ -112,7 +112,7 @@ class Reader:
         self.tokenizer = (tokenizer or Tokenizer()).adding(self.options)
         self.paths = _as_paths(text)
         self.skipped = 0
-        self.bytes_read = 0
+        self.bytes_read = self._file_number = 0
         self._parsing = Parsing(self.options, self.tokenizer, keep_fields)
         self._labelled = labelled or keep_fields
         self._documents: Any = text
@@ -222,7 +222,8 @@ class Reader:
             yield from self._record_pieces("the documents", documents)
             yield self._end_of_file("the documents")
             return
-        for file_range in self._ranges:
+        for number, file_range in enumerate(self._ranges):
+            self._file_number = number
             path, finished = file_range.path, self.bytes_read
             format = format_of(path, options.format)
             if options.document_start is not None and format != "text":
@@ -294,7 +295,7 @@ class Reader:
     def _with_text(self, label: Label, text: str) -> Label:
         if self._parsing.keep_fields and label.fields is None and not label.error:
             label = label._replace(fields={self.options.field: text.strip("\n")}, size=len(text))
-        return label._replace(opening=text[:_OPENING_CHARACTERS])
+        return label._replace(opening=text[:_OPENING_CHARACTERS], file=self._file_number)
 
     def _record_pieces(self, name: str, records: Iterator[Record]) -> Iterator[Piece]:
         mode = self.options.documents
