@@ -73,6 +73,7 @@ def _build(file: ArpaFile, tokenizer: Tokenizer, workspace: Workspace) -> None:
         workspace.manifest.input["digest"] = _digest(file.path)
         return read_ngrams(engine, file, root, folder)
 
+    engine.progress.step("reading the ARPA file")
     try:
         check_tokenizer(engine, file, tokenizer)
         size = workspace.stage(Words.name, partial(read_vocabulary, engine, file))["size"]
@@ -87,6 +88,7 @@ def _build(file: ArpaFile, tokenizer: Tokenizer, workspace: Workspace) -> None:
             engine, listed, Index.of_words(folder, order, size), Vocabulary(root), file.path
         )
 
+    engine.progress.step("sorting its n-grams")
     workspace.stage(TABLES, sort, keep=False)
     workspace.discard(_LISTED)
     index = Index.of_words(workspace.path(TABLES, keep=False), order, size)

@@ -215,7 +215,7 @@ def exchange(
     """Every word's class, a span at a time. `sides` are the bigrams by first and second word."""
     words = len(word_counts)
     state = Clustering.first(words, FIRST_CLASS + classes)
-    with engine.progress.meter("clustering", (PASSES + 1) * tokens, "tokens") as advance:
+    with engine.progress.meter("clustering", (PASSES + 1) * tokens, "tokens", 1) as advance:
         for number in range(PASSES + 1):
             for span in _batch_spans(word_counts, tokens):
                 if span.start >= MAX_EXCHANGED and number < PASSES:

@@ -90,7 +90,11 @@ def cluster_words(
     workspace: Workspace, corpus: Index, bigrams: Callable[[], Counts], classes: int
 ) -> None:
     """A checkpoint with each word's class, and the corpus with classes for words."""
-    workspace.stage(_CLUSTERING, partial(_cluster, workspace, corpus, bigrams, classes), keep=False)
+    workspace.engine.progress.step(f"sorting the words into {classes} classes")
+    with workspace.engine.progress.portion(1):
+        cluster = partial(_cluster, workspace, corpus, bigrams, classes)
+        found = workspace.stage(_CLUSTERING, cluster, keep=False)["classes"]
+    workspace.findings.append(f"{found - FIRST_CLASS} classes")
 
 
 class _ClassCorpus(Index):

@@ -116,8 +116,6 @@ def run(command: click.Command) -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Importing numba makes many objects and no garbage. Searching them took a quarter of start-up.
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
-    # Our matrices are small, and on a busy machine BLAS's threads only spin as they wait.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     atexit.register(gc.freeze)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)

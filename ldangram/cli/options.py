@@ -131,6 +131,7 @@ running = _together(
     ),
     threads,
     quiet,
+    click.option("-v", "--verbose", is_flag=True, help="Show every stage, with its time."),
 )
 _working = _together(
     click.option(

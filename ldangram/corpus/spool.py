@@ -177,7 +177,7 @@ def _spool_here(engine: Engine, reader: Reader, fill: _Fill, folder: Path) -> _T
     """Spool in this process: one thread reads and splits, and the others tokenise raw text."""
     survey, bytes_shown = reader.survey(), 0
     total, unit = (survey.stored_bytes, "bytes") if survey else (None, "words")
-    with engine.progress.meter("reading", total, unit) as advance:
+    with engine.progress.meter("reading", total, unit, 1) as advance:
 
         def show(tokens: int) -> None:
             nonlocal bytes_shown
@@ -221,7 +221,8 @@ def _spool_parts(
     """Spool each part in a task of its own, and join the spools."""
     with engine.scratch() as scratch:
         task = partial(_spool_part, reader.options, reader.tokenizer, fill, scratch, folder)
-        folders, totals, warnings, counted = zip(*engine.map("reading", task, parts), strict=True)
+        done = engine.map("reading", task, parts, progress_share=1)
+        folders, totals, warnings, counted = zip(*done, strict=True)
         _join_spools(engine, list(folders), folder)
     for part in counted:
         reader.count_as_read(*part)

@@ -153,6 +153,7 @@ class SubwordLearner:
             workspace.manifest.settings |= tokenizer.settings
             workspace.manifest.input["digest"] = reader.digest()
 
+        workspace.engine.progress.step("learning the subwords")
         workspace.stage(TokenizerFile.name, write)
         release_memory()
         stored = TokenizerFile.file.open(workspace.root())

@@ -41,6 +41,7 @@ class Resources:
         client: A `distributed.Client`, whose workers then run the tasks.
         profile: A file to record time, memory and disk use in.
         progress: Whether to show progress on stderr.
+        verbose: Show it with the name and the time of every stage.
 
     Raises:
         LdangramError: `threads` is under 1.
@@ -52,6 +53,7 @@ class Resources:
     client: Any = None
     profile: str | os.PathLike[str] | None = None
     progress: bool = False
+    verbose: bool = False
 
     def __post_init__(self) -> None:
         if self.threads is not None and self.threads < 1:

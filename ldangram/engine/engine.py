@@ -51,7 +51,7 @@ class Engine:
             from .cluster import ClusterExecutor
 
             executor = ClusterExecutor(resources.client, budget.max_tasks)
-        return cls(budget, threads, executor, Progress(resources.progress))
+        return cls(budget, threads, executor, Progress(resources.progress, resources.verbose))
 
     def plan_for(self, tokens: int, topics: int) -> None:
         """Resize the tasks to suit the corpus. Call it once, when the corpus's size is known."""
@@ -88,15 +88,16 @@ class Engine:
         task: Callable[[Item], Result],
         items: Sequence[Item],
         shares_each: int = 1,
+        progress_share: float = 0,
     ) -> list[Result]:
         """Run `task` on each item, with `shares_each` times `task_memory` for each.
 
-        Progress counts the items' `size`, where they have one.
+        Progress counts the items' `size`, where they have one. `Progress.meter` takes its share.
         """
         sizes = [getattr(item, "size", 1) for item in items]
         unit = getattr(items[0], "unit", "rows") if items and hasattr(items[0], "size") else "tasks"
         results, started = [], time.monotonic()
-        with self.progress.meter(label, sum(sizes), unit) as advance:
+        with self.progress.meter(label, sum(sizes), unit, progress_share) as advance:
             finished = self.executor.map(task, items, shares_each)
             for result, size in zip(finished, sizes, strict=True):
                 results.append(result)

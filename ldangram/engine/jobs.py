@@ -6,6 +6,7 @@ finished stages, so a run that was stopped goes on from them. Outputs are publis
 
 import logging
 import os
+import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
@@ -13,12 +14,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from tqdm import tqdm
+
 from ..errors import LdangramError, Unworkable
 from ..jit import on_first_compile
 from ..store import MANIFEST, Manifest, files, is_store, partial_path
 from ..store.writes import UNSEALED
 from . import folders
-from .budget import Resources
+from .budget import Resources, format_size
 from .engine import Engine
 from .publishing import Output, StoreOutput, check_apart
 from .workspace import PROFILE, Workspace
@@ -93,7 +96,7 @@ class _Runner(Generic[Result]):
         self.outputs = outputs[: len(job.outputs)]
         self.profile = outputs[-1] if resources.profile else None
         self.makes_store = bool(outputs) and isinstance(outputs[0], StoreOutput)
-        self.is_resumed = False
+        self.is_resumed, self.started = False, time.monotonic()
 
     def is_repeat(self) -> bool:
         """Whether every output may be this job's already. Raises if one is in the way."""
@@ -137,7 +140,8 @@ class _Runner(Generic[Result]):
         engine, manifest = self.engine, self._stopped_run(folder, new)
         if manifest:
             self.is_resumed = True
-            engine.progress.say(f"resuming {folder} after {list(manifest.stages)[-1]}")
+            engine.progress.say(f"resuming the work in {folder}")
+            engine.progress.detail(f"its last finished stage is {list(manifest.stages)[-1]}")
         else:
             manifest = self.job.wanted
             manifest.input, manifest.run["scratch"] = {"stamp": self.job.source.stamp}, "scratch"
@@ -196,7 +200,12 @@ class _Runner(Generic[Result]):
             else:
                 self._say_finished(output)
         if any(are_due[:1]):
-            self.engine.progress.say(f"wrote {outputs[0].path}")
+            path, seconds = outputs[0].path, time.monotonic() - self.started
+            size = format_size(files.disk_use(path) if path.is_dir() else path.stat().st_size)
+            took = tqdm.format_interval(seconds) if seconds >= 60 else f"{seconds:.1f} s"
+            self.engine.progress.say(
+                f"wrote {path} in {took}: {', '.join([*workspace.findings, size])}"
+            )
 
     def _check_profile(self) -> None:
         """Refuse a profile that is in the way, unless a stopped run of this job published it."""

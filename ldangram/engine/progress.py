@@ -1,61 +1,124 @@
-"""Progress on stderr: bars on a terminal, plain lines anywhere else."""
+"""Progress on stderr: a line for each step of a job, and for a long one, the time that is left.
+
+A terminal has one line for that, redrawn, and a log has one now and then. The names of stages are
+shown only if `verbose`.
+"""
 
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
 from tqdm import tqdm
 
-_SECONDS_BETWEEN_LINES = 10.0
-_BAR = "{desc}: {percentage:3.0f}%|{bar}| {rate_noinv_fmt}, {remaining} left"
+_SECONDS_BEFORE_STATUS, _SECONDS_BEFORE_LINES, _SECONDS_BETWEEN_LINES = 1.0, 10.0, 30.0
 
 Advance = Callable[[int], object]
+
+
+@dataclass
+class _Step:
+    """A step whose work is planned in portions knows how far it has come, from 0 to 1."""
+
+    title: str
+    started: float | None = None  # when its work began. A resumed run may have none.
+    skipped: float = 0.0  # how far it had come by then
+    position: float = 0.0
+    width: float | None = None  # of the portion that is under way
 
 
 class Progress:
     """Messages and meters for the user. A job goes on even if stderr is closed or full."""
 
-    def __init__(self, enabled: bool) -> None:
-        self.enabled = enabled and sys.stderr is not None
+    def __init__(self, enabled: bool, verbose: bool = False) -> None:
+        self.enabled, self.verbose = (enabled or verbose) and sys.stderr is not None, verbose
+        self._step: _Step | None = None
+        self._next_line = time.monotonic() + _SECONDS_BEFORE_LINES
 
     def say(self, message: str) -> None:
         if self.enabled:
             with suppress(OSError):
                 tqdm.write(message, file=sys.stderr)
 
+    def detail(self, message: str) -> None:
+        if self.verbose:
+            self.say(message)
+
+    def step(self, title: str) -> None:
+        """Start a step, named in plain words. It is announced once it has any work to do."""
+        self._step = _Step(title)
+
+    def begin(self) -> None:
+        if (step := self._step) and step.started is None:
+            step.started, step.skipped = time.monotonic(), step.position
+            self._next_line = step.started + _SECONDS_BEFORE_LINES
+            self.say(step.title)
+
     @contextmanager
-    def meter(self, label: str, total: int | None, unit: str) -> Iterator[Advance]:
-        """Give a function to call with each amount of work done."""
+    def portion(self, share: float) -> Iterator[None]:
+        """The block is about this share of its step, or of the portion that it lies in."""
+        step = self._step or _Step("")
+        start, outer = step.position, step.width
+        step.width = width = share * (outer or 1)
+        try:
+            yield
+        finally:
+            step.position, step.width = start + width, outer
+
+    @contextmanager
+    def meter(
+        self, label: str, total: int | None, unit: str, share: float = 0
+    ) -> Iterator[Advance]:
+        """Give a function to call with each amount of work done, in all `share` of its portion."""
         if not self.enabled:
             yield lambda amount: None
-        elif sys.stderr.isatty():
-            with tqdm(
-                desc=label,
-                total=total,
-                unit=f" {unit}",
-                unit_scale=True,
-                leave=False,
-                bar_format=_BAR if total else None,
-            ) as bar:
-                yield bar.update
-        else:
-            yield self._line_meter(label, total, unit)
+            return
+        self.begin()
+        step, started, done = self._step, time.monotonic(), 0
+        is_planned = step is not None and step.width is not None and not self.verbose
+        name = f"{label}: " if self.verbose or not step else "  " if is_planned else "  this part: "
 
-    def _line_meter(self, label: str, total: int | None, unit: str) -> Advance:
-        started = last_line = time.monotonic()
-        done = 0
+        def status() -> str:
+            if not total:
+                return f"  {done:,} {unit}" if step else f"{name}{done:,} {unit}"
+            fraction, since, skipped = done / total, started, 0.0
+            if step and step.started and step.width and is_planned:
+                fraction = step.position + fraction * share * step.width
+                since, skipped = step.started, step.skipped
+            if fraction <= skipped:
+                return f"{name}{fraction:.0%}"
+            left = (time.monotonic() - since) * max(0, 1 - fraction) / (fraction - skipped)
+            return f"{name}{min(fraction, 1):.0%}, about {tqdm.format_interval(left)} left"
 
-        def advance(amount: int) -> None:
-            nonlocal done, last_line
-            done += amount
-            now = time.monotonic()
-            if done and now - last_line >= _SECONDS_BETWEEN_LINES:
-                last_line, rate = now, done / (now - started)
-                line = f"{label}: {done:,} {unit}, {tqdm.format_sizeof(rate)} {unit}/s"
-                if total:
-                    left = tqdm.format_interval(max(0, total - done) / rate)
-                    line += f", {done / total:.0%} done, {left} left"
-                self.say(line)
+        with self._display(step.started if step and step.started else started) as show:
 
-        return advance
+            def advance(amount: int) -> None:
+                nonlocal done
+                done += amount
+                show(status)
+
+            yield advance
+        if step and step.width:
+            step.position += share * step.width
+
+    @contextmanager
+    def _display(self, since: float) -> Iterator[Callable[[Callable[[], str]], None]]:
+        """Give a function that shows a status, if one is due."""
+
+        def write_line(status: Callable[[], str]) -> None:
+            if time.monotonic() >= self._next_line:
+                self._next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
+                self.say(status())
+
+        if not sys.stderr.isatty():
+            yield write_line
+            return
+        delay = max(0, since + _SECONDS_BEFORE_STATUS - time.monotonic())
+        with tqdm(bar_format="{desc}", leave=False, delay=delay or 1e-9, miniters=1) as line:
+
+            def redraw(status: Callable[[], str]) -> None:
+                line.set_description_str(status(), refresh=False)
+                line.update()
+
+            yield redraw

@@ -25,6 +25,7 @@ from .executors import ordered_map
 from .profile import Profiler
 
 PROFILE = "profile.json"  # in a work folder: the profile so far, for a resumed run to extend
+_NOTABLE_DISK = 1 << 30
 _BYTES_PER_TASK = 32 << 20  # A smaller stage is sealed (synced and checksummed) without tasks.
 
 
@@ -59,6 +60,7 @@ class Workspace:
         self.outputs = outputs
         self._store = outputs[0] if makes_store else None
         self.manifest = manifest
+        self.findings: list[str] = []  # for the job's last line
         self.engine = engine
         self.scratch = folder / manifest.run["scratch"]
         engine.scratch_root = self.scratch / "tasks"
@@ -91,6 +93,7 @@ class Workspace:
     @contextmanager
     def measured(self, name: str) -> Iterator[Summary]:
         """Give the block a record of its own in the profile. All of a job's work is in one."""
+        self.engine.progress.begin()
         with self.profiler.stage(name) as record, writes.sharing(self.engine.executor.is_cluster):
             record["task_seconds"] = self.engine.task_seconds = {}
             yield record
@@ -143,7 +146,7 @@ class Workspace:
             self.manifest.stages[its_record["stage"]] = its_summary
             self.manifest.run.setdefault("stages", []).append(its_record)
         self.manifest.save(self.folder)
-        self.engine.progress.say(f"{name}: done in {record['seconds']:.1f} s")
+        self.engine.progress.detail(f"{name}: done in {record['seconds']:.1f} s")
         return summary
 
     def _seal(self, folder: Path, journal: Journal) -> dict[str, Summary]:
@@ -181,11 +184,12 @@ class Workspace:
             files.remove(self.path(name, keep=False))
 
     def announce_disk(self, words: int | None, per_word: float) -> None:
-        """Say how much room the run may need. For prose, the estimate errs on the high side."""
-        free = format_size(shutil.disk_usage(self.scratch).free)
+        """Say how much room a large run may need. For prose, the estimate errs on the high side."""
+        free, progress = shutil.disk_usage(self.scratch).free, self.engine.progress
         amount = format_size(words * per_word) if words else f"{per_word:.0f} bytes for each word"
-        self.engine.progress.say(
-            f"disk: may need about {amount}, with scratch files in {self.scratch} ({free} free)"
+        is_small = words and words * per_word < min(_NOTABLE_DISK, free / 2)
+        (progress.detail if is_small else progress.say)(
+            f"this may need about {amount} of disk, in {self.scratch} ({format_size(free)} free)"
         )
 
     def clean(self) -> None:

@@ -267,7 +267,10 @@ def _build(
         workspace.manifest.input["digest"] = weights_or_text.digest()
         return {"weights": fitted}
 
+    if not isinstance(weights_or_text, list):
+        engine.progress.step("fitting the weights")
     weights = workspace.stage(_WEIGHTS, choose, keep=False)["weights"]
+    engine.progress.step("mixing the models")
     # A model of weight 0 adds no words, since those would change how new words are spelt.
     used = list(compress(named, weights))
     models = [model for _, model in used]

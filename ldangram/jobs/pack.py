@@ -108,6 +108,7 @@ def pack(
             raise LdangramError(f"a packed file holds {MAX_ROWS:,} n-grams at most; prune it first")
 
         def build(workspace: Workspace) -> None:
+            workspace.engine.progress.step("packing")
             _write(workspace.engine, stored, workspace.outputs[0])
 
         job = Job("pack", build, [Path(model)], [Output(path)], reserve=stored.bytes_in(Words))

@@ -230,6 +230,7 @@ def _choose_words(workspace: Workspace, model: StoredModel, lexicon: ListedWords
 
 def _build(model: StoredModel, lexicon: ListedWords | None, workspace: Workspace) -> None:
     engine, manifest = workspace.engine, workspace.manifest
+    engine.progress.step("choosing the n-grams to keep")
     new_ids: Rows = Numbers(model.sizes[0])
     choose = partial(_by_entropy, engine, model, manifest.settings)
     if lexicon:
@@ -244,6 +245,7 @@ def _build(model: StoredModel, lexicon: ListedWords | None, workspace: Workspace
         for n, order in enumerate(orders)
     )
     manifest.settings["order"] = index.order
+    engine.progress.step("working out the probabilities")
     for name, write in _WRITERS.items():
         workspace.stage(name, partial(write, engine, model, index))
     method_of(model).prune(workspace, model, index)
@@ -258,7 +260,7 @@ def _build(model: StoredModel, lexicon: ListedWords | None, workspace: Workspace
         manifest.stages[Text.name] = text
     before = sum(own.layout.rows for own in model.ngram_models[: len(orders)])
     after = sum(table.size for own in (index, *of_classes) for table in own.tables)
-    engine.progress.say(f"kept {after:,} of {before:,} n-grams")
+    workspace.findings.append(f"kept {after:,} of {before:,} n-grams")
 
 
 def prune(

@@ -180,7 +180,9 @@ def _build_model(
             return _baseline_from_base(engine, base, folder)
         return warn_of_fallbacks(write_baseline(engine, counted(), folder))
 
-    workspace.stage(Ngrams.name, ngrams)
+    engine.progress.step("working out the probabilities")
+    sizes = workspace.stage(Ngrams.name, ngrams)["sizes"]
+    workspace.findings.append(f"{sum(sizes):,} n-grams")
     workspace.stage(Baseline.name, baseline)
     counter.discard_counts()
     method.train(workspace, counter, settings)
@@ -192,7 +194,7 @@ def _build_model(
     add_hints(workspace)
     if settings.topics > 1:
         live = live_topics(np.array(workspace.summary(Topics)["topic_tokens"]))
-        engine.progress.say(f"{live} of {settings.topics} topics are alive")
+        workspace.findings.append(f"{live} of {settings.topics} topics in use")
         if live < _USUAL_LIVE_SHARE * settings.topics:
             log.warning(
                 f"{settings.topics - live} of the {settings.topics} topics have almost no words; "

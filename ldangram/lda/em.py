@@ -249,7 +249,7 @@ class EM:
                 thread_bytes=thread_bytes(engine.budget.task_memory * sharded.shares_each),
             )
             task, label = partial(run_e_step, step), f"{self._label}: E-step"
-            results = engine.map(label, task, shuffle.shards, sharded.shares_each)
+            results = engine.map(label, task, shuffle.shards, sharded.shares_each, progress_share=1)
             step.beta.delete()
             counts = self._new_counts(folder)
             merged: Rows = Reduced(shuffle, step.counts, add_rows, len(counts))

@@ -117,7 +117,7 @@ class _Table:
                 self._block_buffers.put(buffers)
 
         spans, found, started = shard_spans(segments, self._block_tokens), [], time.monotonic()
-        with self._engine.progress.meter(label, len(tokens), "tokens") as advance:
+        with self._engine.progress.meter(label, len(tokens), "tokens", 1) as advance:
             for statistics in ordered_map(run_block, spans, _blocks_at_once(self._engine.threads)):
                 found.append(statistics)
                 advance(statistics.tokens)
@@ -178,7 +178,7 @@ class ResidentEM(EM):
             with workspace.measured(name) as record:
                 summary = run(None)
             self._unsaved.append((summary, record))
-            self.engine.progress.say(f"{name}: done in {record['seconds']:.1f} s")
+            self.engine.progress.detail(f"{name}: done in {record['seconds']:.1f} s")
         self.passes.append(summary)
         return summary
 

@@ -170,7 +170,9 @@ class NgramCounter:
                 spans = _even_spans(
                     spill, min(2 * engine.executor.at_once(), 1 + spill.sizes.sum() // job.load)
                 )
-                parts = engine.map(f"{label}: sorting", partial(scan, job, spill), spans)
+                parts = engine.map(
+                    f"{label}: sorting", partial(scan, job, spill), spans, progress_share=0.55
+                )
             for n in self._orders:
                 for name, (dtype, shape) in job.columns(n).items():
                     whole = Joined(_end_to_end(parts, n, name))
@@ -211,12 +213,14 @@ class NgramCounter:
 
     def run(self) -> None:
         workspace = self.workspace
+        workspace.engine.progress.step(f"counting the n-grams{' of classes' * bool(self.classes)}")
         if self._orders:
             rounds = workspace.stage(self._name(_BUCKETS), self._choose_buckets, keep=False)[
                 "rounds"
             ]
             for name, buckets in zip(self._rounds, map(Span._make, pairwise(rounds)), strict=True):
-                workspace.stage(name, partial(self._count_round, buckets, name), keep=False)
+                with workspace.engine.progress.portion(buckets.size / rounds[-1]):
+                    workspace.stage(name, partial(self._count_round, buckets, name), keep=False)
         if self.drawn:
             workspace.discard(self.drawn.checkpoint)
         workspace.stage(self._name(_COUNTED), self._finish, keep=False)

@@ -64,15 +64,18 @@ def build_vocabulary(
             engine, runs, text["tokens"], folder, choice.min_count, choice.max_size, choice.listed
         )
 
-    text = workspace.stage(Text.name, read, keep=False)
+    engine.progress.step("reading the text")
+    with engine.progress.portion(1):
+        text = workspace.stage(Text.name, read, keep=False)
+    engine.progress.step("numbering the words")
     size = workspace.stage(Words.name, choose)["size"]
     if reader.tokenizer.subwords:
         workspace.stage(TokenizerFile.name, reader.tokenizer.write_subwords)
-    engine.progress.say(
-        f"read {text['documents']:,} documents, {text['sentences']:,} sentences and "
-        f"{text['words']:,} words; the vocabulary has {size:,} words; "
-        f"the median document has {text['median_document_tokens']:,} tokens"
-    )
+    engine.progress.detail(f"the median document has {text['median_document_tokens']:,} tokens")
+    workspace.findings += [
+        f"{text['words']:,} words in {text['documents']:,} documents",
+        f"a vocabulary of {size:,}",
+    ]
 
 
 def build_corpus(

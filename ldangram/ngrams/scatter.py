@@ -258,5 +258,6 @@ def scatter(engine: Engine, label: str, source: RecordSource, edges: Array, fold
     size -= size % CHUNK_VALUES if size > CHUNK_VALUES else 0
     blocks_each = -(-total // (size * 2 * engine.executor.at_once()))
     task = partial(_scatter, source, edges, size, folder)
-    files, sizes = zip(*engine.map(label, task, cut(total, size * blocks_each)), strict=True)
+    spans = cut(total, size * blocks_each)
+    files, sizes = zip(*engine.map(label, task, spans, progress_share=0.4), strict=True)
     return Spill(edges, np.sum(sizes, axis=0), files)

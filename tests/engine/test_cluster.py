@@ -142,6 +142,7 @@ def test_a_lost_scheduler_is_an_error_and_the_run_resumes_alone(models, index, t
             "-m",
             "ldangram",
             *arguments,
+            "--verbose",
             "--scheduler",
             workers.scheduler_address,
         ]

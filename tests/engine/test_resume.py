@@ -107,7 +107,7 @@ def test_a_second_writer_is_refused(stopped, tmp_path):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_stops_the_command_with_one_line(models, index, tmp_path, cli, number):
     arguments = ["train", index, "-o", "model", "--topics", "4", "--passes", "20"]
-    arguments += ["--method", "kulhanek"]  # Each of its passes is a checkpoint.
+    arguments += ["--method", "kulhanek", "--verbose"]  # Each of its passes is a checkpoint.
     with subprocess.Popen(
         [sys.executable, "-m", "ldangram", *arguments], stderr=subprocess.PIPE, text=True
     ) as process:

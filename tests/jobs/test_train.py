@@ -92,5 +92,5 @@ def test_dead_topics_are_counted_and_warned_of(cli, training_text, models):
     assert "4 of 4" in cli("info", models["shrinkage"]).out
     errors = cli("train", "-o", "model", "--topics", 400, stdin=b"a b c\n\nd e f").err
     live = json.loads(cli("info", "model", "--json").out)["live_topics"]
-    assert f"{live} of 400 topics are alive" in errors
+    assert f"{live} of 400 topics in use" in errors
     assert f"warning: {400 - live} of the 400 topics have almost no words" in errors

@@ -154,6 +154,7 @@ def tune(
             workspace.manifest.input["digest"] = reader.digest()
             return _fit_and_write(stored, sample, folder)
 
+        workspace.engine.progress.step("fitting the rates and the gates")
         workspace.stage(Gate.name, refit)
         copy_model(workspace, stored, replaced=Gate.name)
 

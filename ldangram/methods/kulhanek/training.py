@@ -95,7 +95,8 @@ def _run_to_convergence(em: EM, settings: Settings, alpha: float, held_passes: i
     for number in range(1, settings.passes + 1):
         refit = settings.alpha is None and number > held_passes
         inference = Inference(alpha, settings.inner_iterations, settings.inner_tolerance)
-        result = em.run_pass(PassPlan(inference, refit, monotone=True))
+        with em.engine.progress.portion(1 / settings.passes):
+            result = em.run_pass(PassPlan(inference, refit, monotone=True))
         alpha = result["alpha"]
         # The first passes from a random start gain little, and α's fit shows a pass later.
         if number > held_passes + 1 and settings.converged(result["bound"], previous):
@@ -154,6 +155,7 @@ def train_kulhanek(workspace: Workspace, corpus: Index, settings: Settings) -> N
     workspace.stage("documents", cut_documents, keep=False)
     alpha, lower = settings.alpha or START_ALPHA, None
     for order in range(1 if settings.start == "lower" else index.order, index.order + 1):
+        workspace.engine.progress.step(f"learning {settings.topics} topics at order {order}")
         with workspace.engine.scratch() as scratch:
             em = EM(workspace, index, order, settings.topics, segments, scratch)
             if lower is None:
@@ -163,4 +165,5 @@ def train_kulhanek(workspace: Workspace, corpus: Index, settings: Settings) -> N
                 workspace.discard(lower.checkpoint)
             held_passes = HELD_ALPHA_PASSES if lower is None else 0
             alpha, lower = _run_to_convergence(em, settings, alpha, held_passes), em
+    workspace.engine.progress.step("smoothing each topic's counts")
     workspace.stage(TopicModels.name, partial(_write_topic_models, em))

@@ -78,25 +78,31 @@ def _run_passes(em: EM, settings: Settings, tokens: int, words: int, scratch: Pa
     em.start_at_random(settings.seed, quiet_words * drops_topics)
     alpha, previous, has_converged = settings.alpha or START_ALPHA, -math.inf, False
     held_passes = max(HELD_ALPHA_PASSES, settings.passes * 2 // 3)
+    work = [1 / stride if number < sampled_passes else 1 for number in range(settings.passes)]
     for number in range(settings.passes):
         inference = Inference(
             alpha, settings.inner_iterations, settings.inner_tolerance, MIN_SHARE * drops_topics
         )
         plan = PassPlan(inference, refit_alpha=settings.alpha is None and number >= held_passes)
-        if number < sampled_passes:
+        if is_sampled := number < sampled_passes:
             sample = partial(samples.open, number % stride)
             plan = plan._replace(sample=sample, carry=carry * (number >= UNCARRIED_PASSES))
-            alpha = em.run_pass(plan)["alpha"]
-            continue
-        samples.delete()
+        else:
+            samples.delete()
         # A pass must know beforehand that it is the last, so one more follows convergence.
         if has_converged or number == settings.passes - 1:
             draw_seed = settings.seed if em.index.order > 1 else None
-            em.run_pass(plan._replace(draw_seed=draw_seed, is_last=True))
+            plan = plan._replace(draw_seed=draw_seed, is_last=True)
+        with em.engine.progress.portion(work[number] / sum(work)):
+            result = em.run_pass(plan)
+        if plan.is_last:
             return
-        result = em.run_pass(plan)
-        has_converged = number > HELD_ALPHA_PASSES and settings.converged(result["bound"], previous)
-        alpha, previous = result["alpha"], result["bound"]
+        alpha = result["alpha"]
+        if not is_sampled:
+            has_converged = number > HELD_ALPHA_PASSES and settings.converged(
+                result["bound"], previous
+            )
+            previous = result["bound"]
 
 
 def fit_topics(workspace: Workspace, index: Index, settings: Settings) -> FittedTopics:

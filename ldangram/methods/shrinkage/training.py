@@ -21,6 +21,7 @@ from .selection import Rule, Selection, write_selection
 
 
 def draw_topics(workspace: Workspace, corpus: Index, settings: Settings) -> Drawn:
+    workspace.engine.progress.step(f"learning {settings.topics} topics")
     fitted, rule = fit_topics(workspace, corpus, settings), Rule.of(settings.topics)
     return Drawn(lambda: fitted.draws, fitted.draws_checkpoint, settings.topics, rule.min_segments)
 
