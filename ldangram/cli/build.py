@@ -55,7 +55,7 @@ def index(**given: Any) -> None:
     type=click.IntRange(1, MAX_TOPICS),
     default=20,
     metavar="K",
-    help="With 1, the model is plain Kneser-Ney.",
+    help="Topics to learn. With 1 and no classes, the model is plain Kneser-Ney.",
 )
 @click.option(
     "--classes",
@@ -73,7 +73,13 @@ def index(**given: Any) -> None:
 @click.option(
     "--order", type=_ORDER, metavar="N", help="The longest n-grams.  [default: 3, or the index's]"
 )
-@click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Fixes the model.")
+@click.option(
+    "--seed",
+    type=click.IntRange(min=0),
+    default=0,
+    metavar="N",
+    help="The same seed, text and settings give the same model.",
+)
 @options.vocabulary_limits
 @options.given_vocabulary
 @click.option(
@@ -121,7 +127,7 @@ def index(**given: Any) -> None:
 @options.building
 @options.scheduler
 def train(text: list[Path], **given: Any) -> None:
-    """Train a model from an index, or straight from text.
+    """Train a model from text, or from an index.
 
     TEXT is files, folders, or - for standard input. A line is a sentence, and a blank line ends
     a document. A run that was stopped resumes when it is repeated.

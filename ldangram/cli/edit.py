@@ -62,10 +62,10 @@ def mix(models: tuple[Path, ...], **given: Any) -> None:
     "--threshold",
     type=float,
     metavar="1e-8",
-    help="Drop an n-gram that is worth this share of perplexity or less.",
+    help="Drop an n-gram if that raises the perplexity by this share or less.",
 )
 @click.option(
-    "--ngrams", type=options.POSITIVE, metavar="N", help="Keep at most N, counting the words."
+    "--ngrams", type=options.POSITIVE, metavar="N", help="Keep at most N n-grams, unigrams too."
 )
 @click.option(
     "--vocab",
@@ -77,7 +77,7 @@ def mix(models: tuple[Path, ...], **given: Any) -> None:
 def prune(**given: Any) -> None:
     """Drop the n-grams that matter least, or that a decoder cannot use.
 
-    A model keeps its topics and classes.
+    Give one of --threshold, --ngrams and --vocab. A model keeps its topics and classes.
     """
     call(ldangram.prune, **given)
 
@@ -131,7 +131,7 @@ def counts(**given: Any) -> None:
     by the thesis's equation 2.4, unless --fractional is given.
 
     Under shrinkage, a topic's expected count is the n-gram's corpus count times the topic's share
-    of it. An n-gram with no row of its own takes that share from its longest suffix with one.
+    of it. A rare n-gram has no share of its own, and takes its longest suffix's.
     """
     call(ldangram.export_counts, **given)
 

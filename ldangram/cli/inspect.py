@@ -62,7 +62,7 @@ def report(**given: Any) -> None:
 @_STORE
 @options.as_json
 def info(store: Path, as_json: bool) -> None:
-    """Show what a store holds and how it was made."""
+    """Show what a model, index or vocabulary holds, and how it was made."""
     printing.show(ldangram.info(store), printing.info, as_json)
 
 

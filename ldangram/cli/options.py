@@ -75,7 +75,10 @@ tokenizing = _together(
 )
 reading = _together(
     click.option(
-        "--format", type=click.Choice(FORMATS), default="auto", help="auto goes by the suffix."
+        "--format",
+        type=click.Choice(FORMATS),
+        default="auto",
+        help="The text's format. auto goes by the suffix.",
     ),
     click.option(
         "--documents",
@@ -135,7 +138,10 @@ running = _together(
 )
 _working = _together(
     click.option(
-        "--scratch", type=PATH, metavar="DIR", help="For temporary files.  [default: by the output]"
+        "--scratch",
+        type=PATH,
+        metavar="DIR",
+        help="For temporary files.  [default: beside the output]",
     ),
     click.option("--profile", type=PATH, metavar="FILE", help="Record time, memory and disk use."),
 )

@@ -29,14 +29,14 @@ from .score import open_model
     type=PATH,
     multiple=True,
     metavar="FILE",
-    help="kaldi: lines of 'utterance-N cost'. Repeat it for other kinds of cost.",
+    help="kaldi: lines of 'utterance-N cost'. Give a file for each kind of cost.",
 )
 @click.option(
     "--scores",
     type=PATH,
     multiple=True,
     metavar="FILE",
-    help="The same where higher is better, as ESPnet's are.",
+    help="As --costs, where higher is better, as in ESPnet.",
 )
 @click.option(
     "--boundaries",
@@ -57,12 +57,14 @@ from .score import open_model
 @click.option(
     "--references", type=PATH, metavar="FILE", help="Print word error rates against these."
 )
-@click.option("--rates", is_flag=True, help="jsonl: the same, against the list's own references.")
+@click.option(
+    "--rates", is_flag=True, help="jsonl: print word error rates against the list's own references."
+)
 @click.option(
     "--tune", type=PATH, metavar="FILE.json", help="Fit the weights, and write them here."
 )
-@click.option("--force", is_flag=True, help="Replace that file if it exists.")
-@click.option("--weights", type=PATH, metavar="FILE.json", help="Use these, and not the defaults.")
+@click.option("--force", is_flag=True, help="Replace the file of --tune if it exists.")
+@click.option("--weights", type=PATH, metavar="FILE.json", help="Use weights that --tune wrote.")
 @click.option("--features", is_flag=True, help="Print every feature, for another tuner.")
 @click.option("--weight", type=float, help="Add only the model's score to the total, and re-rank.")
 @click.option("--name", default="LdaNgram0", help="moses: the feature's name.")

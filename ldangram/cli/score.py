@@ -121,11 +121,20 @@ def score(**given: Any) -> None:
     "--keep-good",
     type=float,
     metavar="SHARE",
-    help="How much such text is to pass.  [default: 0.9]",
+    help="The share of text like GOOD that is to pass.  [default: 0.9]",
 )
-@click.option("--save-cutoffs", type=PATH, metavar="FILE", help="Keep all that those two teach.")
-@click.option("--cutoffs", type=PATH, metavar="FILE", help="Use that, in their place.")
-@click.option("--keep", type=float, metavar="SHARE", help="Select this much, of MODEL's domain.")
+@click.option(
+    "--save-cutoffs", type=PATH, metavar="FILE", help="Save what --like and --unlike teach."
+)
+@click.option(
+    "--cutoffs", type=PATH, metavar="FILE", help="Use saved cutoffs, in place of those two."
+)
+@click.option(
+    "--keep",
+    type=float,
+    metavar="SHARE",
+    help="Keep this share of the pool: the nearest to MODEL's domain.",
+)
 @click.option(
     "--against",
     is_flag=False,
@@ -134,7 +143,9 @@ def score(**given: Any) -> None:
     help="With --keep: a general model.  [default: one made from the pool]",
 )
 @click.option(
-    "--labels", metavar="FIELD", help="This is true for good records: report how well it did."
+    "--labels",
+    metavar="FIELD",
+    help="Report how well the filter did, by a field that is true for good records.",
 )
 @click.option("--dropped", type=PATH, metavar="FILE", help="Write the rest, each with its reason.")
 @click.option("--report", type=PATH, metavar="FILE.html", help="Show the scores and the cutoff.")
@@ -147,8 +158,8 @@ def filter_pool(
 ) -> None:
     """Keep the documents that are like good text, or that belong to a domain.
 
-    Kept records are written unchanged and in order. A run that was stopped resumes when it is
-    repeated.
+    Give one of --like, --cutoffs and --keep. Kept records are written unchanged and in order. A run
+    that was stopped resumes when it is repeated.
     """
     given["model"] = open_model(model, given["quiet"])
     given["against"] = open_model(Path(against), given["quiet"]) if against else None

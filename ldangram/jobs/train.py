@@ -413,7 +413,7 @@ def train(
     Args:
         source: The path of an index, or text as `index` takes it.
         output: The folder to write.
-        topics: How many topics to learn. With 1, the model is plain Kneser-Ney.
+        topics: How many topics to learn. With 1 and no classes, the model is plain Kneser-Ney.
         classes: How many word classes to learn, for a class 5-gram beside the words'. 256 predicts
             much better, even on single sentences, for about twice the time and size.
         method: "shrinkage", which predicts better, or the thesis's "kulhanek".
