@@ -6,15 +6,21 @@ from typing import Any
 from flashlight.lib.text.decoder import LM, LMState
 
 from ..api.kenlm import State
-from ..api.model import Model
+from ..api.model import Model, loaded_model
 from ..text.symbols import END
-from .following import Following
+from .following import Following, longest_order
 
 _FINISH = -1  # the child of a state that ends the sentence, as in flashlight's own adapter
+_START = -2  # stands for `<s>` among a state's last words
+_NOWHERE = LMState()
+
+_Known = tuple[State, tuple[int, ...]]  # our state, and its last words
 
 
 class LanguageModel(Following, LM):
     """A model as flashlight's `LM`. Call `commit` after each utterance, for it to adapt.
+
+    Several decoders can use one at once. They then share its document.
 
     Args:
         model: The model to score with.
@@ -28,21 +34,54 @@ class LanguageModel(Following, LM):
         if not isinstance(words, Sequence):
             words = [words.get_entry(index) for index in range(words.index_size())]
         self._ids = [*(model.word_id(self._cased(word)) for word in words), END]
-        self._scored: dict[Any, tuple[State, float]] = {}
+        self._kept = max(longest_order(loaded_model(model)) - 1, 1)
+        self._forget()
+
+    def _forget(self) -> None:
+        self._states: dict[Any, _Known] = {}
+        self._scores: dict[Any, float] = {}
+
+    def _note_change(self) -> None:
+        super()._note_change()
+        self._forget()
+
+    def _label(self, theirs: Any, last: tuple[int, ...]) -> None:
+        """Write a state's last words into it, as children under keys that no word has.
+
+        flashlight keeps no Python attribute of a state, and never says when it is done with one.
+        With these, `_recall` can serve a decoder whose states we have forgotten.
+        """
+        if not theirs.children:
+            keys = (_START - (word - _START) * self._kept - at for at, word in enumerate(last))
+            theirs.children = dict.fromkeys(keys, _NOWHERE)
+
+    def _recall(self, theirs: Any) -> _Known:
+        labels = (divmod(_START - key, self._kept) for key in theirs.children if key <= _START)
+        last = tuple(word + _START for word, _ in sorted(labels, key=lambda label: label[1]))
+        view, ours = self._view, State()
+        view.NullContextWrite(ours)
+        for word in last:
+            if word == _START:
+                view.BeginSentenceWrite(ours)
+            else:
+                view.BaseScore(ours, self._ids[word], ours)
+        self._states[theirs] = ours, last
+        return ours, last
 
     def start(self, start_with_nothing: bool) -> Any:
-        view, theirs, ours = self._view, LMState(), State()
-        (view.NullContextWrite if start_with_nothing else view.BeginSentenceWrite)(ours)
-        self._scored = {theirs: (ours, 0.0)}
+        self._forget()
+        self._label(theirs := LMState(), () if start_with_nothing else (_START,))
         return theirs
 
     def score(self, state: Any, usr_token_idx: int) -> tuple[Any, float]:
         child = state.child(usr_token_idx)
-        if child not in self._scored:
-            before, after = self._scored[state][0], State()
-            log10 = self._view.BaseScore(before, self._ids[usr_token_idx], after)
-            self._scored[child] = after, log10
-        return child, self._scored[child][1]
+        if (log10 := self._scores.get(child)) is None:
+            before, last = self._states.get(state) or self._recall(state)
+            log10 = self._view.BaseScore(before, self._ids[usr_token_idx], after := State())
+            last = (*last, usr_token_idx)[-self._kept :]
+            self._label(child, last)
+            self._states[child], self._scores[child] = (after, last), log10
+        return child, log10
 
     def finish(self, state: Any) -> tuple[Any, float]:
         return self.score(state, _FINISH)

@@ -5,10 +5,16 @@ import os
 import re
 from collections.abc import Callable
 
+from ..api.loaded import LoadedModel
 from ..api.model import Model, loaded_model
 from ..errors import LdangramError
 from ..scoring.encoder import Encoder, Sentence, sentence_text
 from ..text.symbols import RESERVED_WORDS
+
+
+def longest_order(model: LoadedModel) -> int:
+    """One more than the words that a state depends on. A model's classes may look further back."""
+    return max(own.order for own in model.stored.ngram_models)
 
 
 def _case_of(encoder: Encoder) -> Callable[[str], str]:
