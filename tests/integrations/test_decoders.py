@@ -1,7 +1,6 @@
 """Against the real decoders, on made-up logits in which "山1" and "кот1" sound alike."""
 
 import multiprocessing
-import sys
 
 import numpy as np
 import pytest
@@ -75,6 +74,7 @@ class Flashlight:
             best = decoder.decode(logits.ctypes.data, *logits.shape)[0]
             return " ".join(words.get_entry(index) for index in best.words if index >= 0)
 
+        decode.decoder = decoder
         return decode
 
     def ours(self, model, **options):
@@ -114,13 +114,59 @@ def test_earlier_utterances_settle_an_ambiguous_one(library, models, cached):
         assert decode(ambiguous()) == f"{subject}1"
 
 
-def test_pyctcdecode_runs_with_ldangram_in_the_place_of_kenlm(models, monkeypatch):
-    library = pytest.importorskip("pyctcdecode")
-    for module in ("decoder", "language_model"):
-        monkeypatch.setattr(sys.modules[f"pyctcdecode.{module}"], "kenlm", ldangram, raising=False)
-    words = ldangram.load(models["shrinkage"]).words
-    decoder = library.build_ctcdecoder(LABELS, str(models["shrinkage"]), words)
-    assert decoder.decode(logits_of("the sea0")) == "the sea0"
+def test_pyctcdecode_keeps_apart_the_histories_that_classes_tell_apart(models):
+    model = ldangram.load(models["classes"])
+    lm, _ = Pyctcdecode().ours(model)
+
+    def state_after(words):
+        state = lm.get_start_state()
+        for word in words:
+            _, state = lm.score(state, word)
+        return state
+
+    assert (model.order, lm.order) == (3, 5)
+    sentences = [words for own in corpora.TRAINING[:20] for words in own if len(words) >= 5]
+    for kept, is_enough in ((model.order - 1, False), (lm.order - 1, True)):
+        same = [state_after(words) == state_after(["of", *words[-kept:]]) for words in sentences]
+        assert all(same) == is_enough
+
+
+@pytest.mark.parametrize("kind", ["shrinkage", "classes"])
+def test_flashlight_decoders_take_turns_with_one_adapter(models, kind):
+    flashlight, model = Flashlight(), ldangram.load(models[kind])
+    lm, alone = flashlight.ours(model)
+    lm.commit(CLEAR["山"])
+    first = alone.decoder
+
+    def results(decoder):
+        return [(best.score, best.words) for best in decoder.get_all_final_hypothesis()]
+
+    second = flashlight.decoder(lm, flashlight.dictionary(model)).decoder
+    for logits in NOISY[:3]:
+        logits = np.vstack((logits_of("the sea0 of the sea1 "), logits, logits_of(" ")))
+        first.decode(logits.ctypes.data, *logits.shape)
+        expected = results(first)
+        first.decode_begin()
+        for frame in logits:
+            first.decode_step(frame.ctypes.data, 1, len(frame))
+            second.decode(logits.ctypes.data, 4, len(frame))
+        first.decode_end()
+        assert results(first) == expected
+
+
+@pytest.mark.parametrize("bos", [False, True])
+def test_a_flashlight_state_outlives_another_decoders_commit(models, bos):
+    model = ldangram.load(models["classes"])
+    lm, _ = Flashlight().ours(model)
+    words, view = Flashlight().dictionary(model), model.document(cache=True).decoding_view()
+    state, said = lm.start(not bos), []
+    for word in ["the", "sea0", "of", "the", "sea1", "sea0", "sea0"]:
+        for follower in (lm, view):
+            follower.commit(CLEAR["кот"])
+        state, log10 = lm.score(state, words.get_index(word))
+        before = view.score(said, bos, eos=False)
+        said.append(word)
+        assert log10 == pytest.approx(view.score(said, bos, eos=False) - before, abs=1e-5)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
