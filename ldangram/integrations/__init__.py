@@ -1,1 +1,1 @@
-"""Adapters for other libraries. Each module needs its library, and nothing else imports it."""
+"""Adapters for other libraries. Each is imported only when it is used."""
