@@ -1,14 +1,15 @@
 """A language model for flashlight-text's decoders, which torchaudio's `ctc_decoder` wraps."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from flashlight.lib.text.decoder import LM, LMState
 
 from ..api.kenlm import State
-from ..api.model import Model, loaded_model
-from ..text.symbols import END
-from .following import Following, longest_order
+from ..api.model import Model
+from ..text.symbols import END, UNKNOWN
+from .following import Following
 
 _FINISH = -1  # the child of a state that ends the sentence, as in flashlight's own adapter
 _START = -2  # stands for `<s>` among a state's last words
@@ -34,8 +35,12 @@ class LanguageModel(Following, LM):
         if not isinstance(words, Sequence):
             words = [words.get_entry(index) for index in range(words.index_size())]
         self._ids = [*(model.word_id(self._cased(word)) for word in words), END]
-        self._kept = max(longest_order(loaded_model(model)) - 1, 1)
-        self._forget()
+        self._unknown = {
+            index: self._cased(words[index])
+            for index, own in enumerate(self._ids)
+            if own == UNKNOWN
+        }
+        self._kept = max(self._view.order - 1, 1)
 
     def _forget(self) -> None:
         self._states: dict[Any, _Known] = {}
@@ -44,6 +49,13 @@ class LanguageModel(Following, LM):
     def _note_change(self) -> None:
         super()._note_change()
         self._forget()
+
+    def _step(self, before: State, index: int, after: State) -> float:
+        if (word := self._unknown.get(index, "")) not in self._primed:
+            return self._view.BaseScore(before, self._ids[index], after)
+        # Any unknown word of the lexicon gets all of P(<unk>), so a primed one keeps that too.
+        unprimed = self._view.BaseScore(before, UNKNOWN, State())
+        return math.log10(10**unprimed + 10 ** self._view.BaseScore(before, word, after))
 
     def _label(self, theirs: Any, last: tuple[int, ...]) -> None:
         """Write a state's last words into it, as children under keys that no word has.
@@ -64,7 +76,7 @@ class LanguageModel(Following, LM):
             if word == _START:
                 view.BeginSentenceWrite(ours)
             else:
-                view.BaseScore(ours, self._ids[word], ours)
+                self._step(ours, word, ours)
         self._states[theirs] = ours, last
         return ours, last
 
@@ -77,7 +89,7 @@ class LanguageModel(Following, LM):
         child = state.child(usr_token_idx)
         if (log10 := self._scores.get(child)) is None:
             before, last = self._states.get(state) or self._recall(state)
-            log10 = self._view.BaseScore(before, self._ids[usr_token_idx], after := State())
+            log10 = self._step(before, usr_token_idx, after := State())
             last = (*last, usr_token_idx)[-self._kept :]
             self._label(child, last)
             self._states[child], self._scores[child] = (after, last), log10

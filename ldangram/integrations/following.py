@@ -3,18 +3,12 @@
 import mmap
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
-from ..api.loaded import LoadedModel
 from ..api.model import Model, loaded_model
 from ..errors import LdangramError
 from ..scoring.encoder import Encoder, Sentence, sentence_text
 from ..text.symbols import RESERVED_WORDS
-
-
-def longest_order(model: LoadedModel) -> int:
-    """One more than the words that a state depends on. A model's classes may look further back."""
-    return max(own.order for own in model.stored.ngram_models)
 
 
 def _case_of(encoder: Encoder) -> Callable[[str], str]:
@@ -33,14 +27,20 @@ class Following:
     """Carries a document from one utterance to the next."""
 
     def _follow(self, model: Model, cache: bool) -> None:
-        self._document = model.document(cache=cache)
-        self._start, self._view = self._document.state, self._document.decoding_view()
+        self._model, self._cache = model, bool(cache)
         self._case = _case_of(loaded_model(model).encoder)
         self._start_counting_changes()
+        self.new_document()
 
     def _cased(self, word: str) -> str:
         """An acoustic model's labels are often in the other case than the language model's."""
         return word if word in RESERVED_WORDS else self._case(word)
+
+    def _cased_text(self, words: Sentence) -> str:
+        return re.sub(r"\S+", lambda word: self._cased(word[0]), sentence_text(words))
+
+    def _set_primed(self, words: set[str]) -> None:
+        self._primed = words
 
     def _start_counting_changes(self) -> None:
         # A forked process shares `_latest`, and so can tell that its document is out of date.
@@ -68,10 +68,34 @@ class Following:
             LdangramError: The parent process has changed the document since it forked this one.
         """
         self._check_current()
-        self._view.commit(re.sub(r"\S+", lambda word: self._cased(word[0]), sentence_text(words)))
+        self._view.commit(self._cased_text(words))
+        self._note_change()
+
+    def prime(self, text: str | Iterable[Sentence]) -> None:
+        """Favour some names and terms until `new_document`, even words that the model lacks.
+
+        This turns on the document's cache.
+
+        Args:
+            text: Phrases, or the sentences of a related text. A string has one on each line.
+
+        Raises:
+            LdangramError: The parent process has changed the document since it forked this one.
+        """
+        self._check_current()
+        sentences = list(
+            map(self._cased_text, text.splitlines() if isinstance(text, str) else text)
+        )
+        self._document.prime(sentences)
+        encoder = loaded_model(self._model).encoder
+        _, words = encoder.split(b" ".join(map(encoder.text, sentences)), "the text")
+        spelled = {words.word(number).decode(errors="replace") for number in range(words.size)}
+        self._set_primed(self._primed | spelled.difference(RESERVED_WORDS))
         self._note_change()
 
     def new_document(self) -> None:
-        """Forget what was committed, as at the start of another recording."""
-        self._document.state = self._start
+        """Forget what was committed or primed, as at the start of another recording."""
+        self._document = self._model.document(cache=self._cache)
+        self._view = self._document.decoding_view()
+        self._set_primed(set())
         self._note_change()

@@ -12,7 +12,6 @@ from typing import Any
 from ..api import model
 from ..api.kenlm import ARPALoadComplain, Config, LoadMethod, State
 from ..scoring.results import FullScoreReturn
-from .following import longest_order
 
 __all__ = [
     "ARPALoadComplain",
@@ -42,7 +41,7 @@ class Model(model.Model):
     @property
     def order(self) -> int:
         """Decoders take this to say how many words a state depends on."""
-        return longest_order(model.loaded_model(self))
+        return self.document().decoding_view().order
 
 
 LanguageModel = Model

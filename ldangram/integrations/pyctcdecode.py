@@ -16,7 +16,7 @@ from ..api.model import Model, loaded_model
 from ..errors import LdangramError
 from ..methods.registry import open_model
 from ..store import files, is_packed
-from .following import Following, longest_order
+from .following import Following
 
 _MODEL_FILE = "ldangram.bin"  # pyctcdecode allows only KenLM's suffixes.
 # Our own options go under this key. pyctcdecode's loader refuses it, and so prints the remedy.
@@ -71,21 +71,19 @@ class LanguageModel(Following, language_model.LanguageModel):
         cache: bool = True,
         **options: Any,
     ) -> None:
-        self._loaded, self._cache = loaded_model(model), bool(cache)
-        if self._loaded.encoder.tokenizer.subwords:
+        if loaded_model(model).encoder.tokenizer.subwords:
             raise LdangramError("pyctcdecode scores whole words; train a model with no `tokenizer`")
         self._follow(model, cache)
         words = model.words if unigrams is None else list(map(self._cased, unigrams))
         super().__init__(self._view, words, **options)
-        self._order = longest_order(self._loaded)
 
-    @property
-    def order(self) -> int:
-        """Of the hypotheses that share their last `order` − 1 words, `decode` keeps only one."""
-        return self._order
+    def _set_primed(self, words: set[str]) -> None:
+        super()._set_primed(words)
+        self._primed_starts = {word[: end + 1] for word in words for end in range(len(word))}
 
     def score_partial_token(self, partial_token: str) -> float:
-        return super().score_partial_token(self._cased(partial_token))
+        start = self._cased(partial_token)
+        return 0.0 if start in self._primed_starts else super().score_partial_token(start)
 
     def get_start_state(self) -> State:
         self._check_current()
@@ -96,10 +94,13 @@ class LanguageModel(Following, language_model.LanguageModel):
     def score(
         self, prev_state: State, word: str, is_last_word: bool = False
     ) -> tuple[float, State]:
-        word = self._cased(word)
-        log10 = self._view.BaseScore(prev_state, word, after := State())
-        if word not in (self._unigram_set or self._view):
-            log10 += self.unk_score_offset
+        word, after = self._cased(word), State()
+        if word in self._primed:
+            log10 = self._view.BaseScore(prev_state, word, after)
+        else:  # By its id, an unknown word pays pyctcdecode's penalty and not for its spelling too.
+            log10 = self._view.BaseScore(prev_state, self._model.word_id(word), after)
+            if word not in (self._unigram_set or self._view):
+                log10 += self.unk_score_offset
         if is_last_word and self.score_boundary:
             log10 += self._view.BaseScore(after, "</s>", State())
         return self.alpha * log10 * LOG_BASE_CHANGE_FACTOR + self.beta, after
@@ -117,7 +118,7 @@ class LanguageModel(Following, language_model.LanguageModel):
             LdangramError: The model cannot be packed, or has been replaced since it was loaded.
         """
         folder = Path(filepath)
-        _save_packed(self._loaded, folder / _MODEL_FILE)
+        _save_packed(loaded_model(self._model), folder / _MODEL_FILE)
         options = self.serializable_attrs | {_OURS: {"cache": self._cache}}
         text = json.dumps(options, default=float)  # A search for weights gives numpy's numbers.
         (folder / self._ATTRS_SERIALIZED_FILENAME).write_text(text)

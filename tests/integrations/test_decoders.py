@@ -12,6 +12,8 @@ from .. import corpora
 LABELS = ["", " ", *"theofsaкот山0123456789"]
 CLEAR = {"山": "山0 山2 山0", "кот": "кот0 кот2 кот0"}
 
+NAME = "seat0"
+
 
 def logits_of(text, noise=0.0, seed=0):
     frames = np.random.default_rng(seed).normal(0, noise, (2 * len(text), len(LABELS)))
@@ -55,7 +57,8 @@ class Flashlight:
     def dictionary(self, model):
         from flashlight.lib.text.dictionary import Dictionary
 
-        return Dictionary([*(word for word in model.words if set(word) <= set(LABELS)), "<unk>"])
+        known = (word for word in model.words if set(word) <= set(LABELS))
+        return Dictionary([*known, NAME, "<unk>"])
 
     def decoder(self, lm, words):
         library, unknown = self.library, words.get_index("<unk>")
@@ -112,6 +115,40 @@ def test_earlier_utterances_settle_an_ambiguous_one(library, models, cached):
         assert decode(logits_of(text)) == text
         lm.commit(text)
         assert decode(ambiguous()) == f"{subject}1"
+
+
+@pytest.mark.parametrize("cached", [False, True])
+@pytest.mark.parametrize("text", [["a fee", NAME.upper()], f"a fee\nof the {NAME} and the sea3"])
+def test_a_primed_name_wins_where_it_lost(library, models, cached, text):
+    model = ldangram.load(models["classes"])
+    lm, decode = library.ours(model, cache=cached)
+    logits = logits_of(f"the {NAME} of")
+    logits[14, 0] = logits[14, LABELS.index("t")] - 3  # It sounds a little like "sea0".
+    assert NAME not in model
+    assert decode(logits) == "the sea0 of"
+    lm.prime(text)
+    assert decode(logits) == f"the {NAME} of"
+    assert decode(logits_of("the sea0 of")) == "the sea0 of"
+    lm.new_document()
+    assert decode(logits) == "the sea0 of"
+
+
+def test_only_primed_words_escape_pyctcdecodes_penalties(tmp_path):
+    text, options = ["The sea. A sea."], ldangram.TextOptions(tokenize=True, lowercase=True)
+    model = ldangram.load(ldangram.train(text, tmp_path / "model", topics=1, options=options))
+    lm, _ = Pyctcdecode().ours(model, unigrams=["the"])
+    lm.prime("Ask Kowalczyk, at sea.")
+
+    def penalty(word):
+        scores = []
+        for lm.unk_score_offset in (0.0, -10.0):
+            scores.append(lm.score(lm.get_start_state(), word)[0])
+        return scores[0] - scores[1]
+
+    assert [word for word in ("KOWALCZYK", "sea", "a", "kowal") if penalty(word)] == ["a", "kowal"]
+    assert [lm.score_partial_token(start) for start in ("KOW", "kowalczyk", "kox")] == [0, 0, -10]
+    start = lm.get_start_state()
+    assert lm.score(start, "x")[0] == lm.score(start, "unprimed-and-long")[0]
 
 
 def test_pyctcdecode_keeps_apart_the_histories_that_classes_tell_apart(models):
