@@ -1,7 +1,9 @@
 """A language model for pyctcdecode's `BeamSearchDecoderCTC`."""
 
 import json
+import math
 import os
+import re
 import shutil
 from collections.abc import Collection
 from pathlib import Path
@@ -45,7 +47,7 @@ def _read_options(path: Path) -> dict[str, Any]:
         raise LdangramError(f"{path} is not a JSON object of options; restore it") from None
     for name, value in options.items():
         known = name in (*LanguageModel.JSON_ATTRS, "cache")
-        if not known or not isinstance(value, int | float):
+        if not known or not isinstance(value, int | float) or math.isnan(value):
             raise LdangramError(f"{path} has a bad option, {name!r}: {value!r}; restore it")
     return options
 
@@ -142,9 +144,9 @@ class LanguageModel(Following, language_model.LanguageModel):
         paths = {key: Path(path) for key, path in cls.parse_directory_contents(filepath).items()}
         options = _read_options(paths["json_attrs"])
         try:
-            lines = paths["unigrams"].read_text(unigram_encoding or "utf-8").split("\n")
+            text = paths["unigrams"].read_text(unigram_encoding or "utf-8-sig")
         except UnicodeDecodeError as error:
             raise LdangramError(
                 f"{paths['unigrams']} is not in {error.encoding}; give its `unigram_encoding`"
             ) from None
-        return cls(Model(paths["kenlm"]), list(filter(None, lines)), **options)
+        return cls(Model(paths["kenlm"]), re.findall(r"\S+", text, re.ASCII), **options)

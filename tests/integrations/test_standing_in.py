@@ -127,6 +127,8 @@ def test_a_folder_is_saved_packed_with_its_options_and_no_document(models, packe
         "unigrams.txt",
     ]
     assert (folder / "ldangram.bin").read_bytes() == packed.read_bytes()
+    assert (folder / "unigrams.txt").read_text("utf-8") == "the\nкот1\n山1\n"
+    (folder / "unigrams.txt").write_text("the \r\nкот1 \r\n山1", "utf-8-sig")  # as if edited
     loaded = pyctcdecode.BeamSearchDecoderCTC(
         decoder._alphabet, LanguageModel.load_from_dir(folder)
     )
@@ -159,6 +161,7 @@ def test_loading_without_the_call_names_it(packed, tmp_path):
     [
         ("attrs.json", b"[]", "not a JSON object"),
         ("attrs.json", b'{"alpha": "high"}', "bad option, 'alpha'"),
+        ("attrs.json", b'{"beta": NaN}', "bad option, 'beta'"),
         ("attrs.json", b'{"model": 1}', "bad option, 'model'"),
         ("unigrams.txt", b"\xff", "`unigram_encoding`"),
         ("ldangram.bin", b"mmap lm http://kheafield.com/code format", "KenLM binary"),
