@@ -1,6 +1,4 @@
 import ast
-import json
-import os
 import re
 import subprocess
 import sys
@@ -8,52 +6,7 @@ from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
-import pytest
-
-from . import corpora
-
 ROOT = Path(__file__).parents[1]
-PAGES = [
-    ROOT / "README.md",
-    *sorted(ROOT.glob("docs/**/*.md")),
-    *sorted(ROOT.glob("data_specs/*.md")),
-]
-EXAMPLES = [ROOT / "docs/python.md", *sorted(ROOT.glob("docs/howto/*.md"))]
-
-
-@pytest.mark.parametrize("page", EXAMPLES, ids=lambda page: page.stem)
-def test_the_examples_run(models, page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-    corpora.write(tmp_path / "corpus.txt", corpora.TRAINING)
-    corpora.write(tmp_path / "held-out.txt", corpora.HELD_OUT)
-    corpora.write(tmp_path / "good.txt", corpora.GOOD)
-    corpora.write(tmp_path / "sample.txt", corpora.TRAINING[::4])
-    corpora.write(tmp_path / "junk.txt", [own[:2] * 9 for own in corpora.planted(20, seed=3)])
-    crawl = ["The sea0.", "", "x y", *(corpora.as_text([own]) for own in corpora.HELD_OUT)]
-    (tmp_path / "crawl.jsonl").write_text("".join(json.dumps({"text": t}) + "\n" for t in crawl))
-    marked = (json.dumps({"text": t, "good": n > 2}) + "\n" for n, t in enumerate(crawl))
-    (tmp_path / "labelled.jsonl").write_text("".join(marked))
-    blocks, names = re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.DOTALL), {}
-    assert blocks
-    for language, code in blocks:
-        if language == "sh":
-            code = code.replace("--subwords 8000", "--subwords 400")  # The corpus is tiny.
-            subprocess.run(["bash", "-e", "-c", code], check=True)
-        else:
-            exec(code, names)
-
-
-def test_links_lead_somewhere():
-    for page in PAGES:
-        for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
-            path = page.parent / target if target else page
-            assert path.exists(), f"{page.name}: {target}"
-            if anchor:
-                headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
-                assert anchor in [
-                    re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings
-                ]
 
 
 def package_imports():

@@ -1,6 +1,6 @@
 """The methods by name, and opening a model of any method or version.
 
-docs/architecture.md lists the steps to add a method.
+docs/contributing.md lists the steps to add a method.
 
 A method has two faces: its tables for scoring, and a `Method` for everything else. Each is
 imported when it is first needed, so that loading a model imports no training code.
