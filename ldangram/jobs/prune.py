@@ -283,6 +283,7 @@ def prune(
             together. It counts the unigrams, which stay.
         vocab: In place of those, a list or a file of words. Only their n-grams stay. They score as
             before, as after KenLM's `filter`, so the probabilities then sum to less than 1.
+            What any topics and classes add to a score moves a little.
         resources: The memory, threads and scratch space to use.
         force: Replace `output` if it exists and differs.
 
