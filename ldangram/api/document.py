@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ..scoring.cache import CANDIDATES, MAX_TOKENS, UNCOUNTED
 from ..scoring.calls import FullScores, Word
-from ..scoring.encoder import Sentence, closed_tokens, sentence_text
+from ..scoring.encoder import NewWord, Sentence, closed_tokens, sentence_text
 from ..scoring.kernel import Tokens
 from ..scoring.results import FullScoreReturn
 from ..scoring.scorer import Context
@@ -20,33 +20,33 @@ from .loaded import LoadedModel
 class Document:
     """One document being read. Get it from `Model.document`, and keep it to one thread."""
 
-    __slots__ = ("__weakref__", "_context", "_model", "_open", "_spellings")
+    __slots__ = ("__weakref__", "_context", "_model", "_new_words", "_open")
 
     def __init__(
         self,
         model: LoadedModel,
         context: Context,
         open_vocabulary: bool = False,
-        spellings: dict[int, bytes] | None = None,
+        new_words: dict[int, NewWord] | None = None,
     ) -> None:
         self._model, self._context, self._open = model, context, bool(open_vocabulary)
         # The cache knows an unknown word only by its key. Copies share this, and only add to it.
-        self._spellings = {} if spellings is None else spellings
+        self._new_words = {} if new_words is None else new_words
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._model, self._context, self._open, dict(self._spellings))
+        return type(self), (self._model, self._context, self._open, dict(self._new_words))
 
-    def _note_spelling(self, key: int, word: bytes) -> None:
+    def _note(self, key: int, word: NewWord) -> None:
         if (history := self._context.cache_history) is None:
             return
-        if len(self._spellings) > 2 * MAX_TOKENS:
+        if len(self._new_words) > 2 * MAX_TOKENS:
             keys = np.frombuffer(history.keys_since(None), np.int64).tolist()
-            self._spellings = {k: self._spellings[k] for k in keys if k in self._spellings}
-        self._spellings[key] = word
+            self._new_words = {k: self._new_words[k] for k in keys if k in self._new_words}
+        self._new_words[key] = word
 
     def _read(self, sentence: Sentence, scores: FullScores | None = None) -> float:
         log10, self._context = self._model.stepper.sentence(
-            self._context, sentence, True, self._open, b"", scores, self._note_spelling
+            self._context, sentence, True, self._open, b"", scores, self._note
         )
         return log10
 
@@ -93,7 +93,7 @@ class Document:
         token = self._model.stepper.tokens[self._open](word)
         log10, self._context = self._model.stepper.word(self._context, token)
         if token[1] < UNCOUNTED and isinstance(word, str | bytes):
-            self._note_spelling(token[1], self._model.encoder.word(word))
+            self._note(token[1], NewWord(self._model.encoder.word(word), token[2]))
         return log10
 
     def decoding_view(self) -> "DecodingView":
@@ -135,12 +135,13 @@ class Document:
         """
         if count < 1:
             return []
-        model, later = self._model, self.copy()
-        _, context = model.stepper.sentence(
-            self._context, history, False, self._open, b"", None, later._note_spelling
-        )
+        model, context = self._model, self._context
+        if len(history):
+            _, context = model.stepper.sentence(
+                context, history, False, self._open, b"", None, self._note
+            )
         start = model.encoder.word(prefix) if prefix else b""
-        return model.suggester.likeliest(context, start, count, later._spellings)
+        return model.suggester.likeliest(context, start, count, self._new_words)
 
     @property
     def topic_weights(self) -> NDArray[np.float64]:
@@ -159,7 +160,7 @@ class Document:
 
     def copy(self) -> Self:
         """Return an independent document at the same point, in constant time."""
-        return type(self)(self._model, self._context, self._open, self._spellings)
+        return type(self)(self._model, self._context, self._open, self._new_words)
 
     __copy__ = copy
 

@@ -1,7 +1,7 @@
 """From words to the tokens that the scorer reads."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -29,7 +29,16 @@ if TYPE_CHECKING:
     from .spelling import Spelling
 
 Sentence = str | bytes | Sequence[str]
-OnUnknown = Callable[[int, bytes], None]  # is told an unknown word's key and spelling
+
+
+class NewWord(NamedTuple):
+    """An unknown word, under the open vocabulary."""
+
+    spelling: bytes
+    log10: float  # of that spelling
+
+
+OnUnknown = Callable[[int, NewWord], None]  # is told such a word, with its key in the cache
 
 _MARKERS = {RESERVED_WORDS[BEGIN].encode(), RESERVED_WORDS[END].encode()}
 _UNKNOWN_MARKERS = WordList.of(word.encode() for word in (RESERVED_WORDS[UNKNOWN], UPPER_UNKNOWN))
@@ -143,5 +152,6 @@ class Encoder:
         tokens = self.tokens(words, open_vocabulary)
         if on_unknown:
             for number in np.flatnonzero(tokens.keys < UNCOUNTED).tolist():
-                on_unknown(int(tokens.keys[number]), words.word(number))
+                word = NewWord(words.word(number), float(tokens.spelling[number]))
+                on_unknown(int(tokens.keys[number]), word)
         return take_tokens(tokens, np.where(numbers < 0, END, numbers))

@@ -5,116 +5,186 @@ That bounds each word by its plain n-gram probabilities, which are quick to list
 once. Words are then scored, by the one kernel, only if their bounds could put them among the best.
 """
 
+import threading
 from bisect import bisect_left
 from collections.abc import Mapping
 
 import numpy as np
 
-from ..jit import Array, kernel
+from ..jit import Array, Pinned, inline_kernel, kernel, unpin
 from ..methods.shrinkage.scoring import PosteriorTables
 from ..ngrams.lookup import Trie
 from ..numeric import at, of_order
 from ..store.schema import POSTERIOR_SCALE
 from ..text.symbols import BEGIN, UNKNOWN
-from ..text.wordlist import WordList
 from .cache import CANDIDATES, TOKENS
-from .encoder import Encoder, closed_tokens
-from .kernel import DocumentState, Tokens
+from .classes import ClassTables
+from .encoder import Encoder, NewWord
+from .kernel import CACHED_TOPICS, TOPICS, ThreadBuffers, Tokens
 from .scorer import Context, Scorer
 
+_FEW_WORDS = 300  # So many are quicker to score than to bound.
 _FIRST_TRIED = 16  # words beyond those wanted, whose scores say which others are worth scoring
 _SLACK = 1.001  # for rounding
 
 
+@inline_kernel
+def _list_probabilities(trie: Trie, histories: Array, ids: Array, out: Array) -> None:
+    """Set `out[ids]` to those words' probabilities after `histories`. The rest is undefined."""
+    for n in range(len(histories)):
+        backoffs = 1.0  # of the longer histories
+        for longer in range(n + 1, len(histories)):
+            if histories[longer] >= 0:
+                stored = np.float64(at(of_order(trie.backoffs, longer - 1), histories[longer]))
+                backoffs *= stored if trie.interpolated else 10.0**stored
+        for word in ids[: 0 if n else len(ids)]:
+            out[np.uint64(word)] = backoffs * at(trie.unigrams, word)
+        if n and histories[n] >= 0:
+            words, values = of_order(trie.words, n), of_order(trie.values, n)
+            for row in range(at(trie.offsets, histories[n]), at(trie.offsets, histories[n] + 1)):
+                place, value = np.uint64(at(words, row)), np.float64(at(values, row))
+                if trie.interpolated:
+                    out[place] += backoffs * value
+                else:
+                    out[place] = backoffs * np.exp(value * np.log(10.0))
+
+
 @kernel
-def _list_probabilities(trie: Trie, histories: Array, out: Array) -> None:
-    """Set `out` (V) to every word's probability after `histories`, from a `DocumentState`."""
-    for word in range(len(out)):
-        out[word] = trie.unigrams[word]
-    for n in range(1, len(histories)):
-        if histories[n] < 0:
-            continue
-        words, values = of_order(trie.words, n), of_order(trie.values, n)
-        backoff = np.float64(at(of_order(trie.backoffs, n - 1), histories[n]))
-        backoff = backoff if trie.interpolated else 10.0**backoff
-        for word in range(len(out)):
-            out[word] *= backoff
-        for row in range(at(trie.offsets, histories[n]), at(trie.offsets, histories[n] + 1)):
-            place, value = np.uint64(at(words, row)), np.float64(at(values, row))
-            out[place] = out[place] + value if trie.interpolated else 10.0**value
+def _find_likely(pinned: Pinned[ThreadBuffers], ids: Array, baseline: Array, best: Array) -> None:
+    """List `baseline` for `ids` from the buffers' memory, and put its likeliest in `best`."""
+    buffers, least = unpin(pinned), -1.0
+    _list_probabilities(buffers.parameters.trie, buffers.memory.histories, ids, baseline)
+    for seen, word in enumerate(ids):
+        if baseline[np.uint64(word)] > least:
+            place = min(seen, len(best) - 1)
+            while place and baseline[best[place - 1]] < baseline[word]:
+                best[place], place = best[place - 1], place - 1
+            best[place] = word
+            least = baseline[best[-1]] if seen + 1 >= len(best) else least
 
 
-def _probabilities(trie: Trie, histories: Array) -> Array:
-    _list_probabilities(trie, histories, out := np.empty(len(trie.unigrams)))
-    return out
+@inline_kernel
+def _greatest_tilt(u: Array, norm: Array, unit: float) -> float:
+    """The most that (u · π) / (u · Z) can be at any rate, or 1. Z is `norm` times `unit`."""
+    greatest = 1.0
+    for weights in u:
+        most = below = 0.0
+        for z in range(len(norm)):
+            most, below = max(most, weights[z]), below + weights[z] * norm[z]
+        greatest = max(greatest, most / (below * unit))
+    return greatest
 
 
-def _greatest_tilts(u: Array, norms: Array) -> Array:
-    """For each row Z of `norms`, the most that (u · π) / (u · Z) can be at any rate, or 1."""
-    return (u.max(axis=1) / (norms @ u[:, : norms.shape[1]].T)).max(axis=1, initial=1)
+@inline_kernel
+def _bound_by_classes(
+    classes: ClassTables | None, buffers: ThreadBuffers, ids: Array, every: Array, bounds: Array
+) -> None:
+    """Raise `bounds` (V + C) to what the classes can give. `every` counts from 0 up to C."""
+    if classes is not None:
+        of_class = bounds[len(classes.of_words) :]
+        _list_probabilities(classes.trie, buffers.memory.class_histories, every, of_class)
+        for c in every:
+            of_class[c] *= _greatest_tilt(
+                buffers.memory.u, classes.normalisers[c], 1 / POSTERIOR_SCALE
+            )
+        for word in ids:
+            own = at(of_class, at(classes.of_words, word)) * at(classes.emissions, word)
+            bounds[np.uint64(word)] = max(at(bounds, word), own)
+
+
+@kernel
+def _find_possible(
+    pinned: Pinned[ThreadBuffers],
+    ids: Array,
+    keys: Array,
+    least: float,
+    every_class: Array,
+    bounds: Array,
+    out: Array,
+) -> int:
+    """List in `out` the `ids` that may reach `least`, or are in the cache's `keys`, and count them.
+
+    `bounds` starts as the baseline. The buffers have just scored a word, so they hold its Z(h*).
+    """
+    buffers, count = unpin(pinned), 0
+    tilt = _greatest_tilt(buffers.memory.u, buffers.terms.norm, 1.0)
+    for word in ids:
+        bounds[np.uint64(word)] *= tilt
+    _bound_by_classes(buffers.parameters.classes, buffers, ids, every_class, bounds)
+    for key in keys:
+        if key >= 0:
+            bounds[key] = np.inf
+    for word in ids:
+        out[count] = word
+        count += at(bounds, word) * _SLACK >= least
+    return count
 
 
 class Suggester:
     """It holds the vocabulary in alphabetical order, so the words of a prefix are side by side."""
 
     def __init__(self, scorer: Scorer, encoder: Encoder) -> None:
-        self._scorer, self._encoder = scorer, encoder
-        ids = np.delete(np.arange(len(encoder.vocabulary), dtype=np.int32), [BEGIN, UNKNOWN])
-        words = encoder.vocabulary.spell(ids)
+        self._scorer, self._vocabulary, self._local = scorer, encoder.vocabulary, threading.local()
+        self._all = np.delete(np.arange(len(self._vocabulary), dtype=np.int32), [BEGIN, UNKNOWN])
+        words = self._vocabulary.spell(self._all)
         order = words.order(hashed=False)
-        self._words, self._ids = words.select(order), ids[order]
+        self._words, self._ids = words.select(order), self._all[order]
+        self._classes = np.arange(scorer.cache_words.class_count, dtype=np.int32)
+        self._has_bound = scorer.topics == 1 or isinstance(
+            scorer.parameters.tables, PosteriorTables
+        )
 
     def _starting_with(self, prefix: bytes) -> Array:
+        if not prefix:
+            return self._all
         places, word = range(len(self._ids)), self._words.word
         first, stop = (bisect_left(places, end, key=word) for end in (prefix, prefix + b"\xff"))
         return self._ids[first:stop]
 
-    def _score(self, context: Context, tokens: Tokens) -> Array:
+    def _score(self, context: Context, ids: Array, new: Mapping[int, NewWord]) -> Array:
+        """The probabilities of `ids`, and then of the `new` words."""
+        tokens = Tokens(ids, ids.astype(np.int64), np.zeros(len(ids)))
+        if new:
+            more: list[list[float]] = [
+                [UNKNOWN] * len(new),
+                list(new),
+                [word.log10 for word in new.values()],
+            ]
+            pairs = zip(tokens, more, strict=True)
+            tokens = Tokens._make(np.concatenate(pair, dtype=pair[0].dtype) for pair in pairs)
         scores = self._scorer.score(context, tokens, mode=CANDIDATES, both=False)
-        return 10 ** scores.log10[2 if context.cache_history else 0]
+        return 10 ** scores.log10[CACHED_TOPICS if context.cache_history else TOPICS]
 
-    def _bounds(self, memory: DocumentState, baseline: Array, ids: Array) -> Array:
-        """For words that the cache lacks. This thread has just scored a word from `memory`."""
-        _, tables, classes, *_ = self._scorer.parameters
-        bounds = baseline
-        if isinstance(tables, PosteriorTables):
-            norm = self._scorer.buffers.value.terms.norm  # Z(h*), which all the words share
-            bounds = baseline * _greatest_tilts(memory.u, norm[None])
-        elif len(memory.u):  # The method's topics have no such bound.
-            bounds = np.full(len(ids), np.inf)
-        if classes:
-            of_class = _probabilities(classes.trie, memory.class_histories)
-            of_class *= _greatest_tilts(memory.u, classes.normalisers / POSTERIOR_SCALE)
-            bounds = np.maximum(bounds, of_class[classes.of_words[ids]] * classes.emissions[ids])
-        return bounds * _SLACK
-
-    def _cached_keys(self, context: Context) -> Array:
-        with self._scorer.table_at(context.cache_history, 0) as (table, _):
-            return table.value.tokens[: table.value.sizes[TOKENS]].copy()
-
-    def _known(self, context: Context, ids: Array, keys: Array, count: int) -> tuple[Array, Array]:
-        """Some of `ids`, among which are the likeliest `count`, and their probabilities."""
-        first = count + _FIRST_TRIED
-        if len(ids) > 4 * first:
-            memory = self._scorer.recall(context)
-            baseline = _probabilities(self._scorer.parameters.trie, memory.histories).take(ids)
-            likely = np.flatnonzero(baseline >= np.partition(baseline, -first)[-first])
-            least = np.sort(self._score(context, closed_tokens(ids[likely])))[-count]
-            is_cached = np.zeros(len(self._encoder.vocabulary), bool)
-            is_cached[keys[keys >= 0]] = True
-            ids = ids[(self._bounds(memory, baseline, ids) >= least) | is_cached.take(ids)]
-        return ids, self._score(context, closed_tokens(ids))
+    def _possible(self, context: Context, ids: Array, keys: Array, count: int) -> Array:
+        """Some of `ids`, among which are the likeliest `count`."""
+        if not hasattr(self._local, "bounds"):
+            self._local.bounds = np.zeros(len(self._vocabulary) + len(self._classes))
+            self._local.ids = np.empty_like(self._all)
+        buffers, bounds, out = self._scorer.buffers, self._local.bounds, self._local.ids
+        buffers.value.memory.whole[:] = np.frombuffer(context.memory, np.uint8)
+        _find_likely(buffers, ids, bounds, best := out[: count + _FIRST_TRIED])
+        least = np.sort(self._score(context, best, {}))[-count]
+        return out[: _find_possible(buffers, ids, keys, least, self._classes, bounds, out)]
 
     def likeliest(
-        self, context: Context, prefix: bytes, count: int, spellings: Mapping[int, bytes]
+        self, context: Context, prefix: bytes, count: int, new_words: Mapping[int, NewWord]
     ) -> list[tuple[str, float]]:
-        """`spellings` has unknown words by their keys. Those that the cache has are offered too."""
-        keys, vocabulary = self._cached_keys(context), self._encoder.vocabulary
-        ids, probabilities = self._known(context, self._starting_with(prefix), keys, count)
-        best = np.lexsort((ids, -probabilities))[:count].tolist()
-        found = [(vocabulary[ids[i]], float(probabilities[i])) for i in best]
-        unknown = (spellings.get(key) for key in dict.fromkeys(keys[keys < 0].tolist()))
-        if new := [word for word in unknown if word and word.startswith(prefix)]:
-            scores = self._score(context, self._encoder.tokens(WordList.of(new), True)).tolist()
-            found += zip((word.decode(errors="replace") for word in new), scores, strict=True)
-        return sorted(found, key=lambda pair: -pair[1])[:count]
+        """`new_words` has unknown words by their keys. Those that the cache has are offered too."""
+        with self._scorer.table_at(context.cache_history, 0) as (table, _):
+            keys = table.value.tokens[: table.value.sizes[TOKENS]].copy()
+        ids = self._starting_with(prefix)
+        if self._has_bound and len(ids) > _FEW_WORDS + count + _FIRST_TRIED:
+            ids = self._possible(context, ids, keys, count)
+        read = (key for key in keys[keys < 0].tolist() if key in new_words)
+        new = {key: new_words[key] for key in read if new_words[key].spelling.startswith(prefix)}
+        probabilities = self._score(context, ids, new)
+        least = np.sort(probabilities)[-count:][:1]
+        found = [
+            (-probabilities[i], len(self._vocabulary) + i if i >= len(ids) else ids[i], i)
+            for i in np.flatnonzero(probabilities >= least).tolist()
+        ]
+        spellings = [word.spelling.decode(errors="replace") for word in new.values()]
+        return [
+            (self._vocabulary[word] if i < len(ids) else spellings[i - len(ids)], float(-negated))
+            for negated, word, i in sorted(found)[:count]
+        ]

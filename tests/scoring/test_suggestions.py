@@ -11,6 +11,12 @@ from ..corpora import HELD_OUT
 NEVER = "<s>", "<unk>"
 
 
+@pytest.fixture(autouse=True)
+def bounds_for_every_prefix(monkeypatch):
+    monkeypatch.setattr(suggestions, "_FIRST_TRIED", 0)
+    monkeypatch.setattr(suggestions, "_FEW_WORDS", 0)
+
+
 def check_against_every_word(model, cached):
     document = model.document(cache=cached, open_vocabulary=cached)
     for sentence in [*HELD_OUT[0][:2], *HELD_OUT[1][:3], *HELD_OUT[2][:3]]:
@@ -27,13 +33,11 @@ def check_against_every_word(model, cached):
 
 
 @pytest.mark.parametrize("cached", [False, True])
-def test_suggestions_are_the_best_of_the_full_distribution(model, cached, monkeypatch):
-    monkeypatch.setattr(suggestions, "_FIRST_TRIED", 0)
+def test_suggestions_are_the_best_of_the_full_distribution(model, cached):
     check_against_every_word(model, cached)
 
 
-def test_a_packed_backoff_model_gives_them_too(models, tmp_path, monkeypatch):
-    monkeypatch.setattr(suggestions, "_FIRST_TRIED", 0)
+def test_a_packed_backoff_model_gives_them_too(models, tmp_path):
     pruned = ldangram.prune(models["classes"], tmp_path / "pruned", ngrams=2500)
     check_against_every_word(ldangram.load(ldangram.pack(pruned, tmp_path / "packed")), False)
 
