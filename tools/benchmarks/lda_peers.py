@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""The other LDA programs, each run in a process of its own by speed.py.
+"""The other LDA programs, each run in a process of its own by figures.py.
 
 They read an ldangram index, so all have the same words. Loading it is not timed.
 """

@@ -179,6 +179,7 @@ def races(kenlm: Any, peer: Any, model: ldangram.Model, nbest: NBest) -> Iterato
 @click.option("--dev", multiple=True, required=True, metavar="SET", help="Repeatable.")
 @click.option("--test", multiple=True, metavar="SET")
 @click.option("--priming", "is_priming", is_flag=True, help="Measure only that, on --dev.")
+@click.option("--timed", is_flag=True, help="Also time calls from Python, beside KenLM's.")
 @click.option("--write-defaults", is_flag=True, help="Ship the weights with the package.")
 def main(
     model: Path,
@@ -187,6 +188,7 @@ def main(
     dev: tuple[str, ...],
     test: tuple[str, ...],
     is_priming: bool,
+    timed: bool,
     write_defaults: bool,
 ) -> None:
     """Tune on the development sets in FOLDER, pooled, and report on them and on the test sets."""
@@ -210,6 +212,8 @@ def main(
             click.echo(f"{' + '.join(sets)}: KenLM {kenlm_errors(peer, ours, tuning, lists):.2f}%")
             error_rates(ldangram.error_rates(ours, lists, fitted[0]))
             click.echo(f"with the cache {ldangram.error_rates(ours, lists, fitted[1]).full:.2f}%\n")
+        if not timed:
+            return
         click.echo("| work | ours ÷ KenLM | range | ours | KenLM's |\n" + "|---" * 5 + "|")
         for row in races(kenlm, peer, ours, pooled(folder, (*dev, *test), Path(scratch))):
             click.echo(row)

@@ -22,7 +22,7 @@ _FIGURES = {
         "bound",
     ),
     "memory": ("Peak RSS (solid) and model size (dotted), MiB", "peak_mib", "model_mib"),
-    "time": ("Training time from text, seconds", "seconds"),
+    "time": ("Training time from text, CPU seconds", "seconds"),
 }
 
 
@@ -44,7 +44,7 @@ def _run(
         "bound": bound["perplexity"],
         "passes": len(facts["passes"]),
         "live": facts["live_topics"],
-        "seconds": run.seconds,
+        "seconds": run.cpu_seconds,
         "peak_mib": run.peak_mib,
         "model_mib": facts["bytes"] / 2**20,
     }
@@ -61,7 +61,7 @@ def _name(result: Result) -> str:
 
 
 def _table(results: list[Result]) -> Iterator[str]:
-    costs = "| live topics | passes | seconds | peak MiB | model MiB |"
+    costs = "| live topics | passes | CPU seconds | peak MiB | model MiB |"
     yield "| words | order | model | perplexity | change | by the bound " + costs
     yield "|---" * 11 + "|"
     for r in results:

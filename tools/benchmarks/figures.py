@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""Run ldangram and its peers in turn on the same text, cores and memory, and print the ratios."""
+"""Measure perplexity, and run ldangram and its peers in turn on the same text, cores and memory."""
 
 import json
 import logging
+import re
 import shutil
 import sys
 import tempfile
@@ -13,7 +14,9 @@ from statistics import mean, median
 from typing import Any, NamedTuple
 
 import click
+from editing import without_blank_lines
 from measuring import EXISTING, LDANGRAM, Run, ldangram, ldangram_json, measure, stage_records
+from picture import Point, draw
 
 _PEERS = (sys.executable, Path(__file__).with_name("lda_peers.py"))
 _RACE_SECONDS = 45
@@ -33,6 +36,8 @@ class Bench:
     small: Path
     held_out: Path
     kenlm: str | None
+    release: Path | None
+    picture: Path | None
     memory: str
     threads: int
     folder: Path
@@ -54,80 +59,109 @@ class Bench:
     def build_kenlm(self, text: Path, order: int) -> Run:
         arpa, binary = self.folder / "kenlm.arpa", self.folder / "kenlm.binary"
         options = ("-o", order, "-S", self.memory, "-T", f"{self.folder}/", "--arpa", arpa)
-        run = measure(self.program("lmplz"), *options, stdin=text)
+        run = measure(self.program("lmplz"), *options, stdin=without_blank_lines(text, self.folder))
         run = run.then(measure(self.program("build_binary"), arpa, binary))
         arpa.unlink()
         return run
 
-    def note_size(self, name: str, model: str) -> None:
-        facts = ldangram_json("info", self.folder / model)
-        sizes = facts["bytes"], (self.folder / "kenlm.binary").stat().st_size
-        ours, theirs = (size / sum(facts["ngrams"]) for size in sizes)
-        note(f"bytes for each n-gram, {name}: {ours:.1f}, and {theirs:.1f} in KenLM's binary")
-
-    def note_quality(self, name: str, model: str) -> None:
-        """A quick run that makes a bad model is worth nothing."""
-        facts = ldangram_json("info", self.folder / model)
-        scores = ldangram_json("perplexity", self.folder / model, self.held_out)
-        change = scores["perplexity"] / scores["baseline_perplexity"] - 1
-        note(
-            f"{name}: {scores['perplexity']:.2f}, {change:+.1%} against Kneser-Ney, "
-            f"with {facts['live_topics']} live topics"
+    def kenlm_perplexity(self) -> float:
+        lines, binary = (
+            without_blank_lines(self.held_out, self.folder),
+            self.folder / "kenlm.binary",
         )
+        printed = measure(self.program("query"), "-v", "summary", binary, stdin=lines).output
+        return float(re.findall(r"including OOVs:\s*(\S+)", printed)[0])
+
+    def perplexities(self, *options: object) -> list[float]:
+        """Of the latest model: Kneser-Ney's, its own, and both with the cache."""
+        found = ldangram_json(
+            "perplexity", self.folder / "model", self.held_out, "--cache", *options
+        )
+        kinds = "uncached_baseline_", "uncached_", "baseline_", ""
+        return [found[f"{kind}perplexity"] for kind in kinds]
+
+    def note_quality(self, name: str) -> list[float]:
+        """A quick run that makes a bad model is worth nothing."""
+        facts, (plain, *others) = ldangram_json("info", self.folder / "model"), self.perplexities()
+        cells = " | ".join(f"{value:.2f} ({value / plain - 1:+.1%})" for value in others)
+        sizes = f"{facts['live_topics']} live topics | {facts['bytes'] / 1e6:,.0f} MB"
+        note(f"| {name} | {plain:.2f} | {cells} | {sizes} |")
+        return others
 
 
 def note(text: str) -> None:
     click.echo(text, err=True)
 
 
-def trigram(bench: Bench) -> Iterator[Pair]:
-    peer = bench.build_kenlm(bench.large, 3)
-    for topics in (1, 20):
-        name, ours = (
-            f"order 3, K = {topics}",
-            bench.build("train", bench.large, "model", "--topics", topics),
+def _shape(topics: int, classes: int = 0, order: int = 3) -> tuple[str, tuple[object, ...]]:
+    """A model's name and its options."""
+    parts = [f"{topics} topics"] * (topics > 1) + ["classes"] * (classes > 0)
+    name = " + ".join(parts) or ("trigram" if order == 3 else f"{order}-gram")
+    return name, ("--topics", topics, "--classes", classes, "--order", order)
+
+
+def perplexity(bench: Bench) -> Iterator[Pair]:
+    """With `--min-count 5`. The columns are as `Bench.perplexities` gives them."""
+    for text, shapes in (
+        (bench.small, [(1, 0, 5), (1, 256), (20, 0), (20, 256), (100, 0)]),
+        (bench.large, [(20, 0), (20, 256), (100, 0), (100, 256)]),
+    ):
+        for name, options in (_shape(*shape) for shape in shapes):
+            bench.build("train", text, "model", "--min-count", 5, *options)
+            bench.note_quality(f"{text.stem}, {name}")
+            if text == bench.small:
+                note(f"  each sentence alone: {bench.perplexities('--documents', 'lines')[1]:.2f}")
+    yield from ()
+
+
+def training(bench: Bench) -> Iterator[Pair]:
+    """With every word kept, as KenLM has it, so that all the perplexities compare."""
+    peers, points = {}, []
+    for order in (5, 3):
+        name, peers[order] = (
+            f"KenLM {_shape(1, 0, order)[0]}",
+            bench.build_kenlm(bench.large, order),
         )
-        bench.note_size(name, "model")
-        bench.note_quality(name, "model")
-        yield Pair(f"text to model, {name}", "lmplz + build_binary", ours, peer)
+        points.append(Point(name, peers[order].seconds, bench.kenlm_perplexity()))
+        megabytes = (bench.folder / "kenlm.binary").stat().st_size / 1e6
+        note(f"| {name} | {points[-1].perplexity:.2f} | {megabytes:,.0f} MB |")
+    for topics, classes, order in ((1, 0, 5), (1, 0, 3), (1, 256, 3), (20, 256, 3), (20, 0, 3)):
+        name, options = _shape(topics, classes, order)
+        ours = bench.build("train", bench.large, "model", *options)
+        uncached, _, cached = bench.note_quality(name)
+        points.append(Point(name, ours.seconds, uncached, cached))
+        yield Pair(f"text to model: {name}", f"KenLM at order {order}", ours, peers[order])
+    if bench.picture:
+        draw(points, bench.picture)
     script = "import sys, ldangram; ldangram.load(sys.argv[1]).score('the end')"
     first = measure(sys.executable, "-c", script, bench.folder / "model")
-    yield Pair(
-        "first score",
-        "query",
-        first,
-        measure(bench.program("query"), bench.folder / "kenlm.binary"),
-    )
+    peer = measure(bench.program("query"), bench.folder / "kenlm.binary")
+    yield Pair("a new process's first score", "query", first, peer)
+    name, options = _shape(400)
+    ours = bench.build("train", bench.large, "model", *options, "--min-count", 5)
+    bench.note_quality(f"{name}, --min-count 5")
+    yield Pair(f"text to model: {name}", "KenLM at order 3", ours, peers[3])
 
 
-def many_topics(bench: Bench) -> Iterator[Pair]:
-    peer, name = bench.build_kenlm(bench.large, 3), "order 3, K = 400"
-    ours = bench.build("train", bench.large, "model", "--topics", 400, "--min-count", 5)
-    bench.note_quality(name, "model")
-    note(f"{name}: {ldangram_json('info', bench.folder / 'model')['bytes'] / 1e9:.2f} GB")
-    yield Pair(f"text to model, {name}", "lmplz + build_binary", ours, peer)
-
-
-def fivegram(bench: Bench) -> Iterator[Pair]:
-    peer = bench.build_kenlm(bench.large, 5)
-    ours = bench.build("train", bench.large, "model", "--topics", 1, "--order", 5)
-    bench.note_size("order 5, K = 1", "model")
-    yield Pair("text to model, order 5, K = 1", "lmplz + build_binary", ours, peer)
-
-
-def query(bench: Bench) -> Iterator[Pair]:
-    binary, ours = bench.folder / "kenlm.binary", {}
+def scoring(bench: Bench) -> Iterator[Pair]:
+    """The perplexity of the large text, under models of the small."""
+    binary, shapes = bench.folder / "kenlm.binary", [(1, 0), (20, 0), (20, 256), (400, 0)]
+    named = dict(_shape(*shape) for shape in shapes)
     if not binary.exists():
         bench.build_kenlm(bench.small, 3)
-        for topics in (1, 20, 400):
-            bench.build("train", bench.small, str(topics), "--topics", topics)
+        for name, options in named.items():
+            bench.build("train", bench.small, name, *options)
+
+    def score(name: str, *options: object) -> Run:
+        text = bench.large, "--threads", bench.threads
+        return ldangram("perplexity", bench.folder / name, *text, *options)
+
     peer = measure(bench.program("query"), "-v", "summary", binary, stdin=bench.large)
-    for topics in (1, 20, 400):
-        scoring = bench.folder / str(topics), bench.large, "--threads", bench.threads
-        ours[topics] = ldangram("perplexity", *scoring)
-    work = "perplexity of the large text, K = {}".format
-    yield from (Pair(work(k), "query, plain trigram", ours[k], peer) for k in (1, 20))
-    yield Pair(work(400), "ours with K = 20", ours[400], ours[20])
+    plain, topics, *others = named
+    yield Pair(f"perplexity: {plain}", "query", score(plain), peer)
+    yield Pair(f"perplexity: {topics}", "query", usual := score(topics), peer)
+    yield from (Pair(f"perplexity: {name}", topics, score(name), usual) for name in others)
+    yield Pair(f"perplexity: {topics} + cache", topics, score(topics, "--cache"), usual)
 
 
 def shapes(bench: Bench) -> Iterator[Pair]:
@@ -212,49 +246,45 @@ def cluster(bench: Bench) -> Iterator[Pair]:
         spread = bench.build(
             "train", bench.large, "model", "--scheduler", workers.scheduler_address
         )
-    bench.note_quality("on the cluster", "model")
+    bench.note_quality("on the cluster")
     yield Pair(
         f"text to model on {bench.threads} one-thread workers", "ours in one process", spread, alone
     )
 
 
-def one_off(bench: Bench) -> Iterator[Pair]:
-    """Figures that have no peer."""
-    model, arpa = bench.folder / "model", bench.folder / "model.arpa"
-    warm = bench.build("train", bench.held_out, "model").then(
-        ldangram("perplexity", model, bench.held_out)
-    )
-    with tempfile.TemporaryDirectory() as empty:
-        cold = measure(
-            *LDANGRAM, "train", bench.held_out, "-o", model, "--force", NUMBA_CACHE_DIR=empty
-        )
-        cold = cold.then(
-            measure(*LDANGRAM, "perplexity", model, bench.held_out, NUMBA_CACHE_DIR=empty)
-        )
-    note(f"compiling for a first train and perplexity: {cold.seconds - warm.seconds:.1f} s")
-    bench.build("train", bench.large, "model")
-    for options in ((), ("--adapt-to", bench.held_out)):
-        run = ldangram(
-            "export", "arpa", model, "-o", arpa, "--force", "--memory", bench.memory, *options
-        )
-        kind = "adapted" if options else "of the baseline"
-        note(f"ARPA export {kind}: {run.seconds:.1f} s, {run.peak_mib:.0f} MiB")
-    yield from ()
+def first_run(bench: Bench) -> Iterator[Pair]:
+    """With no kernel compiled, beside the checkout `--release`."""
+    text, model, packed = (bench.folder / name for name in ("text", "model", "packed"))
+    text.write_text("".join(bench.held_out.read_text().splitlines(keepends=True)[:500]))
+    script = "import sys, ldangram; ldangram.load(sys.argv[1]).score('the end')"
+
+    def run(**environment: Any) -> list[Run]:
+        with tempfile.TemporaryDirectory(dir=bench.folder) as empty:
+            environment["NUMBA_CACHE_DIR"], environment["PYTHONSAFEPATH"] = empty, "1"
+            shutil.rmtree(model, ignore_errors=True)
+            runs = [measure(*LDANGRAM, "train", text, "-o", model, **environment)]
+            runs.append(measure(sys.executable, "-c", script, model, **environment))
+            measure(*LDANGRAM, "pack", model, "-o", packed, "--force", **environment)
+            return [*runs, measure(sys.executable, "-c", script, packed, **environment)]
+
+    works = "a first tiny train", "then a first score", "then one from a packed file"
+    if bench.release:
+        both = zip(works, run(), run(PYTHONPATH=str(bench.release)), strict=True)
+        yield from (Pair(work, "the release", ours, peer) for work, ours, peer in both)
 
 
 SUITES: dict[str, Callable[[Bench], Iterator[Pair]]] = {
     suite.__name__.replace("_", "-"): suite
     for suite in (
-        trigram,
-        many_topics,
-        fivegram,
-        query,
+        perplexity,
+        training,
+        scoring,
+        first_run,
         shapes,
         lda_pass,
         lda_threads,
         lda_quality,
         cluster,
-        one_off,
     )
 }
 
@@ -282,6 +312,8 @@ def _row(pairs: list[Pair]) -> str:
 )
 @click.option("--held-out", type=EXISTING, required=True)
 @click.option("--kenlm", metavar="DIR", help="Where KenLM's programs are.  [default: on PATH]")
+@click.option("--release", type=EXISTING, help="A checkout of an earlier release, for first-run.")
+@click.option("--picture", type=click.Path(path_type=Path), help="Where training draws its chart.")
 @click.option("--memory", default="1G")
 @click.option("--threads", default=2)
 @click.option("--repeats", default=3)
