@@ -9,6 +9,7 @@ import ldangram
 from ldangram import Cutoffs, LdangramError
 from ldangram.api.model import loaded_model
 from ldangram.jobs.filter import calibrating, signals
+from ldangram.jobs.filter.criteria import ByCutoffs
 from ldangram.jobs.filter.cutoffs import REASONS, junk_scores
 from ldangram.jobs.filter.trigrams import Counts, Trigrams, ngram_hashes
 from ldangram.scoring import batches
@@ -179,6 +180,36 @@ def test_cutoffs_are_saved_for_their_own_model(wanted, contrasting, models, tmp_
 def test_useless_junk_is_refused(wanted, junk, message):
     with pytest.raises(LdangramError, match=message):
         ldangram.calibrate(wanted, corpora.GOOD, unlike=junk)
+
+
+def test_documents_in_both_samples_are_left_out(wanted, caplog):
+    both = ldangram.calibrate(wanted, corpora.GOOD, unlike=[*spam(50, 5), *corpora.GOOD[:20]])
+    assert "20 of the documents" in caplog.text
+    assert both == ldangram.calibrate(wanted, corpora.GOOD[20:], unlike=spam(50, 5))
+
+
+def test_a_long_document_of_a_sample_is_one_and_is_recognised(wanted, tmp_path, monkeypatch):
+    long = [[words for text in spam(60, seed) for words in text] for seed in (7, 8)]
+    assert min(sum(map(len, text)) for text in long) > 2 * signals.LEARNT_TOKENS
+    with pytest.raises(LdangramError, match="has 2 documents"):
+        ldangram.calibrate(wanted, corpora.GOOD, unlike=long)
+    cutoffs = ldangram.calibrate(wanted, corpora.GOOD, unlike=[*spam(20, 5), *long])
+    monkeypatch.setattr(batches, "BUFFER_BYTES", 4096)
+    model = loaded_model(wanted)
+    found = ByCutoffs(model, cutoffs).assess(model.reader([*spam(1, 9), *long], None), 1, False)
+    assert np.concatenate([part.are_samples for part in found]).tolist() == [False, True, True]
+
+
+@pytest.mark.parametrize("shares", [calibrating._SHARES_BESIDE_JUNK, (0.6, 0.3, 0.1)])
+def test_limits_from_a_small_sample_are_unbiased(shares):
+    samples = np.random.default_rng(0).random((300, 60, len(shares)))
+    passing = [calibrating._limits(sums, np.array(shares), 0.9).prod() for sums in samples]
+    assert np.mean(passing) == pytest.approx(0.9, abs=0.015)
+
+
+def test_a_share_beyond_the_sample_s_reach_gets_a_warning(wanted, caplog):
+    ldangram.calibrate(wanted, corpora.GOOD, 0.999)
+    assert "needs 3,000 documents" in caplog.text
 
 
 @pytest.mark.parametrize(

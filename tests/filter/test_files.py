@@ -192,7 +192,7 @@ def test_labels_tell_how_well_it_did(cli, refused, wanted, contrasting):
     Path("pool.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
     contrasting.save("cut")
     start = "filter", wanted.path, "pool.jsonl", "--cutoffs", "cut", "-o", "kept", "--labels"
-    assert "marks 0 as good" in refused(*start, "ok")
+    assert "no record has" in refused(*start, "ok")
     assert "line 1" in refused(*start, "text")
     printed = cli(*start, "meta.ok", "--json", "--report", "page.html").out
     scores = np.array([v.junk_score for v in ldangram.judge(wanted, good + junk, contrasting)])

@@ -22,8 +22,20 @@ from ...scoring.sampling import Documents, draw_sample
 from ...store import threads_or_cores
 from ...text.input import Reader
 from ...text.options import TextInput, TextOptions
+from ...text.symbols import END
 from .cutoffs import BINS, Cutoffs, distances_from_good, junk_scores
-from .signals import CONTRAST, MAX_COST, SIGNALS, junk_signals, model_signals, per_character
+from .signals import (
+    CONTRAST,
+    LEARNT_TOKENS,
+    MAX_COST,
+    SIGNALS,
+    Positions,
+    fingerprint_terms,
+    junk_signals,
+    model_signals,
+    openings,
+    per_character,
+)
 from .trigrams import Counts, Trigrams, ngram_hashes
 
 log = logging.getLogger("ldangram")
@@ -49,24 +61,28 @@ _MAX_COUNTED_TOKENS = 1 << 20  # of each sample, if they make a junk model
 _MIN_AT_A_LENGTH = 25  # sample documents that must reach a length for it to be used
 _MIN_TOKENS, _SHORT_SHARE = 32, 0.3  # Being short takes at most this share of what may be dropped.
 _SHORT_TOKENS = 50
-_MIN_SPREAD = np.array(
-    [0.02, 0.005, 0.003, 0.003, 0.003, 0.003]
-)  # Very short texts all score alike.
+_MIN_SPREAD = np.array([0.02, 0.005, *[0.003] * 4])  # Very short texts all score alike.
 
 
 def _read_sample(
-    model: LoadedModel, reader: Reader, role: str, tokens: int, threads: int, progress: bool
+    model: LoadedModel, reader: Reader, role: str, is_counted: bool, threads: int, progress: bool
 ) -> Documents:
     """A random sample of the text, less any that the model was trained on."""
-    fewest, enough = _DOCUMENTS[role]
     batches = model.batches(reader, threads, progress, warn=role == "like")
-    # Long documents are cut into stretches, so that enough of those fit.
-    text = draw_sample(batches, tokens, _MAX_DOCUMENTS, min(int(LENGTHS[-1]), tokens >> 8))
+    if is_counted:  # Stretches of one document would give each other away, from different folds.
+        text = draw_sample(openings(batches, LEARNT_TOKENS), _MAX_COUNTED_TOKENS, _MAX_DOCUMENTS)
+        text.numbers[text.ends - 1] = END
+    else:
+        text = draw_sample(batches, _MAX_TOKENS, _MAX_DOCUMENTS, int(LENGTHS[-1]))
     mapped = MappedModel(model.stored, model.encoder, model.scorer.parameters.trie)
-    text = without_training_text([mapped], text, reader.name, min_documents=fewest)
+    return without_training_text([mapped], text, reader.name, min_documents=_DOCUMENTS[role][0])
+
+
+def _check_size(text: Documents, role: str, name: str) -> None:
+    fewest, enough = _DOCUMENTS[role]
     if (documents := len(text.ends)) < fewest:
         raise LdangramError(
-            f"{reader.name} has {documents} documents, and `{role}` needs {fewest}; "
+            f"{name} has {documents} documents, and `{role}` needs {fewest}; "
             "add some, or check `documents`"
         )
     if documents < enough:
@@ -75,10 +91,25 @@ def _read_sample(
         )
     if role == "like" and (median := np.median(text.lengths)) < _SHORT_TOKENS:
         log.warning(
-            f"the median document of {reader.name} has {median:.0f} tokens, too few for the topics "
+            f"the median document of {name} has {median:.0f} tokens, too few for the topics "
             "and the cache to tell much; check `documents`, which applies to `like` too"
         )
-    return text
+
+
+def _fingerprints(model: LoadedModel, text: Documents) -> Array:
+    keys = model.encoder.tokens(text.words, True).keys.take(text.numbers)
+    return text.sums(fingerprint_terms(ngram_hashes(keys), Positions()(text.ends, len(keys))))
+
+
+def _without_shared(model: LoadedModel, good: Documents, junk: Documents) -> list[Documents]:
+    """A document in both samples would score as the worst of junk, and loosen every limit."""
+    of_good, of_junk = _fingerprints(model, good), _fingerprints(model, junk)
+    in_junk, in_good = np.isin(of_good, of_junk), np.isin(of_junk, of_good)
+    if 2 * in_good.sum() > len(in_good):
+        raise LdangramError("most documents of `unlike` are in `like` too; give each to only one")
+    if in_good.any():
+        log.warning(f"`like` has {in_good.sum():,} of the documents of `unlike`; both go without")
+    return [good.select(np.flatnonzero(~in_junk)), junk.select(np.flatnonzero(~in_good))]
 
 
 def _model_junk(
@@ -86,14 +117,11 @@ def _model_junk(
 ) -> tuple[Trigrams, Array, Array]:
     """The junk model, each token's `junk_signals`, and the documents' fingerprints."""
     tokens = take_tokens(model.encoder.tokens(text.words, True), text.numbers)
-    fingerprints = text.sums(ngram_hashes(tokens.keys)[1, 2:])
-    folds = np.empty(len(is_junk), np.int64)
+    fingerprints, folds = _fingerprints(model, text), np.empty(len(is_junk), np.int64)
     for kind, role in ((~is_junk, "like"), (is_junk, "unlike")):  # Copies stay in one fold.
         folds[kind] = np.unique(fingerprints[kind], return_inverse=True)[1] % _FOLDS
         if not folds[kind].any():
             raise LdangramError(f"the documents of `{role}` are all the same; add others")
-    if np.isin(fingerprints[is_junk], fingerprints[~is_junk]).mean() > 0.5:
-        raise LdangramError("most documents of `unlike` are in `like` too; give junk alone")
     counts, values = Counts(tokens.keys, text.lengths), np.empty((2, len(baseline)), np.float32)
     for fold in np.unique(folds):
         junk = counts.model(is_junk & (folds != fold), ~is_junk & (folds != fold))
@@ -167,14 +195,18 @@ def _fit(blank: Cutoffs, values: Array, lengths: Array, is_junk: Array) -> Cutof
     rules, shares = (np.array(column, float) for column in zip(*_RULES, strict=True))
     if is_junk.any():
         guards = np.pad(rules, ((0, 0), (0, len(SIGNALS) - CONTRAST)))
-        rules, shares = (
-            np.vstack((_fit_rule(distances, is_junk), guards)),
-            np.array(_SHARES_BESIDE_JUNK),
-        )
+        rules = np.vstack((_fit_rule(distances, is_junk), guards))
+        shares = np.array(_SHARES_BESIDE_JUNK)
     short = np.quantile(lengths[is_good], _SHORT_SHARE * (1 - blank.keep_good), method="lower")
     min_tokens = min(_MIN_TOKENS, int(short))
     is_judged = is_good & (lengths >= min_tokens)
     keep = min(1, blank.keep_good * is_good.sum() / is_judged.sum())
+    # No limit is past the sample's farthest document, and so each rule drops a little.
+    if is_good.sum() < (needed := round(len(rules) / (1 - blank.keep_good))):
+        log.warning(
+            f"`keep_good={blank.keep_good}` needs {needed:,} documents for `like`; "
+            f"with {is_good.sum():,}, less good text will pass"
+        )
     limits = _limits(distances[is_judged] @ rules.T, shares, keep).tolist()
     cutoffs = replace(cutoffs, min_tokens=min_tokens, rules=rules.tolist(), limits=limits)
     scores, _ = junk_scores(cutoffs, lengths[is_good], means[is_good])
@@ -213,8 +245,11 @@ def calibrate(
         raise LdangramError("`keep_good` must be a share between 0 and 1, such as 0.9")
     texts = {"like": good} if unlike is None else {"like": good, "unlike": unlike}
     readers = {role: loaded.reader(text, options) for role, text in texts.items()}
-    how = _MAX_TOKENS if unlike is None else _MAX_COUNTED_TOKENS, threads, progress
+    how = unlike is not None, threads, progress
     samples = [_read_sample(loaded, reader, role, *how) for role, reader in readers.items()]
+    samples = samples if unlike is None else _without_shared(loaded, *samples)
+    for sample, (role, reader) in zip(samples, readers.items(), strict=True):
+        _check_size(sample, role, reader.name)
     text = Documents.join(samples)
     is_junk = np.arange(len(text.ends)) >= len(samples[0].ends)
     scored = score_batches(loaded.scorer, text.batches(loaded.encoder, True), True, threads, False)

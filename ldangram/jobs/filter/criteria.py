@@ -95,10 +95,8 @@ class ByCutoffs:
         return self.model
 
     def _assess(self, batches: Iterator[Batch], threads: int) -> Iterator[Assessments]:
-        cutoffs, scored = (
-            self.cutoffs,
-            score_batches(self.model.scorer, batches, True, threads, False),
-        )
+        cutoffs = self.cutoffs
+        scored = score_batches(self.model.scorer, batches, True, threads, False)
         for batch, found in measure(self.model, scored, cutoffs.max_cost, cutoffs._junk):
             scores, reasons = junk_scores(cutoffs, found.tokens, found.values)
             values, reasons = 10 ** found.values.clip(max=300), unless_unreadable(batch, reasons)

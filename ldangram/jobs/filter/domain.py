@@ -22,7 +22,7 @@ from ...text.options import TextOptions
 from ...text.tokenize.tokenizer import check_words_suit
 from .criteria import Assessments, twice, unless_unreadable
 from .cutoffs import EMPTY, KEPT
-from .signals import Stream
+from .signals import Positions, Stream, openings
 from .trigrams import Counts, Trigrams, ngram_hashes
 
 _EMPTY_SCORE = 10.0
@@ -84,25 +84,6 @@ class AgainstModel:
             yield _assessments(batch, *stream.sums(batch.ends, gaps).T)
 
 
-class _Positions:
-    """Each token's place in its document, batch after batch."""
-
-    def __init__(self) -> None:
-        self._open = 0
-
-    def __call__(self, ends: Array, tokens: int) -> Array:
-        starts, lengths = np.append(-self._open, ends), np.diff(ends, prepend=0, append=tokens)
-        self._open = tokens - starts[-1]
-        return np.arange(tokens) - np.repeat(starts, lengths)
-
-
-def _openings(batches: Iterator[Batch]) -> Iterator[Batch]:
-    positions = _Positions()
-    for batch in batches:
-        kept = np.flatnonzero(positions(batch.ends, len(batch.numbers)) < _OPENING_TOKENS)
-        yield batch._replace(numbers=batch.numbers[kept], ends=kept.searchsorted(batch.ends))
-
-
 def _telling(hashes: Array, positions: Array) -> Array:
     """A value for each token. A document's half is the parity of their sum."""
     return hashes[0, 2:] * (positions < _TELLING_TOKENS)
@@ -135,16 +116,15 @@ class AgainstPool:
         model, stages = self.model, self.model.stored.manifest.stages
         wanted = min(stages.get(Text.name, {}).get("tokens", np.inf), _MAX_SAMPLE_TOKENS)
         reader = model.reader(list(paths[:: -(-len(paths) // _SAMPLED_FILES)]), options)
-        text = draw_sample(
-            _openings(model.batches(reader, threads, progress, warn=False)), 2 * wanted
-        )
+        batches = model.batches(reader, threads, progress, warn=False)
+        text = draw_sample(openings(batches, _OPENING_TOKENS), 2 * wanted)
         ids = model.encoder.vocabulary.ids(text.words).take(text.numbers).astype(np.int64)
-        telling = _telling(ngram_hashes(ids), _Positions()(text.ends, len(ids)))
+        telling = _telling(ngram_hashes(ids), Positions()(text.ends, len(ids)))
         counts, halves = Counts(ids, text.lengths), text.sums(telling) % 2
         return AgainstPool(model, [counts.model(halves == half) for half in (0, 1)])
 
     def assess(self, reader: Reader, threads: int, progress: bool) -> Iterator[Assessments]:
-        scorer, stream, positions = self.model.scorer, Stream(), _Positions()
+        scorer, stream, positions = self.model.scorer, Stream(), Positions()
         batches = self.model.batches(reader, threads, progress, warn=False)
         for batch, domain in score_batches(scorer, batches, False, threads):
             ids = batch.tokens.ids.astype(np.int64)

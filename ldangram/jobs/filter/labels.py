@@ -1,5 +1,6 @@
 """How well a filter agrees with the labels that a pool's records carry."""
 
+import reprlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -45,7 +46,7 @@ def truth_of(label: Label, field: str, file: str) -> int:
         value = value.get(name) if isinstance(value, Mapping) else None
     if (truth := _TRUTHS.get(str(value).strip().lower())) is None:
         raise Unworkable(
-            f'{file}, line {label.line}: the field "{field}" is {value!r:.40}; '
+            f'{file}, line {label.line}: the field "{field}" is {reprlib.repr(value)}; '
             "`labels` needs true or 1 for good text, and false or 0 for junk"
         )
     return UNLABELLED if label.error else truth
@@ -62,6 +63,8 @@ def compare(blocks: Iterable[tuple[Array, Array, Array]], field: str) -> tuple[A
         np.add.at(counts, (truths, bins.astype(np.int64)), 1)
         kept += np.bincount(truths, are_kept, len(kept))
     junk, good, _, left_out = counts.sum(axis=1).tolist()
+    if not (junk or good or left_out):
+        raise Unworkable(f'no record has a value for the field "{field}"; check `labels`')
     if not (junk and good):
         raise Unworkable(
             f'`labels` needs good text and junk, and "{field}" marks {good:,} as good and '

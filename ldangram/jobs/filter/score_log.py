@@ -21,7 +21,6 @@ from .cutoffs import KEPT, OUT_OF_DOMAIN
 from .labels import IN_A_SAMPLE, UNLABELLED
 
 _BLOCK_ROWS = 1 << 15
-_BELOW_ALL = -1000.0
 
 
 class Entries(NamedTuple):
@@ -110,10 +109,10 @@ def keep_lowest(score_logs: Sequence[ScoreLog], share: float) -> list[ScoreLog]:
     def scores() -> Iterator[Array]:
         return (block for score_log in score_logs for block in score_log.ranked())
 
-    wanted = round(share * sum(map(len, scores())))
-    if not wanted:
-        return [replace(score_log, limit=_BELOW_ALL) for score_log in score_logs]
-    limit, lower = value_of_rank(scores, wanted - 1)
+    if not (total := sum(map(len, scores()))):
+        return list(score_logs)
+    wanted = round(share * total)
+    limit, lower = value_of_rank(scores, max(0, wanted - 1))
     ties, limited = wanted - lower, []
     for score_log in score_logs:
         limited.append(replace(score_log, limit=limit, ties=ties))

@@ -35,6 +35,7 @@ SIGNALS = (
 )
 PERPLEXITY, PER_CHARACTER, TOPIC_GAIN, CACHE_GAIN, CONTRAST, JUNK_GAIN = range(len(SIGNALS))
 MAX_COST = 7.0  # of a token, in log10. Beyond it, a few names and addresses outweigh a page.
+LEARNT_TOKENS = 1 << 12  # the most of a document that the junk model counts
 
 _UNKNOWN_CHARACTERS = 5  # at most, since its cost is limited too
 _MAX_RATIO = 9  # in log10
@@ -101,12 +102,37 @@ class Stream:
         return sums[:-1]
 
 
+class Positions:
+    """Each token's place in its document, batch after batch."""
+
+    def __init__(self) -> None:
+        self._open = 0
+
+    def __call__(self, ends: Array, tokens: int) -> Array:
+        starts, lengths = np.append(-self._open, ends), np.diff(ends, prepend=0, append=tokens)
+        self._open = tokens - starts[-1]
+        return np.arange(tokens) - np.repeat(starts, lengths)
+
+
+def openings(batches: Iterator[Batch], tokens: int) -> Iterator[Batch]:
+    """For `draw_sample`: so many tokens from the start of each document."""
+    positions = Positions()
+    for batch in batches:
+        kept = np.flatnonzero(positions(batch.ends, len(batch.numbers)) < tokens)
+        yield batch._replace(numbers=batch.numbers[kept], ends=kept.searchsorted(batch.ends))
+
+
+def fingerprint_terms(hashes: Array, positions: Array) -> Array:
+    """Their sum tells a document. They stop before a sample's long document is cut and closed."""
+    return hashes[1, 2:] * (positions < LEARNT_TOKENS - 1)
+
+
 class Measures(NamedTuple):
     """Of the documents that end in a batch."""
 
     tokens: Array
     values: Array  # (documents, signals), in log10
-    fingerprints: Array  # the sum of each one's bigrams' hashes, or 0 if there is no junk model
+    fingerprints: Array  # 0 if there is no junk model
 
 
 def measure(
@@ -115,12 +141,13 @@ def measure(
     max_cost: float | None,
     junk: Trigrams | None,
 ) -> Iterator[tuple[Batch, Measures]]:
-    stream = Stream()
+    stream, positions = Stream(), Positions()
     for batch, scores in scored:
         values = [model_signals(batch, scores.log10, max_cost)]
         if junk:
             hashes, baseline = stream.hashes(batch.tokens.keys), scores.log10[BASELINE]
-            values += junk_signals(model, junk, hashes, batch.tokens, baseline), hashes[1, 2:]
+            values.append(junk_signals(model, junk, hashes, batch.tokens, baseline))
+            values.append(fingerprint_terms(hashes, positions(batch.ends, len(baseline))))
         sums = stream.sums(batch.ends, *values)
         tokens, totals = sums[:, 0], sums[:, 1 : 1 + len(SIGNALS)]
         fingerprints = sums[:, -1] * bool(junk)

@@ -92,7 +92,12 @@ class Trigrams:
         count, floats = len(data) // _ROW_BYTES, np.frombuffer(data, "<f4")
         hashes = np.frombuffer(data, "<u4", count, 4).copy()
         values = floats[1 + count :].reshape(3, count).T.copy()
-        if not count or (hashes[1:] <= hashes[:-1]).any() or not np.isfinite(values).all():
+        if (
+            not count
+            or (hashes[1:] <= hashes[:-1]).any()
+            or not np.isfinite(values).all()
+            or not floats[0] > 0
+        ):
             raise ValueError("not a table of n-grams")
         return cls(hashes, values, float(floats[0]))
 
