@@ -141,6 +141,16 @@ def test_cheap_tokens_do_not_make_up_for_dear_characters(cutoffs):
     assert REASONS[reasons[0]] == "high_perplexity"
 
 
+def test_text_that_is_all_but_certain_is_dropped(wanted, cutoffs):
+    line = " ".join(corpora.TRAINING[0][0]) + "\n"
+    assert (
+        next(ldangram.judge(wanted, [{"text": line * 5000}], cutoffs)).reason == "high_cache_gain"
+    )
+    values = np.log10([[1.8, 1.8, 1.5, 1.15]])  # as of "aaa…" under a model of web text
+    scores, reasons = junk_scores(cutoffs, np.array([2000]), values)
+    assert scores[0] > 0 and REASONS[reasons[0]] == "low_perplexity"
+
+
 def test_what_is_too_short_depends_on_the_sample(wanted):
     scraps = ["Page Not Found", "</p>", "Start\nShop\nHelp\nSign in", "the sea0 of sea1"]
     long = [a + b + c for a, b, c in zip(*(corpora.GOOD[n::3] for n in range(3)), strict=True)]

@@ -23,15 +23,17 @@ from .trigrams import Trigrams
 
 REASONS = (
     *(None, "high_perplexity", "low_topic_gain", "high_cache_gain", "like_junk", "low_cache_gain"),
-    *("too_short", "out_of_domain", "empty", "unreadable"),
+    *("low_perplexity", "too_short", "out_of_domain", "empty", "unreadable"),
 )
-KEPT, LOW_CACHE_GAIN, TOO_SHORT, OUT_OF_DOMAIN, EMPTY, UNREADABLE = 0, *range(5, len(REASONS))
+KEPT = 0
+LOW_CACHE_GAIN, LOW_PERPLEXITY, TOO_SHORT, OUT_OF_DOMAIN, EMPTY, UNREADABLE = range(5, len(REASONS))
 BINS = np.linspace(-6, 10, 65)  # of junk scores, for the report
 
 _FORMAT, _VERSION = "ldangram cutoffs", 2
 _REASON_OF = np.array([1, 1, 2, 3, 4, 4])  # each signal, in `REASONS`
 _MAX_CREDIT = 3  # for a low perplexity, which the bytes of another script can have
-_STRANGE = 2  # A perplexity at this distance is high, whatever else is.
+_STRANGE = 2  # A signal at this distance is high, whatever else is.
+_MIN_COST_SHARE = 1 / 8  # of what a token of good text costs, with the cache
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -178,6 +180,16 @@ def _reasons(parts: Array, distances: Array) -> Array:
     return np.where((signals == CACHE_GAIN) & (cache_gain < 0), LOW_CACHE_GAIN, _REASON_OF[signals])
 
 
+def _monotony(cutoffs: Cutoffs, tokens: Array, values: Array) -> Array:
+    """Above 0 for text such as "hahaha…", which is so predictable that the rules favour it."""
+
+    def cost(signals: Array) -> Array:
+        return (signals[PERPLEXITY] - signals[TOPIC_GAIN] - signals[CACHE_GAIN]).clip(min=1e-3)
+
+    usual = np.interp(tokens, cutoffs.lengths, cost(np.array(cutoffs.centres)))
+    return np.log2(_MIN_COST_SHARE * usual / cost(values.T))
+
+
 def junk_scores(cutoffs: Cutoffs, tokens: Array, values: Array) -> tuple[Array, Array]:
     """Each document's junk score, and its index in `REASONS`."""
     distances, rules = distances_from_good(cutoffs, tokens, values), np.array(cutoffs.rules)
@@ -185,5 +197,11 @@ def junk_scores(cutoffs: Cutoffs, tokens: Array, values: Array) -> tuple[Array, 
     scores = excess.max(axis=1)
     reasons = np.where(scores > 0, _reasons(distances * rules[excess.argmax(1)], distances), KEPT)
     shortness = np.log2(cutoffs.min_tokens / np.maximum(tokens, 0.5))
-    scores = np.where(shortness > 0, np.maximum(scores, shortness), scores)
-    return scores, np.select([tokens == 0, shortness > 0], [EMPTY, TOO_SHORT], reasons)
+    monotony = _monotony(cutoffs, tokens, values) * (shortness <= 0)
+    for bound in (shortness, monotony):
+        scores = np.where(bound > 0, np.maximum(scores, bound), scores)
+    repetition = np.where(
+        distances[:, CACHE_GAIN] > _STRANGE, _REASON_OF[CACHE_GAIN], LOW_PERPLEXITY
+    )
+    cases = [tokens == 0, shortness > 0, monotony > 0]
+    return scores, np.select(cases, [EMPTY, TOO_SHORT, repetition], reasons)

@@ -22,6 +22,7 @@ _NOTES = {
     "high_cache_gain": "The document's own earlier words help a lot, as with repetition and spam.",
     "like_junk": "The n-grams are more like those of the junk sample than of good text.",
     "low_cache_gain": "The document hardly returns to its own words, as with spliced text.",
+    "low_perplexity": "Nearly every token is certain, as in a run of one character.",
     "too_short": "Too few tokens to judge.",
     "out_of_domain": "The domain's model likes these too little, beside the general one.",
 }
