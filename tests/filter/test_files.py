@@ -150,6 +150,9 @@ def test_a_domain_is_selected_across_shards(run, wanted):
     Path("same.jsonl").write_text(as_jsonl(GOOD[:1] * 10))
     ldangram.filter_corpus(sea, "same.jsonl", "ties.jsonl", against=wanted, keep=0.3)
     assert Path("ties.jsonl").read_text() == as_jsonl(GOOD[:1] * 3)
+    ldangram.filter_corpus(sea, "same.jsonl", "none", against=wanted, keep=0.01, dropped="rest")
+    lines = Path("rest").read_text().splitlines()
+    assert [json.loads(line)["junk_score"] for line in lines] == [0] * 10
 
 
 def test_a_domain_needs_no_second_model_and_favours_no_document(cli, monkeypatch):
@@ -182,6 +185,16 @@ def test_either_model_of_a_domain_may_be_an_arpa_file(cli, refused):
     ldangram.export_arpa(ldangram.train("pool.txt", "upper", topics=1), "upper.arpa")
     rest = "--against", "upper.arpa", "--keep", 0.25, "-o", "other"
     assert "could never occur with --lowercase" in refused("filter", "sea", "pool.txt", *rest)
+
+
+def test_a_domain_is_the_same_from_many_small_files(run, wanted):
+    Path("pool").mkdir()
+    for number, document in enumerate(corpora.GOOD[:70]):
+        corpora.write(Path("pool", f"{number:02}"), [document])
+    corpora.write(Path("whole"), corpora.GOOD[:70])
+    for pool, output in ((sorted(Path("pool").iterdir()), "a.txt"), ("whole", "b.txt")):
+        ldangram.filter_corpus(wanted, pool, output, keep=0.3)
+    assert Path("a.txt").read_text().split() == Path("b.txt").read_text().split()
 
 
 def test_labels_tell_how_well_it_did(cli, refused, wanted, contrasting):

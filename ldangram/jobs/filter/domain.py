@@ -26,7 +26,7 @@ from .signals import Positions, Stream, openings
 from .trigrams import Counts, Trigrams, ngram_hashes
 
 _EMPTY_SCORE = 10.0
-_SAMPLED_FILES = 32
+_SAMPLED_FILES, _SAMPLED_BYTES = 32, 64 << 20  # at least, if the pool has them
 _MAX_SAMPLE_TOKENS = 1 << 20  # for each half
 _OPENING_TOKENS = 256  # of a document, so that a small sample has many
 _TELLING_TOKENS = 32  # These decide a document's half, so its near copies are mostly in it too.
@@ -115,7 +115,9 @@ class AgainstPool:
         """Each half has as much text as the domain's model had, so that they know as much."""
         model, stages = self.model, self.model.stored.manifest.stages
         wanted = min(stages.get(Text.name, {}).get("tokens", np.inf), _MAX_SAMPLE_TOKENS)
-        reader = model.reader(list(paths[:: -(-len(paths) // _SAMPLED_FILES)]), options)
+        size = sum(path.stat().st_size for path in paths)
+        step = max(1, min(len(paths) // _SAMPLED_FILES, size // _SAMPLED_BYTES))
+        reader = model.reader(list(paths[::step]), options)
         batches = model.batches(reader, threads, progress, warn=False)
         text = draw_sample(openings(batches, _OPENING_TOKENS), 2 * wanted)
         ids = model.encoder.vocabulary.ids(text.words).take(text.numbers).astype(np.int64)
