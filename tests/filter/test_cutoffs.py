@@ -143,10 +143,9 @@ def test_cheap_tokens_do_not_make_up_for_dear_characters(cutoffs):
 
 def test_text_that_is_all_but_certain_is_dropped(wanted, cutoffs):
     line = " ".join(corpora.TRAINING[0][0]) + "\n"
-    assert (
-        next(ldangram.judge(wanted, [{"text": line * 5000}], cutoffs)).reason == "high_cache_gain"
-    )
-    values = np.log10([[1.8, 1.8, 1.5, 1.15]])  # as of "aaa…" under a model of web text
+    verdict = next(ldangram.judge(wanted, [{"text": line * 5000}], cutoffs))
+    assert verdict.reason == "high_cache_gain"
+    values = np.log10([[1.8, 1.8, 1.7, 1]])  # as when the model has seen such a run
     scores, reasons = junk_scores(cutoffs, np.array([2000]), values)
     assert scores[0] > 0 and REASONS[reasons[0]] == "low_perplexity"
 
