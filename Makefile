@@ -10,10 +10,13 @@ export OPENBLAS_NUM_THREADS = 1
 NEWEST_PYTHON ?= python3.14
 QUICK_TESTS = tests/jit tests/numeric tests/store tests/text tests/ngrams tests/release tests/arpa tests/scoring
 
-.PHONY: demo test lint oldest newest clean
+.PHONY: demo compile test lint oldest newest clean
 
 demo: $(VENV)/.package
 	$(VENV)/bin/ldangram demo
+
+compile: $(VENV)/.package
+	$(VENV)/bin/ldangram compile
 
 # Many tests wait for a process or the disk, so three workers keep two cores busy.
 test: $(VENV)/.development

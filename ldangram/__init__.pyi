@@ -12,6 +12,7 @@ from .arpa.importing import import_arpa as import_arpa
 from .engine.budget import Resources as Resources
 from .errors import LdangramError as LdangramError
 from .integrations.kenlm import stand_in_for_kenlm as stand_in_for_kenlm
+from .jobs.compile import compile_kernels as compile_kernels
 from .jobs.demo import demo as demo
 from .jobs.export.arpa import export_arpa as export_arpa
 from .jobs.export.counts import export_counts as export_counts

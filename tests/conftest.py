@@ -12,6 +12,7 @@ from ldangram.cli.main import main
 from ldangram.engine.budget import Budget
 
 from . import corpora
+from .jit.listing import pytest_addoption, pytest_configure, pytest_sessionfinish  # noqa: F401
 
 KINDS = {
     "baseline": {"topics": 1},

@@ -161,3 +161,13 @@ def demo(**given: Any) -> None:
     printing.topics(topics)
     printing.line("\nOn the held-out modules:")
     printing.evaluation(evaluation)
+
+
+@click.command("compile")
+@options.running
+def compile_kernels(**given: Any) -> None:
+    """Compile every kernel now, so that no later command has to.
+
+    It prints the folder that holds them, which can then be read-only. NUMBA_CACHE_DIR moves it.
+    """
+    printing.line(str(call(ldangram.compile_kernels, **given)))

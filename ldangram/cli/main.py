@@ -40,6 +40,7 @@ _COMMAND_GROUPS: dict[str, tuple[click.Command, ...]] = {
         inspect.verify,
     ),
     "Use other toolkits": (edit.export,),
+    "Prepare an image": (build.compile_kernels,),
 }
 
 

@@ -1,6 +1,6 @@
 """All that touches numba's insides: compiling and caching kernels, intrinsics and vectors."""
 
-from .cache import on_first_compile
+from .cache import expect, on_first_compile
 from .intrinsics import (
     bytes_between,
     copy_bytes,

@@ -4,7 +4,8 @@ numba takes about a tenth of a microsecond to unpack each array that Python pass
 model is many times the cost of scoring a word. A pinned tuple is unpacked once.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import count
 from typing import Any, Generic, TypeVar
 
 import numba
@@ -14,15 +15,14 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import NativeValue, intrinsic, models, register_model, typeof_impl, unbox
 
-from .intrinsics import any_array, instruction
-from .kernels import Array, kernel
+from .kernels import Array
 
 Value = TypeVar("Value")
 
-_MAX_BYTES = 1 << 13
+_SLOT = ir.IntType(64)
 
 
-class _PinnedType(types.Type):
+class PinnedType(types.Type):
     def __init__(self, value_type: Any) -> None:
         self.value_type = value_type
         super().__init__(f"ldangram.pinned({value_type})")
@@ -32,42 +32,45 @@ class _PinnedType(types.Type):
         return self.value_type
 
 
-register_model(_PinnedType)(models.OpaqueModel)
+register_model(PinnedType)(models.OpaqueModel)
 
 
-@unbox(_PinnedType)
+@unbox(PinnedType)
 def _unbox(pinned_type: Any, address: Any, context: Any) -> Any:
     return NativeValue(context.pyapi.long_as_voidptr(address))
 
 
-def _any_small_value(context: Any, builder: Any, kind: Any, value: Any) -> Any:
-    assert context.get_abi_sizeof(value.type) <= _MAX_BYTES
-    return value
+def _slots(value: Any) -> Iterator[int]:
+    """`value` as 64-bit integers, in the order that `_from_slots` takes them."""
+    if isinstance(value, tuple):
+        for part in value:
+            yield from _slots(part)
+    elif isinstance(value, np.ndarray):
+        yield from (value.ctypes.data, value.size, *value.shape, *value.strides)
+    elif isinstance(value, float | np.floating):
+        yield int(np.float64(value).view(np.int64))
+    elif value is not None:
+        yield int(value)
 
 
-@instruction(types.void, any_array, _any_small_value)
-def _put(builder: Any, memory: Any, value: Any) -> None:
-    builder.store(value, builder.bitcast(memory.data, value.type.as_pointer()))
-
-
-@kernel
-def _write(memory: Array, value: Any) -> None:
-    """Lay `value` out in `memory` as kernels hold it."""
-    _put(memory, value)
-
-
-def _load_by_field(builder: Any, pointer: Any) -> Any:
-    """Load a struct field by field, as invariant, so that LLVM loads each only where it is used."""
-    kind = pointer.type.pointee
-    if not isinstance(kind, ir.Aggregate):
-        value = builder.load(pointer)
-        value.set_metadata("invariant.load", builder.module.add_metadata([]))
-        return value
-    value = kind(ir.Undefined)
-    for index in range(len(kind.elements)):
-        field = _load_by_field(builder, cgutils.gep_inbounds(builder, pointer, 0, index))
-        value = builder.insert_value(value, field, index)
-    return value
+def _from_slots(context: Any, builder: Any, kind: Any, slot: Callable[[Any], Any]) -> Any:
+    """A value of the numba type `kind`. `slot` loads the next slot, as an LLVM type."""
+    if isinstance(kind, types.BaseTuple):
+        parts = [_from_slots(context, builder, part, slot) for part in kind]
+        return context.make_tuple(builder, kind, parts)
+    if isinstance(kind, types.Array):
+        array = context.make_array(kind)(context, builder)
+        array.data, array.nitems = slot(array.data.type), slot(_SLOT)
+        array.shape = cgutils.pack_array(builder, [slot(_SLOT) for _ in range(kind.ndim)])
+        array.strides = cgutils.pack_array(builder, [slot(_SLOT) for _ in range(kind.ndim)])
+        array.itemsize = _SLOT(context.get_abi_sizeof(context.get_data_type(kind.dtype)))
+        return array._getvalue()
+    if isinstance(kind, PinnedType):
+        return slot(cgutils.voidptr_t)
+    if kind == types.none:
+        return context.get_dummy_value()
+    wide = types.float64 if isinstance(kind, types.Float) else types.int64
+    return context.cast(builder, slot(context.get_value_type(wide)), wide, kind)
 
 
 @intrinsic
@@ -75,8 +78,16 @@ def unpin(typing_context: Any, pinned: Any) -> Any:
     """In a kernel, the value of a `Pinned`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer_type = context.get_value_type(pinned.value_type).as_pointer()
-        return _load_by_field(builder, builder.bitcast(arguments[0], pointer_type))
+        slots, places = builder.bitcast(arguments[0], _SLOT.as_pointer()), count()
+
+        def slot(kind: Any) -> Any:
+            pointer = builder.gep(slots, [_SLOT(next(places))], inbounds=True)
+            value = builder.load(builder.bitcast(pointer, kind.as_pointer()))
+            # So that LLVM loads each only where it is used.
+            value.set_metadata("invariant.load", builder.module.add_metadata([]))
+            return value
+
+        return _from_slots(context, builder, pinned.value_type, slot)
 
     return pinned.value_type(pinned), generate
 
@@ -89,11 +100,10 @@ class Pinned(int, Generic[Value]):
     _type: Any
 
     def __new__(cls, value: Value) -> "Pinned[Value]":
-        memory = np.zeros(_MAX_BYTES // 8, np.int64)
-        _write(memory, value)
+        memory = np.fromiter(_slots(value), np.int64)
         pinned = super().__new__(cls, memory.ctypes.data)
         pinned.value, pinned._memory = value, memory
-        pinned._type = _PinnedType(numba.typeof(value))
+        pinned._type = PinnedType(numba.typeof(value))
         return pinned
 
 
@@ -108,13 +118,14 @@ def entry_point(compiled: Any, *examples: Any) -> Callable[..., Any]:
 
 
 class FarCall:
-    """Calls a large kernel by its address. Otherwise numba would compile it again in each caller.
+    """Calls kernels by their addresses, so that each is compiled apart from its callers, and once.
 
-    The kernel returns nothing. It takes some `Pinned`, and then arguments of the `examples`' types.
+    Such a kernel returns nothing. It takes some `Pinned`, and then arguments of the `examples`'
+    types. For a `Pinned` whose type it does not know, the caller can pass its address.
     """
 
-    def __init__(self, compiled: Any, *examples: Any) -> None:
-        self._compiled, self._last = compiled, tuple(map(numba.typeof, examples))
+    def __init__(self, *examples: Any) -> None:
+        self._last = tuple(map(numba.typeof, examples))
 
         @intrinsic
         def call(typing_context: Any, address: Any, arguments: Any) -> Any:
@@ -134,8 +145,8 @@ class FarCall:
 
         self.call = call
 
-    def address(self, *pinned: Pinned[Any]) -> int:
-        dispatcher, kinds = self._compiled.for_kernels, (*map(numba.typeof, pinned), *self._last)
+    def address(self, compiled: Any, *pinned: Pinned[Any]) -> int:
+        dispatcher, kinds = compiled.for_address, (*map(numba.typeof, pinned), *self._last)
         dispatcher.compile(kinds)
         result = dispatcher.overloads[kinds]
         return result.library.get_pointer_to_function(result.fndesc.llvm_func_name)

@@ -23,6 +23,7 @@ from ..text.vocabulary.runs import WordRuns
 from .counting import NgramCounter
 from .index import Index
 from .keys import join_suffixes
+from .model import expect_kernels
 
 KEY_LIMIT = 2**63
 
@@ -89,6 +90,9 @@ def build_corpus(
 ) -> Index:
     """An index with no tables yet: the store itself if `keep`, and otherwise a checkpoint."""
     engine = workspace.engine
+    expect_kernels("counting")
+    if topics > 1:
+        expect_kernels("topics")
     build_vocabulary(workspace, reader, choice, keep_tokens=True)
     tokens = workspace.summary(Text)["tokens"]
     check_keys_fit(tokens, workspace.summary(Words)["size"], order)

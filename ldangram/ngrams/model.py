@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ..errors import LdangramError
-from ..jit import Array
+from ..jit import Array, expect
 from ..lazy import cached_property
 from ..numeric import Column
 from ..store import (
@@ -19,7 +19,9 @@ from ..store import (
     Root,
     Store,
     Summary,
+    available_cores,
     fits_in_memory,
+    machine_limit,
     open_store,
     read_ahead,
 )
@@ -29,8 +31,19 @@ from ..text.symbols import UNKNOWN
 from .lookup import MAX_LOG10, NO_HINTS, ROWS_PER_LINE, Trie
 from .tables import Layout, NgramTable
 
+# Compilers are outside the budget, so a small container gets only one.
+_MEMORY_PER_COMPILER, _MAX_COMPILERS = 3 << 29, 4
 _BLOCK_CELLS = 1 << 22
 _MIN_LIVE_SHARE = 0.02  # of an even share of the tokens
+
+
+def _compilers() -> int:
+    return min(available_cores(), machine_limit() // _MEMORY_PER_COMPILER, _MAX_COMPILERS)
+
+
+def expect_kernels(section: str) -> None:
+    """If kernels must be compiled, spare cores start on this section of `jit/signatures.json`."""
+    expect(section, _compilers)
 
 
 def to_linear(interpolated: bool, stored: Array) -> Array:

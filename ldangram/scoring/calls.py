@@ -21,6 +21,7 @@ from ..jit import (
     unpin,
 )
 from ..lazy import cached_property
+from ..ngrams.model import expect_kernels
 from ..text.symbols import BEGIN, END, UNKNOWN
 from ..text.tokenize import separator_bytes
 from ..text.vocabulary.lookup import Lexicon, word_id, word_key
@@ -168,6 +169,7 @@ class Calls:
     """
 
     def __init__(self, scorer: Scorer, encoder: Encoder) -> None:
+        expect_kernels("calls")
         size, buffers = _MAX_TOKENS, scorer.buffers
         self.tokens = Tokens(np.zeros(size, np.int32), np.zeros(size, np.int64), np.zeros(size))
         self.token_scores = TokenScores.allocate(size, cached=True)

@@ -7,7 +7,7 @@
 Z(c) = Σ P(v | c) · π(v) over the words v of c, and n is the cache's count. The last is Kuhn and
 De Mori's cache (1990): the classes say where a name fits, and the document says which name.
 
-A model with no classes has None for its tables, and numba then compiles none of this.
+A model with no classes has None for its tables, and never compiles the kernels that read them.
 """
 
 from typing import Any, NamedTuple
@@ -96,19 +96,16 @@ def load_emission(tables: ClassTables, block: ClassBlock, t: int, count: int, te
 
 
 @inline_kernel
-def predict_from_cache(
-    tables: ClassTables | None, block: ClassBlock, tilts: Array, count: int, out: ExpertPredictions
-) -> None:
+def predict_from_cache(block: ClassBlock, tilts: Array, count: int, out: ExpertPredictions) -> None:
     """Fill the `CLASS_LANES` of `out.probabilities` and of `block.priors`. An expert is their sum.
 
     `tilts` (1 + E, tokens) is P(w | c, u) / P(w | c), of which the first rate's is used.
     """
-    if tables is not None:
-        for t in range(count):
-            of_class = np.float32(block.found.probabilities[-1, t])
-            prior = np.float32(STRENGTH * block.fixed[t] * tilts[min(1, len(tilts) - 1), t])
-            for decay in range(CLASS_CACHE_EXPERTS):
-                lane = CLASS_LANES[0] + 4 * decay
-                inverse = np.float32(1) / (out.in_class[t, 1, decay] + STRENGTH)
-                out.probabilities[t, lane] = of_class * out.in_class[t, 0, decay] * inverse
-                block.priors[t, lane] = prior * inverse
+    for t in range(count):
+        of_class = np.float32(block.found.probabilities[-1, t])
+        prior = np.float32(STRENGTH * block.fixed[t] * tilts[min(1, len(tilts) - 1), t])
+        for decay in range(CLASS_CACHE_EXPERTS):
+            lane = CLASS_LANES[0] + 4 * decay
+            inverse = np.float32(1) / (out.in_class[t, 1, decay] + STRENGTH)
+            out.probabilities[t, lane] = of_class * out.in_class[t, 0, decay] * inverse
+            block.priors[t, lane] = prior * inverse

@@ -31,7 +31,7 @@ from ..jit.vectors import (
     store,
 )
 from ..methods.terms import Terms, load_terms
-from ..ngrams.lookup import Found, Trie, describe_histories, take_logarithms
+from ..ngrams.lookup import Found, describe_histories, take_logarithms
 from ..numeric import at
 from ..store.schema import CACHE_FEATURES, MODEL_FEATURES
 from .adaptation import Adaptation
@@ -130,7 +130,7 @@ class Gates(NamedTuple):
 
 
 @inline_kernel
-def history_features(trie: Trie, found: Found, count: int, features: Array) -> None:
+def history_features(unigrams: Array, found: Found, count: int, features: Array) -> None:
     """Set the first `count` columns of `features` (MODEL_FEATURES, tokens), which start as 0.
 
     They are 1, three for each of the histories of one and two words, and ln P(previous word).
@@ -142,7 +142,7 @@ def history_features(trie: Trie, found: Found, count: int, features: Array) -> N
         previous, row = found.histories[1], MODEL_FEATURES - 1
         for t in range(count):
             is_known = np.float32(previous[t] >= 0)
-            features[row, t] = at(trie.unigrams, max(previous[t], 0)) * is_known + (1 - is_known)
+            features[row, t] = at(unigrams, max(previous[t], 0)) * is_known + (1 - is_known)
         take_logarithms(features, row, count)
 
 

@@ -1,4 +1,8 @@
-"""The one scoring path: tokens through the tables, the topics, the classes and the cache."""
+"""The one scoring path: tokens through the tables, the topics, the classes and the cache.
+
+What depends on a model's types is in stages that are called by address. So a model compiles only
+the stages that it has, the cache is compiled only once it is used, and the rest serves every model.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -46,6 +50,9 @@ _IMPOSSIBLE = 1e-99  # stands for 0, as for `<s>`, which is never predicted
 _MIN_PROBABILITY = 10.0**-MAX_LOG10
 _TOKENS_PER_SUM = 1024  # float32 holds their topics' totals well enough
 
+_WORDS, _CLASSES, _TOPICS = range(3)  # the rows of `ThreadBuffers.stages`
+_WATCHER = np.zeros(1, np.int64)  # the address of `_watch`, after `load_watcher`
+
 Orders = tuple[int, int]  # of the words' n-grams, and of the classes' or 0
 
 
@@ -92,10 +99,14 @@ class DocumentState(NamedTuple):
 
 
 class ThreadBuffers(NamedTuple):
-    """One thread's buffers. All but the first four are for a block of tokens."""
+    """One thread's buffers, of one type for all models. From `found` on, they are for a block."""
 
-    parameters: Parameters
-    entry: Array  # (1): the address of `_score_tokens`, as compiled for these parameters
+    entry: Array  # (1): the address of `_score_tokens`
+    watcher: Array  # `_WATCHER`
+    stages: Array  # (3, 2): the addresses of each one's kernel and pinned tables, or 0
+    gates: Gates
+    unigrams: Array
+    ceiling: float
     memory: DocumentState
     totals: Array  # (K), padded: the first rate's Σ q
     found: Found
@@ -109,14 +120,22 @@ class ThreadBuffers(NamedTuple):
     probabilities: Array  # (4, tokens): under the first gate, P_kn with spelling, and two spare
 
     @classmethod
-    def pinned(cls, parameters: Parameters, orders: Orders, topics: int) -> "Pinned[ThreadBuffers]":
+    def pinned(
+        cls, parameters: Parameters, stages: "Stages", orders: Orders, topics: int
+    ) -> "Pinned[ThreadBuffers]":
+        """The caller must keep `stages` for as long as it uses the result."""
+
         def zeros(*shape: int) -> Array:
             return aligned_zeros(math.prod(shape)).reshape(shape)
 
         rates, groups = len(parameters.rates.priors), 1 + (parameters.classes is not None)
         buffers = cls(
-            parameters,
             np.zeros(1, np.int64),
+            _WATCHER,
+            np.zeros((3, 2), np.int64),
+            parameters.gates,
+            parameters.trie.unigrams,
+            parameters.trie.ceiling,
             DocumentState.allocate(orders, rates, topics),
             zeros(padded(topics)),
             Found.allocate(orders[0], BLOCK),
@@ -131,7 +150,9 @@ class ThreadBuffers(NamedTuple):
         )
         buffers.experts[:, 0] = 1
         pinned = Pinned(buffers)
-        buffers.entry[0] = _FAR_READ.address(pinned, no_table())
+        for row, (stage, tables) in reversed(stages.items()):  # A spare core starts on the first.
+            buffers.stages[row] = _FAR_STAGE.address(stage, tables, pinned), tables
+        buffers.entry[0] = _FAR_READ.address(_score_tokens, pinned, no_table())
         return pinned
 
 
@@ -212,38 +233,93 @@ def _keep_what_was_seen(buffers: ThreadBuffers, seen: Array) -> None:
             seen[t, SEEN_BIASES + lane] = predictions.biases[t, lane] + CLASS_BIASES[lane]
 
 
-@inline_kernel
-def _predict_uncached(
-    buffers: ThreadBuffers, classes: ClassTables | None, ids: Array, mode: int, is_watched: bool
+@kernel
+def _words_stage(trie: Pinned[Trie], pinned: Pinned[ThreadBuffers], ids: Array, mode: int) -> None:
+    buffers = unpin(pinned)
+    find_ngrams(unpin(trie), ids, mode != CANDIDATES, buffers.memory.histories, buffers.found)
+
+
+@kernel
+def _classes_stage(
+    classes: Pinned[ClassTables], pinned: Pinned[ThreadBuffers], ids: Array, mode: int
 ) -> None:
-    """Set the first row of `buffers.probabilities`, and if `is_watched`, the first features."""
-    trie, tables, _, rates, gates = buffers.parameters
-    memory, found, block, count = buffers.memory, buffers.found, buffers.class_block, len(ids)
-    mixed, baseline, gated = buffers.probabilities[0], found.probabilities[-1], buffers.gated
-    described, running = buffers.described, mode != CANDIDATES
-    find_ngrams(trie, ids, running, memory.histories, found)
-    is_gated = len(gates.topics) > 1
-    if is_gated or is_watched:
-        history_features(trie, found, count, described)
-    if classes is not None:
-        features = described[MODEL_FEATURES:]
-        find_classes(classes, ids, running, memory.class_histories, block, features)
-    for t in range(count if is_watched else 0):
-        for f in range(MODEL_FEATURES):
-            buffers.features[t, f] = described[f, t]
-        for f in range(0 if classes is None else CLASS_FEATURES):
-            buffers.features[t, CACHE_FEATURES + f] = described[MODEL_FEATURES + f, t]
+    buffers = unpin(pinned)
+    histories, features = buffers.memory.class_histories, buffers.described[MODEL_FEATURES:]
+    find_classes(unpin(classes), ids, mode != CANDIDATES, histories, buffers.class_block, features)
+
+
+@kernel
+def _topics_stage(model: Pinned[Any], pinned: Pinned[ThreadBuffers], ids: Array, mode: int) -> None:
+    (rates, tables, classes), buffers = unpin(model), unpin(pinned)
+    found, terms, count = buffers.found, buffers.terms, len(ids)
+    find_terms(tables, found, count, terms)
+    state = mode <= SPECULATE, buffers.memory.u, buffers.totals, buffers.experts
+    mix_topics(rates, tables, found, classes, buffers.class_block, terms, count, *state)
+
+
+Stages = dict[int, tuple[Any, Pinned[Any]]]  # each one's kernel and tables, by its row
+
+
+def stages_of(parameters: Parameters) -> Stages:
+    """Each is given only the tables that it reads, so that it has the fewest types."""
+    trie, tables, classes, rates, _ = parameters
+    stages: Stages = {_WORDS: (_words_stage, Pinned(trie))}
+    if classes:
+        stages[_CLASSES] = _classes_stage, Pinned(classes._replace(posteriors=None))
     if len(rates.priors):
-        find_terms(tables, found, count, buffers.terms)
-        state = mode <= SPECULATE, memory.u, buffers.totals, buffers.experts
-        mix_topics(rates, tables, found, classes, block, buffers.terms, count, *state)
-    if is_gated:
-        gate_topics(gates.topics, described, buffers.experts, count, gated)
+        emissions = classes and classes._replace(trie=None)  # type: ignore[arg-type]
+        stages[_TOPICS] = _topics_stage, Pinned((rates, tables, emissions))
+    return stages
+
+
+_NO_TOKENS = Tokens(np.empty(0, np.int32), np.empty(0, np.int64), np.empty(0))
+_FAR_READ = FarCall(True, 0, _NO_TOKENS, 0, 0, TokenScores.allocate(0, True))
+_FAR_STAGE = FarCall(_NO_TOKENS.ids, 0)
+_call_read, _call_stage = _FAR_READ.call, _FAR_STAGE.call
+
+
+@kernel
+def _watch(
+    pinned: Pinned[ThreadBuffers],
+    table: Pinned[CacheTable],
+    cached: bool,
+    mode: int,
+    tokens: Tokens,
+    first: int,
+    last: int,
+    out: TokenScores,
+) -> None:
+    """For the block just scored, add the scores with the cache, and what the gates saw."""
+    buffers = unpin(pinned)
+    memory, features, predictions = buffers.memory, buffers.features, buffers.predictions
+    count, spelling, block = last - first, tokens.spelling[first:last], buffers.class_block
+    mixed, baseline = buffers.probabilities[0][:count], buffers.found.probabilities[-1][:count]
+    has_classes = len(buffers.experts) > 1
     for t in range(count):
-        probability = baseline[t] * gated[0, t] if is_gated else baseline[t]
-        if classes is not None:
-            probability += block.fixed[t] * gated[1, t]
-        mixed[t] = min(probability, trie.ceiling)
+        for f in range(MODEL_FEATURES):
+            features[t, f] = buffers.described[f, t]
+        for f in range(CLASS_FEATURES if has_classes else 0):
+            features[t, CACHE_FEATURES + f] = buffers.described[MODEL_FEATURES + f, t]
+    if cached:
+        spelled, spare = buffers.probabilities[1], buffers.probabilities[2:]
+        for t in range(count):
+            spelled[t] = baseline[t] * (10.0 ** spelling[t] if spelling[t] else 1.0)
+        keys, order = tokens.keys[first:last], len(memory.histories)
+        predict(unpin(table), memory.place, keys, spelled, mode, order, features, predictions)
+        if has_classes:
+            predict_from_cache(block, buffers.experts[1], count, predictions)
+        for row in range(len(out.log10) - CACHED_TOPICS):
+            model = baseline if row else mixed
+            weights = buffers.gates.cache[row][: CACHE_FEATURES if row else ALL_FEATURES]
+            _gate_cache(weights, features, predictions, block.priors, model, spelling, spare)
+            _take_logarithms(spare[0], spare[1], out.log10[CACHED_TOPICS + row][first:last])
+    if len(out.seen):
+        _keep_what_was_seen(buffers, out.seen[first:last])
+
+
+def load_watcher(pinned: Pinned[ThreadBuffers]) -> None:
+    """This must come before any scoring with the cache, or that keeps what the gates saw."""
+    _WATCHER[0] = _FAR_READ.address(_watch, pinned, no_table())
 
 
 @kernel
@@ -259,37 +335,32 @@ def _score_tokens(
 ) -> None:
     """Score the tokens from `start` up to `stop`, of one document, from the buffers' memory."""
     buffers = unpin(pinned)
-    classes, gates, memory = buffers.parameters.classes, buffers.parameters.gates, buffers.memory
-    found, features, predictions = buffers.found, buffers.features, buffers.predictions
+    stages, found, gated = buffers.stages, buffers.found, buffers.gated
+    is_gated, is_watched = len(buffers.gates.topics) > 1, cached or len(out.seen) > 0
+    if is_watched and not buffers.watcher[0]:
+        raise RuntimeError("load_watcher has not been called")
     for first in range(start, stop, BLOCK):
         last = min(first + BLOCK, stop)
         count, spelling = last - first, tokens.spelling[first:last]
-        is_watched = cached or len(out.seen) > 0
-        _predict_uncached(buffers, classes, tokens.ids[first:last], mode, is_watched)
+        for row in range(len(stages)):
+            if stages[row, 0]:
+                _call_stage(stages[row, 0], (stages[row, 1], pinned, tokens.ids[first:last], mode))
+        if is_gated or is_watched:
+            history_features(buffers.unigrams, found, count, buffers.described)
+        if is_gated:
+            gate_topics(buffers.gates.topics, buffers.described, buffers.experts, count, gated)
         mixed, baseline = buffers.probabilities[0][:count], found.probabilities[-1][:count]
+        for t in range(count):
+            probability = baseline[t] * gated[0, t] if is_gated else baseline[t]
+            if len(gated) > 1:
+                probability += buffers.class_block.fixed[t] * gated[1, t]
+            mixed[t] = min(probability, buffers.ceiling)
         for t in range(count):
             out.lengths[first + t] = found.lengths[t]
         _take_logarithms(mixed, spelling, out.log10[TOPICS][first:last])
         _take_logarithms(baseline, spelling, out.log10[BASELINE][first:last])
-        if cached:
-            spelled, spare = buffers.probabilities[1], buffers.probabilities[2:]
-            for t in range(count):
-                spelled[t] = baseline[t] * (10.0 ** spelling[t] if spelling[t] else 1.0)
-            keys, order, block = tokens.keys[first:last], len(memory.histories), buffers.class_block
-            predict(unpin(table), memory.place, keys, spelled, mode, order, features, predictions)
-            predict_from_cache(classes, block, buffers.experts[-1], count, predictions)
-            for row in range(len(out.log10) - CACHED_TOPICS):
-                model = baseline if row else mixed
-                weights = gates.cache[row][: CACHE_FEATURES if row else ALL_FEATURES]
-                _gate_cache(weights, features, predictions, block.priors, model, spelling, spare)
-                _take_logarithms(spare[0], spare[1], out.log10[CACHED_TOPICS + row][first:last])
-        if len(out.seen):
-            _keep_what_was_seen(buffers, out.seen[first:last])
-
-
-_NO_TOKENS = Tokens(np.empty(0, np.int32), np.empty(0, np.int64), np.empty(0))
-_FAR_READ = FarCall(_score_tokens, True, 0, _NO_TOKENS, 0, 0, TokenScores.allocate(0, True))
-_call_read = _FAR_READ.call
+        if is_watched:
+            _call_read(buffers.watcher[0], (pinned, table, cached, mode, tokens, first, last, out))
 
 
 @inline_kernel

@@ -12,7 +12,7 @@ from ..jit import Array, Pinned, kernel
 from ..methods.registry import topic_tables
 from ..methods.terms import Terms, find_terms, load_terms
 from ..ngrams.lookup import Found, find_ngrams
-from ..ngrams.model import StoredModel
+from ..ngrams.model import StoredModel, expect_kernels
 from ..text.symbols import BEGIN
 from .adaptation import Adaptation
 from .cache import ROOT, UPDATE, CacheTable, CacheWords, no_table
@@ -25,7 +25,9 @@ from .kernel import (
     ThreadBuffers,
     Tokens,
     TokenScores,
+    load_watcher,
     score_across_documents,
+    stages_of,
 )
 
 NO_ENDS = np.empty(0, np.int64)
@@ -75,6 +77,8 @@ class Scorer:
     def __init__(self, model: StoredModel, adaptation: Adaptation | None = None) -> None:
         self.order, self.topics, self.alpha = model.order, model.topics, model.alpha
         self.adaptation = adaptation or Adaptation.of(model)
+        expect_kernels("scoring")
+        expect_kernels("folder" if model.sections is None else "packed")
         tables = topic_tables(model)
         self._scale = tables.scale
         rates = Rates.of(self._scale, self.adaptation.rates)
@@ -89,7 +93,7 @@ class Scorer:
             self.cache_words = CacheWords(self.cache_words.unigrams, classes.of_words, count)
         self._owner = int(model.manifest.identity[:14], 16) << 1
         self.position_bytes = DocumentState.position_bytes(self.orders)
-        self._local = threading.local()
+        self._local, self._has_watcher = threading.local(), False
         self._starts = {
             (cached, bos): self._first_memory(cached, bos)
             for cached in (False, True)
@@ -107,10 +111,21 @@ class Scorer:
     @property
     def buffers(self) -> Pinned[ThreadBuffers]:
         if not hasattr(self._local, "buffers"):
-            self._local.buffers = ThreadBuffers.pinned(self.parameters, self.orders, self.topics)
+            stages = self._local.stages = stages_of(self.parameters)
+            self._local.buffers = ThreadBuffers.pinned(
+                self.parameters, stages, self.orders, self.topics
+            )
         return self._local.buffers
 
+    def _load_watcher(self) -> None:
+        if not self._has_watcher:
+            expect_kernels("cache")
+            load_watcher(self.buffers)
+            self._has_watcher = True
+
     def start(self, cached: bool = False, bos: bool = True) -> Context:
+        if cached:
+            self._load_watcher()
         return Context(self._starts[bool(cached), bool(bos)], CacheHistory() if cached else None)
 
     def with_cache(self, context: Context) -> Context:
@@ -150,6 +165,7 @@ class Scorer:
         if cache_history is None:
             yield no_table(), None
             return
+        self._load_watcher()
         shared = cache_history.take(self.cache_words, more)
         try:
             assert shared.pinned is not None
@@ -178,6 +194,8 @@ class Scorer:
         count, cache_history, buffers = len(tokens.ids), context.cache_history, self.buffers
         cached = cache_history is not None
         out = into or TokenScores.allocate(count, cached, keep_features, both)
+        if len(out.seen):
+            self._load_watcher()
         totals = np.zeros((len(ends) + 1, self.topics))
         fresh, memory = np.frombuffer(self._starts[cached, True], "u1"), buffers.value.memory.whole
         longest = (

@@ -50,10 +50,12 @@ def _list_probabilities(trie: Trie, histories: Array, ids: Array, out: Array) ->
 
 
 @kernel
-def _find_likely(pinned: Pinned[ThreadBuffers], ids: Array, baseline: Array, best: Array) -> None:
+def _find_likely(
+    trie: Pinned[Trie], pinned: Pinned[ThreadBuffers], ids: Array, baseline: Array, best: Array
+) -> None:
     """List `baseline` for `ids` from the buffers' memory, and put its likeliest in `best`."""
     buffers, least = unpin(pinned), -1.0
-    _list_probabilities(buffers.parameters.trie, buffers.memory.histories, ids, baseline)
+    _list_probabilities(unpin(trie), buffers.memory.histories, ids, baseline)
     for seen, word in enumerate(ids):
         if baseline[np.uint64(word)] > least:
             place = min(seen, len(best) - 1)
@@ -94,6 +96,7 @@ def _bound_by_classes(
 
 @kernel
 def _find_possible(
+    classes: Pinned[ClassTables | None],
     pinned: Pinned[ThreadBuffers],
     ids: Array,
     keys: Array,
@@ -110,7 +113,7 @@ def _find_possible(
     tilt = _greatest_tilt(buffers.memory.u, buffers.terms.norm, 1.0)
     for word in ids:
         bounds[np.uint64(word)] *= tilt
-    _bound_by_classes(buffers.parameters.classes, buffers, ids, every_class, bounds)
+    _bound_by_classes(unpin(classes), buffers, ids, every_class, bounds)
     for key in keys:
         if key >= 0:
             bounds[key] = np.inf
@@ -130,6 +133,8 @@ class Suggester:
         order = words.order(hashed=False)
         self._words, self._ids = words.select(order), self._all[order]
         self._classes = np.arange(scorer.cache_words.class_count, dtype=np.int32)
+        self._trie, classes = Pinned(scorer.parameters.trie), scorer.parameters.classes
+        self._tables = Pinned(classes._replace(posteriors=None) if classes else None)
         self._has_bound = scorer.topics == 1 or isinstance(
             scorer.parameters.tables, PosteriorTables
         )
@@ -162,9 +167,10 @@ class Suggester:
             self._local.ids = np.empty_like(self._all)
         buffers, bounds, out = self._scorer.buffers, self._local.bounds, self._local.ids
         buffers.value.memory.whole[:] = np.frombuffer(context.memory, np.uint8)
-        _find_likely(buffers, ids, bounds, best := out[: count + _FIRST_TRIED])
+        _find_likely(self._trie, buffers, ids, bounds, best := out[: count + _FIRST_TRIED])
         least = np.sort(self._score(context, best, {}))[-count]
-        return out[: _find_possible(buffers, ids, keys, least, self._classes, bounds, out)]
+        found = _find_possible(self._tables, buffers, ids, keys, least, self._classes, bounds, out)
+        return out[:found]
 
     def likeliest(
         self, context: Context, prefix: bytes, count: int, new_words: Mapping[int, NewWord]

@@ -36,7 +36,7 @@ COMMANDS = {
     "base": "train train.txt --base MODEL --topics 2 --passes 2 -o OUT",
     "vocab": "index train.txt --vocab MODEL --order 1 -o OUT",
 }
-TAKE_NO_MODEL = {"demo", "import", "vocab"}
+TAKE_NO_MODEL = {"compile", "demo", "import", "vocab"}
 KINDS = (
     "one-topic",
     "unigram",

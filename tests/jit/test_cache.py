@@ -33,7 +33,7 @@ def run(tmp_path, monkeypatch):
 
 
 def kernel_files(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    return {path: path.read_bytes() for path in folder.rglob("*.kernel")}
 
 
 def test_runs_never_write_one_file_with_other_code(run, tmp_path):
