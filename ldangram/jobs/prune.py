@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arpa.importing import TABLES, opened_folder
-from ..classes.emissions import write_normalisers
+from ..classes.emissions import write_emissions, write_normalisers
 from ..engine import Engine, Job, Resources, Source, StoreOutput, Workspace, take
 from ..errors import LdangramError
 from ..jit import Array
@@ -196,16 +196,23 @@ _WRITERS = {Ngrams.name: _write_ngrams, Baseline.name: _write_baseline}
 
 
 def _write_classes(
-    workspace: Workspace, model: StoredModel, new_ids: Rows, index: Index | None, folder: Path
+    workspace: Workspace,
+    model: StoredModel,
+    new_ids: Rows,
+    index: Index | None,
+    normalise: bool,
+    folder: Path,
 ) -> Summary:
     """The words that stay keep their classes. With no `index`, all the classes' n-grams stay."""
     engine, class_model, summary = workspace.engine, model.ngram_models[-1], {}
-    of_words, emissions = (
-        _copy_kept(engine, field.open(model), new_ids, field.inside(folder))
-        for field in (Classes.of_words, Classes.emissions)
-    )
+    fields, classes = (Classes.of_words, Classes.emissions), class_model.sizes[0]
     posteriors = Posteriors.posteriors.open(workspace.root()) if model.topics > 1 else None
-    write_normalisers(of_words, emissions, posteriors, class_model.sizes[0], folder)
+    if normalise:
+        of_words, emissions = (field.open(model) for field in fields)
+        write_emissions(engine, of_words, emissions, posteriors, classes, folder)
+    else:
+        kept = [_copy_kept(engine, f.open(model), new_ids, f.inside(folder)) for f in fields]
+        write_normalisers(kept[0], kept[1], posteriors, classes, folder)
     for part in Classes.parts:
         (out := folder / part.name).mkdir()
         if index:
@@ -226,6 +233,16 @@ def _choose_words(workspace: Workspace, model: StoredModel, lexicon: ListedWords
     new_ids = DiskArray.open(workspace.path(_LEXICON, keep=False) / _NEW_IDS)
     workspace.stage(Words.name, partial(subset.write_subset, workspace.engine, model, new_ids))
     return new_ids
+
+
+def _lexicon(words: Path | Iterable[str], model: StoredModel) -> ListedWords:
+    try:
+        return ListedWords(words, TextOptions(), Tokenizer.of(model), lexicon=True)
+    except LdangramError as error:
+        fault, _, advice = str(error).rpartition("; ")
+        if "`encoding" in advice:  # `prune` has no such option.
+            raise LdangramError(f"{fault}; save the lexicon as UTF-8") from None
+        raise
 
 
 def _build(model: StoredModel, lexicon: ListedWords | None, workspace: Workspace) -> None:
@@ -250,8 +267,11 @@ def _build(model: StoredModel, lexicon: ListedWords | None, workspace: Workspace
         workspace.stage(name, partial(write, engine, model, index))
     method_of(model).prune(workspace, model, index)
     if model.class_model:
+        # The words' new backoffs hand out what an earlier lexicon left unused. So must P(w | c).
+        is_smaller = [table.size for table in index.tables] != model.sizes
+        normalise = is_smaller and not lexicon and bool(manifest.settings["lexicon"])
         write_classes = partial(
-            _write_classes, workspace, model, new_ids, next(iter(of_classes), None)
+            _write_classes, workspace, model, new_ids, next(iter(of_classes), None), normalise
         )
         workspace.stage(Classes.name, write_classes)
     workspace.stage(Gate.name, Adaptation.of(model).write)
@@ -315,7 +335,7 @@ def prune(
         inputs, lexicon, reserve = [Path(model)], None, 0
         if vocab is not None:
             words = Path(vocab) if isinstance(vocab, str | os.PathLike) else vocab
-            lexicon = ListedWords(words, TextOptions(), Tokenizer.of(stored), lexicon=True)
+            lexicon = _lexicon(words, stored)
             inputs += [words] if isinstance(words, Path) else []
             reserve = stored.bytes_in(Words) + subset.BYTES_PER_WORD * stored.sizes[0]
         settings["lexicon"] = lexicon.digest if lexicon else settings.get("lexicon")

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import ldangram
+from ldangram.ngrams.model import StoredModel
+from ldangram.store.schema import Classes
 
 from .. import backoff, corpora, stores
 
@@ -93,5 +95,32 @@ def test_a_lexicon_keeps_just_its_ngrams_and_their_scores(models, cli, tmp_path,
 
 def test_a_lexicon_in_another_case_is_refused(models, tmp_path):
     with pytest.raises(ldangram.LdangramError, match=r"only 0 of the 2 .* their case"):
-        ldangram.prune(models["baseline"], tmp_path / "cut", vocab=["THE", "SEA0"])
+        ldangram.prune(models["baseline"], tmp_path / "cut", vocab=["<s>", "</s>", "THE", "SEA0"])
     assert not list(tmp_path.iterdir())
+
+
+def test_a_known_phone_on_every_line_does_not_hide_the_wrong_case(models, refused, tmp_path):
+    (tmp_path / "lexicon").write_text("".join(f"SEA{n} S E the\n" for n in range(40)))
+    assert "only 1 of the 43" in refused(
+        "prune", models["baseline"], "--vocab", "lexicon", "-o", "x"
+    )
+
+
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-16"])
+def test_a_lexicon_in_another_encoding_gets_advice_that_works(models, refused, tmp_path, encoding):
+    (tmp_path / "lexicon").write_text("the\ncafé\n", encoding)
+    message = refused("prune", models["baseline"], "--vocab", "lexicon", "-o", "x")
+    assert "as UTF-8" in message and "--encoding" not in message
+
+
+def test_pruning_after_a_lexicon_normalises_the_classes_with_the_words(models, tmp_path):
+    whole = ldangram.load(models["classes"])
+    classes = Classes.of_words.open(StoredModel.open(whole.path)).read()
+    # A class that had no word left would keep its share, unused.
+    words = [whole.words[first] for first in np.unique(classes, return_index=True)[1]]
+    cut = ldangram.prune(models["classes"], tmp_path / "cut", vocab=words)
+    pruned = ldangram.prune(cut, tmp_path / "pruned", threshold=1e-5)
+    assert ldangram.verify(pruned) == []
+    document = ldangram.load(pruned).document()
+    for history in ([], words[4:5], words[5:7]):
+        assert document.next_word_probabilities(history).sum() == pytest.approx(1, abs=1e-4)

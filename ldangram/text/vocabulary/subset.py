@@ -28,11 +28,12 @@ def new_ids(store: Store, lexicon: ListedWords, has_subwords: bool) -> Array:
     """Each word's id among those that stay, or −1."""
     vocabulary, words, listed, known = Vocabulary(store), lexicon.words(), 0, 0
     stays = np.arange(len(vocabulary)) < len(RESERVED_WORDS)
-    while part := list(islice(words, _WORDS_PER_LOOKUP)):
+    while part := set(islice(words, _WORDS_PER_LOOKUP)):  # A phone counts once, not on each line.
+        part.difference_update(map(str.encode, RESERVED_WORDS))
         stays[ids := vocabulary.ids(WordList.of(part))] = True
         listed, known = listed + len(part), known + int((ids != UNKNOWN).sum())
     needed = _MIN_SHARE_OF_PIECES * listed if has_subwords else _MIN_SHARE * min(listed, len(stays))
-    if known < needed:
+    if known < max(needed, 1):
         advice = "list its pieces, and not words" if has_subwords else "check their case"
         raise Unworkable(f"the model has only {known:,} of the {listed:,} in `vocab`; {advice}")
     return np.where(stays, np.cumsum(stays, dtype=np.int32) - np.int32(1), np.int32(-1))
