@@ -1,5 +1,6 @@
 """`Document` and `DecodingView`: scoring that adapts to the text so far."""
 
+import operator
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -53,7 +54,8 @@ class Document:
     def prime(self, text: str | Iterable[Sentence]) -> None:
         """Favour some names and terms from here on, even words that the model has never seen.
 
-        The document reads them as sentences. This turns on its cache and the open vocabulary.
+        The document reads them as sentences, so call this between two of its own. It turns on the
+        open vocabulary and the cache, which keeps the last 16,384 to 65,536 tokens.
 
         Args:
             text: Phrases, or the sentences of a related text. A string has one on each line.
@@ -133,7 +135,7 @@ class Document:
             count: How many words to return.
             prefix: Only words that start with this. Their probabilities are still among all words.
         """
-        if count < 1:
+        if (count := operator.index(count)) < 1:
             return []
         model, context = self._model, self._context
         if len(history):
@@ -141,6 +143,8 @@ class Document:
                 context, history, False, self._open, b"", None, self._note
             )
         start = model.encoder.word(prefix) if prefix else b""
+        if model.encoder.tokenizer.prose:  # Phones type a curly apostrophe, which prose loses.
+            start = start.replace("’".encode(), b"'")
         return model.suggester.likeliest(context, start, count, self._new_words)
 
     @property

@@ -24,6 +24,7 @@ from .kernel import CACHED_TOPICS, TOPICS, ThreadBuffers, Tokens
 from .scorer import Context, Scorer
 
 _FEW_WORDS = 300  # So many are quicker to score than to bound.
+_MAX_COUNT = 1000  # For more, listing the likeliest takes longer than scoring every word.
 _FIRST_TRIED = 16  # words beyond those wanted, whose scores say which others are worth scoring
 _SLACK = 1.001  # for rounding
 
@@ -179,7 +180,7 @@ class Suggester:
         with self._scorer.table_at(context.cache_history, 0) as (table, _):
             keys = table.value.tokens[: table.value.sizes[TOKENS]].copy()
         ids = self._starting_with(prefix)
-        if self._has_bound and len(ids) > _FEW_WORDS + count + _FIRST_TRIED:
+        if self._has_bound and count <= _MAX_COUNT and len(ids) > _FEW_WORDS + count + _FIRST_TRIED:
             ids = self._possible(context, ids, keys, count)
         read = (key for key in keys[keys < 0].tolist() if key in new_words)
         new = {key: new_words[key] for key in read if new_words[key].spelling.startswith(prefix)}

@@ -66,3 +66,12 @@ def test_priming_favours_known_and_new_words_and_still_sums_to_one(model, terms)
     assert view.score("the Qwix") < plain.copy().score("the Qwix") + 1
     assert view.score("the Qwyx sea77") > view.score("the Qwyx sea78") + 1
     assert primed.next_word_probabilities("the").sum() == pytest.approx(1, abs=1e-4)
+
+
+def test_a_prefix_is_spelt_as_the_text_was(tmp_path):
+    options = ldangram.TextOptions(tokenize=True, lowercase=True)
+    trained = ldangram.train(["Elle aime l’été."] * 3, tmp_path / "m", topics=1, options=options)
+    document = ldangram.load(trained).document()
+    for prefix in ("l'é", "L’É", "l’e\u0301"):
+        found = document.likeliest_next_words(count=np.int8(120), prefix=prefix)
+        assert [word for word, _ in found] == ["l'été"]
