@@ -85,7 +85,7 @@ def test_phrase_marks_are_not_scored(model, cli):
 
 def test_the_wrong_format_names_the_right_one(models, refused):
     command = ("rescore", models["baseline"])
-    assert "--format kaldi" in refused(*command, stdin=KALDI.encode())
+    assert "--format kaldi" in refused(*command, "--format", "jsonl", stdin=KALDI.encode())
     assert "--format moses" in refused(*command, "--format", "kaldi", stdin=MOSES.encode())
 
 

@@ -80,18 +80,32 @@ def test_fairseqs_h_lines_are_enough(read):
 @pytest.mark.parametrize(
     ("text", "format", "message"),
     [
-        (FAIRSEQ, "moses", "--format fairseq"),
-        (FAIRSEQ.split("\n", 1)[1], "moses", "--format fairseq"),
+        (FAIRSEQ, "jsonl", "--format fairseq"),
+        (FAIRSEQ.split("\n", 1)[1], "jsonl", "--format fairseq"),
         ("0 ||| a ||| F= 1 ||| 1", "fairseq", "--format moses"),
         (FAIRSEQ * 2, "fairseq", "line 19: sentence 1 came earlier"),
         ("H-0\tthe sea0", "fairseq", "line 1: expected"),
         ("P-0\t-1", "fairseq", "line 1: expected"),
         ("0 ||| a ||| F= 1", "moses", "line 1: expected"),
+        ("u-1 ||| a ||| F= 1", "moses", "line 1: expected 'id |||"),
         ("0 ||| a ||| 0-0 ||| F= 1", "moses", "line 1: expected"),
     ],
 )
 def test_a_refusal_names_the_cause(path, refused, text, format, message):
     assert message in refused("rescore", path, "--format", format, "--best", stdin=text.encode())
+
+
+@pytest.mark.parametrize(
+    ("format", "text"),
+    [
+        ("fairseq", f"a warning\n{FAIRSEQ}"),
+        ("jsonl", '\n{"id": "u-1", "text": "the sea0", "score": -1}\n'),
+        ("kaldi", "u-10 sea0 the\nu-1 the sea0\n"),
+    ],
+)
+def test_a_list_is_read_and_written_in_its_format_without_being_told(path, cli, format, text):
+    told = cli("rescore", path, "--format", format, stdin=text.encode()).out
+    assert cli("rescore", path, stdin=text.encode()).out == told != ""
 
 
 def test_espnets_scores_are_higher_for_the_better(path, read, refused, tmp_path):
@@ -124,3 +138,7 @@ def test_pieces_are_joined_unless_the_model_is_of_pieces(path, tmp_path, pieces)
     of_pieces = ldangram.train([pieces] * 3, tmp_path / "pieces", topics=1)
     utterance = rescored(of_pieces, pieces)
     assert (utterance.best, utterance.features["unknown_words"]) == (pieces, [0])
+
+
+def test_kaldis_lists_cannot_be_reranked(path, refused):
+    assert "no totals" in refused("rescore", path, "--weight", 1, stdin=b"u-1 the sea0\n")

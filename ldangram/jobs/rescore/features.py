@@ -246,6 +246,8 @@ def utterance_batches(
     stream = utterances(nbest) if _wants_pieces(model) else map(_as_words, utterances(nbest))
     chunks = _cut(stream if options.model_only else _requiring_costs(stream))
     first = next(chunks)
+    if options.weight and isinstance(first.utterances[0].sources[0], str):
+        raise LdangramError("Kaldi's lists have no totals to re-rank by; leave out `weight`")
     if mismatch := _mismatch(model, first.utterances, nbest.lowercase):
         raise LdangramError(mismatch)
     priming = None

@@ -146,7 +146,8 @@ def likely_format(line: str) -> str | None:
             format.parse(line)
         except BAD_LINE:
             continue
-        return name
+        # A damaged Moses line whose id ends in -1 would pass for Kaldi's.
+        return None if name == "kaldi" and MOSES_SEPARATOR in line else name
     return None
 
 

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -222,9 +221,6 @@ def write_rescored(
         LdangramError: As `rescore` does, or if the arguments conflict or `tune` is in the way.
     """
     loaded, nbest, resources = loaded_model(model), _nbest(lists), resources or Resources()
-    format = nbest.format if isinstance(nbest.lists, str | os.PathLike) else "jsonl"
-    if weight is not None and format == "kaldi":
-        raise LdangramError("Kaldi's lists have no totals to re-rank by; leave out `weight`")
     if weight is not None and not math.isfinite(weight):
         raise LdangramError("`weight` must be a finite number")
     choosing = {"best": best, "references": nbest.references, "rates": rates, "tune": tune}
@@ -247,7 +243,7 @@ def write_rescored(
             totals = None
             if weight is not None:
                 totals = weighted_sum(batch.features, {"cost": 1, "model": weight}).tolist()
-            write(list_lines(batch, format, name, {"model": batch.features["model"]}, totals))
+            write(list_lines(batch, name, {"model": batch.features["model"]}, totals))
         return None
 
     batches: Iterable[UtteranceBatch]
@@ -275,5 +271,5 @@ def write_rescored(
         totals = None if weights is None else weighted_sum(values, used["full"]).tolist()
         wanted = ALL_FEATURES if features else ["model"]
         shown = {feature: values[feature] for feature in wanted if feature in values}
-        write(list_lines(batch, format, name, shown, totals))
+        write(list_lines(batch, name, shown, totals))
     return None

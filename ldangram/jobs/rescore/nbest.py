@@ -18,7 +18,7 @@ from .formats import BAD_LINE, FORMATS, LINE_FORMATS, Line, from_mapping, likely
 
 log = logging.getLogger("ldangram")
 
-_LINES_TO_SNIFF = 20  # of references, to tell whether they have ids
+_LINES_TO_SNIFF = 20  # to tell a list's format, or whether references have ids
 # ESPnet prints a score as Python does, perhaps with its device.
 _TENSOR = re.compile(r"(?:tensor|np\.float\d\d)\(([^,)]+)(?:,.*)?\)\s*")
 
@@ -159,7 +159,7 @@ class NBest:
     Attributes:
         lists: A file, or an iterable of mappings shaped like the lines of the format "jsonl".
         format: The file's format: "moses", "kaldi", "jsonl" or "fairseq". Marian's and Nematus's
-            lists are "moses".
+            lists are "moses". With that, the default, a list in another format is recognised too.
         costs: For "kaldi", a file of "utterance-N cost" lines for each kind of cost.
         scores: As `costs`, where higher is better, as ESPnet's are. They come after the costs.
         boundaries: A file with "ID" for each utterance that starts a document, or "ID DOCUMENT"
@@ -213,16 +213,28 @@ def input_files(nbest: NBest) -> list[Path]:
     return [Path(path) for path in files if isinstance(path, str | os.PathLike)]
 
 
+def _sniffed(lines: Iterator[tuple[int, str]]) -> tuple[str, Iterator[tuple[int, str]]]:
+    """The format of the first line that has one, and all the lines again."""
+    seen = []
+    for number, text in islice(lines, _LINES_TO_SNIFF):
+        seen.append((number, text))
+        if format := likely_format(text):
+            return format, chain(seen, lines)
+    return "moses", chain(seen, lines)
+
+
 def _file_lines(path: Path, format: str, encoding: str) -> Iterator[Parsed]:
     check_inputs([path])
     with open_text(path, encoding) as file:
-        place = f"{file.name}, line"
+        place, numbered = f"{file.name}, line", file.lines()
+        if format == "moses":  # It is the default, so the user may have said nothing.
+            format, numbered = _sniffed(numbered)
         if format == "fairseq":
-            sentences = fairseq.sentences(file.lines(), place)
+            sentences = fairseq.sentences(numbered, place)
             yield from ((place, number, lines) for number, lines in sentences if lines)
             return
         parse, shape = LINE_FORMATS[format]
-        for number, text in file.lines():
+        for number, text in numbered:
             try:
                 lines = parse(text) if text and not text.isspace() else []
             except BAD_LINE:

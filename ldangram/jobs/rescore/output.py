@@ -68,11 +68,12 @@ def _jsonl(utterance: Utterance, columns: Columns, totals: Totals) -> Iterator[s
 
 
 def list_lines(
-    batch: UtteranceBatch, format: str, name: str, shown: Mapping[str, Array], totals: Totals
+    batch: UtteranceBatch, name: str, shown: Mapping[str, Array], totals: Totals
 ) -> Iterator[str]:
     """The batch's lists, with the features `shown`. `name` starts each feature's name for Moses."""
     columns = {feature: values.tolist() for feature, values in shown.items()}
-    write = _kaldi if format == "kaldi" else _jsonl if format == "jsonl" else partial(_moses, name)
+    source = batch.utterances[0].sources[0]  # Kaldi's key, Moses's fields, or nothing
+    write = _kaldi if isinstance(source, str) else partial(_moses, name) if source else _jsonl
     for utterance, span in batch.spans():
         sliced = {feature: values[span] for feature, values in columns.items()}
         yield from write(utterance, sliced, totals and totals[span])
