@@ -143,8 +143,6 @@ class Document:
                 context, history, False, self._open, b"", None, self._note
             )
         start = model.encoder.word(prefix) if prefix else b""
-        if model.encoder.tokenizer.prose:  # Phones type a curly apostrophe, which prose loses.
-            start = start.replace("’".encode(), b"'")
         return model.suggester.likeliest(context, start, count, self._new_words)
 
     @property

@@ -152,7 +152,7 @@ def imported(
                 f"{path} is not a model: a folder that ldangram wrote, a packed file or an ARPA "
                 "file; check the arguments' order"
             ) from None
-        job.run(replace(resources, scratch=None))
+        replace(job, is_temporary=True).run(replace(resources, scratch=None))
         yield StoredModel.open(folder / "model")
 
 

@@ -64,6 +64,7 @@ class Job(Generic[Result]):
     source: Source = field(default_factory=Source)
     task_needs: int = 0  # the most bytes that one indivisible task takes
     reserve: int = 0  # bytes that the job holds outside its tasks
+    is_temporary: bool = False  # Its output only serves another job, and is not announced.
 
     def run(self, resources: Resources | None, force: bool = False) -> Result | None:
         """Returns what `build` does, or None for a store that was already finished."""
@@ -199,7 +200,7 @@ class _Runner(Generic[Result]):
                 output.publish(new)
             else:
                 self._say_finished(output)
-        if any(are_due[:1]):
+        if any(are_due[:1]) and not self.job.is_temporary:
             path, seconds = outputs[0].path, time.monotonic() - self.started
             size = format_size(files.disk_use(path) if path.is_dir() else path.stat().st_size)
             took = tqdm.format_interval(seconds) if seconds >= 60 else f"{seconds:.1f} s"

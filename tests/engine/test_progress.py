@@ -23,6 +23,11 @@ def test_training_shows_a_few_steps_and_one_summary(cli, training_text):
     assert "em-1-pass-2: done in" in cli("train", *options, "-o", "other", "--verbose").err
 
 
+def test_an_import_on_the_way_is_not_announced(cli, models):
+    cli("export", "arpa", models["baseline"], "-o", "model.arpa")
+    assert cli("pack", "model.arpa", "-o", "packed").err.count("wrote") == 1
+
+
 @pytest.mark.parametrize(
     ("skipped", "shown"), [(0, "50%, about 01:40"), (0.25, "62%, about 01:40")]
 )

@@ -110,7 +110,9 @@ class Tokenizer:
         """A word that is given alone, as it would come out of a text. A piece stays as it is."""
         if self.subwords:
             return word
-        return self.lower(unicodedata.normalize("NFC", word) if self._composes else word)
+        if self._composes:  # Phones type a curly apostrophe, which prose makes plain.
+            word = unicodedata.normalize("NFC", word).replace("’", "'")
+        return self.lower(word)
 
     def lower(self, text: str) -> str:
         if not self.lowercase:
