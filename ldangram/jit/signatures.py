@@ -6,6 +6,7 @@ called by its address is wrapped in `far(...)`.
 
 The section `other` has most lines. Each of the rest is what a common job always needs, in the order
 that it needs them. `pytest --list-kernels` adds to `other` whatever the tests call and it lacks.
+A line that a change has outdated fails the tests, or `ldangram compile`: edit it or delete it.
 """
 
 import ast
@@ -72,7 +73,8 @@ def _kind(node: Any) -> Any:
         parts = list(map(_kind, node.args))
         if ast.unparse(node.func) == "pinned":
             return PinnedType(*parts)
-        return types.BaseTuple.from_types(parts, _target(node))
+        fields = _target(node)._make(parts)  # It raises if the class has gained or lost a field.
+        return types.BaseTuple.from_types(list(fields), type(fields))
     if array := re.fullmatch(r"(\w+)_(\d)([CFA])(r?)(u?)", node.id):
         dtype, dimensions, layout, is_fixed, is_unaligned = array.groups()
         flags = {"readonly": bool(is_fixed), "aligned": not is_unaligned}
