@@ -124,6 +124,10 @@ def test_the_tutorial_gives_what_it_shows(cli, capsys):
         if line.startswith("ldangram perplexity")
     )
     assert all(a < b for a, b in pairwise([cached[0], cached[1], topics[0]]))
+    assert topics[0] < 0.95 * float(
+        re.findall(r"Kneser-Ney ([\d.]+)", "".join(printed.values()))[0]
+    )
+    assert printed["ldangram demo demo"].count("topic ") >= 12
     assert packed[0] == pytest.approx(cached[1], rel=0.01)
     fluent, shuffled, on_subject, off_subject = (
         float(real) for line, real in printed.items() if line.startswith("round(")

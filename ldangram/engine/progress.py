@@ -13,8 +13,28 @@ from dataclasses import dataclass
 from tqdm import tqdm
 
 _SECONDS_BEFORE_STATUS, _SECONDS_BEFORE_LINES, _SECONDS_BETWEEN_LINES = 1.0, 10.0, 30.0
+_SECONDS_BETWEEN_REDRAWS = 0.1
+_MIN_FRACTION = 0.03  # of the work, before which the time left would be a wild guess
 
 Advance = Callable[[int], object]
+
+
+class _Pace:
+    """Estimates the time left from the later part of the work so far, since starts are slow."""
+
+    def __init__(self, fraction: float) -> None:
+        self._started = time.monotonic()
+        self._older = self._newer = self._started, fraction
+
+    def describe(self, fraction: float) -> str:
+        now = time.monotonic()
+        if now - self._newer[0] > self._newer[0] - self._started:
+            self._older, self._newer = self._newer, (now, fraction)
+        since, before = self._older
+        if fraction <= max(before, _MIN_FRACTION):
+            return f"{fraction:.0%}"
+        left = (now - since) * max(0, 1 - fraction) / (fraction - before)
+        return f"{min(fraction, 1):.0%}, about {tqdm.format_interval(left)} left"
 
 
 @dataclass
@@ -23,9 +43,9 @@ class _Step:
 
     title: str
     started: float | None = None  # when its work began. A resumed run may have none.
-    skipped: float = 0.0  # how far it had come by then
     position: float = 0.0
     width: float | None = None  # of the portion that is under way
+    pace: _Pace | None = None
 
 
 class Progress:
@@ -34,6 +54,7 @@ class Progress:
     def __init__(self, enabled: bool, verbose: bool = False) -> None:
         self.enabled, self.verbose = (enabled or verbose) and sys.stderr is not None, verbose
         self._step: _Step | None = None
+        self._next_redraw = 0.0
         self._next_line = time.monotonic() + _SECONDS_BEFORE_LINES
 
     def say(self, message: str) -> None:
@@ -51,7 +72,7 @@ class Progress:
 
     def begin(self) -> None:
         if (step := self._step) and step.started is None:
-            step.started, step.skipped = time.monotonic(), step.position
+            step.started, step.pace = time.monotonic(), _Pace(step.position)
             self._next_line = step.started + _SECONDS_BEFORE_LINES
             self.say(step.title)
 
@@ -75,21 +96,16 @@ class Progress:
             yield lambda amount: None
             return
         self.begin()
-        step, started, done = self._step, time.monotonic(), 0
+        step, started, pace, done = self._step, time.monotonic(), _Pace(0), 0
         is_planned = step is not None and step.width is not None and not self.verbose
         name = f"{label}: " if self.verbose or not step else "  " if is_planned else "  this part: "
 
         def status() -> str:
             if not total:
                 return f"  {done:,} {unit}" if step else f"{name}{done:,} {unit}"
-            fraction, since, skipped = done / total, started, 0.0
-            if step and step.started and step.width and is_planned:
-                fraction = step.position + fraction * share * step.width
-                since, skipped = step.started, step.skipped
-            if fraction <= skipped:
-                return f"{name}{fraction:.0%}"
-            left = (time.monotonic() - since) * max(0, 1 - fraction) / (fraction - skipped)
-            return f"{name}{min(fraction, 1):.0%}, about {tqdm.format_interval(left)} left"
+            if step and step.pace and step.width and is_planned:
+                return name + step.pace.describe(step.position + done / total * share * step.width)
+            return name + pace.describe(done / total)
 
         with self._display(step.started if step and step.started else started) as show:
 
@@ -115,10 +131,12 @@ class Progress:
             yield write_line
             return
         delay = max(0, since + _SECONDS_BEFORE_STATUS - time.monotonic())
-        with tqdm(bar_format="{desc}", leave=False, delay=delay or 1e-9, miniters=1) as line:
+        with tqdm(bar_format="{desc}", leave=False, delay=delay or 1e-9, mininterval=0) as line:
 
             def redraw(status: Callable[[], str]) -> None:
-                line.set_description_str(status(), refresh=False)
-                line.update()
+                if time.monotonic() >= self._next_redraw:
+                    self._next_redraw = time.monotonic() + _SECONDS_BETWEEN_REDRAWS
+                    line.set_description_str(status(), refresh=False)
+                    line.update()
 
             yield redraw

@@ -176,28 +176,20 @@ def test_score_ends_quietly_when_its_pipe_closes(models, tmp_path):
     assert process.returncode == 0
 
 
-def test_a_terminal_gets_bars_and_a_log_gets_lines(cli, training_text):
+def test_a_terminal_gets_a_line_that_is_redrawn_and_a_log_does_not(cli, training_text):
     assert "\r" not in cli("index", training_text, "-o", "logged").err
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, 100))
-    subprocess.run(
-        [sys.executable, "-m", "ldangram", "vocab", training_text, "-o", "shown"],
-        stderr=theirs,
-        check=True,
+    at_once = (
+        "from ldangram.engine import progress; progress._SECONDS_BEFORE_STATUS = 0; "
+        "from ldangram.cli.main import main; main()"
     )
+    command = [sys.executable, "-c", at_once, "vocab", training_text, "-o", "shown"]
+    subprocess.run(command, stderr=theirs, check=True)
     shown = os.read(ours, 1 << 16).decode()
     os.close(ours)
     os.close(theirs)
-    assert "reading:   0%|" in shown
-    assert " left" in shown
-
-
-def test_the_demo(cli, tmp_path):
-    output = cli("demo", "kept").out
-    result = json.loads(cli("perplexity", "kept/model", "kept/test.jsonl", "--json").out)
-    assert output.count("topic ") >= 12
-    assert f"{result['perplexity']:.2f}   Kneser-Ney" in output
-    assert result["perplexity"] < 0.95 * result["baseline_perplexity"]
+    assert "reading the text\r\n\r  100%, about 00:00 left" in shown
 
 
 def test_the_demo_passes_over_a_docstring_with_a_nul(tmp_path):

@@ -128,7 +128,7 @@ def test_order_3_and_its_exports_keep_to_the_budget(models, held_out, tmp_path, 
     exports = [("arpa",), ("arpa", "--adapt-to", held_out), ("counts", "--topic", 0)]
     for kind, *options in exports:  # The compiler's memory is no part of the budget.
         cli("export", kind, models["shrinkage"], "-o", "out", "--force", *options)
-    commands = [("train", text, "-o", model, "--topics", 4, "--passes", 2)]
+    commands = [("train", text, "-o", model, "--topics", 4, "--passes", 2, "--classes", 32)]
     commands += [("export", kind, model, "-o", "out", "--force", *rest) for kind, *rest in exports]
     for command in commands:
         assert measuring.ldangram(*command, "--memory", f"{limit}M").peak_mib <= limit, command

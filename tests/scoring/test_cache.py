@@ -16,9 +16,10 @@ from ..corpora import HELD_OUT, TRAINING
 NAMES = [["the", "Qwyx", "of", "sea0"], ["Qwyx", "of", "Zorb"], ["the", "Qwyx", "of", "sea1"]]
 
 
-@pytest.fixture(params=["shrinkage", "classes"])
-def topical(request, models):
-    return ldangram.load(models[request.param])
+@pytest.fixture
+def topical(models):
+    """With classes, the cache does all that it does without them, and counts those too."""
+    return ldangram.load(models["classes"])
 
 
 def word_scores(model, documents, **options):
