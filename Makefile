@@ -8,9 +8,11 @@ unexport PYTHONDONTWRITEBYTECODE
 export OPENBLAS_NUM_THREADS = 1
 
 NEWEST_PYTHON ?= python3.14
-QUICK_TESTS = tests/jit tests/numeric tests/store tests/text tests/ngrams tests/release tests/arpa tests/scoring
+# For use while editing: the model, from its counts to its scores.
+QUICK_TESTS = tests/numeric tests/store tests/ngrams tests/lda tests/methods tests/classes tests/scoring
+VERSION_TESTS = tests/jit tests/numeric tests/store tests/text tests/ngrams tests/release tests/arpa tests/scoring
 
-.PHONY: demo compile test lint oldest newest clean
+.PHONY: demo compile test quick lint oldest newest clean
 
 demo: $(VENV)/.package
 	$(VENV)/bin/ldangram demo
@@ -21,6 +23,9 @@ compile: $(VENV)/.package
 # Many tests wait for a process or the disk, so three workers keep two cores busy.
 test: $(VENV)/.development
 	$(VENV)/bin/pytest -q -n 3 --dist loadfile
+
+quick: $(VENV)/.development
+	$(VENV)/bin/pytest -q -x -n 2 --dist loadfile $(QUICK_TESTS)
 
 lint: $(VENV)/.development
 	$(VENV)/bin/ruff check .
@@ -33,13 +38,13 @@ oldest: $(VENV)/.development
 	$(VENV)/bin/python tools/minimum_versions.py > $(VENV)-$@/minimums.txt
 	$(VENV)-$@/bin/pip install --quiet --constraint $(VENV)-$@/minimums.txt --editable '.[test]'
 	$(VENV)-$@/bin/ldangram demo
-	$(VENV)-$@/bin/pytest -q $(QUICK_TESTS) tests/engine/test_cluster.py
+	$(VENV)-$@/bin/pytest -q -n 2 --dist loadfile $(VERSION_TESTS) tests/engine/test_cluster.py
 
 newest:
 	$(NEWEST_PYTHON) -m venv --clear $(VENV)-$@
 	$(VENV)-$@/bin/pip install --quiet --editable '.[test]'
 	$(VENV)-$@/bin/ldangram demo
-	$(VENV)-$@/bin/pytest -q $(QUICK_TESTS)
+	$(VENV)-$@/bin/pytest -q -n 2 --dist loadfile $(VERSION_TESTS)
 
 clean:
 	rm -rf $(VENV) $(VENV)-* build dist *.egg-info

@@ -28,10 +28,10 @@ def during_a_task(monkeypatch):
     def arrange(action, number=1):
         run, calls = Engine.map, iter(range(1, 10**9))
 
-        def interfering(*arguments):
+        def interfering(*arguments, **options):
             if next(calls) == number:
                 action()
-            return run(*arguments)
+            return run(*arguments, **options)
 
         monkeypatch.setattr(Engine, "map", interfering)
 

@@ -77,9 +77,10 @@ def test_a_fit_that_is_worse_is_not_kept_and_other_reading_is_another_job(
     assert "held_out_documents was blocks" in refused(*command, "--documents", "lines")
 
 
-def test_the_tool_writes_defaults_of_the_shipped_form(models, tmp_path):
+def test_the_tool_writes_defaults_of_the_shipped_form(models, tmp_path, monkeypatch):
+    monkeypatch.setattr(fit_defaults, "STEPS", 20)
     text, output = corpora.write(tmp_path / "text", TEXT[:20]), tmp_path / "defaults.json"
-    invoke(fit_defaults.main, models["shrinkage"], "--text", text, "-o", output)
+    invoke(fit_defaults.main, models["shrinkage"], models["classes"], "--text", text, "-o", output)
     fitted, (rates, topics, cache) = (
         json.loads(output.read_text()),
         stores.gate(models["shrinkage"]),
@@ -87,3 +88,7 @@ def test_the_tool_writes_defaults_of_the_shipped_form(models, tmp_path):
     own = fitted["methods"]["shrinkage"]
     assert np.shape(own["rates"]["4"]) == rates.shape
     assert (np.shape(own["topics"]), np.shape(fitted["cache"])) == (topics.shape, cache.shape)
+    (_, topics, cache), shipped = stores.gate(models["classes"]), fit_defaults.SHIPPED.read_text()
+    own = fitted["classes"]["with topics"]
+    assert [np.shape(gate) for gate in own] == [topics.shape, cache.shape[1:]]
+    assert own != json.loads(shipped)["classes"]["with topics"]

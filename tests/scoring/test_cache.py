@@ -70,8 +70,10 @@ def test_one_pass_gives_every_figure(topical, models, held_out, cli):
 
 @pytest.mark.parametrize("length", [1, 4, 40])
 @pytest.mark.parametrize("is_open", [False, True])
-def test_gibberish_is_no_cheaper_with_the_cache(topical, length, is_open):
-    result = topical.evaluate([gibberish(50, length)], cache=True, open_vocabulary=is_open)
+def test_gibberish_is_no_cheaper_with_the_cache(models, length, is_open):
+    """Closed, it is all `<unk>`, which a class n-gram may expect: its gates then decide."""
+    model = ldangram.load(models["classes" if is_open else "shrinkage"])
+    result = model.evaluate([gibberish(50, length)], cache=True, open_vocabulary=is_open)
     assert result.perplexity >= result.uncached_perplexity * (1 - 1e-9)
 
 
@@ -83,7 +85,9 @@ def test_open_gibberish_is_far_dearer_than_prose(tmp_path, min_count):
     assert junk.bits_per_byte > 3 * prose.bits_per_byte
 
 
-def test_a_new_name_is_learnt_and_its_misspellings_are_not(topical):
+def test_a_new_name_is_learnt_and_its_misspellings_are_not(models):
+    topical = ldangram.load(models["shrinkage"])
+
     def gain(word, is_open):
         both = [topical.document(cache=on, open_vocabulary=is_open) for on in (True, False)]
         cached, plain = (d.score("the Qwyx of") and d.full_scores(f"a {word}")[1][0] for d in both)

@@ -94,7 +94,7 @@ def test_zstd_parquet_and_other_encodings(read, tmp_path):
 def test_standard_input(cli, tmp_path):
     summary = cli("index", "-", "-o", "index", stdin=gzip.compress(CLEAN.encode())).err
     assert stores.corpus(tmp_path / "index") == CORPUS
-    assert "2 documents, 3 sentences and 7 words; the vocabulary has 10 words" in summary
+    assert "7 words in 2 documents, a vocabulary of 10" in summary
 
 
 def test_python_documents(read):
