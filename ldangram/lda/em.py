@@ -70,6 +70,11 @@ class Settings:
             if not holds:
                 raise LdangramError(rule)
 
+    def inference(self, alpha: float, least_share: float = 0.0) -> Inference:
+        """With floats where a caller may have given an int, which would compile another kernel."""
+        tolerance = float(self.inner_tolerance)
+        return Inference(float(alpha), self.inner_iterations, tolerance, least_share)
+
     def converged(self, bound: float, previous: float) -> bool:
         return abs(bound - previous) < self.tolerance * abs(previous)
 

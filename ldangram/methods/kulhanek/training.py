@@ -13,7 +13,6 @@ from ...lda import (
     EM,
     HELD_ALPHA_PASSES,
     START_ALPHA,
-    Inference,
     Normalise,
     PassPlan,
     Settings,
@@ -94,7 +93,7 @@ def _run_to_convergence(em: EM, settings: Settings, alpha: float, held_passes: i
     previous = -np.inf
     for number in range(1, settings.passes + 1):
         refit = settings.alpha is None and number > held_passes
-        inference = Inference(alpha, settings.inner_iterations, settings.inner_tolerance)
+        inference = settings.inference(alpha)
         with em.engine.progress.portion(1 / settings.passes):
             result = em.run_pass(PassPlan(inference, refit, monotone=True))
         alpha = result["alpha"]

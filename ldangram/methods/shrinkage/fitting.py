@@ -11,7 +11,6 @@ from ...lda import (
     EM,
     HELD_ALPHA_PASSES,
     START_ALPHA,
-    Inference,
     PassPlan,
     Prior,
     ResidentEM,
@@ -80,9 +79,7 @@ def _run_passes(em: EM, settings: Settings, tokens: int, words: int, scratch: Pa
     held_passes = max(HELD_ALPHA_PASSES, settings.passes * 2 // 3)
     work = [1 / stride if number < sampled_passes else 1 for number in range(settings.passes)]
     for number in range(settings.passes):
-        inference = Inference(
-            alpha, settings.inner_iterations, settings.inner_tolerance, MIN_SHARE * drops_topics
-        )
+        inference = settings.inference(alpha, MIN_SHARE * drops_topics)
         plan = PassPlan(inference, refit_alpha=settings.alpha is None and number >= held_passes)
         if is_sampled := number < sampled_passes:
             sample = partial(samples.open, number % stride)
