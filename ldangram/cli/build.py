@@ -9,8 +9,7 @@ import ldangram
 
 from ..limits import MAX_CLASSES, MAX_ORDER, MAX_TOPICS, METHODS, STARTS
 from . import options, printing
-from .calling import call
-from .options import POSITIVE
+from .options import POSITIVE, call
 
 _ORDER = click.IntRange(1, MAX_ORDER)
 

@@ -9,7 +9,7 @@ import ldangram
 
 from ..limits import COUNT_DIALECTS
 from . import options, printing
-from .calling import call
+from .options import call
 
 _MODEL = click.argument("model", type=options.PATH, metavar="MODEL|FILE.arpa")
 _TOPIC = click.IntRange(min=0)

@@ -10,7 +10,7 @@ import ldangram
 
 from ..errors import LdangramError
 from . import options, printing
-from .calling import call
+from .options import call
 
 _STORE = click.argument("store", type=options.PATH, metavar="VOCAB|INDEX|MODEL")
 _COUNT = click.IntRange(0, 1000)

@@ -15,7 +15,7 @@ import click
 
 from .. import __version__
 from ..errors import LdangramError
-from . import build, edit, inspect, rescore, score, streams
+from . import build, edit, inspect, score, streams
 
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100, "show_default": True}
 _OBJECTS_PER_COLLECTION = 100_000
@@ -31,7 +31,7 @@ _COMMAND_GROUPS: dict[str, tuple[click.Command, ...]] = {
         edit.upgrade,
     ),
     "Score and filter text": (score.perplexity, score.score, score.filter_pool),
-    "Speech and translation": (rescore.rescore,),
+    "Speech and translation": (score.rescore,),
     "Look into a model": (
         inspect.topics,
         inspect.classes,

@@ -1,14 +1,17 @@
-"""Options that several commands share."""
+"""Options that several commands share, and `call`, which passes them to a public function."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
-from ..text.options import DOCUMENT_MODES, ENCODING_ERRORS, FORMATS, SPLITS
+from ..text.options import DOCUMENT_MODES, ENCODING_ERRORS, FORMATS, SPLITS, TextOptions
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+Result = TypeVar("Result")
 
 PATH = click.Path(path_type=Path, readable=False)
 POSITIVE = click.IntRange(min=1)
@@ -161,3 +164,32 @@ scheduler = click.option(
     metavar="ADDRESS",
     help="Run tasks on the workers of this Dask scheduler. --memory is then for each worker.",
 )
+
+
+def _take_fields(kind: type, given: dict[str, Any]) -> dict[str, Any]:
+    return {field.name: given.pop(field.name) for field in fields(kind) if field.name in given}
+
+
+def call(function: Callable[..., Result], **given: Any) -> Result:
+    """Call `function` with a command's arguments and options as its keywords.
+
+    The options for reading text are gathered into `options`. Those for running, which always
+    include --quiet, are gathered into `resources`. A repeatable option that was left out is None.
+    """
+    from ..engine import Progress, Resources
+    from ..jit import on_first_compile
+
+    keywords = {name: None if value == () else value for name, value in given.items()}
+    if reading := _take_fields(TextOptions, keywords):
+        keywords["options"] = TextOptions(**reading)
+    running = _take_fields(Resources, keywords)
+    running["progress"] = not keywords.pop("quiet", True)
+    on_first_compile(Progress(running["progress"]).say)
+    with ExitStack() as stack:
+        if (address := keywords.pop("scheduler", None)) is not None:
+            from ..engine.cluster import connect
+
+            running["client"] = stack.enter_context(connect(address))
+        if "quiet" in given:
+            keywords["resources"] = Resources(**running)
+        return function(**keywords)
