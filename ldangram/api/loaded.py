@@ -90,10 +90,9 @@ class LoadedModel:
         open_vocabulary: bool,
         threads: int | None,
         progress: bool,
-        both: bool = True,
     ) -> Iterator[tuple[Batch, Scores]]:
-        """Each batch with its scores. Unless `both`, the baseline goes without the cache."""
+        """Each batch with its scores."""
         from ..scoring.batches import score_batches
 
         batches = self.batches(reader, threads, progress, open_vocabulary)
-        return score_batches(self.scorer, batches, cache, threads_or_cores(threads), both)
+        return score_batches(self.scorer, batches, cache, threads_or_cores(threads))

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
-from ..engine import Advance, ordered_map
+from ..engine import Engine, ordered_map
 from ..errors import LdangramError
 from ..limits import MAX_ORDER, MAX_WORD_BYTES
 from ..text.input import decompressed
@@ -18,6 +18,8 @@ from .lines import Lines, parse
 
 Result = TypeVar("Result")
 
+_BYTES_PER_BYTE = 32  # of a block, while it is parsed and looked up
+_MAX_BLOCK = 1 << 21
 _HEADER_BYTES = 1 << 20  # with any text before it
 _LONGEST_LINE = (MAX_ORDER + 1) * MAX_WORD_BYTES
 _DATA = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*+\\data\\[ \t\r]*+$", re.MULTILINE)
@@ -210,25 +212,21 @@ class ArpaFile:
         return marker == b"\\end\\"
 
     def map(
-        self,
-        work: Callable[[int, Lines], Result],
-        highest: int,
-        block_bytes: int,
-        threads: int,
-        advance: Advance,
+        self, engine: Engine, work: Callable[[int, Lines], Result], highest: int
     ) -> Iterator[tuple[int, Result]]:
         """(order, `work` on a block of its n-grams) in turn, up to the `highest` order."""
         line, ngrams, position = self.header_lines + 1, 0, 0
-        blocks = self._blocks(block_bytes, highest)
-        for parsed in ordered_map(partial(_parse_block, work), blocks, threads):
-            block, line, ngrams = parsed.block, line + parsed.lines, ngrams + parsed.ngrams
-            if fault := parsed.fault or block.fault:
-                raise self._fault(line, fault)
-            if parsed.result is not None:
-                yield block.order, parsed.result
-            if block.marker is not None:
-                if self._check_section(block.order, ngrams, block.marker, line):
-                    return
-                line, ngrams = line + 1, 0
-            advance(block.position - position)
-            position = block.position
+        blocks = self._blocks(min(engine.budget.rows(_BYTES_PER_BYTE), _MAX_BLOCK), highest)
+        with engine.progress.meter("reading", self.path.stat().st_size, "bytes") as advance:
+            for parsed in ordered_map(partial(_parse_block, work), blocks, engine.tasks_at_once):
+                block, line, ngrams = parsed.block, line + parsed.lines, ngrams + parsed.ngrams
+                if fault := parsed.fault or block.fault:
+                    raise self._fault(line, fault)
+                if parsed.result is not None:
+                    yield block.order, parsed.result
+                if block.marker is not None:
+                    if self._check_section(block.order, ngrams, block.marker, line):
+                        return
+                    line, ngrams = line + 1, 0
+                advance(block.position - position)
+                position = block.position

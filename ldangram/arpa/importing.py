@@ -160,9 +160,8 @@ def imported(
 def opened_folder(path: Path, resources: Resources | None, output: Path) -> Iterator[StoredModel]:
     """A model's folder or an ARPA file, for a job that makes `output` from it."""
     check_apart([output], [path], None)  # An import may take long, so this is told first.
-    is_arpa = path.is_file() and not is_packed(path)
-    if not is_arpa:
+    if path.is_file() and not is_packed(path):
+        with imported(path, resources, output) as model:
+            yield model
+    else:
         yield open_folder(path, resources, output)
-        return
-    with imported(path, resources, output) as model:
-        yield model

@@ -1,7 +1,7 @@
 """Two passes over an ARPA file: its unigrams for the vocabulary, then all of it as word ids."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import chain, compress
 from pathlib import Path
@@ -26,13 +26,11 @@ from ..text.tokenize import Tokenizer, check_words_suit
 from ..text.vocabulary.building import Likelihoods
 from ..text.vocabulary.lookup import Vocabulary
 from ..text.wordlist import WordList
-from .file import ArpaFile, BadNgram, Result
+from .file import ArpaFile, BadNgram
 from .lines import Lines
 
 log = logging.getLogger("ldangram")
 
-_BYTES_PER_BYTE = 32  # of a block, while it is parsed and looked up
-_MAX_BLOCK = 1 << 21
 # The reserved words as we, Kaldi and HTK spell them.
 _SPELLINGS = {word: RESERVED_WORDS.index(word) for word in RESERVED_WORDS}
 _SPELLINGS |= {UPPER_UNKNOWN: UNKNOWN, "!ENTER": BEGIN, "!EXIT": END, "!!UNK": UNKNOWN}
@@ -61,14 +59,6 @@ class ListedNgrams(NamedTuple):
         return cls(log10, backoffs, ids)
 
 
-def _map(
-    engine: Engine, file: ArpaFile, work: Callable[[int, Lines], Result], highest: int
-) -> Iterator[tuple[int, Result]]:
-    size = min(engine.budget.rows(_BYTES_PER_BYTE), _MAX_BLOCK)
-    with engine.progress.meter("reading", file.path.stat().st_size, "bytes") as advance:
-        yield from file.map(work, highest, size, engine.tasks_at_once, advance)
-
-
 def _check_encoding(order: int, lines: Lines) -> Lines:
     words = lines.words
     try:
@@ -80,9 +70,7 @@ def _check_encoding(order: int, lines: Lines) -> Lines:
 
 
 def check_tokenizer(engine: Engine, file: ArpaFile, tokenizer: Tokenizer) -> None:
-    unigrams = (
-        (lines.words, 10**lines.log10) for _, lines in _map(engine, file, _check_encoding, 1)
-    )
+    unigrams = ((lines.words, 10**lines.log10) for _, lines in file.map(engine, _check_encoding, 1))
     check_words_suit(tokenizer, unigrams, file.path, "leave that option out")
 
 
@@ -92,7 +80,7 @@ def read_vocabulary(engine: Engine, file: ArpaFile, folder: Path) -> Summary:
     present = np.zeros(len(sought), bool)
     with engine.scratch() as scratch:
         ranked = Likelihoods(scratch)
-        for _, lines in _map(engine, file, _check_encoding, 1):
+        for _, lines in file.map(engine, _check_encoding, 1):
             hashes = lines.words.hashes()
             present |= np.isin(sought, hashes)
             kept = np.flatnonzero(~np.isin(hashes, sought))
@@ -110,7 +98,7 @@ def read_vocabulary(engine: Engine, file: ArpaFile, folder: Path) -> Summary:
 
 
 def _look_up(vocabulary: Vocabulary, order: int, lines: Lines) -> list[Array]:
-    """The columns of `Ngrams`, without those n-grams that no sentence can have."""
+    """The columns of `ListedNgrams`, without those n-grams that no sentence can have."""
     ids = vocabulary.ids(lines.words)
     unknown = np.flatnonzero(ids == UNKNOWN)
     hashes = lines.words.select(unknown).hashes()
@@ -158,7 +146,7 @@ def read_ngrams(engine: Engine, file: ArpaFile, vocabulary: Root, folder: Path) 
     ]
     look_up = partial(_look_up, Vocabulary(vocabulary))
     reserved: set[int] = set()
-    for order, columns in _map(engine, file, look_up, len(file.counts)):
+    for order, columns in file.map(engine, look_up, len(file.counts)):
         if order == 1:
             columns = _without_repeats(columns, reserved, file.path)
         for writer, column in zip(writers[order - 1], columns, strict=True):

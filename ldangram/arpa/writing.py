@@ -115,10 +115,8 @@ def _lines(
     rows: Span,
 ) -> bytes:
     kept = pruning.keeps(rows)
-    log10, ids = (
-        orders[order - 1].probabilities.read(*rows)[kept],
-        word_ids(tables[:order], rows)[kept],
-    )
+    log10 = orders[order - 1].probabilities.read(*rows)[kept]
+    ids = word_ids(tables[:order], rows)[kept]
     log10 = np.where(log10 > LOG_ZERO, log10, _IMPOSSIBLE).clip(max=_ALMOST_ZERO).astype(np.float64)
     backoffs = np.full(len(ids), np.nan, np.float32)
     if order < len(orders):
