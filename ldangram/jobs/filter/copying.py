@@ -196,12 +196,12 @@ class _LineCopier:
         if self._dropped is None:
             for _ in lines:
                 pass
-        elif self._format in PLAIN_FORMATS and self._format != "wet":
+        elif self._format in ("jsonl", "wet"):
+            self._dropped.write(_object_with("".join(lines), finding))
+        elif self._format in PLAIN_FORMATS:
             self._dropped.write(json.dumps(finding._asdict())[:-1] + ', "text": "')
             self._dropped.writelines(json.dumps(line)[1:-1] for line in lines)
             self._dropped.write('"}\n')
-        elif self._format in ("jsonl", "wet"):
-            self._dropped.write(_object_with("".join(lines), finding))
         else:
             added = [finding.drop_reason, *map(json.dumps, finding[1:])]
             self._dropped.write(_row_with(list(lines), added, len(self._columns), self._dialect))

@@ -25,9 +25,8 @@ from ...text.options import TextInput, TextOptions
 from ..inspect.page import page
 from .calibrating import KEEP_GOOD, calibrate
 from .copying import PLAIN_FORMATS, CopyTask, Pool, copy_records
-from .criteria import ByCutoffs
+from .criteria import AgainstModel, AgainstPool, ByCutoffs
 from .cutoffs import KEPT, REASONS, Cutoffs, as_json
-from .domain import AgainstModel, AgainstPool
 from .labels import Agreement, compare, truth_of
 from .report import report_sections
 from .score_log import ScoreLog, keep_lowest
@@ -277,13 +276,8 @@ def filter_corpus(
                 agreement, curve = compare(columns, labels)
                 summary = replace(summary, labels=agreement)
             tasks = list(_copy_tasks(saved, score_logs, [new[target] for target in targets]))
-            _run(
-                engine,
-                on_cluster,
-                "copying",
-                partial(copy_records, options, criterion.names),
-                tasks,
-            )
+            copy = partial(copy_records, options, criterion.names)
+            _run(engine, on_cluster, "copying", copy, tasks)
             if _stamp(planned) != stamp:
                 raise Unworkable("the pool changed while it was being filtered; run again")
             if report:

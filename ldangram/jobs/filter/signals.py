@@ -150,8 +150,5 @@ def measure(
             values.append(fingerprint_terms(hashes, positions(batch.ends, len(baseline))))
         sums = stream.sums(batch.ends, *values)
         tokens, totals = sums[:, 0], sums[:, 1 : 1 + len(SIGNALS)]
-        fingerprints = sums[:, -1] * bool(junk)
-        yield (
-            batch,
-            Measures(tokens, per_character(totals / np.maximum(tokens, 1)[:, None]), fingerprints),
-        )
+        means = per_character(totals / np.maximum(tokens, 1)[:, None])
+        yield batch, Measures(tokens, means, fingerprints=sums[:, -1] * bool(junk))

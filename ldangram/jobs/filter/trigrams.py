@@ -56,15 +56,6 @@ class Predictions(NamedTuple):
     probabilities: Array
 
 
-def _predict(values: Array, unseen: float, rows: Array, unigrams: Array) -> Predictions:
-    """`rows` are shaped as `ngram_hashes` are, and `unigrams` has each token's P(w)."""
-    found = values.take(rows, axis=0)
-    probabilities = found[0, 2:, _MASS] + unseen * unigrams
-    for n in (1, 2):
-        probabilities = found[n, 2:, _MASS] + found[n - 1, 1:-1, _BACKOFF] * probabilities
-    return Predictions(found[:, 2:, _ODDS].sum(axis=0), probabilities)
-
-
 class Trigrams:
     """The rows of `values` go with `hashes`, which rise from 0."""
 
@@ -76,7 +67,11 @@ class Trigrams:
         """For the tokens whose `ngram_hashes` and P(w) these are."""
         rows = np.empty(hashes.shape, np.int32)
         _find(self._hashes, self._starts, hashes.ravel(), rows.ravel())
-        return _predict(self._values, self._unseen, rows, unigrams)
+        found = self._values.take(rows, axis=0)
+        probabilities = found[0, 2:, _MASS] + self._unseen * unigrams
+        for n in (1, 2):
+            probabilities = found[n, 2:, _MASS] + found[n - 1, 1:-1, _BACKOFF] * probabilities
+        return Predictions(found[:, 2:, _ODDS].sum(axis=0), probabilities)
 
     def as_text(self) -> str:
         parts = np.float32(self._unseen), self._hashes, self._values.T
