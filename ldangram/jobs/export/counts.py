@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 import numpy as np
 
@@ -23,19 +23,12 @@ from ...store.rows import Rows, Span, cut
 from ...store.schema import Words
 from ...text.input import COMPRESSION_SUFFIXES, COMPRESSOR_BYTES, open_compressed
 from ...text.symbols import BEGIN, END
-from ...text.vocabulary.runs import StoredWords, WordRuns, WordWriter, merge_runs
+from ...text.vocabulary.runs import WordRuns, WordWriter, merge_runs
 from ...text.wordlist import WordList
 
 _OVERHEAD_PER_LINE = 56  # bytes that sorting takes for an n-gram, besides its text
 _DECIMALS = 6
 _MAX_TASK_BYTES = 32 << 20
-
-
-class SortedNgrams(NamedTuple):
-    """Every n-gram as text, in byte order, and its row in the layout."""
-
-    text: StoredWords
-    rows: DiskArray
 
 
 def _batches(
@@ -66,8 +59,11 @@ def _sort_ngrams(
     counts: Sequence[Rows],
     skip_begin: bool,
     folder: Path,
-) -> SortedNgrams:
-    """Spell out the n-grams that occur, sort them in runs, and merge the runs into `folder`."""
+) -> WordRuns:
+    """Spell out the n-grams that occur, sort them in runs, and merge the runs into `folder`.
+
+    The result has the n-grams in byte order as its words, and their rows in the layout as values.
+    """
     layout, threads = Layout.of_tables(tables), engine.tasks_at_once
     with engine.scratch() as scratch:
         text, rows, runs = WordWriter(scratch), ArrayWriter(scratch / "rows.npy", np.int64), []
@@ -80,13 +76,12 @@ def _sort_ngrams(
                     runs.append(text.append(spelled))
                     rows.append(run_rows + layout.starts[n - 1])
                     advance(spelled.size)
-        merged = merge_runs(engine, WordRuns(text.finish(), rows.finish(), runs), False, folder)
-    return SortedNgrams(merged.words, merged.values)
+        return merge_runs(engine, WordRuns(text.finish(), rows.finish(), runs), False, folder)
 
 
 def _write(
     engine: Engine,
-    ngrams: SortedNgrams,
+    ngrams: WordRuns,
     counts: DiskArray,
     inverse_share: Array | None,
     fractional: bool,
@@ -96,17 +91,17 @@ def _write(
     """Write a line for each n-gram. `counts` is by row, and `inverse_share` discretises it."""
     counts.write(BEGIN, counts.read(END, END + 1))  # Sentences have as many <s> as </s>.
     with engine.scratch() as scratch:
-        ordered = DiskArray.create(scratch / "ordered.npy", np.float64, len(ngrams.rows))
-        take(engine, "ordering counts", counts, ngrams.rows, ordered)
+        ordered = DiskArray.create(scratch / "ordered.npy", np.float64, len(ngrams.values))
+        take(engine, "ordering counts", counts, ngrams.values, ordered)
 
         def lines(span: Span) -> bytes:
             values = ordered.read(*span)
             if inverse_share is not None:
                 values = discretise(values, inverse_share, np.array(True))
-            return count_lines(ngrams.text.read(*span), values, _DECIMALS * fractional, mitlm)
+            return count_lines(ngrams.words.read(*span), values, _DECIMALS * fractional, mitlm)
 
         task_bytes = min(engine.budget.task_memory // 2, _MAX_TASK_BYTES)
-        spans = list(ngrams.text.cut(Span(0, len(ordered)), task_bytes))
+        spans = list(ngrams.words.cut(Span(0, len(ordered)), task_bytes))
         texts = ordered_map(lines, spans, engine.tasks_at_once)
         with engine.progress.meter("writing", len(ordered), "n-grams") as advance:
             for span, text in zip(spans, texts, strict=True):

@@ -9,7 +9,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...errors import LdangramError
+from ...errors import LdangramError, check_choice
 from ...text.input import check_inputs, open_text
 from ...text.options import check_encoding
 from ...text.vocabulary.building import is_word
@@ -191,8 +191,7 @@ class NBest:
     encoding: str = "utf-8"
 
     def __post_init__(self) -> None:
-        if self.format not in FORMATS:
-            raise LdangramError(f"`format` must be one of {', '.join(FORMATS)}")
+        check_choice("format", self.format, FORMATS)
         if (self.costs or self.scores) and self.format != "kaldi":
             name = "`costs`" if self.costs else "`scores`"
             raise LdangramError(f"{name} needs `format='kaldi'`; other lists have their own scores")

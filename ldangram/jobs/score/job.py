@@ -19,8 +19,7 @@ from ...text.input import Reader, format_of, open_compressed, open_parquet, walk
 from ...text.options import TextInput, TextOptions
 from ..filter.criteria import ByCutoffs, Verdict, twice
 from ..filter.cutoffs import Cutoffs
-from .fields import ScoreFields, score_format, thirds, write_json_lines
-from .tables import write_csv, write_parquet
+from .fields import ScoreFields, score_format, thirds, write_csv, write_json_lines, write_parquet
 
 
 def _parquet_schema(reader: Reader) -> object:
