@@ -148,10 +148,8 @@ def _union_probabilities(
     layout = Layout.of_tables(tables)
     values = DiskArray.create(folder / "values.npy", np.float32, layout.rows)
     backoffs = DiskArray.create(folder / "backoffs.npy", np.float32, layout.histories)
-    out, neutral = (
-        BaselineArrays.of(layout, values, backoffs, baseline.interpolated),
-        int(baseline.interpolated),
-    )
+    out = BaselineArrays.of(layout, values, backoffs, baseline.interpolated)
+    neutral = int(baseline.interpolated)
     copy_rows(engine, "values", Constant(np.float32(np.nan), layout.rows), values)
     copy_rows(engine, "backoffs", Constant(np.float32(neutral), layout.histories), backoffs)
     rows = all_ids = _translate(words, model, folder / "ids.npy")
@@ -243,15 +241,6 @@ def _merge(
     return index, partial(_write_baseline, workspace, models, weights, index)
 
 
-def _copy(workspace: Workspace, model: StoredModel) -> tuple[Index, Callable[[Path], Summary]]:
-    """As `_merge`, when only one model has any weight: the mixture is a copy of it."""
-    workspace.engine.executor.check_shared(model.path / MANIFEST)
-    workspace.stage(Words.name, partial(model.copy_stage, Words))
-    return Index(model, model.order, tuple(model.tables)), partial(
-        copy_baseline, workspace.engine, model
-    )
-
-
 def _build(
     named: Sequence[tuple[object, StoredModel]],
     tokenizer: Tokenizer,
@@ -274,8 +263,13 @@ def _build(
     # A model of weight 0 adds no words, since those would change how new words are spelt.
     used = list(compress(named, weights))
     models = [model for _, model in used]
-    if len(models) == 1:
-        index, baseline = _copy(workspace, models[0])
+    baseline: Callable[[Path], Summary]
+    if len(models) == 1:  # The mixture is a copy of the only model that has any weight.
+        (model,) = models
+        engine.executor.check_shared(model.path / MANIFEST)
+        workspace.stage(Words.name, partial(model.copy_stage, Words))
+        index = Index(model, model.order, tuple(model.tables))
+        baseline = partial(copy_baseline, engine, model)
     else:
         for name, model in used:
             report_normalising(model, name)

@@ -81,14 +81,8 @@ def upgrade(
     check_apart([output], [path], None)  # A conversion may take long, so this is told first.
     if is_packed(path):
         model = open_model(path, resources, output)
-        job = Job(
-            "upgrade",
-            partial(_repack, model),
-            [path],
-            [Output(output)],
-            reserve=model.bytes_in(Words),
-        )
-        job.run(resources, force)
+        build, reserve = partial(_repack, model), model.bytes_in(Words)
+        Job("upgrade", build, [path], [Output(output)], reserve=reserve).run(resources, force)
         uncache(output)
         return output
     opened = open_store(path)
@@ -96,7 +90,6 @@ def upgrade(
         opened = up_to_date(StoredModel.of(opened), resources, output)
     wanted = Manifest(opened.manifest.kind, opened.manifest.settings)
     source, outputs = Source.known_by(opened.manifest.identity), [StoreOutput(output)]
-    Job("upgrade", partial(_copy_store, opened), [path], outputs, wanted, source).run(
-        resources, force
-    )
+    build = partial(_copy_store, opened)
+    Job("upgrade", build, [path], outputs, wanted, source).run(resources, force)
     return output

@@ -41,13 +41,14 @@ def facts_of(store: Store) -> Summary:
     if manifest.kind != "vocabulary":
         facts["ngrams"] = store.sizes
     if manifest.kind == "model":
-        method_of(StoredModel.of(store))  # It refuses a method that this release lacks.
+        model = StoredModel.of(store)
+        method_of(model)  # It refuses a method that this release lacks.
         facts["discounts"] = [columns[0] for columns in store.summary(Baseline)["discounts"]]
-        facts["sum_error"] = StoredModel.of(store).sum_error
+        facts["sum_error"] = model.sum_error
         facts["passes"] = em_passes(manifest)
-        if class_model := StoredModel.of(store).class_model:
+        if class_model := model.class_model:
             facts["class_ngrams"] = class_model.sizes
-        facts["live_topics"] = live_topics(StoredModel.of(store).topic_tokens)
+        facts["live_topics"] = live_topics(model.topic_tokens)
     if sizes := posterior_sizes(manifest.stages):
         facts["rows"] = sizes
     return facts
