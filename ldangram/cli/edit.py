@@ -156,6 +156,6 @@ def counts(**given: Any) -> None:
 )
 @options.reading
 @options.building
-def arpa(prune: list[int], **given: Any) -> None:
+def arpa(**given: Any) -> None:
     """Write an ARPA file: Kneser-Ney, one topic, or the topics adapted to a text."""
-    call(ldangram.export_arpa, prune=prune or [0], **given)
+    call(ldangram.export_arpa, **given)

@@ -156,3 +156,10 @@ def test_every_word_has_a_backoff_and_no_end_of_sentence_does(models, cli, tmp_p
 def test_an_order_that_stock_kenlm_refuses_is_warned_of(cli, tmp_path):
     ldangram.train(corpora.TRAINING[:4], tmp_path / "model", topics=1, order=7)
     assert "-DKENLM_MAX_ORDER=7" in cli("export", "arpa", "model", "-o", "model.arpa").err
+
+
+def test_no_counts_to_prune_by_prune_nothing(models, cli, tmp_path):
+    whole = ldangram.export_arpa(models["baseline"], tmp_path / "whole.arpa").read_bytes()
+    cli("export", "arpa", models["baseline"], "-o", "shell.arpa", "--prune", "")
+    assert (tmp_path / "shell.arpa").read_bytes() == whole
+    assert ldangram.export_arpa(models["baseline"], "python.arpa", prune=[]).read_bytes() == whole

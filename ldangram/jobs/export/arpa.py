@@ -173,7 +173,7 @@ def export_arpa(
     """
     model, output = Path(model), Path(output)
     stored = open_folder(model, resources, output)
-    method, prunings = method_of(stored), _prunings(stored, prune)
+    method, prunings = method_of(stored), _prunings(stored, list(prune) or [0])
     if topic is not None:
         stored.check_topic(topic)
     if adapt_to is not None and topic is not None:
