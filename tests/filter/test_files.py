@@ -1,5 +1,6 @@
 import csv
 import gzip
+import io
 import json
 import re
 from collections import Counter
@@ -84,6 +85,14 @@ def shards(run, reasons):
         Path("pool", name).write_text(as_jsonl(POOL))
     kept = "".join(those(as_jsonl(POOL).splitlines(keepends=True), reasons))
     return lambda: [Path("kept", name).read_text() for name in names] == [kept] * 3
+
+
+def test_a_shard_named_with_a_dash_is_not_standard_input(run, shards, monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO()))
+    Path("pool/-").write_text(as_jsonl(POOL))
+    run("pool", "kept", options=TextOptions(format="jsonl"))
+    assert shards()
+    assert Path("kept/-").read_text() == Path("kept/a.jsonl").read_text()
 
 
 def test_a_stopped_run_leaves_no_output_and_resumes(run, shards, monkeypatch):

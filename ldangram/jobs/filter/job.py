@@ -107,7 +107,7 @@ def _with_pipes_saved(pool: Pool, folder: Path) -> Pool:
     """Copy each pipe to a file in `folder`, because the pool is read twice."""
     paths = list(pool.paths)
     for number, path in enumerate(paths):
-        if (is_stdin := path.name == STDIN.name) or not path.is_file():
+        if (is_stdin := path == STDIN.absolute()) or not path.is_file():
             paths[number] = folder / f"pipe-{number}{''.join(path.suffixes)}"
             opened = nullcontext(sys.stdin.buffer) if is_stdin else path.open("rb")
             with opened as pipe, paths[number].open("wb") as saved:
