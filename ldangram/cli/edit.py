@@ -9,7 +9,7 @@ import ldangram
 
 from ..limits import COUNT_DIALECTS
 from . import options, printing
-from .calling import call
+from .options import call
 
 _MODEL = click.argument("model", type=options.PATH, metavar="MODEL|FILE.arpa")
 _TOPIC = click.IntRange(min=0)
@@ -156,6 +156,6 @@ def counts(**given: Any) -> None:
 )
 @options.reading
 @options.building
-def arpa(prune: list[int], **given: Any) -> None:
+def arpa(**given: Any) -> None:
     """Write an ARPA file: Kneser-Ney, one topic, or the topics adapted to a text."""
-    call(ldangram.export_arpa, prune=prune or [0], **given)
+    call(ldangram.export_arpa, **given)
