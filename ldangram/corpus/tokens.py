@@ -17,15 +17,27 @@ from .spool import Spool
 SEGMENT_TOKENS = 300
 # A segment runs on past its length to the end of its sentence, but no further than this.
 OVERRUN_TOKENS = 300
+# Shorter documents are joined to about this length. From a few words at a time, LDA gives each word
+# one topic by chance, and the model then predicts far worse than Kneser-Ney.
+JOINED_TOKENS = 48
 _BLOCK = 1 << 19
 
 
 def _cut_documents(
-    tokens: Rows, documents: Rows, length: int, folder: Path, span: Span
+    tokens: Rows, documents: Rows, length: int, joined: int, folder: Path, span: Span
 ) -> DiskArray:
-    """Where the segments of the documents in `span` end."""
+    """Where the segments of the documents in `span` end.
+
+    A document that holds no multiple of `joined` tokens runs on into the next. That depends only
+    on its own offsets, so it is the same however the documents are shared among tasks.
+    """
     offsets = ArrayWriter(folder / f"{span.start}.npy", np.int64)
-    bounds = documents.read(span.start, span.stop + 1)
+    first = max(span.start - 1, 0)
+    bounds = documents.read(first, min(span.stop + joined + 1, len(documents)))
+    is_cut = (np.diff(bounds // joined, prepend=-1) > 0) | (bounds == len(tokens))
+    kept = np.flatnonzero(is_cut)
+    opening, closing = kept.searchsorted(np.array(span) - first)
+    bounds = bounds[kept[opening : closing + 1]]
     last_cut = int(bounds[0])
     for start in range(bounds[0], bounds[-1], _BLOCK):
         block = tokens.read(start, min(start + _BLOCK, bounds[-1]))
@@ -37,13 +49,13 @@ def _cut_documents(
 
 
 def write_segments(
-    engine: Engine, tokens: Rows, documents: Rows, length: int, path: Path
+    engine: Engine, tokens: Rows, documents: Rows, length: int, path: Path, joined: int = 1
 ) -> DiskArray:
     """The offsets of the segments, from 0 to the number of tokens."""
     count, label = len(documents) - 1, "cutting segments"
     tasks = min(engine.executor.min_tasks(), len(tokens) // _BLOCK + 1)
     with engine.scratch() as scratch:
-        task = partial(_cut_documents, tokens, documents, length, scratch)
+        task = partial(_cut_documents, tokens, documents, length, joined, scratch)
         ends = engine.map(label, task, cut(count, min(-(-count // tasks), _BLOCK)))
         return concatenate(engine, label, [Constant(np.int64(0), 1), *ends], path)
 
@@ -165,8 +177,9 @@ def write_corpus(engine: Engine, spool: Spool, vocabulary: Root, folder: Path) -
         engine.map("counting words", count, cut(size, engine.budget.rows(24)))
     documents = Corpus.documents.create(folder, len(spool.documents))
     copy_rows(engine, "writing the corpus", spool.documents, documents)
+    path = Corpus.segments.inside(folder)
     segments = write_segments(
-        engine, spool.tokens, spool.documents, SEGMENT_TOKENS, Corpus.segments.inside(folder)
+        engine, spool.tokens, spool.documents, SEGMENT_TOKENS, path, JOINED_TOKENS
     )
     return {
         "segments": len(segments) - 1,

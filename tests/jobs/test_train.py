@@ -60,6 +60,16 @@ def test_planted_topics_are_recovered(models, held_out, method):
         assert all(subject in phrase for phrase in topic.phrases)
 
 
+def test_short_documents_with_nothing_in_common_do_no_harm(tmp_path):
+    """Left as segments of their own, they would give a model far worse than Kneser-Ney."""
+    generator, words = random.Random(0), [f"w{rank}" for rank in range(300)]
+    weights = [1 / (rank + 1) for rank in range(len(words))]
+    documents = [" ".join(generator.choices(words, weights, k=5)) for _ in range(21_000)]
+    model = ldangram.load(ldangram.train(documents[1000:], tmp_path / "model"))
+    result = model.evaluate(documents[:1000])
+    assert result.perplexity < 1.05 * result.baseline_perplexity
+
+
 def test_settings_may_be_numpy_scalars(tmp_path):
     two = np.int64(2)
     model = ldangram.train(
