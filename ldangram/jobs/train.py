@@ -68,7 +68,7 @@ StorePath = str | os.PathLike[str]
 
 _DEFAULT_ORDER = 3
 _BYTES_PER_WORD = 5  # of text, to estimate its tokens from its size
-_CLASS_DISK_PER_TOKEN = 40
+_CLASS_DISK_PER_TOKEN = 20
 _USUAL_LIVE_SHARE = 0.75  # With fewer of its topics in use, a model gets a warning.
 
 
@@ -122,7 +122,7 @@ class _TrainingText:
         survey = self.reader.survey()
         self.source = self.reader.source()
         self.inputs = self.reader.inputs + ([words] if isinstance(words, Path) else [])
-        self.expected_tokens = survey[2] // _BYTES_PER_WORD if survey else None
+        self.expected_tokens = survey.plain_bytes // _BYTES_PER_WORD if survey else None
 
 
 def _method(settings: Settings) -> Method:

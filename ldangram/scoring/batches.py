@@ -109,7 +109,7 @@ def read_batches(
         reader.buffers(BUFFER_BYTES),
         min(threads, _MAX_THREADS),
     )
-    total, unit = (survey[1], "bytes") if survey else (None, "words")
+    total, unit = (survey.stored_bytes, "bytes") if survey else (None, "words")
     with progress.meter("scoring", total, unit) as advance:
         for looked_up in buffers:
             waiting += looked_up.labels

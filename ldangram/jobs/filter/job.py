@@ -232,7 +232,7 @@ def filter_corpus(
         planned.check_suffix(target, is_dropped=number > 0)
     others = [Path(path) for path in (report, save_cutoffs) if path is not None]
     outputs = [*map(planned.output, targets), *map(Output, others)]
-    inputs = [*roots, *(used.path for used in (model, against) if used)]
+    inputs = [*roots, *(loaded_model(used).path for used in (model, against) if used)]
     for sample in (like, unlike):
         inputs += loaded.reader([] if sample is None else sample, options).inputs
     inputs += [Path(cutoffs)] if isinstance(cutoffs, str | os.PathLike) else []

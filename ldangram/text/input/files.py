@@ -49,7 +49,7 @@ def walk(paths: Sequence[Path]) -> Iterator[Path]:
                 child = path / name
                 is_ours = is_store(child) or name.startswith("ldangram-scratch-")
                 if not name.startswith(".") and name not in _NOT_DATA and not is_ours:
-                    yield from walk([child])
+                    yield from walk([child.absolute() if child == STDIN else child])
         else:
             yield path
 
@@ -194,7 +194,7 @@ class TextFile:
             line += text.count("\n", 0, position)
             raise LdangramError(
                 f"{self.name}, line {line}: a NUL byte, so this is a binary file; "
-                "leave it out, or pass `encoding='utf-16'` if it is that"
+                "name only the text files, or pass `encoding='utf-16'` if that is its encoding"
             )
         try:
             text.encode()
