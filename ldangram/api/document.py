@@ -129,6 +129,7 @@ class Document:
         """Return the likeliest next words other than `<unk>`, as (word, probability).
 
         With the cache and the open vocabulary, these may be the document's own new words.
+        A model of subwords takes and gives its pieces, as `Model.words` spells them.
 
         Args:
             history: The words so far of the current sentence.

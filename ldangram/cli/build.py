@@ -160,6 +160,8 @@ def demo(**given: Any) -> None:
     printing.topics(topics)
     printing.line("\nOn the held-out modules:")
     printing.evaluation(evaluation)
+    if given["folder"] is None:
+        printing.line("\nThe texts and the model are deleted. `ldangram demo DIR` keeps them.")
 
 
 @click.command("compile")

@@ -147,7 +147,7 @@ class _Compiler:
         """Fill the cache. After a failure, which is told once, numba compiles in this process."""
         if not self._has_announced:
             self._has_announced = True
-            self.announce("compiling kernels, which happens once")
+            self.announce("compiling kernels, once for each kind of job")
         try:
             check_writable(cache_folder())
             self._start_ahead()

@@ -46,6 +46,10 @@ class VocabularyChoice:
     listed: ListedWords | None = None  # or these words
 
 
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def build_vocabulary(
     workspace: Workspace, reader: Reader, choice: VocabularyChoice, keep_tokens: bool = False
 ) -> None:
@@ -74,7 +78,7 @@ def build_vocabulary(
         workspace.stage(TokenizerFile.name, reader.tokenizer.write_subwords)
     engine.progress.detail(f"the median document has {text['median_document_tokens']:,} tokens")
     workspace.findings += [
-        f"{text['words']:,} words in {text['documents']:,} documents",
+        f"{_counted(text['words'], 'word')} in {_counted(text['documents'], 'document')}",
         f"a vocabulary of {size:,}",
     ]
 
