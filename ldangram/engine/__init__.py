@@ -19,6 +19,6 @@ from .shuffle import (
     scatter_reduce,
     stream_rows,
     take,
-    take_from_slices,
+    take_from_slice,
 )
 from .workspace import Workspace

@@ -2,7 +2,6 @@
 
 import errno
 import fcntl
-import logging
 import os
 import shutil
 import socket
@@ -15,8 +14,6 @@ from pathlib import Path
 from typing import IO
 
 from ..errors import LdangramError
-
-log = logging.getLogger("ldangram")
 
 LOCK = "writer.lock"
 _NEEDED_BY = "needed-by"  # in a scratch folder: the path of a file that it must outlive

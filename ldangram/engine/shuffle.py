@@ -130,11 +130,8 @@ def take(
     """`out[:] = table[rows]`, however large the three are. The row -1 gives `missing`."""
     if engine.holds(len(table) * table.row_bytes * table.stride):
         step = engine.step_rows(2 * table.row_bytes + 24)
-        engine.map(
-            label,
-            partial(_take_directly, table, rows, missing, out, step),
-            engine.long_spans(len(rows)),
-        )
+        task = partial(_take_directly, table, rows, missing, out, step)
+        engine.map(label, task, engine.long_spans(len(rows)))
         return out
     # A shuffle takes more disk than its result, so it goes in rounds. Each reads the table.
     row_bytes = max(GROUP_BYTES + 8, 2 * table.row_bytes + 16)
@@ -144,21 +141,9 @@ def take(
         with engine.scratch() as folder:
             shuffle = Shuffle.plan(engine, label, rows, spans, folder)
             slices = shuffle.scatter_table(engine, label, table, folder / "slices.npy")
-            take_from_slices(engine, label, shuffle, slices, out, missing)
+            task = partial(take_from_slice, slices, out, missing=missing)
+            engine.map(label, task, shuffle.shards)
     return out
-
-
-def take_from_slices(
-    engine: Engine,
-    label: str,
-    shuffle: Shuffle,
-    slices: DiskArray,
-    out: DiskArray,
-    missing: float = 0,
-    shift: int = 0,
-) -> None:
-    """Give every key of every shard its row of that shard's slice, plus `shift`."""
-    engine.map(label, partial(_take_from_slice, slices, missing, shift, out), shuffle.shards)
 
 
 def _pick(table: Array, rows: Array, missing: float) -> Array:
@@ -177,9 +162,10 @@ def _take_directly(
         out.write(part.start, _pick(whole, rows.read(*part), missing))
 
 
-def _take_from_slice(
-    slices: DiskArray, missing: float, shift: int, out: DiskArray, shard: Shard
+def take_from_slice(
+    slices: DiskArray, out: DiskArray, shard: Shard, missing: float = 0, shift: int = 0
 ) -> None:
+    """Give every key of a shard its row of that shard's slice, plus `shift`."""
     values = _pick(slices.read(*shard.slice), shard.plan.local.read(), missing)
     values += shift
     out.write(shard.plan.span.start, values)

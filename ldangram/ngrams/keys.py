@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..engine import Engine, Plan, Shuffle, save_plan, take_from_slices
+from ..engine import Engine, Plan, Shuffle, save_plan, take_from_slice
 from ..jit import Array, kernel
 from ..numeric import GROUP_BYTES, group
 from ..store import DiskArray, integer_type
@@ -32,18 +32,6 @@ class KeysWithValues:
     keys: Rows
     spans: Sequence[Span]  # the shards, which cover all of the keys in order
     columns: Sequence[Rows] = ()
-
-    def read(self, start: int, stop: int) -> Array:
-        return self.keys.read(start, stop)
-
-    def tally(self, span: Span, local: Array, distinct: int) -> list[Array]:
-        """Each column's sums for the distinct keys of a shard, given each key's place in them."""
-        sums = []
-        for column in self.columns:
-            values = column.read(*span)
-            sums.append(np.zeros(distinct, values.dtype))
-            add_at(sums[-1], local, values)
-        return sums
 
 
 @dataclass(frozen=True)
@@ -92,17 +80,19 @@ class _Run(NamedTuple):
     samples: Array
 
 
-def _write_run(keys: KeysWithValues, sample_step: int, folder: Path, span: Span) -> _Run:
-    distinct, local = group(keys.read(*span))
-    columns = [
-        DiskArray.save(folder / f"column-{number}-{span.start}.npy", sums)
-        for number, sums in enumerate(keys.tally(span, local, len(distinct)))
-    ]
+def _write_run(given: KeysWithValues, sample_step: int, folder: Path, span: Span) -> _Run:
+    distinct, local = group(given.keys.read(*span))
+    plan, columns = save_plan(folder, span, distinct, local), []
+    for number, column in enumerate(given.columns):
+        values = column.read(*span)
+        sums = np.zeros(len(distinct), values.dtype)
+        add_at(sums, local, values)
+        columns.append(DiskArray.save(folder / f"column-{number}-{span.start}.npy", sums))
     # Shards are much alike, so each starts its samples somewhere else.
     samples = (
         distinct[hash((span.start,)) % sample_step :: sample_step] if sample_step else distinct[:0]
     )
-    return _Run(save_plan(folder, span, distinct, local), columns, samples.copy())
+    return _Run(plan, columns, samples.copy())
 
 
 class KeyRuns(NamedTuple):
@@ -180,7 +170,7 @@ def locate(
         answers = runs.shuffle.slices(scratch / "answers.npy", rows.dtype)
         join = _Join(runs, table, vocabulary_size, answers, totals)
         found = sum(engine.map(label, partial(_answer_block, join), table.blocks(engine, 64)))
-        take_from_slices(engine, label, runs.shuffle, answers, rows, missing=0, shift=-1)
+        engine.map(label, partial(take_from_slice, answers, rows, shift=-1), runs.shuffle.shards)
     return found == len(answers)
 
 

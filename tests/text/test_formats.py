@@ -216,7 +216,8 @@ def test_damage_gives_words_or_a_message(tmp_path, format, sample):
         reader = Reader(save(tmp_path / "damaged", bytes(data)), options)
         with suppress(LdangramError):
             buffers = list(reader.buffers(64))
-            breaks = sum((reader.tokenizer.split(buffer).marks == -3).sum() for buffer in buffers)
+            spaced = map(reader.tokenizer.spaced, buffers)
+            breaks = sum((reader.tokenizer.splitter()(buffer) == -3).sum() for buffer in spaced)
             assert breaks == sum(len(buffer.labels) for buffer in buffers)
 
 

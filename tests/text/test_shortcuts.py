@@ -59,7 +59,8 @@ def test_a_buffer_is_tokenised_as_its_string_is(prose, lowercase, rules):
     for _ in range(100):
         text = "\0".join(mixed_text(generator) for _ in range(3))
         expected = tokenizer.splitter().split(Buffer.of(marked(tokenizer.lines(text))))
-        assert spelled(tokenizer.split(Buffer.of(marked(text)))) == spelled(expected)
+        found = tokenizer.splitter().split(tokenizer.spaced(Buffer.of(marked(text))))
+        assert spelled(found) == spelled(expected)
 
 
 @pytest.mark.parametrize("sets", [1, 1 << 10])

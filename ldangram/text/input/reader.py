@@ -197,7 +197,7 @@ class Reader:
         return f"{self.crc:08x}-{self.length}"
 
     def buffers(self, size: int) -> Iterator[Buffer]:
-        """The text in buffers of about `size` bytes, for `tokenizer.split` on any thread."""
+        """The text in buffers of about `size` bytes, for `tokenizer.spaced` on any thread."""
         buffers = _fill_buffers(self._unread, size, self.tokenizer)
         first = next(buffers)
         if not self.tokenizer.subwords:

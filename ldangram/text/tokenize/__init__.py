@@ -5,7 +5,6 @@ from .splitter import (
     Split,
     Splitter,
     after_separator,
-    document_bytes,
     last_word_start,
     separator_bytes,
     warn_of_strays,

@@ -19,7 +19,7 @@ from ..options import TextOptions
 from ..symbols import DOCUMENT_BREAK, RESERVED_WORDS, SENTENCE_BREAK, UPPER_UNKNOWN, Buffer
 from ..wordlist import WordList
 from .characters import change_non_ascii_words
-from .splitter import Split, Splitter, document_bytes
+from .splitter import Splitter, document_bytes
 
 if TYPE_CHECKING:
     from .subwords import SubwordModel  # Most models have none, so it is imported on demand.
@@ -168,9 +168,6 @@ class Tokenizer:
     def splitter(self) -> Splitter:
         """For text that has been through `spaced`, `lines` or `lower` already."""
         return Splitter(self.ascii_spaces, upper_unknown=self.rules > 1)
-
-    def split(self, buffer: Buffer, spell_unknown: bool = False) -> Split:
-        return self.splitter().split(self.spaced(buffer, spell_unknown))
 
 
 def draw_words(blocks: Iterable[tuple[WordList, Array]]) -> dict[str, float]:

@@ -81,19 +81,19 @@ class StoredWords:
             yield Span(start, stop)
             start = stop
 
-    def ranges(self, runs: Sequence[Span], memory: int, hashed: bool) -> Iterator[list[Span]]:
-        """For each range of words in order, its pieces of the runs: `memory` bytes or less."""
+    def ranges(self, runs: Sequence[Span], memory: int, hashed: bool) -> list[list[Span]]:
+        """In order, each range that has words, as pieces of the runs: `memory` bytes or less."""
         # Each run adds at most one step that the samples do not account for.
         samples_per_range = 3 * len(runs)
         step = max(1, memory // (4 * len(runs)))
         samples = [self.word(part.start) for run in runs for part in self.cut(run, step)]
         samples.sort(key=lambda word: sort_key(word, hashed))
-        rest = list(runs)
+        ranges, rest = [], list(runs)
         for bound in samples[samples_per_range::samples_per_range]:
             cuts = [self.search(run, bound, hashed) for run in rest]
-            yield [Span(run.start, cut) for run, cut in zip(rest, cuts, strict=True)]
+            ranges.append([Span(run.start, cut) for run, cut in zip(rest, cuts, strict=True)])
             rest = [Span(cut, run.stop) for run, cut in zip(rest, cuts, strict=True)]
-        yield rest
+        return [pieces for pieces in [*ranges, rest] if any(piece.size for piece in pieces)]
 
 
 class WordWriter:
@@ -145,18 +145,12 @@ def _merge_range(runs: WordRuns, hashed: bool, scratch: Path, pieces: list[Span]
     return folder
 
 
-def _plan_group(
-    words: StoredWords, memory: int, hashed: bool, runs: Sequence[Span]
-) -> list[list[Span]]:
-    ranges = words.ranges(runs, memory, hashed)
-    return [pieces for pieces in ranges if any(piece.size for piece in pieces)]
-
-
 def _merge_round(engine: Engine, runs: WordRuns, hashed: bool, folder: Path) -> WordRuns:
     folder.mkdir()
     groups = [runs.spans[start:stop] for start, stop in cut(len(runs.spans), _MAX_RUNS)]
     memory = min(engine.budget.task_memory, _MAX_RANGE_BYTES)
-    planned = engine.map("merging", partial(_plan_group, runs.words, memory, hashed), groups)
+    plan = partial(runs.words.ranges, memory=memory, hashed=hashed)
+    planned = engine.map("merging", plan, groups)
     with engine.scratch() as scratch:
         merge = partial(_merge_range, runs._replace(spans=()), hashed, scratch)
         merged = engine.map("merging", merge, list(chain(*planned)))
