@@ -15,6 +15,7 @@ from .shuffle import (
     Shuffle,
     concatenate,
     copy_rows,
+    copy_span,
     save_plan,
     scatter_reduce,
     stream_rows,

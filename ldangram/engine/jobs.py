@@ -5,7 +5,6 @@ finished stages, so a run that was stopped goes on from them. Outputs are publis
 """
 
 import logging
-import os
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -23,7 +22,7 @@ from ..store.writes import UNSEALED
 from . import folders
 from .budget import Resources, format_size
 from .engine import Engine
-from .publishing import Output, StoreOutput, check_apart
+from .publishing import Output, StoreOutput, check_apart, is_filled
 from .workspace import PROFILE, Workspace
 
 log = logging.getLogger("ldangram")
@@ -260,8 +259,7 @@ class _Runner(Generic[Result]):
 
 @contextmanager
 def _held_for_work(folder: Path) -> Iterator[None]:
-    is_ours = (folder / folders.LOCK).exists() or not os.path.lexists(folder)
-    if not is_ours and not (folder.is_dir() and not any(folder.iterdir())):
+    if not (folder / folders.LOCK).exists() and is_filled(folder):
         raise LdangramError(f"{folder} exists and is not ldangram's work; move it away")
     folders.sweep(folder.parent)
     with folders.held(folder) as is_locked:

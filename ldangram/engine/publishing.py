@@ -88,7 +88,8 @@ class Output:
         files.rename(new, self.path)
 
 
-def _is_filled(folder: Path) -> bool:
+def is_filled(folder: Path) -> bool:
+    """Whether anything but an empty folder is there."""
     return os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir()))
 
 
@@ -99,11 +100,11 @@ class StoreOutput(Output):
         return replace(self, path=self.path.resolve())
 
     def is_occupied(self) -> bool:
-        if _is_filled(self.path) and not is_store(self.path):
+        if is_filled(self.path) and not is_store(self.path):
             raise LdangramError(
                 f"{self.path} exists and is not an ldangram store; choose another name"
             )
-        return _is_filled(self.path)
+        return is_filled(self.path)
 
     def unrelated_files(self) -> Iterator[Path]:
         for path in self.path.iterdir():
@@ -127,7 +128,7 @@ class ShardsOutput(Output):
     def is_occupied(self) -> bool:
         if self.path.exists() and not self.path.is_dir():
             raise LdangramError(f"{self.path} exists and is not a folder; choose another name")
-        return _is_filled(self.path)
+        return is_filled(self.path)
 
     def unrelated_files(self) -> Iterator[Path]:
         paths = files.files_under(self.path)

@@ -21,7 +21,7 @@ from numpy.typing import DTypeLike
 from ..jit import Array
 from ..numeric import GROUP_BYTES, group
 from ..store import ChunkedArray, DiskArray, integer_type
-from ..store.rows import Joined, Rows, Span, cut
+from ..store.rows import Joined, Rows, Span, Writable, cut
 from .engine import Engine
 
 _MAX_ROUNDS = 8
@@ -222,7 +222,7 @@ def copy_rows(
     """`target[:] = source`. `source_row_bytes` is any extra memory that reading a row takes."""
     whole_chunks = target.chunk_rows if isinstance(target, ChunkedArray) else 1
     spans = engine.spans(len(source), 3 * target.row_bytes + source_row_bytes + 16, whole_chunks)
-    engine.map(label, partial(_copy_span, source, target), spans)
+    engine.map(label, partial(copy_span, source, target), spans)
 
 
 def stream_rows(
@@ -230,10 +230,10 @@ def stream_rows(
 ) -> None:
     """As `copy_rows`, but quicker, for a source that costs no more to read in small pieces."""
     row_bytes = 2 * target.row_bytes + source_row_bytes + 8
-    engine.stream(label, partial(_copy_span, source, target), len(source), row_bytes)
+    engine.stream(label, partial(copy_span, source, target), len(source), row_bytes)
 
 
-def _copy_span(source: Rows, target: DiskArray | ChunkedArray, span: Span) -> None:
+def copy_span(source: Rows, target: Writable, span: Span) -> None:
     target.write(span.start, source.read(*span))
 
 

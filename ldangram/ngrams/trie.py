@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..engine import Engine, copy_rows
+from ..engine import Engine, copy_rows, copy_span
 from ..jit import Array
 from ..store import DiskArray, Summary, integer_type
 from ..store.rows import Computed, Span
@@ -86,10 +86,6 @@ class TrieWriter:
         copy_rows(engine, "unigrams", unigrams, Baseline.unigrams.create(folder, size), 24)
 
 
-def _copy_values(source: DiskArray, target: _ValueWriter | _BackoffWriter, span: Span) -> None:
-    target.write(span.start, source.read(*span))
-
-
 def copy_baseline(engine: Engine, model: StoredModel, folder: Path) -> Summary:
     """The files as they are, or for a model of an earlier version, in today's layout."""
     if not model.overlay:
@@ -102,6 +98,6 @@ def copy_baseline(engine: Engine, model: StoredModel, folder: Path) -> Summary:
             pairs.append((stored.backoffs[table.order - 2], backoffs))  # type: ignore[arg-type]
         for source, target in pairs:
             spans = engine.spans(len(source), 64)
-            engine.map("copying", partial(_copy_values, source, target), spans)
+            engine.map("copying", partial(copy_span, source, target), spans)
     out.finish(engine, stored.interpolated)
     return model.summary(Baseline)

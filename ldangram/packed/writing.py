@@ -9,7 +9,7 @@ import numpy as np
 from ..engine import Engine
 from ..jit import Array
 from ..ngrams.model import StoredModel
-from ..store import ArrayWriter, DiskArray
+from ..store import DiskArray
 from ..store.rows import Computed, Rows
 from ..store.schema import Baseline, Packed
 from .rounding import Codebook, choose_codebooks
@@ -34,8 +34,8 @@ def pack_baseline(engine: Engine, model: StoredModel, folder: Path) -> dict[str,
     stored, word_bits = model.baseline, (model.sizes[0] - 1).bit_length()
     (folder := folder / Packed.name).mkdir()
     chosen = [choose_codebooks(engine, table, stored) for table in model.tables[1:]]
-    records = ArrayWriter(Packed.records.inside(folder), np.uint8)
-    codebooks = ArrayWriter(Packed.codebooks.inside(folder), np.float32)
+    records = Packed.records.writer(folder)
+    codebooks = Packed.codebooks.writer(folder)
     places = np.zeros((model.order, 3, 4), np.int64)  # first bit, stride, width, start of the book
     for n, table in enumerate(model.tables):
         numbers: list[DiskArray] = [stored.values[n], *stored.backoffs[n : n + 1]]
