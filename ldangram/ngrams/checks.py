@@ -74,18 +74,13 @@ def check_baseline(rules: Checker, model: StoredModel) -> None:
     stored, unigrams = model.baseline, Baseline.unigrams.open(model)
     if stored.interpolated:
         check_kneser_ney(rules, model.tables, stored)
-    most = 1 + SUM_TOLERANCE + model.sum_error if model.sum_error < 1 else np.inf
-    for table, values in (
-        () if stored.interpolated else zip(model.tables, stored.values, strict=True)
-    ):
-        rule, holds = (
-            "each history's n-grams sum to 1 at most",
-            partial(_sums_to_at_most, table, stored, most),
-        )
-        rules.each(values, rule, holds, table.history_blocks(rules.engine, 72))
-    holds_words = partial(_unigrams_match, stored, unigrams)
-    rules.each(
-        unigrams, "it agrees with the entries", holds_words, rules.engine.spans(len(unigrams), 72)
-    )
+    else:
+        rule = "each history's n-grams sum to 1 at most"
+        most = 1 + SUM_TOLERANCE + model.sum_error if model.sum_error < 1 else np.inf
+        for table, values in zip(model.tables, stored.values, strict=True):
+            holds = partial(_sums_to_at_most, table, stored, most)
+            rules.each(values, rule, holds, table.history_blocks(rules.engine, 72))
+    rule, spans = "it agrees with the entries", rules.engine.spans(len(unigrams), 72)
+    rules.each(unigrams, rule, partial(_unigrams_match, stored, unigrams), spans)
     if model.should_have(Hints):
         check_hints(rules, model)

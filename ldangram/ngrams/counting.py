@@ -167,9 +167,8 @@ class NgramCounter:
             job = self._scan(unjoined)
             with engine.scratch() as scratch:
                 spill = scatter(engine, f"{label}: dealing", source, edges, scratch)
-                spans = _even_spans(
-                    spill, min(2 * engine.executor.at_once(), 1 + spill.sizes.sum() // job.load)
-                )
+                tasks = min(2 * engine.executor.at_once(), 1 + spill.sizes.sum() // job.load)
+                spans = _even_spans(spill, tasks)
                 parts = engine.map(
                     f"{label}: sorting", partial(scan, job, spill), spans, progress_share=0.55
                 )
@@ -195,29 +194,20 @@ class NgramCounter:
             ]
             size = len(self._joined("words", n))
             last = Constant(integer_type(size).type(size), 1)
-            concatenate(
-                engine,
-                label,
-                [*_end_to_end(parts, n, "offsets"), last],
-                folder / f"offsets-{n}.npy",
-            )
+            offsets = [*_end_to_end(parts, n, "offsets"), last]
+            concatenate(engine, label, offsets, folder / f"offsets-{n}.npy")
         if self._orders:
             out = DiskArray.create(folder / "left_counts-1.npy", np.int32, len(counts))
-            task = partial(
-                _count_left_neighbours,
-                self._joined("words", 2),
-                min(engine.budget.rows(32), _MIN_LOAD),
-                out,
-            )
+            rows = min(engine.budget.rows(32), _MIN_LOAD)
+            task = partial(_count_left_neighbours, self._joined("words", 2), rows, out)
             engine.map(label, task, cut(len(out), engine.budget.rows(24)))
 
     def run(self) -> None:
         workspace = self.workspace
         workspace.engine.progress.step(f"counting the n-grams{' of classes' * bool(self.classes)}")
         if self._orders:
-            rounds = workspace.stage(self._name(_BUCKETS), self._choose_buckets, keep=False)[
-                "rounds"
-            ]
+            chosen = workspace.stage(self._name(_BUCKETS), self._choose_buckets, keep=False)
+            rounds = chosen["rounds"]
             for name, buckets in zip(self._rounds, map(Span._make, pairwise(rounds)), strict=True):
                 with workspace.engine.progress.portion(buckets.size / rounds[-1]):
                     workspace.stage(name, partial(self._count_round, buckets, name), keep=False)
@@ -252,10 +242,8 @@ class NgramCounter:
             for n, wanted in zip(self._orders, self.base[1:], strict=True):
                 table, columns = self._table(n), {"counts": self._joined("counts", n)}
                 if self.drawn:
-                    columns |= {
-                        "segments": self._joined("segments", n),
-                        "numbers": self._numbers(n, scratch),
-                    }
+                    columns["segments"] = self._joined("segments", n)
+                    columns["numbers"] = self._numbers(n, scratch)
                 totals = [
                     DiskArray.create(
                         folder / f"{name}-{n}.npy", column.read(0, 0).dtype, wanted.size

@@ -130,8 +130,6 @@ class Events:
         for token_rows, base in zip(self.token_rows, self.bases, strict=True):
             rows = token_rows.read(start, stop)
             np.add(rows, np.int64(base), out=events, where=rows >= 0)
-        return (
-            events
-            if events.min() >= 0
-            else np.where(events < 0, self.tokens.read(start, stop), events)
-        )
+        if events.min() >= 0:
+            return events
+        return np.where(events < 0, self.tokens.read(start, stop), events)

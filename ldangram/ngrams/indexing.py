@@ -4,13 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from ..corpus import (
-    Spool,
-    sketches_of,
-    write_corpus,
-    write_sketch,
-    write_spool,
-)
+from ..corpus import Spool, sketches_of, write_corpus, write_sketch, write_spool
 from ..engine import Engine, Workspace, concatenate
 from ..errors import Unworkable
 from ..store import Store, Summary

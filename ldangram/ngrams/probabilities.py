@@ -177,10 +177,8 @@ def write_backoff_model(
     with engine.scratch() as scratch:
         sums = DiskArray.save(scratch / "sums-0.npy", np.array([[0.0, 1.0]]))
         for order, table in enumerate(tables, 1):
-            label, level = (
-                f"order {order}: storing",
-                _next_level(engine, table, level, suffixes, scratch),
-            )
+            label = f"order {order}: storing"
+            level = _next_level(engine, table, level, suffixes, scratch)
             histories, shorter_sums = tables[order - 2].size if order > 1 else 1, sums
             if order > 1:
                 shorter_sums = DiskArray.create(scratch / f"below-{order}.npy", "f8", histories, 2)
@@ -191,9 +189,8 @@ def write_backoff_model(
             if backoffs is not None:
                 given = backoffs[order - 2] if order > 1 else Constant(np.float64(0), 1)
             job = _Storing(level, probabilities[order - 1], given, shorter_sums, sums, out)
-            error = max(
-                [error, *table.stream(engine, label, partial(_store_histories, job), 2 * ROW_BYTES)]
-            )
+            errors = table.stream(engine, label, partial(_store_histories, job), 2 * ROW_BYTES)
+            error = max([error, *errors])
     out.finish(engine, interpolated=False)
     return {"discounts": [], "fallback_orders": [], "sum_error": error}
 

@@ -244,10 +244,8 @@ class _Column:
 
     def append(self, values: Array) -> None:
         self._held.append(values.copy())
-        self._length, self._held_values = (
-            self._length + len(values),
-            self._held_values + values.size,
-        )
+        self._length += len(values)
+        self._held_values += values.size
         if self._held_values >= _HELD_VALUES:
             self._flush()
 
@@ -360,9 +358,8 @@ class _Scanner:
                 n, histories, words=words, counts=counts, left_counts=left_counts, segments=segments
             )
             if self.job.topics:
-                self._add_topics(
-                    n, items, np.flatnonzero(segments >= self.job.min_segments), counts
-                )
+                chosen = np.flatnonzero(segments >= self.job.min_segments)
+                self._add_topics(n, items, chosen, counts)
             self.items, self.spare = self.spare, self.items
 
     def _add_topics(self, n: int, items: Array, chosen: Array, counts: Array) -> None:
@@ -430,13 +427,8 @@ class _Scanner:
 
     def _count_one(self, spill: Spill, bucket: int, n: int, history: int, word: int) -> None:
         """Count the one n-gram that all of a bucket's records start with."""
-        layout, count, left, segments, last = (
-            self.layout,
-            int(spill.sizes[bucket]),
-            0,
-            0,
-            _NO_SEGMENT,
-        )
+        layout, count = self.layout, int(spill.sizes[bucket])
+        left, segments, last = 0, 0, _NO_SEGMENT
         for block in self._blocks(spill, bucket):
             items = self.items[: _list_records(np.array([[0, len(block)]]), self.items)]
             left += _count_left(block, items, self.seen)

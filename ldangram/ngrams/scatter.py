@@ -240,10 +240,8 @@ def _scatter(
     (places, found), keys = np.empty((2, most), np.int32), np.empty(most, np.int64)
     records = np.empty((most, layout.width), np.int32)
     for block, count in source.blocks(span, size):
-        chosen, sizes = (
-            _choose(block.tokens, count, edges[0], edges[-1], places, keys),
-            np.zeros(buckets, np.int64),
-        )
+        chosen = _choose(block.tokens, count, edges[0], edges[-1], places, keys)
+        sizes = np.zeros(buckets, np.int64)
         _find_buckets(keys[:chosen], searched, found, sizes)
         _deal(block, layout, places[:chosen], found, np.cumsum(sizes) - sizes, records)
         writer.append(records[:chosen], sizes)

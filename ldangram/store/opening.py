@@ -30,9 +30,8 @@ class Store(Root):
     """It reads the files that were there when it was opened, or else raises."""
 
     manifest: Manifest
-    migrated: Mapping[str, Summary] = dataclasses.field(
-        default_factory=dict
-    )  # what summaries lacked
+    # What the summaries of an earlier version lacked.
+    migrated: Mapping[str, Summary] = dataclasses.field(default_factory=dict)
 
     @property
     def order(self) -> int:

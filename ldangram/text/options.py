@@ -16,9 +16,7 @@ class InputFormat(NamedTuple):
     suffixes: tuple[str, ...]  # by which `format='auto'` knows it
     parser: str | None  # "module:function" in `text/input/`, by name so that `--help` is quick
     has_fields: bool = False  # whether `filter` can add a dropped record's reason to it
-    splittable: bool = (
-        False  # whether a newline or a blank line surely ends a document in its bytes
-    )
+    splittable: bool = False  # whether a newline or blank line surely ends a document in its bytes
 
 
 # To add a format, write a function like `formats.kaldi`, and list it here. Plain text and Parquet

@@ -251,9 +251,8 @@ class TextFile:
         parts: list[str] = []
         while block := self._read_raw():
             if self.line_end == "\r":
-                *lines, last = _LINE_WITH_ANY_END.findall(block)[:-1] + [""] * block.endswith(
-                    ("\r", "\n")
-                )
+                lines = _LINE_WITH_ANY_END.findall(block)[:-1]
+                last = "" if block.endswith(("\r", "\n")) else lines.pop()
             else:
                 *lines, last = block.split("\n")
                 lines = [line + "\n" for line in lines]

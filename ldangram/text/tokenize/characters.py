@@ -101,8 +101,7 @@ def _is_break(byte: int) -> bool:
 def _gather(data: Array, spans: Array, lines: Array) -> tuple[int, int]:
     """Copy each run of non-ASCII words in `data` (bytes) to a line of `lines` (bytes + 1).
 
-    `spans` (bytes
-    2 + 1, 2) gets their bounds. Returns how many spans and bytes there are.
+    `spans` (bytes // 2 + 1, 2) gets their bounds. Returns how many spans and bytes there are.
     """
     count = size = at = 0
     while at < len(data):
