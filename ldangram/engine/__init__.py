@@ -15,10 +15,11 @@ from .shuffle import (
     Shuffle,
     concatenate,
     copy_rows,
+    copy_span,
     save_plan,
     scatter_reduce,
     stream_rows,
     take,
-    take_from_slices,
+    take_from_slice,
 )
 from .workspace import Workspace
