@@ -234,7 +234,9 @@ def test_text_may_start_as_bzip2_does(read, tmp_path):
     assert read(save(tmp_path / "a.txt", "BZh is a word")) == [[["BZh", "is", "a", "word"]]]
 
 
-def test_a_file_named_with_a_dash_in_the_current_folder_is_not_standard_input(tmp_path, monkeypatch):
+def test_a_file_named_with_a_dash_in_the_current_folder_is_not_standard_input(
+    tmp_path, monkeypatch
+):
     (tmp_path / "text").mkdir()
     monkeypatch.chdir(tmp_path / "text")
     (tmp_path / "text" / "-").write_text("a b\n")
