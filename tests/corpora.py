@@ -51,6 +51,7 @@ def write(path, corpus):
 
 
 TRAINING = planted(160)
+ONE_SEGMENT_EACH = [document for document in TRAINING if sum(map(len, document)) >= 48]
 HELD_OUT = planted(8, seed=1)
 HELD_OUT[0][0] += ["never-seen", "the"]
 GOOD = planted(300, seed=2, sentences=30)

@@ -62,7 +62,7 @@ def test_planted_topics_are_recovered(models, held_out, method):
 
 def test_short_documents_with_nothing_in_common_do_no_harm(tmp_path):
     """Left as segments of their own, they would give a model far worse than Kneser-Ney."""
-    generator, words = random.Random(0), [f"w{rank}" for rank in range(300)]
+    generator, words = random.Random(0), [f"w{rank}" for rank in range(5000)]
     weights = [1 / (rank + 1) for rank in range(len(words))]
     documents = [" ".join(generator.choices(words, weights, k=5)) for _ in range(21_000)]
     model = ldangram.load(ldangram.train(documents[1000:], tmp_path / "model"))

@@ -13,7 +13,7 @@ from .. import corpora, reference, stores
 
 
 def test_the_words_posteriors_follow_the_equations(tmp_path):
-    corpus, topics = corpora.TRAINING[:60], 3
+    corpus, topics = corpora.ONE_SEGMENT_EACH[:60], 3
     model = ldangram.train(corpus, tmp_path / "model", topics=topics, passes=5, order=1)
     words = [(word,) for word in stores.words(model)]
     start = np.random.default_rng(0).random((len(words), topics)) + 1 / len(words)
@@ -103,7 +103,8 @@ def test_many_topics_keep_fewer_posteriors_and_still_sum_to_one(many_topics, mod
 
 
 def test_a_common_ngram_has_a_posterior_however_few_words_there_are(tmp_path):
-    model = ldangram.train(["a b c"] * 255 + ["d e"] * 254, tmp_path / "m", topics=130, passes=1)
+    documents = ["a b c\n" * 16] * 255 + ["d e\n" * 16] * 254
+    model = ldangram.train(documents, tmp_path / "m", topics=130, passes=1)
     assert stores.manifest(model)["stages"]["topics"]["sizes"][1:] == [4, 3]
 
 

@@ -11,7 +11,7 @@ from .. import corpora, reference, stores
 
 
 def test_the_tables_hold_every_ngram_with_its_count_and_suffix(tmp_path):
-    corpus = [d for d in corpora.TRAINING[:60] if sum(map(len, d)) >= 48]  # Each is one segment.
+    corpus = corpora.ONE_SEGMENT_EACH[:40]
     index = ldangram.index(corpus, tmp_path / "index", order=7)
     expected = reference.count_ngrams(corpus, 7)
     documents = Counter(
