@@ -1,10 +1,13 @@
+import gc
 import io
 import logging
 import os
 import signal
 import sys
+from contextlib import contextmanager
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 
 import ldangram
@@ -76,6 +79,21 @@ def tiny_tasks(monkeypatch):
         monkeypatch.setattr(Budget, "divide", lambda *_: Budget(1 << 30, task_memory, 4))
 
     return shrink
+
+
+@contextmanager
+def no_arrays_in_cycles():
+    """Fail if the block leaves an array that only the garbage collector can free."""
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        yield
+        gc.collect()
+        held = [value for value in gc.get_referents(*gc.garbage) if isinstance(value, np.ndarray)]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+    assert not [array.shape for array in held if array.nbytes > 1000]
 
 
 class Outcome(NamedTuple):

@@ -41,7 +41,7 @@ class Document:
         if (history := self._context.cache_history) is None:
             return
         if len(self._new_words) > 2 * MAX_TOKENS:
-            keys = np.frombuffer(history.keys_since(None), np.int64).tolist()
+            keys = np.frombuffer(history.keys(), np.int64).tolist()
             self._new_words = {k: self._new_words[k] for k in keys if k in self._new_words}
         self._new_words[key] = word
 
@@ -114,7 +114,7 @@ class Document:
         context = scorer.score(self._context, tokens).context
         candidates = closed_tokens(np.arange(size, dtype=np.int32))
         if context.cache_history:  # What the cache gives to unknown spellings goes to <unk>.
-            keys = np.unique(np.frombuffer(context.cache_history.keys_since(None), np.int64))
+            keys = np.unique(np.frombuffer(context.cache_history.keys(), np.int64))
             keys = keys[keys < UNCOUNTED]
             spelled = np.full(len(keys), UNKNOWN, np.int32), keys, np.full(len(keys), -np.inf)
             candidates = Tokens._make(np.r_[a, b] for a, b in zip(candidates, spelled, strict=True))

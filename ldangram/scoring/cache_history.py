@@ -29,43 +29,55 @@ def _note_fork() -> None:
 os.register_at_fork(after_in_child=_note_fork)
 
 
-class CacheHistory:
-    """A document's cache keys, as a linked list of int64 bytes. Only `shared` ever changes."""
+class _Link:
+    """Some cache keys as int64 bytes, and the link with those before them."""
 
-    __slots__ = ("before", "keys", "length", "shared")
+    __slots__ = ("before", "keys", "length")
 
-    def __init__(
-        self,
-        keys: bytes = b"",
-        before: "CacheHistory | None" = None,
-        shared: "SharedTable | None" = None,
-    ) -> None:
-        self.keys, self.before, self.shared = keys, before, shared or SharedTable()
+    def __init__(self, keys: bytes, before: "_Link | None") -> None:
+        self.keys, self.before = keys, before
         self.length: int = len(keys) // _KEY_BYTES + (before.length if before else 0)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return CacheHistory, (self.keys_since(None),)
-
-    def keys_since(self, ancestor: "CacheHistory | None") -> bytes:
+    def keys_since(self, ancestor: "_Link | None") -> bytes:
         parts: list[bytes] = []
-        history: CacheHistory | None = self
-        while history is not ancestor and history is not None:
-            parts.append(history.keys)
-            history = history.before
+        link: _Link | None = self
+        while link is not ancestor and link is not None:
+            parts.append(link.keys)
+            link = link.before
         return b"".join(reversed(parts))
+
+
+class CacheHistory:
+    """A document's cache keys, and a table to count them in. Only `shared` ever changes.
+
+    A table refers to links and never to a history, so it is freed with its last hypothesis.
+    """
+
+    __slots__ = ("last", "shared")
+
+    def __init__(
+        self, keys: bytes = b"", before: _Link | None = None, shared: "SharedTable | None" = None
+    ) -> None:
+        self.last, self.shared = _Link(keys, before), shared or SharedTable()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CacheHistory, (self.keys(),)
+
+    def keys(self) -> bytes:
+        return self.last.keys_since(None)
 
     def take(self, words: CacheWords, more: int) -> "SharedTable":
         """A locked table of this history, with room for `more` tokens. The caller unlocks it.
 
         The caller must keep to the table that it gets: another thread may change `self.shared`.
         """
-        shared, room = self.shared, min(self.length + more, MAX_TOKENS)
-        while not shared.take(self, words, room):
+        shared, room = self.shared, min(self.last.length + more, MAX_TOKENS)
+        while not shared.take(self.last, words, room):
             shared = self.shared = SharedTable()
         return shared
 
 
-def _common_ancestor(left: CacheHistory | None, right: CacheHistory | None) -> CacheHistory | None:
+def _common_ancestor(left: _Link | None, right: _Link | None) -> _Link | None:
     """The longest history that both extend, or None if that is too far back to undo."""
     for _ in range(2 * UNDO_TOKENS):
         if left is right or left is None or right is None:
@@ -75,24 +87,24 @@ def _common_ancestor(left: CacheHistory | None, right: CacheHistory | None) -> C
 
 
 class SharedTable:
-    """A cache table, its lock, and the history (`at`) whose tokens it has counted."""
+    """A cache table, its lock, and the link (`at`) up to which it has counted."""
 
     __slots__ = ("at", "lock", "pinned", "process", "restarts")
 
     def __init__(self) -> None:
         self.lock, self.process = threading.Lock(), _process
         self.pinned: Pinned[CacheTable] | None = None
-        self.at: CacheHistory | None = None
+        self.at: _Link | None = None
         self.restarts = 0
 
-    def take(self, history: CacheHistory, words: CacheWords, room: int) -> bool:
-        """Lock the table and move it to `history`. Returns False if it cannot."""
+    def take(self, link: _Link, words: CacheWords, room: int) -> bool:
+        """Lock the table and move it to `link`. Returns False if it cannot."""
         # A table that was locked at a fork is half written, and no thread here will release it.
         if not self.lock.acquire(blocking=self.process is _process):
             return False
         self.process, is_there = _process, False
         try:
-            is_there = self._move_to(history, words, room)
+            is_there = self._move_to(link, words, room)
         except BaseException:
             self.pinned = None
             raise
@@ -101,20 +113,20 @@ class SharedTable:
                 self.lock.release()
         return is_there
 
-    def _move_to(self, history: CacheHistory, words: CacheWords, room: int) -> bool:
+    def _move_to(self, link: _Link, words: CacheWords, room: int) -> bool:
         if self.pinned is None or self.at is None or room > len(self.pinned.value.tokens):
             table = CacheTable.allocate(words, max(room, _MIN_TOKENS))
             self.pinned, self.restarts, ancestor = Pinned(table), 0, None
-        elif self.at is history:
+        elif self.at is link:
             return True
         else:
-            table, ancestor = self.pinned.value, _common_ancestor(self.at, history)
+            table, ancestor = self.pinned.value, _common_ancestor(self.at, link)
             if ancestor is None or self.at.length - ancestor.length > table.sizes[UNDOABLE]:
                 return False
             cache.undo(table, self.at.length - ancestor.length)
-        if keys := history.keys_since(ancestor):
+        if keys := link.keys_since(ancestor):
             table.add(np.frombuffer(bytearray(keys), np.int64))
-        self.at = history
+        self.at = link
         return True
 
     def extend(self, history: CacheHistory) -> CacheHistory:
@@ -125,7 +137,7 @@ class SharedTable:
         if restarts != self.restarts:  # The table filled up, and kept only its latest tokens.
             self.restarts = restarts
             history = CacheHistory(table.tokens[:length].tobytes(), None, self)
-        elif length > history.length:
-            history = CacheHistory(table.tokens[history.length : length].tobytes(), history, self)
-        self.at = history
+        elif length > (last := history.last).length:
+            history = CacheHistory(table.tokens[last.length : length].tobytes(), last, self)
+        self.at = history.last
         return history

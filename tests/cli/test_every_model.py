@@ -8,6 +8,7 @@ import ldangram
 from ldangram import TextOptions
 from ldangram.cli.main import ldangram as program
 
+from ..conftest import no_arrays_in_cycles
 from ..release import record
 
 COMMANDS = {
@@ -98,6 +99,11 @@ def inputs(tmp_path_factory):
     return folder
 
 
+def arguments(name, kind, output):
+    words = COMMANDS[name].split()
+    return [word.replace("MODEL", kind).replace("OUT", str(output)) for word in words]
+
+
 def test_every_command_is_tried():
     assert {command.split()[0] for command in COMMANDS.values()} | TAKE_NO_MODEL >= set(
         program.commands
@@ -112,9 +118,7 @@ def test_a_command_works_or_refuses_in_a_line(
     monkeypatch.chdir(inputs)
     monkeypatch.setattr("ldangram.jobs.tune.fitting._STEPS", 20)
     output = tmp_path / "out"
-    command = [
-        word.replace("MODEL", kind).replace("OUT", str(output)) for word in COMMANDS[name].split()
-    ]
+    command = arguments(name, kind, output)
     for words, kinds, names in REFUSALS:
         if kind in kinds.split() and name in names.split():
             assert words in refused(*command)
@@ -126,3 +130,12 @@ def test_a_command_works_or_refuses_in_a_line(
     if name in ("tune", "mix", "prune", "pack", "upgrade", "base"):
         assert "is sound" in cli("verify", output).out
         assert ldangram.load(output).score("the sea0") < 0
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_no_array_waits_for_the_garbage_collector(inputs, cli, monkeypatch, tmp_path, name):
+    """A cache table for each batch, left in a cycle, would make memory grow with the text."""
+    monkeypatch.chdir(inputs)
+    monkeypatch.setattr("ldangram.jobs.tune.fitting._STEPS", 20)
+    with no_arrays_in_cycles():
+        cli(*arguments(name, "classes", tmp_path / "out"))

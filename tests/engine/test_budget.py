@@ -1,4 +1,3 @@
-import gc
 import json
 import os
 import re
@@ -17,7 +16,7 @@ from ldangram.engine.budget import MIB, RESERVED_BYTES, Budget, parse_size
 from ldangram.store import machine
 
 from .. import corpora, stores
-from ..conftest import KINDS
+from ..conftest import KINDS, no_arrays_in_cycles
 
 
 def test_sizes():
@@ -138,13 +137,5 @@ def test_order_3_and_its_exports_keep_to_the_budget(models, held_out, tmp_path, 
 @pytest.mark.parametrize("kind", ["classes", "kulhanek"])
 def test_no_array_waits_for_the_garbage_collector(models, training_text, tmp_path, kind):
     """One in a cycle of references would still be there when later stages fill the budget."""
-    gc.collect()
-    gc.set_debug(gc.DEBUG_SAVEALL)
-    try:
+    with no_arrays_in_cycles():
         ldangram.train(training_text, tmp_path / "model", **KINDS[kind] | {"passes": 2})
-        gc.collect()
-        held = [value for value in gc.get_referents(*gc.garbage) if isinstance(value, np.ndarray)]
-    finally:
-        gc.set_debug(0)
-        gc.garbage.clear()
-    assert not [array.shape for array in held if array.nbytes > 1000]

@@ -154,6 +154,6 @@ def test_an_endless_document_keeps_a_bounded_table_that_sums_to_one(topical):
         earlier.append(document.copy())
         scores.append(document.score(sentence))
     assert document.next_word_probabilities("the").sum() == pytest.approx(1, abs=1e-4)
-    assert len(document._context.cache_history.keys_since(None)) < 8 * cache.MAX_TOKENS
+    assert len(document._context.cache_history.keys()) < 8 * cache.MAX_TOKENS
     assert [old.score(s) for old, s in zip(earlier, sentences, strict=True)] == scores
     assert topical.evaluate([sentences], cache=True).log10_probability == pytest.approx(sum(scores))
