@@ -4,7 +4,6 @@ import pickle
 import random
 import re
 
-import kenlm
 import numpy as np
 import pytest
 
@@ -43,7 +42,7 @@ def test_a_model_scores_by_the_formats_rule_and_exports_the_same(cli, tmp_path, 
 
 def test_load_takes_an_arpa_file_and_agrees_with_kenlm(tmp_path):
     path = backoff.write(tmp_path / "model.arpa", MODEL)
-    ours, theirs = ldangram.load(path), kenlm.Model(str(path))
+    ours, theirs = ldangram.load(path), pytest.importorskip("kenlm").Model(str(path))
     for words in SENTENCES:
         found, expected = (np.array(list(m.full_scores(" ".join(words)))) for m in (ours, theirs))
         assert found == pytest.approx(expected, abs=1e-5)
@@ -247,7 +246,7 @@ def test_an_end_that_is_certain_scores_as_in_kenlm_and_survives_an_idle_prune(tm
     text = re.sub(r" 1=(\d+)", lambda m: f" 1={int(m[1]) + 1}", TEXT)
     path = imported(tmp_path, text.replace("1-grams:\n", "1-grams:\n0\t</s>\t-0.2\n"))
     assert "lists </s> twice" in caplog.text and "a probability of 1" in caplog.text
-    theirs = kenlm.Model(str(tmp_path / "model.arpa"))
+    theirs = pytest.importorskip("kenlm").Model(str(tmp_path / "model.arpa"))
     for ours in map(ldangram.load, (path, ldangram.prune(path, tmp_path / "all", ngrams=10**6))):
         for sentence in map(" ".join, SENTENCES):
             assert ours.score(sentence) == pytest.approx(theirs.score(sentence), abs=1e-4)
