@@ -160,7 +160,8 @@ def test_nanoseconds_are_kept_without_pandas(models, tmp_path):
     (tmp_path / "pandas.py").write_text("raise ImportError")
     command = [sys.executable, "-c", KEEP_FIELDS, models["baseline"]]
     subprocess.run(command, cwd=tmp_path, check=True)
-    assert pyarrow.parquet.read_table(tmp_path / "out.parquet", columns=schema.names) == table
+    read = pyarrow.parquet.read_table  # In pyarrow 16, this itself drops a map's time zone.
+    assert read(tmp_path / "out.parquet", columns=schema.names) == read(tmp_path / "in.parquet")
     fine, coarse, _ = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
     assert fine["at"] == fine["meta"]["all"][0] == "1970-01-01 01:00:01.000000007+01:00"
     assert (fine["clock"], fine["took"]) == ("00:00:01.000000007", "0:00:01.000000007")
