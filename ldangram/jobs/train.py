@@ -189,7 +189,8 @@ def _build_model(
     counter.discard()
     if settings.classes:
         add_classes(workspace)
-    adaptation = Adaptation.default(method.name, settings.topics, bool(settings.classes))
+    has_classes, is_unigram = bool(settings.classes), corpus.order == 1
+    adaptation = Adaptation.default(method.name, settings.topics, has_classes, is_unigram)
     workspace.stage(Gate.name, adaptation.write)
     add_hints(workspace)
     if settings.topics > 1:

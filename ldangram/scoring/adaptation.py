@@ -62,7 +62,9 @@ class Adaptation(NamedTuple):
         return Adaptation(self.rates, topics, gates)
 
     @classmethod
-    def default(cls, method: str, topics: int, has_classes: bool = False) -> "Adaptation":
+    def default(
+        cls, method: str, topics: int, has_classes: bool = False, is_unigram: bool = False
+    ) -> "Adaptation":
         if has_classes:
             gates = _shipped()["classes"][WITH_TOPICS if topics > 1 else ALONE]
             return cls.default(method, topics).with_classes(*map(np.array, gates))
@@ -71,7 +73,9 @@ class Adaptation(NamedTuple):
             return cls(np.empty((0, 2)), np.zeros((MODEL_FEATURES, 1)), cache[[1, 1]])
         methods = _shipped()["methods"]
         own = methods.get(method, methods["shrinkage"])  # until a new method's have been fitted
-        return cls(_rates_for(topics, own["rates"]), np.array(own["topics"]), cache)
+        # kulhanek's own gate distrusts the topics' sparse n-grams, of which order 1 has none.
+        gate = (methods["shrinkage"] if is_unigram else own)["topics"]
+        return cls(_rates_for(topics, own["rates"]), np.array(gate), cache)
 
     @classmethod
     def of(cls, model: StoredModel) -> "Adaptation":

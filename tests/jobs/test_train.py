@@ -60,6 +60,15 @@ def test_planted_topics_are_recovered(models, held_out, method):
         assert all(subject in phrase for phrase in topic.phrases)
 
 
+def test_at_order_1_both_methods_gain_alike(training_text, held_out, tmp_path):
+    gains = []
+    for method in METHODS:
+        model = ldangram.train(training_text, tmp_path / method, **KINDS[method] | {"order": 1})
+        result = ldangram.load(model).evaluate(held_out)
+        gains.append(math.log(result.baseline_perplexity / result.perplexity))
+    assert gains[1] == pytest.approx(gains[0], rel=0.2)
+
+
 def test_short_documents_with_nothing_in_common_do_no_harm(tmp_path):
     """Left as segments of their own, they would give a model far worse than Kneser-Ney."""
     generator, words = random.Random(0), [f"w{rank}" for rank in range(5000)]

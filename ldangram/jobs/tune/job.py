@@ -79,7 +79,7 @@ def _candidates(model: StoredModel, sample: Sample) -> Iterator[Adaptation]:
     """Adaptations to try, from one with everything refitted down to the model's own."""
     old = start = Adaptation.of(model)
     if not model.should_have(Gate):
-        start = Adaptation.default(model.method_name, model.topics)
+        start = Adaptation.default(model.method_name, model.topics, is_unigram=model.order == 1)
     yield (fitted := fit(model, start, sample))
     yield fitted._replace(cache=old.cache)
     yield refit_cache(model, old, sample)
