@@ -95,6 +95,14 @@ def test_a_shard_named_with_a_dash_is_not_standard_input(run, shards, monkeypatc
     assert Path("kept/-").read_text() == Path("kept/a.jsonl").read_text()
 
 
+def test_nor_is_one_in_the_current_folder(run, shards, monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO()))
+    Path("pool/-").write_text(as_jsonl(POOL))
+    monkeypatch.chdir("pool")
+    run(".", "../kept", options=TextOptions(format="jsonl"))
+    assert Path("../kept/-").read_text() == Path("../kept/a.jsonl").read_text() != ""
+
+
 def test_a_stopped_run_leaves_no_output_and_resumes(run, shards, monkeypatch):
     score_file, started = job._score_files, []
 

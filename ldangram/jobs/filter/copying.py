@@ -15,6 +15,7 @@ from ...errors import LdangramError
 from ...store import files, replaced
 from ...text.input import (
     MAX_TITLE_LINES,
+    STDIN,
     TextFile,
     compression,
     find_header,
@@ -46,8 +47,11 @@ class Pool:
     def of(cls, roots: Sequence[Path], output: Path, options: TextOptions) -> "Pool":
         """A folder gives a folder, and so do several files unless `output` has a suffix."""
         walked = [(path, root) for root in roots for path in walk([root])]
-        paths = [path.absolute() for path, _ in walked]
-        names = [p.relative_to(root) if root.is_dir() else Path(root.name) for p, root in walked]
+        paths = [path if path == STDIN else path.absolute() for path, _ in walked]
+        names = [
+            path.absolute().relative_to(root.absolute()) if root.is_dir() else Path(root.name)
+            for path, root in walked
+        ]
         formats = [format_of(path, options.format) for path in paths]
         has_folder = any(root.is_dir() for root in roots)
         pool = cls(paths, names, formats, has_folder or (len(paths) > 1 and not output.suffix))

@@ -107,7 +107,7 @@ def _with_pipes_saved(pool: Pool, folder: Path) -> Pool:
     """Copy each pipe to a file in `folder`, because the pool is read twice."""
     paths = list(pool.paths)
     for number, path in enumerate(paths):
-        if (is_stdin := path == STDIN.absolute()) or not path.is_file():
+        if (is_stdin := path == STDIN) or not path.is_file():
             paths[number] = folder / f"pipe-{number}{''.join(path.suffixes)}"
             opened = nullcontext(sys.stdin.buffer) if is_stdin else path.open("rb")
             with opened as pipe, paths[number].open("wb") as saved:
@@ -150,7 +150,7 @@ def _summary(score_logs: list[ScoreLog]) -> Filtered:
 
 def _stamp(pool: Pool) -> str | None:
     """A checksum of the files' names, sizes and times. With a pipe, None: it cannot resume."""
-    if not all(map(Path.is_file, pool.paths)):
+    if STDIN in pool.paths or not all(map(Path.is_file, pool.paths)):
         return None
     return _checksum((pool, list(map(files.stamp, pool.paths))))
 
