@@ -1,6 +1,9 @@
-"""The exceptions that users are meant to see."""
+"""The exceptions that users are meant to see, and the logger of their warnings."""
 
+import logging
 from collections.abc import Sequence
+
+log = logging.getLogger("ldangram")
 
 
 class LdangramError(Exception):
@@ -13,6 +16,10 @@ class Unworkable(LdangramError):
 
 class LoadError(LdangramError, OSError):
     """A model cannot be opened. KenLM's clients catch that as an `OSError`."""
+
+
+def no_words(name: str) -> Unworkable:
+    return Unworkable(f"no words in {name}; check that it is the right input")
 
 
 def check_choice(argument: str, value: object, choices: Sequence[str]) -> None:

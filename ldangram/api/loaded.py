@@ -84,15 +84,10 @@ class LoadedModel:
         return read_batches(reader, self.encoder, self.scorer.topics, *how)
 
     def scored(
-        self,
-        reader: Reader,
-        cache: bool,
-        open_vocabulary: bool,
-        threads: int | None,
-        progress: bool,
+        self, reader: Reader, cache: bool, is_open: bool, threads: int | None, progress: bool
     ) -> Iterator[tuple[Batch, Scores]]:
-        """Each batch with its scores."""
+        """Each batch with its scores, under the open vocabulary if `is_open`."""
         from ..scoring.batches import score_batches
 
-        batches = self.batches(reader, threads, progress, open_vocabulary)
+        batches = self.batches(reader, threads, progress, is_open)
         return score_batches(self.scorer, batches, cache, threads_or_cores(threads))

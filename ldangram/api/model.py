@@ -169,9 +169,8 @@ class Model:
         """
         if in_state._cache_history is not None:
             before = Context(in_state._memory, in_state._cache_history)
-            log10, (out_state._memory, out_state._cache_history) = self._stepper.word(
-                before, self._token(word)
-            )
+            log10, after = self._stepper.word(before, self._token(word))
+            out_state._memory, out_state._cache_history = after
             return log10
         calls = self._local.calls  # This is `Stepper.word` inlined, which halves the time.
         log10 = calls.word(calls.call, calls.no_table, in_state._memory, b"", self._token(word))
@@ -233,9 +232,8 @@ class Model:
         if text is None:
             return topics
         reader = self._loaded.reader(text, options)
-        return with_coherence(
-            topics, self._encoder.vocabulary, self._loaded.batches(reader), reader.name
-        )
+        batches = self._loaded.batches(reader)
+        return with_coherence(topics, self._encoder.vocabulary, batches, reader.name)
 
     def score_documents(
         self,

@@ -217,7 +217,7 @@ class ArpaFile:
         """(order, `work` on a block of its n-grams) in turn, up to the `highest` order."""
         line, ngrams, position = self.header_lines + 1, 0, 0
         blocks = self._blocks(min(engine.budget.rows(_BYTES_PER_BYTE), _MAX_BLOCK), highest)
-        with engine.progress.meter("reading", self.path.stat().st_size, "bytes") as advance:
+        with engine.progress.meter("reading", self.path.stat().st_size) as advance:
             for parsed in ordered_map(partial(_parse_block, work), blocks, engine.tasks_at_once):
                 block, line, ngrams = parsed.block, line + parsed.lines, ngrams + parsed.ngrams
                 if fault := parsed.fault or block.fault:

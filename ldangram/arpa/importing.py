@@ -1,31 +1,21 @@
 """`import_arpa`, and an ARPA file wherever a model is asked for."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
-from ..engine import (
-    Job,
-    Resources,
-    Source,
-    StoreOutput,
-    Workspace,
-    check_apart,
-    folder_beside,
-    scratch_folder,
-)
+from ..engine import Job, Resources, Source, StoreOutput, Workspace, check_apart
+from ..engine.jobs import scratch_for
 from ..errors import LdangramError, Unworkable
 from ..methods.registry import open_folder
 from ..ngrams.hints import add_hints
 from ..ngrams.index import Index
-from ..ngrams.kneser_ney import write_counts
 from ..ngrams.model import StoredModel
 from ..scoring.adaptation import Adaptation
-from ..store import Manifest, Summary, files, is_packed, schema
-from ..store.schema import Baseline, Gate, TokenizerFile, Words
+from ..store import Manifest, StrPath, Summary, files, is_packed
+from ..store.schema import Baseline, Gate, Ngrams, TokenizerFile, Words
 from ..text.options import TextOptions
 from ..text.tokenize import Tokenizer
 from ..text.vocabulary.lookup import Vocabulary
@@ -53,9 +43,7 @@ def plain_settings(made_by: str, tokenizer: Tokenizer) -> Summary:
 def finish_plain(workspace: Workspace, index: Index, tokenizer: Tokenizer) -> None:
     """The stages that such a model needs, besides its vocabulary and its baseline."""
     workspace.manifest.settings["order"] = index.order
-    workspace.stage(
-        schema.Ngrams.name, lambda folder: write_counts(workspace.engine, index.tables, [], folder)
-    )
+    workspace.stage(Ngrams.name, lambda folder: {"sizes": index.sizes})
     if tokenizer.subwords:
         workspace.stage(TokenizerFile.name, tokenizer.write_subwords)
     workspace.stage(Gate.name, Adaptation.default("shrinkage", 1).write)
@@ -84,9 +72,8 @@ def _build(file: ArpaFile, tokenizer: Tokenizer, workspace: Workspace) -> None:
 
     def sort(folder: Path) -> None:
         listed = [ListedNgrams.open(workspace.path(_LISTED, False), n) for n in range(1, order + 1)]
-        write_tables(
-            engine, listed, Index.of_words(folder, order, size), Vocabulary(root), file.path
-        )
+        index = Index.of_words(folder, order, size)
+        write_tables(engine, listed, index, Vocabulary(root), file.path)
 
     engine.progress.step("sorting its n-grams")
     workspace.stage(TABLES, sort, keep=False)
@@ -110,8 +97,8 @@ def _job(path: Path, output: Path, options: TextOptions) -> Job[None]:
 
 
 def import_arpa(
-    file: str | os.PathLike[str],
-    output: str | os.PathLike[str],
+    file: StrPath,
+    output: StrPath,
     *,
     options: TextOptions | None = None,
     resources: Resources | None = None,
@@ -144,7 +131,7 @@ def imported(
 ) -> Iterator[StoredModel]:
     """An ARPA file as a model until the block ends: in scratch space, or beside `output`."""
     resources = replace(resources or Resources(), profile=None)
-    with scratch_folder(resources.scratch or (output and folder_beside(output))) as folder:
+    with scratch_for(resources, output) as folder:
         try:
             job = _job(path, folder / "model", TextOptions())
         except NotArpa:

@@ -136,12 +136,7 @@ def parse(data: bytes, order: int) -> tuple[Lines, int, str | None]:
     out = Lines(words, np.empty(most, "f4"), np.empty(most, "f4"), np.empty(most, np.int32))
     count, lines, fault = _parse(np.frombuffer(data, np.uint8), order, out)
     offsets = words.offsets[: count * order + 1]
-    found = Lines(
-        WordList(words.text[: offsets[-1]], offsets),
-        out.log10[:count],
-        out.backoffs[:count],
-        out.numbers[:count],
-    )
+    found = Lines(WordList(words.text[: offsets[-1]], offsets), *(rest[:count] for rest in out[1:]))
     if not fault:
         return found, lines, None
     return found, lines, _describe(fault, data.split(b"\n", lines + 1)[lines], order)

@@ -1,24 +1,23 @@
 """Two passes over an ARPA file: its unigrams for the vocabulary, then all of it as word ids."""
 
-import logging
 from collections.abc import Sequence
 from functools import partial
 from itertools import chain, compress
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..engine import Engine
-from ..errors import Unworkable
+from ..errors import Unworkable, log
 from ..jit import Array
 from ..ngrams.index import Index
-from ..ngrams.keys import SHARD_BYTES_PER_KEY, KeysWithValues, join_suffixes, locate
+from ..ngrams.keys import SHARD_BYTES_PER_KEY, KeysWithValues, locate
 from ..ngrams.model import BaselineArrays, to_linear
 from ..ngrams.probabilities import levels_of, write_backoff_model
-from ..ngrams.sorting import sort_keys
+from ..ngrams.sorting import add_table
 from ..ngrams.tables import word_ids
-from ..store import ArrayWriter, DiskArray, Root, Summary, remove
+from ..store import ArrayWriter, DiskArray, Root, Summary
 from ..store.rows import Computed, Constant, Joined, Rows, Span
 from ..store.schema import KeyRows
 from ..text.symbols import BEGIN, END, RESERVED_WORDS, UNKNOWN, UPPER_UNKNOWN
@@ -29,17 +28,11 @@ from ..text.wordlist import WordList
 from .file import ArpaFile, BadNgram
 from .lines import Lines
 
-log = logging.getLogger("ldangram")
-
 # The reserved words as we, Kaldi and HTK spell them.
 _SPELLINGS = {word: RESERVED_WORDS.index(word) for word in RESERVED_WORDS}
 _SPELLINGS |= {UPPER_UNKNOWN: UNKNOWN, "!ENTER": BEGIN, "!EXIT": END, "!!UNK": UNKNOWN}
 # For each row: how often the file lists it, and with what.
-_COLUMNS: dict[str, Any] = {
-    "listed.npy": np.uint8,
-    "log10.npy": np.float32,
-    "backoffs.npy": np.float32,
-}
+_COLUMNS = "listed.npy", "log10.npy", "backoffs.npy"
 
 
 class ListedNgrams(NamedTuple):
@@ -52,6 +45,10 @@ class ListedNgrams(NamedTuple):
     @staticmethod
     def paths(folder: Path, order: int) -> list[Path]:
         return [folder / f"{order}-{name}.npy" for name in ("log10", "backoffs", *range(order))]
+
+    @classmethod
+    def writers(cls, folder: Path, order: int) -> list[ArrayWriter]:
+        return list(map(ArrayWriter, cls.paths(folder, order), ["f4", "f4", *["i4"] * order]))
 
     @classmethod
     def open(cls, folder: Path, order: int) -> "ListedNgrams":
@@ -137,13 +134,7 @@ def _without_repeats(columns: list[Array], seen: set[int], name: Path) -> list[A
 
 def read_ngrams(engine: Engine, file: ArpaFile, vocabulary: Root, folder: Path) -> Summary:
     """Write each order's `ListedNgrams`."""
-    writers = [
-        [
-            ArrayWriter(path, "f4" if i < 2 else "i4")
-            for i, path in enumerate(ListedNgrams.paths(folder, n))
-        ]
-        for n in range(1, len(file.counts) + 1)
-    ]
+    writers = [ListedNgrams.writers(folder, n) for n in range(1, len(file.counts) + 1)]
     look_up = partial(_look_up, Vocabulary(vocabulary))
     reserved: set[int] = set()
     for order, columns in file.map(engine, look_up, len(file.counts)):
@@ -163,13 +154,13 @@ def _ngram_key(vocabulary_size: int, histories: Array, words: Array) -> Array:
     return histories * np.int64(vocabulary_size) + words
 
 
-def _carrying(engine: Engine, keys: Rows, own: ListedNgrams) -> KeysWithValues:
+def _carrying(engine: Engine, keys: Rows, own: ListedNgrams, folder: Path) -> KeysWithValues:
     """`keys` start with those of `own`. The others are only parts of longer n-grams."""
     given: list[Rows] = [Constant(np.uint8(1), len(own.log10)), own.log10, own.backoffs]
-    columns = [
-        Joined([column, Constant(dtype(0), len(keys) - len(column))])
-        for column, dtype in zip(given, _COLUMNS.values(), strict=True)
-    ]
+    columns: dict[Path, Rows] = {}
+    for name, column in zip(_COLUMNS, given, strict=True):
+        zeros = Constant(column.read(0, 0).dtype.type(0), len(keys) - len(column))
+        columns[folder / name] = Joined([column, zeros])
     return KeysWithValues(keys, engine.spans(len(keys), SHARD_BYTES_PER_KEY), columns)
 
 
@@ -177,7 +168,7 @@ def _sort_orders(
     engine: Engine, listed: Sequence[ListedNgrams], index: Index, all_parts: bool
 ) -> bool:
     """Each order holds the starts of longer n-grams, or `all_parts`. Tell if no suffix lacks."""
-    size, suffixes = index.table(1).size, None
+    key_of = partial(_ngram_key, index.table(1).size)
     # For the parts that start at some position of some order's n-grams, their rows so far.
     rows = {
         (order, first): ngrams.ids[first]
@@ -185,29 +176,21 @@ def _sort_orders(
         for first in range(order if all_parts else 1)
     }
     for order in range(2, index.order + 1):
-        folder, tables = index.folder(order), [index.table(n) for n in range(1, order)]
-        remove(folder)
-        folder.mkdir()
         parts = {
-            (n, first): Computed(
-                partial(_ngram_key, size), shorter, listed[n - 1].ids[first + order - 1]
-            )
+            (n, first): Computed(key_of, shorter, listed[n - 1].ids[first + order - 1])
             for (n, first), shorter in rows.items()
             if first + order <= n
         }
-        keys = _carrying(engine, Joined(list(parts.values())), listed[order - 1])
-        columns = {folder / name: dtype for name, dtype in _COLUMNS.items()}
-        table = sort_keys(engine, keys, tables[-1], size, columns, folder)
-        rows = dict(zip(parts, index.rows_of_keys(order, map(len, parts.values())), strict=True))
-        if (suffixes := join_suffixes(engine, [*tables, table], suffixes, folder)) is None:
+        keys = _carrying(engine, Joined([*parts.values()]), listed[order - 1], index.folder(order))
+        if not add_table(engine, index, order, keys):
             return False
+        rows = dict(zip(parts, index.rows_of_keys(order, map(len, parts.values())), strict=True))
     return True
 
 
 def _check_distinct(engine: Engine, index: Index, vocabulary: Vocabulary, name: Path) -> None:
     for order in range(1, index.order + 1):
-        listed = DiskArray.open(index.folder(order) / "listed.npy")
-        for start, block in listed.blocks(engine.budget.rows(4)):
+        for start, block in index.column(order, _COLUMNS[0]).blocks(engine.budget.rows(4)):
             if block.max() > 1:
                 row = start + int(block.argmax())
                 (ids,) = word_ids(index.tables[:order], Span(row, row + 1)).tolist()
@@ -220,11 +203,8 @@ def write_tables(
 ) -> None:
     folder, words, (ids,) = index.folder(1), index.table(1), listed[0].ids
     folder.mkdir()
-    totals = [
-        DiskArray.create(folder / name, dtype, words.size) for name, dtype in _COLUMNS.items()
-    ]
     rows = KeyRows.rows.create(folder, len(ids))
-    locate(engine, "order 1", _carrying(engine, ids, listed[0]), words, words.size, rows, totals)
+    locate(engine, _carrying(engine, ids, listed[0], folder), words, words.size, rows)
     if not _sort_orders(engine, listed, index, all_parts=False):
         engine.progress.say("some n-grams lack their suffixes, which will be added")
         _sort_orders(engine, listed, index, all_parts=True)
@@ -238,17 +218,13 @@ def _probabilities(unlisted: float, listed: Array, log10: Array) -> Array:
 
 def write_baseline(engine: Engine, index: Index, interpolated: bool, folder: Path) -> Summary:
     """An `interpolated` file lists masses, from which the probabilities are worked out first."""
-    values: list[Rows] = []
-    backoffs: list[Rows] = []
+    values, backoffs, unlisted = list[Any](), list[Any](), 0 if interpolated else np.nan
     for order in range(1, index.order + 1):
-        listed, log10, own = (DiskArray.open(index.folder(order) / name) for name in _COLUMNS)
-        values.append(
-            Computed(partial(_probabilities, 0 if interpolated else np.nan), listed, log10)
-        )
+        listed, log10, own = (index.column(order, name) for name in _COLUMNS)
+        values.append(Computed(partial(_probabilities, unlisted), listed, log10))
         backoffs.append(Computed(partial(to_linear, False), own))
     with engine.scratch() as scratch:
         if interpolated:
-            masses = BaselineArrays(cast(Any, values), cast(Any, backoffs), True)  # only read
-            levels = levels_of(engine, index.tables, index.suffixes, masses, scratch)
-            values = [level.probabilities for level in levels]
-        return write_backoff_model(engine, index.tables, index.suffixes, values, backoffs, folder)
+            masses = BaselineArrays(index.tables, values, backoffs, True)
+            values = [level.probabilities for level in levels_of(engine, masses, scratch)]
+        return write_backoff_model(engine, index.tables, values, backoffs, folder)

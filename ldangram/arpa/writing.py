@@ -8,7 +8,7 @@ which loses no precision where little is lost. Sums are over the words seen afte
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,13 +16,13 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from ..engine import Engine, ordered_map
+from ..engine import Engine
 from ..jit import Array
 from ..ngrams.formatting import NUMBER_BYTES, Speller, arpa_lines
-from ..ngrams.model import BaselineArrays, StoredModel, to_log10
+from ..ngrams.model import BaselineArrays, to_log10
 from ..ngrams.probabilities import ROW_BYTES, Level, levels_of
 from ..ngrams.tables import HistoryBlock, NgramTable, word_ids
-from ..store import ChunkedArray, DiskArray
+from ..store import ChunkedArray, DiskArray, Store
 from ..store.rows import Computed, Rows, Span, cut
 from ..store.schema import LOG_ZERO, Words
 from ..text.symbols import END
@@ -47,22 +47,20 @@ class Pruning:
 class BackoffOrder(NamedTuple):
     """One order of the file, as log10."""
 
+    table: NgramTable
+    pruning: Pruning
     kept: int
     probabilities: Rows
     backoffs: Rows | None  # of its histories
 
 
 def _prune_histories(
-    baseline: BaselineArrays,
-    level: Level,
-    pruning: Pruning,
-    out: DiskArray,
-    history_block: HistoryBlock,
+    baseline: BaselineArrays, level: Level, pruning: Pruning, out: DiskArray, part: HistoryBlock
 ) -> int:
     """Write their backoffs, and return how many of their n-grams are kept."""
-    table, histories = level.table, history_block.histories
+    table, histories = level.table, part.histories
     sums, kept = np.zeros((3, histories.size)), 0
-    for block in history_block.blocks:
+    for block in part.blocks:
         owners, lost = table.owners(block), ~pruning.keeps(block.rows)
         shorter = level.shorter.read(*block.rows)
         terms = shorter, level.probabilities.read(*block.rows) * lost, shorter * lost
@@ -71,50 +69,35 @@ def _prune_histories(
         kept += block.size - int(lost.sum())
     seen_shorter, lost_here, lost_shorter = sums
     backoffs, rest = baseline.read_backoffs(table.order, histories), np.maximum(1 - seen_shorter, 0)
-    np.divide(
-        backoffs * rest + lost_here, rest + lost_shorter, out=backoffs, where=lost_shorter > 0
-    )
+    freed = backoffs * rest + lost_here
+    np.divide(freed, rest + lost_shorter, out=backoffs, where=lost_shorter > 0)
     out.write(histories.start, to_log10(backoffs))
     return kept
 
 
-def to_backoff(
-    engine: Engine,
-    tables: Sequence[NgramTable],
-    suffixes: Callable[[], Sequence[Rows]],
-    baseline: BaselineArrays,
-    prunings: Sequence[Pruning],
-    folder: Path,
+def _to_backoff(
+    engine: Engine, baseline: BaselineArrays, prunings: Sequence[Pruning], folder: Path
 ) -> list[BackoffOrder]:
-    """A backoff model that loses nothing is ready as it is, and needs no `suffixes`."""
+    """A backoff model that loses nothing is ready as it is."""
+    tables, kept = baseline.tables, [table.size for table in baseline.tables]
     probabilities: Sequence[Rows] = baseline.values
     backoffs: list[Rows | None] = [None, *baseline.backoffs]
     if baseline.interpolated:
         backoffs[1:] = [Computed(to_log10, array) for array in baseline.backoffs]
-    kept = [table.size for table in tables]
     if baseline.interpolated or any(pruning.threshold for pruning in prunings):
-        levels = levels_of(engine, tables, suffixes(), baseline, folder)
+        levels = levels_of(engine, baseline, folder)
         probabilities = [Computed(to_log10, level.probabilities) for level in levels]
         for n, pruning in enumerate(prunings):
             if pruning.threshold:
-                backoffs[n] = out = DiskArray.create(
-                    folder / f"pruned-{n}.npy", "f4", tables[n - 1].size
-                )
+                backoffs[n] = out = DiskArray.temporary(folder, np.float32, tables[n - 1].size)
                 task = partial(_prune_histories, baseline, levels[n], pruning, out)
                 parts = tables[n].history_blocks(engine, ROW_BYTES)
                 kept[n] = sum(engine.map(f"order {n + 1}: pruning", task, parts))
-    return list(map(BackoffOrder, kept, probabilities, backoffs))
+    return list(map(BackoffOrder, tables, prunings, kept, probabilities, backoffs))
 
 
-def _lines(
-    speller: Speller,
-    tables: list[NgramTable],
-    orders: list[BackoffOrder],
-    order: int,
-    pruning: Pruning,
-    rows: Span,
-) -> bytes:
-    kept = pruning.keeps(rows)
+def _lines(speller: Speller, orders: list[BackoffOrder], order: int, rows: Span) -> bytes:
+    tables, kept = [own.table for own in orders], orders[order - 1].pruning.keeps(rows)
     log10 = orders[order - 1].probabilities.read(*rows)[kept]
     ids = word_ids(tables[:order], rows)[kept]
     log10 = np.where(log10 > LOG_ZERO, log10, _IMPOSSIBLE).clip(max=_ALMOST_ZERO).astype(np.float64)
@@ -135,25 +118,19 @@ def _with_unknown(lines: bytes, spelling: str | None) -> bytes:
 
 
 def write_arpa(
-    engine: Engine,
-    model: StoredModel,
-    orders: list[BackoffOrder],
-    prunings: list[Pruning],
-    file: BinaryIO,
+    engine: Engine, model: Store, baseline: BaselineArrays, prunings: list[Pruning], file: BinaryIO
 ) -> None:
-    speller, tables, unknown = Speller(model), model.tables, model.summary(Words).get("unknown")
-    file.write(b"\\data\\\n")
-    for n, order in enumerate(orders, 1):
-        file.write(b"ngram %d=%d\n" % (n, order.kept))
-    with engine.progress.meter("writing", model.layout.rows, "n-grams") as advance:
-        for n, table in enumerate(tables, 1):
+    """`model` gives the words' spellings."""
+    speller, unknown = Speller(model), model.summary(Words).get("unknown")
+    with engine.scratch() as scratch:
+        orders = _to_backoff(engine, baseline, prunings, scratch)
+        file.write(b"\\data\\\n")
+        file.writelines(b"ngram %d=%d\n" % (order.table.order, order.kept) for order in orders)
+        for n, table in enumerate(baseline.tables, 1):
             file.write(b"\n\\%d-grams:\n" % n)
             line_bytes = 4 * (n * (speller.longest + 16) + NUMBER_BYTES) + 64
             spans = cut(table.size, min(engine.budget.rows(line_bytes), _MAX_LINES_PER_TASK))
-            task = partial(_lines, speller, tables, orders, n, prunings[n - 1])
-            for span, lines in zip(
-                spans, ordered_map(task, spans, engine.tasks_at_once), strict=True
-            ):
+            task = partial(_lines, speller, orders, n)
+            for lines in engine.map_here(f"order {n}: writing", task, spans):
                 file.write(_with_unknown(lines, unknown))
-                advance(span.size)
     file.write(b"\n\\end\\\n")

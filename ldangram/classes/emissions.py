@@ -52,19 +52,14 @@ def write_normalisers(
 
 
 def write_emissions(
-    engine: Engine,
-    of_words: Rows,
-    weights: Rows,
-    posteriors: Rows | None,
-    classes: int,
-    folder: Path,
+    engine: Engine, of_words: Rows, weights: Rows, posteriors: Rows | None, count: int, folder: Path
 ) -> None:
-    """All three arrays. Within a class, P(w | c) goes with `weights`."""
+    """All three arrays, for `count` classes. Within a class, P(w | c) goes with `weights`."""
     copy_rows(engine, "emissions", of_words, Classes.of_words.create(folder, len(of_words)))
-    share = partial(_share, _class_sums(of_words, weights, classes))
+    share = partial(_share, _class_sums(of_words, weights, count))
     emissions = Classes.emissions.create(folder, len(of_words))
     copy_rows(engine, "emissions", Computed(share, of_words, weights), emissions, 48)
-    write_normalisers(of_words, emissions, posteriors, classes, folder)
+    write_normalisers(of_words, emissions, posteriors, count, folder)
 
 
 def check_emissions(rules: Checker, model: StoredModel) -> None:

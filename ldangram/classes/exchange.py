@@ -134,9 +134,8 @@ def _find_gains(state: Clustering, old: int, near: Array, repeats: float, spare:
                 for c in range(size if d == old else 0):
                     row[c] = counts[c] - near[1 - side, c]
                 if is_in:
-                    row[old] = (
-                        counts[old] - near[side, d] - (d == old) * (near[1 - side, d] + repeats)
-                    )
+                    both = (d == old) * (near[1 - side, d] + repeats)
+                    row[old] = counts[old] - near[side, d] - both
                 _add_rises(row, near[side, d], 1, gains)
         for c in range(len(row)):
             row[c] = state.totals[side, c] - total * (c == old)
@@ -183,9 +182,8 @@ def _batch_spans(word_counts: Rows, tokens: int) -> Iterator[Span]:
         is_large = (counts >= most) | (np.arange(*span) < FIRST_CLASS)
         is_last = is_large | np.r_[is_large[1:], True]
         is_last |= np.diff(np.cumsum(counts, dtype=np.int64) // most, prepend=0) > 0
-        yield from map(
-            Span._make, pairwise([span.start, *span.start + 1 + np.flatnonzero(is_last)])
-        )
+        ends = span.start + 1 + np.flatnonzero(is_last)
+        yield from map(Span._make, pairwise([span.start, *ends]))
 
 
 def _read_neighbours(bigrams: Counts, words: Span) -> Neighbours:
@@ -215,7 +213,7 @@ def exchange(
     """Every word's class, a span at a time. `sides` are the bigrams by first and second word."""
     words = len(word_counts)
     state = Clustering.first(words, FIRST_CLASS + classes)
-    with engine.progress.meter("clustering", (PASSES + 1) * tokens, "tokens", 1) as advance:
+    with engine.progress.meter("clustering", (PASSES + 1) * tokens, 1) as advance:
         for number in range(PASSES + 1):
             for span in _batch_spans(word_counts, tokens):
                 if span.start >= MAX_EXCHANGED and number < PASSES:

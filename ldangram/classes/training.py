@@ -1,23 +1,22 @@
 """The stages that give a model its classes. Their n-grams are counted as the words' are."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..engine import Engine, Workspace, copy_rows, take
+from ..engine import Engine, Workspace, copy_rows, take_into
 from ..jit import Array
 from ..ngrams.counting import NgramCounter
 from ..ngrams.index import Counts, Index
-from ..ngrams.keys import KeysWithValues
+from ..ngrams.keys import KeysWithValues, TranslatedKeys
 from ..ngrams.kneser_ney import write_baseline, write_counts
 from ..ngrams.sorting import sort_keys
 from ..ngrams.tables import NgramTable
 from ..store import DiskArray, Root, Summary, integer_type
-from ..store.rows import Computed, Span
+from ..store.rows import Computed, Numbers
 from ..store.schema import CLASS_ORDER, Baseline, Classes, Ngrams, Posteriors, Text
 from ..text.symbols import UNKNOWN
 from .emissions import write_emissions
@@ -31,27 +30,17 @@ _OF_WORDS, _TOKENS, _COUNTS = "of-words.npy", "tokens.npy", "counts.npy"  # its 
 _MIN_WEIGHT = 1e-20
 
 
-@dataclass(frozen=True)
-class _ReversedKeys:
-    """The keys that a table of bigrams would have with its two words swapped."""
-
-    table: NgramTable
-    vocabulary_size: int
-
-    def __len__(self) -> int:
-        return self.table.size
-
-    def read(self, start: int, stop: int) -> Array:
-        keys = self.table.keys(self.table.block(Span(start, stop)), self.vocabulary_size)
-        first, second = np.divmod(keys, self.vocabulary_size)
-        return second * self.vocabulary_size + first
+def _swap_words(vocabulary_size: int, keys: Array) -> Array:
+    first, second = np.divmod(keys, vocabulary_size)
+    return second * vocabulary_size + first
 
 
 def _by_second_word(engine: Engine, bigrams: Counts, words: int, folder: Path) -> Counts:
-    spans = [block.rows for block in bigrams.table.blocks(engine, 128)]
-    keys = KeysWithValues(_ReversedKeys(bigrams.table, words), spans, [bigrams.counts])
-    path, dtype = folder / "reversed.npy", bigrams.counts.read(0, 0).dtype
-    table = sort_keys(engine, keys, NgramTable(1, words), words, {path: dtype}, folder)
+    spans, path = [block.rows for block in bigrams.table.blocks(engine, 128)], folder / _COUNTS
+    forward = TranslatedKeys(bigrams.table, Numbers(words), bigrams.table.all_words, words)
+    swapped = Computed(partial(_swap_words, words), forward)
+    keys = KeysWithValues(swapped, spans, {path: bigrams.counts})
+    table = sort_keys(engine, keys, NgramTable(1, words), words, folder)
     return Counts(table, DiskArray.open(path), None)
 
 
@@ -63,7 +52,7 @@ def _cluster(
     unseen = FIRST_CLASS + classes  # stands for the class of words that the text lacks
     members, counts = np.zeros((2, unseen + 1), np.int64)
     with engine.scratch() as scratch:
-        found = DiskArray.create(scratch / "found.npy", np.int16, len(word_counts))
+        found = DiskArray.temporary(scratch, np.int16, len(word_counts))
         sides = bigrams(), _by_second_word(engine, bigrams(), len(word_counts), scratch)
         for span, chosen in exchange(engine, word_counts, sides, tokens, classes):
             own = word_counts.read(*span)
@@ -82,7 +71,7 @@ def _cluster(
         copy_rows(engine, "clustering", Computed(partial(np.take, numbers), found), of_words)
     DiskArray.save(folder / _COUNTS, counts[kept].astype(integer_type(tokens)))
     out = DiskArray.create(folder / _TOKENS, np.int16, tokens)
-    take(engine, "writing the classes", of_words, corpus.tokens, out)
+    take_into(engine, "writing the classes", of_words, corpus.tokens, out)
     return {"classes": len(kept)}
 
 
@@ -130,9 +119,8 @@ def add_classes(workspace: Workspace) -> None:
         write_emissions(engine, of_words, weights, posteriors, classes, folder)
         for part in Classes.parts:
             (folder / part.name).mkdir()
-        tables, counts, *_ = zip(*counter.counts(), strict=True)
         return {
-            Ngrams.name: write_counts(engine, tables, counts, folder / Ngrams.name),
+            Ngrams.name: write_counts(engine, counter.counts(), folder / Ngrams.name),
             Baseline.name: write_baseline(engine, counter.counts(), folder / Baseline.name),
         }
 

@@ -9,7 +9,7 @@ import ldangram
 
 from ..limits import MAX_CLASSES, MAX_ORDER, MAX_TOPICS, METHODS, STARTS
 from . import options, printing
-from .options import POSITIVE, call
+from .options import call, choice, number, path
 
 _ORDER = click.IntRange(1, MAX_ORDER)
 
@@ -31,7 +31,7 @@ def vocab(**given: Any) -> None:
 @click.command()
 @options.text_argument()
 @options.output("INDEX")
-@click.option("--order", type=_ORDER, default=3, metavar="N", help="The longest n-grams.")
+@number("--order", "The longest n-grams.", within=_ORDER, default=3)
 @options.vocabulary_limits
 @options.given_vocabulary
 @options.reading
@@ -56,67 +56,43 @@ def index(**given: Any) -> None:
     metavar="K",
     help="Topics to learn. With 1 and no classes, the model is plain Kneser-Ney.",
 )
-@click.option(
+@number(
     "--classes",
-    type=click.IntRange(0, MAX_CLASSES),
+    "Word classes, such as 256. They predict better, and cost time and size.",
+    within=click.IntRange(0, MAX_CLASSES),
     default=0,
-    metavar="N",
-    help="Word classes, such as 256. They predict better, and cost time and size.",
 )
-@click.option(
+@choice(
     "--method",
-    type=click.Choice(METHODS),
-    default="shrinkage",
-    help="kulhanek is the thesis's method, and shrinkage predicts better.",
+    METHODS,
+    "shrinkage",
+    "kulhanek is the thesis's method, and shrinkage predicts better.",
 )
-@click.option(
-    "--order", type=_ORDER, metavar="N", help="The longest n-grams.  [default: 3, or the index's]"
-)
-@click.option(
+@number("--order", "The longest n-grams.  [default: 3, or the index's]", within=_ORDER)
+@number(
     "--seed",
-    type=click.IntRange(min=0),
+    "The same seed, text and settings give the same model.",
+    within=click.IntRange(min=0),
     default=0,
-    metavar="N",
-    help="The same seed, text and settings give the same model.",
 )
 @options.vocabulary_limits
 @options.given_vocabulary
-@click.option(
-    "--subwords",
-    type=POSITIVE,
-    metavar="N",
-    help="Learn a SentencePiece tokenizer of N pieces from the text, and keep it.",
-)
-@click.option(
-    "--base",
-    type=options.PATH,
-    metavar="MODEL|FILE.arpa",
-    help="Learn only the topics, on top of this model's n-grams.",
-)
+@number("--subwords", "Learn a SentencePiece tokenizer of N pieces from the text, and keep it.")
+@path("--base", "MODEL|FILE.arpa", "Learn only the topics, on top of this model's n-grams.")
 @click.option("--alpha", type=float, help="Hold the Dirichlet parameter here.  [default: fit it]")
-@click.option(
+@choice(
     "--start",
-    type=click.Choice(STARTS),
-    default="lower",
-    help="kulhanek: seed each order from the one below, or start the highest at random.",
+    STARTS,
+    "lower",
+    "kulhanek: seed each order from the one below, or start the highest at random.",
 )
-@click.option(
-    "--passes",
-    type=POSITIVE,
-    metavar="N",
-    help="Most EM passes at an order.  [default: 24; kulhanek 60]",
-)
+@number("--passes", "Most EM passes at an order.  [default: 24; kulhanek 60]")
 @click.option(
     "--tolerance",
     type=float,
     help="Stop EM at this relative change in the bound.  [default: 0; kulhanek 1e-5]",
 )
-@click.option(
-    "--inner-iterations",
-    type=POSITIVE,
-    metavar="N",
-    help="Most iterations for a document.  [default: 10; kulhanek 50]",
-)
+@number("--inner-iterations", "Most iterations for a document.  [default: 10; kulhanek 50]")
 @click.option(
     "--inner-tolerance",
     type=float,

@@ -9,7 +9,7 @@ import ldangram
 
 from ..limits import COUNT_DIALECTS
 from . import options, printing
-from .options import call
+from .options import call, choice, flag, number, path
 
 _MODEL = click.argument("model", type=options.PATH, metavar="MODEL|FILE.arpa")
 _TOPIC = click.IntRange(min=0)
@@ -37,13 +37,7 @@ def import_arpa(**given: Any) -> None:
 @click.argument("models", nargs=-1, required=True, type=options.PATH, metavar="MODEL MODEL...")
 @options.output("MODEL2")
 @click.option("--weights", callback=_WEIGHTS, metavar="0.7,0.3", help="A weight for each model.")
-@click.option(
-    "--tune-on",
-    type=options.PATH,
-    multiple=True,
-    metavar="TEXT",
-    help="Fit the weights to this held-out text.",
-)
+@path("--tune-on", "TEXT", "Fit the weights to this held-out text.", multiple=True)
 @options.reading
 @options.building
 def mix(models: tuple[Path, ...], **given: Any) -> None:
@@ -64,14 +58,11 @@ def mix(models: tuple[Path, ...], **given: Any) -> None:
     metavar="1e-8",
     help="Drop an n-gram if that raises the perplexity by this share or less.",
 )
-@click.option(
-    "--ngrams", type=options.POSITIVE, metavar="N", help="Keep at most N n-grams, unigrams too."
-)
-@click.option(
+@number("--ngrams", "Keep at most N n-grams, unigrams too.")
+@path(
     "--vocab",
-    type=options.PATH,
-    metavar="WORDS",
-    help="Keep only the n-grams of the words in this file, such as a decoder's lexicon.",
+    "WORDS",
+    "Keep only the n-grams of the words in this file, such as a decoder's lexicon.",
 )
 @options.building
 def prune(**given: Any) -> None:
@@ -115,12 +106,12 @@ def export() -> None:
 @click.argument("store", type=options.PATH, metavar="INDEX|MODEL")
 @_OUTPUT
 @click.option("--topic", type=_TOPIC, metavar="Z", help="Only this topic, counted from 0.")
-@click.option("--fractional", is_flag=True, help="Write a topic's expected counts as they are.")
-@click.option(
+@flag("--fractional", "Write a topic's expected counts as they are.")
+@choice(
     "--dialect",
-    type=click.Choice(COUNT_DIALECTS),
-    default="srilm",
-    help="mitlm leaves out the unigram <s>, and indents lines that start with #.",
+    COUNT_DIALECTS,
+    "srilm",
+    "mitlm leaves out the unigram <s>, and indents lines that start with #.",
 )
 @options.building
 def counts(**given: Any) -> None:
@@ -140,13 +131,7 @@ def counts(**given: Any) -> None:
 @options.model_argument
 @_OUTPUT
 @click.option("--topic", type=_TOPIC, metavar="Z", help="This topic's model, counted from 0.")
-@click.option(
-    "--adapt-to",
-    type=options.PATH,
-    multiple=True,
-    metavar="TEXT",
-    help="shrinkage: the mixture of topics that suits this text.",
-)
+@path("--adapt-to", "TEXT", "shrinkage: the mixture of topics that suits this text.", multiple=True)
 @click.option(
     "--prune",
     default="0",

@@ -10,7 +10,7 @@ import ldangram
 
 from ..errors import LdangramError
 from . import options, printing
-from .options import call
+from .options import call, number
 
 _STORE = click.argument("store", type=options.PATH, metavar="VOCAB|INDEX|MODEL")
 _COUNT = click.IntRange(0, 1000)
@@ -19,8 +19,8 @@ _COUNT = click.IntRange(0, 1000)
 @click.command()
 @options.model_argument
 @click.argument("text", nargs=-1, type=options.PATH)
-@click.option("--words", type=_COUNT, default=10, metavar="N", help="Words for each topic.")
-@click.option("--phrases", type=_COUNT, default=5, metavar="N", help="Phrases for each topic.")
+@number("--words", "Words for each topic.", within=_COUNT, default=10)
+@number("--phrases", "Phrases for each topic.", within=_COUNT, default=5)
 @options.as_json
 @options.reading
 def topics(model: Path, as_json: bool, **given: Any) -> None:
@@ -33,7 +33,7 @@ def topics(model: Path, as_json: bool, **given: Any) -> None:
 
 @click.command()
 @options.model_argument
-@click.option("--words", type=_COUNT, default=10, metavar="N", help="Words for each class.")
+@number("--words", "Words for each class.", within=_COUNT, default=10)
 @options.as_json
 @options.output("FILE", "Write every word's class here instead, as mkcls does.", required=False)
 def classes(model: Path, words: int, as_json: bool, output: Path | None, force: bool) -> None:

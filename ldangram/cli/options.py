@@ -1,6 +1,6 @@
 """Options that several commands share, and `call`, which passes them to a public function."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import fields
 from pathlib import Path
@@ -10,15 +10,15 @@ import click
 
 from ..text.options import DOCUMENT_MODES, ENCODING_ERRORS, FORMATS, SPLITS, TextOptions
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+Decorator = Callable[[Any], Any]
 Result = TypeVar("Result")
 
 PATH = click.Path(path_type=Path, readable=False)
-POSITIVE = click.IntRange(min=1)
+_POSITIVE = click.IntRange(min=1)
 
 
-def _together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
-    def decorate(command: Command) -> Command:
+def _together(*decorators: Decorator) -> Decorator:
+    def decorate(command: Any) -> Any:
         for decorator in reversed(decorators):
             command = decorator(command)
         return command
@@ -26,12 +26,26 @@ def _together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]
     return decorate
 
 
-def output(
-    metavar: str, help: str = "The folder to write.", required: bool = True
-) -> Callable[[Command], Command]:
+def flag(name: str, help: str) -> Decorator:
+    return click.option(name, is_flag=True, help=help)
+
+
+def path(name: str, metavar: str, help: str, multiple: bool = False) -> Decorator:
+    return click.option(name, type=PATH, metavar=metavar, multiple=multiple, help=help)
+
+
+def choice(name: str, choices: Sequence[str], default: str | None, help: str) -> Decorator:
+    return click.option(name, type=click.Choice(choices), default=default, help=help)
+
+
+def number(name: str, help: str, within: Any = _POSITIVE, default: int | None = None) -> Decorator:
+    return click.option(name, type=within, default=default, metavar="N", help=help)
+
+
+def output(metavar: str, help: str = "The folder to write.", required: bool = True) -> Decorator:
     return _together(
         click.option("-o", "--output", type=PATH, required=required, metavar=metavar, help=help),
-        click.option("--force", is_flag=True, help="Replace the output if it exists."),
+        flag("--force", "Replace the output if it exists."),
     )
 
 
@@ -39,7 +53,7 @@ def _or_standard_input(context: object, parameter: object, paths: tuple[Path, ..
     return list(paths) or [Path("-")]
 
 
-def text_argument(metavar: str = "TEXT...") -> Callable[[Command], Command]:
+def text_argument(metavar: str = "TEXT...") -> Decorator:
     return click.argument("text", nargs=-1, type=PATH, metavar=metavar, callback=_or_standard_input)
 
 
@@ -57,37 +71,25 @@ def number_list(kind: type, advice: str) -> Callable[[object, object, str | None
 
 model_argument = click.argument("model", type=PATH)
 encoding = click.option("--encoding", default="utf-8", metavar="NAME", help="The text's encoding.")
-cache = click.option("--cache", is_flag=True, help="Also favour the document's earlier n-grams.")
-open_vocabulary = click.option(
-    "--open-vocabulary", is_flag=True, help="Make an unknown word pay for its spelling."
-)
+cache = flag("--cache", "Also favour the document's earlier n-grams.")
+open_vocabulary = flag("--open-vocabulary", "Make an unknown word pay for its spelling.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 quiet = click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
-threads = click.option(
-    "--threads", type=POSITIVE, metavar="N", help="Threads to use.  [default: every core]"
-)
+threads = number("--threads", "Threads to use.  [default: every core]")
 tokenizing = _together(
-    click.option("--tokenize", is_flag=True, help="Split raw prose into sentences and words."),
-    click.option("--lowercase", is_flag=True, help="Put the text in lower case."),
-    click.option(
-        "--tokenizer",
-        type=PATH,
-        metavar="FILE",
-        help="Split into subwords by this SentencePiece model or tokenizer.json.",
+    flag("--tokenize", "Split raw prose into sentences and words."),
+    flag("--lowercase", "Put the text in lower case."),
+    path(
+        "--tokenizer", "FILE", "Split into subwords by this SentencePiece model or tokenizer.json."
     ),
 )
 reading = _together(
-    click.option(
-        "--format",
-        type=click.Choice(FORMATS),
-        default="auto",
-        help="The text's format. auto goes by the suffix.",
-    ),
-    click.option(
+    choice("--format", FORMATS, "auto", "The text's format. auto goes by the suffix."),
+    choice(
         "--documents",
-        type=click.Choice(DOCUMENT_MODES),
-        default="blocks",
-        help="What a document is: lines up to a blank one (or a record), a line, or a file.",
+        DOCUMENT_MODES,
+        "blocks",
+        "What a document is: lines up to a blank one (or a record), a line, or a file.",
     ),
     click.option(
         "--document-start",
@@ -99,35 +101,24 @@ reading = _together(
     ),
     click.option("--id-field", default="id", metavar="NAME", help="The records' id field."),
     encoding,
-    click.option(
+    choice(
         "--encoding-errors",
-        type=click.Choice(ENCODING_ERRORS),
-        default="strict",
-        help="replace reads a byte that is not in the encoding as U+FFFD.",
+        ENCODING_ERRORS,
+        "strict",
+        "replace reads a byte that is not in the encoding as U+FFFD.",
     ),
-    click.option("--skip-bad", is_flag=True, help="Count records that cannot be read, and go on."),
+    flag("--skip-bad", "Count records that cannot be read, and go on."),
     tokenizing,
-    click.option(
-        "--split",
-        type=click.Choice(SPLITS),
-        default="unicode",
-        help="Which spaces separate words. KenLM's are ascii.",
-    ),
+    choice("--split", SPLITS, "unicode", "Which spaces separate words. KenLM's are ascii."),
 )
 vocabulary_limits = _together(
-    click.option(
-        "--min-count",
-        type=POSITIVE,
-        metavar="N",
-        help="Words seen fewer times become <unk>.  [default: 1]",
-    ),
-    click.option("--max-size", type=POSITIVE, metavar="N", help="Keep the N commonest words."),
+    number("--min-count", "Words seen fewer times become <unk>.  [default: 1]"),
+    number("--max-size", "Keep the N commonest words."),
 )
-given_vocabulary = click.option(
+given_vocabulary = path(
     "--vocab",
-    type=PATH,
-    metavar="STORE|LIST",
-    help="Use the words of this vocabulary, index or model, or of a file with one on each line.",
+    "STORE|LIST",
+    "Use the words of this vocabulary, index or model, or of a file with one on each line.",
 )
 running = _together(
     click.option(
@@ -140,13 +131,8 @@ running = _together(
     click.option("-v", "--verbose", is_flag=True, help="Show every stage, with its time."),
 )
 _working = _together(
-    click.option(
-        "--scratch",
-        type=PATH,
-        metavar="DIR",
-        help="For temporary files.  [default: beside the output]",
-    ),
-    click.option("--profile", type=PATH, metavar="FILE", help="Record time, memory and disk use."),
+    path("--scratch", "DIR", "For temporary files.  [default: beside the output]"),
+    path("--profile", "FILE", "Record time, memory and disk use."),
 )
 building = _together(running, _working)
 measuring = _together(

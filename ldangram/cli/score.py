@@ -13,7 +13,7 @@ import ldangram
 from ..jobs.rescore.formats import FORMATS
 from ..scoring.results import DETAILS, PROTOCOLS, Evaluation
 from . import options, printing
-from .options import PATH, call
+from .options import PATH, call, choice, flag, path
 
 
 def _open_model(path: Path, quiet: bool) -> "ldangram.Model":
@@ -51,11 +51,11 @@ def _evaluate(model: Path, resources: "ldangram.Resources", **given: Any) -> Eva
 @options.as_json
 @options.cache
 @options.open_vocabulary
-@click.option(
+@choice(
     "--protocol",
-    type=click.Choice(PROTOCOLS),
-    default="left-to-right",
-    help="bound is the thesis's figure, from the E-step on each whole document.",
+    PROTOCOLS,
+    "left-to-right",
+    "bound is the thesis's figure, from the E-step on each whole document.",
 )
 @options.reading
 @options.measuring
@@ -72,19 +72,15 @@ def perplexity(as_json: bool, **given: Any) -> None:
 @options.text_argument()
 @options.cache
 @options.open_vocabulary
-@click.option(
-    "--detail", type=click.Choice(DETAILS), help="Add each sentence's scores, or each word's too."
-)
-@click.option("--keep-fields", is_flag=True, help="Give each record back whole, with its scores.")
+@choice("--detail", DETAILS, None, "Add each sentence's scores, or each word's too.")
+@flag("--keep-fields", "Give each record back whole, with its scores.")
 @click.option(
     "--buckets",
     callback=_buckets,
     metavar="thirds|LOW,HIGH",
     help="Add CCNet's head, middle or tail: by these perplexities, or by a first pass over TEXT.",
 )
-@click.option(
-    "--cutoffs", type=PATH, metavar="FILE", help="Add the junk score and verdict that filter gives."
-)
+@path("--cutoffs", "FILE", "Add the junk score and verdict that filter gives.")
 @options.output(
     "FILE",
     "Write JSON Lines here, or CSV, TSV or Parquet by its suffix.  [default: print]",
@@ -105,32 +101,16 @@ def score(**given: Any) -> None:
 @options.model_argument
 @options.text_argument("POOL...")
 @options.output("KEPT", "The file to write, or for a folder of shards, the folder.")
-@click.option(
-    "--like",
-    type=PATH,
-    multiple=True,
-    metavar="GOOD",
-    help="Good text that the model has not seen, best from the pool.",
-)
-@click.option(
-    "--unlike",
-    type=PATH,
-    multiple=True,
-    metavar="JUNK",
-    help="Junk from the pool: 50 documents or more.",
-)
+@path("--like", "GOOD", "Good text that the model has not seen, best from the pool.", multiple=True)
+@path("--unlike", "JUNK", "Junk from the pool: 50 documents or more.", multiple=True)
 @click.option(
     "--keep-good",
     type=float,
     metavar="SHARE",
     help="The share of text like GOOD that is to pass.  [default: 0.9]",
 )
-@click.option(
-    "--save-cutoffs", type=PATH, metavar="FILE", help="Save what --like and --unlike teach."
-)
-@click.option(
-    "--cutoffs", type=PATH, metavar="FILE", help="Use saved cutoffs, in place of those two."
-)
+@path("--save-cutoffs", "FILE", "Save what --like and --unlike teach.")
+@path("--cutoffs", "FILE", "Use saved cutoffs, in place of those two.")
 @click.option(
     "--keep",
     type=float,
@@ -149,8 +129,8 @@ def score(**given: Any) -> None:
     metavar="FIELD",
     help="Report how well the filter did, by a field that is true for good records.",
 )
-@click.option("--dropped", type=PATH, metavar="FILE", help="Write the rest, each with its reason.")
-@click.option("--report", type=PATH, metavar="FILE.html", help="Show the scores and the cutoff.")
+@path("--dropped", "FILE", "Write the rest, each with its reason.")
+@path("--report", "FILE.html", "Show the scores and the cutoff.")
 @options.as_json
 @options.reading
 @options.scoring
@@ -171,54 +151,31 @@ def filter_pool(
 @click.command()
 @options.model_argument
 @click.argument("nbest", type=PATH, default="-")
-@click.option(
-    "--format",
-    type=click.Choice(list(FORMATS)),
-    default="moses",
-    help="The list's format. Marian's and Nematus's are moses.",
-)
-@click.option(
+@choice("--format", FORMATS, "moses", "The list's format. Marian's and Nematus's are moses.")
+@path(
     "--costs",
-    type=PATH,
+    "FILE",
+    "kaldi: lines of 'utterance-N cost'. Give a file for each kind of cost.",
     multiple=True,
-    metavar="FILE",
-    help="kaldi: lines of 'utterance-N cost'. Give a file for each kind of cost.",
 )
-@click.option(
-    "--scores",
-    type=PATH,
-    multiple=True,
-    metavar="FILE",
-    help="As --costs, where higher is better, as in ESPnet.",
-)
-@click.option(
+@path("--scores", "FILE", "As --costs, where higher is better, as in ESPnet.", multiple=True)
+@path(
     "--boundaries",
-    type=PATH,
-    metavar="FILE",
-    help="Lines of 'ID' for each sentence that starts a document, or of 'ID DOCUMENT' for every "
+    "FILE",
+    "Lines of 'ID' for each sentence that starts a document, or of 'ID DOCUMENT' for every "
     "sentence, as in Kaldi's utt2spk and segments.  [default: all one document]",
 )
-@click.option("--words", type=PATH, metavar="FILE", help="The words.txt for a list of word ids.")
-@click.option(
-    "--prime", type=PATH, metavar="FILE", help="Names and terms to favour, a phrase on each line."
-)
-@click.option(
-    "--prime-each", type=PATH, metavar="FILE", help="The same, as lines of 'DOCUMENT phrase'."
-)
-@click.option("--lowercase", is_flag=True, help="Score and compare the words in lower case.")
-@click.option("--best", is_flag=True, help="Print each utterance's id and best hypothesis.")
-@click.option(
-    "--references", type=PATH, metavar="FILE", help="Print word error rates against these."
-)
-@click.option(
-    "--rates", is_flag=True, help="jsonl: print word error rates against the list's own references."
-)
-@click.option(
-    "--tune", type=PATH, metavar="FILE.json", help="Fit the weights, and write them here."
-)
-@click.option("--force", is_flag=True, help="Replace the file of --tune if it exists.")
-@click.option("--weights", type=PATH, metavar="FILE.json", help="Use weights that --tune wrote.")
-@click.option("--features", is_flag=True, help="Print every feature, for another tuner.")
+@path("--words", "FILE", "The words.txt for a list of word ids.")
+@path("--prime", "FILE", "Names and terms to favour, a phrase on each line.")
+@path("--prime-each", "FILE", "The same, as lines of 'DOCUMENT phrase'.")
+@flag("--lowercase", "Score and compare the words in lower case.")
+@flag("--best", "Print each utterance's id and best hypothesis.")
+@path("--references", "FILE", "Print word error rates against these.")
+@flag("--rates", "jsonl: print word error rates against the list's own references.")
+@path("--tune", "FILE.json", "Fit the weights, and write them here.")
+@flag("--force", "Replace the file of --tune if it exists.")
+@path("--weights", "FILE.json", "Use weights that --tune wrote.")
+@flag("--features", "Print every feature, for another tuner.")
 @click.option("--weight", type=float, help="Add only the model's score to the total, and re-rank.")
 @click.option("--name", default="LdaNgram0", help="moses: the feature's name.")
 @options.cache

@@ -17,7 +17,6 @@ class InputPart(NamedTuple):
     number: int
     ranges: list[FileRange]
     size: int  # in bytes, as they are stored
-    unit: str = "bytes"  # of `size`, for the progress meter
 
 
 def _document_end(path: Path, options: TextOptions) -> re.Pattern[bytes] | None:

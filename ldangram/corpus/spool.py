@@ -4,7 +4,6 @@ Words are numbered as they come, until they fill a task's memory. They are then 
 run, and the numbering starts again, so memory is bounded however many words the corpus has.
 """
 
-import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -13,13 +12,12 @@ from pathlib import Path
 import numpy as np
 
 from ..engine import Advance, Engine, concatenate, ordered_map, release_memory
-from ..errors import LdangramError
+from ..errors import LdangramError, log, no_words
 from ..jit import Array
 from ..numeric import tally, value_of_rank
 from ..store import ArrayWriter, DiskArray, Summary
 from ..store.rows import Joined, Span, cut, joined_offsets
 from ..text.input import FileRange, Reader
-from ..text.options import TextOptions
 from ..text.symbols import END, Buffer
 from ..text.tokenize import Punctuator, Tokenizer, draw_words, warn_of_strays, with_room
 from ..text.vocabulary.runs import StoredWords, WordWriter, join_words
@@ -28,7 +26,6 @@ from .parts import InputPart, cut_into_parts
 from .sketch import Sketcher
 
 _SKETCH = ("document-hashes.npy", "window-hashes.npy")
-log = logging.getLogger("ldangram")
 
 _MAX_BUFFER = 3 << 18  # Its arrays are small enough for the allocator to reuse their pages.
 _BYTES_PER_WORD, _COPIES_OF_TEXT = 160, 4  # at the peak, for each distinct word of a run
@@ -38,7 +35,7 @@ _SAMPLE_BLOCK_BYTES = 8 << 20
 _MAX_PROBES = 16  # So many inputs are probed, to learn whether a cluster's workers see them.
 
 _Totals = tuple[int, int]  # how many sentences a text has, and how many stray <s> and </s>
-_Fill = Callable[[Reader, Path, Path, int, Advance], _Totals]  # `_fill_spool`, given its settings
+_Fill = Callable[[Reader, Path, int, int, Advance], _Totals]  # `_fill_spool`, given its settings
 
 
 @dataclass(frozen=True)
@@ -68,10 +65,6 @@ class Spool:
         """Some words of the first run, each with the count that it stands for."""
         spans = self.words.cut(self.runs[0], _SAMPLE_BLOCK_BYTES)
         return draw_words((self.words.read(*span), self.counts.read(*span)) for span in spans)
-
-
-def _tokens_path(folder: Path, part: int) -> Path:
-    return folder / f"tokens-{part:09}.npy"
 
 
 class _RunWriter:
@@ -121,15 +114,19 @@ class _RunWriter:
 def _fill_spool(
     memory: int,
     keep_tokens: bool,
+    whole: Path,
     reader: Reader,
     folder: Path,
-    tokens_path: Path,
+    part: int,
     threads: int,
     show: Advance,
 ) -> _Totals:
-    """Write a `Spool` of all that `reader` gives. `show` is told each buffer's count of tokens."""
+    """Write a `Spool` of all that `reader` gives. `show` is told each buffer's count of tokens.
+
+    The tokens go straight to `whole`, the folder of the joined spool.
+    """
     runs = _RunWriter(reader.tokenizer, memory // 2, folder)
-    tokens = ArrayWriter(tokens_path, np.int32)
+    tokens = ArrayWriter(whole / f"tokens-{part:09}.npy", np.int32)
     documents = ArrayWriter(folder / "documents.npy", np.int64)
     sketch = [ArrayWriter(folder / name, np.int64) for name in _SKETCH]
     documents.append(np.zeros(1))
@@ -173,46 +170,17 @@ def _join_spools(engine: Engine, folders: list[Path], folder: Path) -> None:
     runs.finish()
 
 
-def _spool_here(engine: Engine, reader: Reader, fill: _Fill, folder: Path) -> _Totals:
-    """Spool in this process: one thread reads and splits, and the others tokenise raw text."""
-    survey, bytes_shown = reader.survey(), 0
-    total, unit = (survey.stored_bytes, "bytes") if survey else (None, "words")
-    with engine.progress.meter("reading", total, unit, 1) as advance:
-
-        def show(tokens: int) -> None:
-            nonlocal bytes_shown
-            advance(reader.bytes_read - bytes_shown if survey else tokens)
-            bytes_shown = reader.bytes_read
-
-        return fill(reader, folder, _tokens_path(folder, 0), engine.tasks_at_once, show)
-
-
 def _spool_part(
-    options: TextOptions,
-    tokenizer: Tokenizer,
-    fill: _Fill,
-    scratch: Path,
-    whole: Path,
-    part: InputPart,
-) -> tuple[Path, _Totals, list[str], tuple[int, int, int]]:
-    """A task. It returns its folder, totals and warnings, and what `count_as_read` takes.
-
-    Its tokens go straight to `whole`, the folder of the joined spool.
-    """
-    folder, warnings = scratch / str(part.number), list[str]()
-    folder.mkdir(exist_ok=True)
-
-    def spool(ranges: list[FileRange]) -> tuple[Reader, _Totals]:
-        reader = Reader.of_part(ranges, options, tokenizer, warnings)
-        return reader, fill(
-            reader, folder, _tokens_path(whole, part.number), 1, lambda tokens: None
-        )
-
+    reader_of: Callable[[list[FileRange]], Reader], fill: _Fill, scratch: Path, part: InputPart
+) -> tuple[Path, _Totals, list[str] | None, tuple[int, int, int]]:
+    """A task. It returns its folder, totals and warnings, and what `count_as_read` takes."""
+    (folder := scratch / str(part.number)).mkdir(exist_ok=True)
     try:
-        reader, totals = spool(part.ranges)
+        totals = fill(reader := reader_of(part.ranges), folder, part.number, 1, lambda tokens: None)
     except LdangramError:  # Count the lines before the part, and fail again with the true line.
-        reader, totals = spool([file_range.with_its_line() for file_range in part.ranges])
-    return folder, totals, warnings, (reader.crc, reader.length, reader.skipped)
+        reader = reader_of([file_range.with_its_line() for file_range in part.ranges])
+        totals = fill(reader, folder, part.number, 1, lambda tokens: None)
+    return folder, totals, reader.warnings, (reader.crc, reader.length, reader.skipped)
 
 
 def _spool_parts(
@@ -220,7 +188,8 @@ def _spool_parts(
 ) -> _Totals:
     """Spool each part in a task of its own, and join the spools."""
     with engine.scratch() as scratch:
-        task = partial(_spool_part, reader.options, reader.tokenizer, fill, scratch, folder)
+        reader_of = partial(Reader.of_part, options=reader.options, tokenizer=reader.tokenizer)
+        task = partial(_spool_part, reader_of, fill, scratch)
         done = engine.map("reading", task, parts, progress_share=1)
         folders, totals, warnings, counted = zip(*done, strict=True)
         _join_spools(engine, list(folders), folder)
@@ -254,15 +223,16 @@ def _parts(engine: Engine, reader: Reader) -> list[InputPart]:
 
 def write_spool(engine: Engine, reader: Reader, keep_tokens: bool, folder: Path) -> Summary:
     """Spool the text into `folder`. A vocabulary alone has no need to `keep_tokens`."""
-    fill = partial(_fill_spool, engine.budget.task_memory, keep_tokens)
+    fill = partial(_fill_spool, engine.budget.task_memory, keep_tokens, folder)
     if parts := _parts(engine, reader):
         sentences, strays = _spool_parts(engine, reader, parts, fill, folder)
-    else:
-        sentences, strays = _spool_here(engine, reader, fill, folder)
+    else:  # One thread reads and splits, and the others tokenise raw text.
+        with reader.meter(engine.progress, "reading", 1) as show:
+            sentences, strays = fill(reader, folder, 0, engine.tasks_at_once, show)
     documents = DiskArray.open(folder / "documents.npy")
     tokens = documents[len(documents) - 1]
     if tokens == 0:
-        raise LdangramError(f"no words in {reader.name}; check that it is the right input")
+        raise no_words(reader.name)
     if tokens == 2 * sentences > 200:
         log.warning("every sentence is one word long; a line should hold a whole sentence")
     warn_of_strays(strays)

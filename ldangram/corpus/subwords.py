@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from ..engine import Engine, Workspace, release_memory
-from ..errors import LdangramError
+from ..errors import LdangramError, no_words
 from ..store import Summary
 from ..store.schema import TokenizerFile
 from ..text.input import Reader
@@ -79,7 +79,7 @@ def _with_small_alphabet(text: str, size: int) -> str:
 def _train(text: str, pieces: int, name: str) -> bytes:
     text = _with_small_alphabet(text, int(_ALPHABET_SHARE * (pieces - _FIXED_PIECES)))
     if not text.strip():
-        raise LdangramError(f"no words in {name}; check that it is the right input")
+        raise no_words(name)
     file = io.BytesIO()
     try:
         import_library("sentencepiece").SentencePieceTrainer.train(
@@ -132,12 +132,10 @@ class SubwordLearner:
 
     def _sample(self, engine: Engine, reader: Reader, seed: int) -> str:
         def blocks() -> Iterator[list[str]]:
-            survey, shown = reader.survey(), 0
-            with engine.progress.meter("sampling", survey and survey.stored_bytes, "bytes") as show:
+            with reader.meter(engine.progress, "sampling") as show:
                 for buffer in reader.buffers(_BUFFER_BYTES):
                     yield _PASSAGE.findall(buffer.data.translate(_TO_LINES).decode())
-                    show(reader.bytes_read - shown)
-                    shown = reader.bytes_read
+                    show(buffer.data.count(b" "))
 
         passages = even_sample(blocks(), self._sample_bytes, seed)
         return reader.tokenizer.lines("\n\n".join(passages))
@@ -156,5 +154,4 @@ class SubwordLearner:
         workspace.engine.progress.step("learning the subwords")
         workspace.stage(TokenizerFile.name, write)
         release_memory()
-        stored = TokenizerFile.file.open(workspace.root())
-        return self._reader(SubwordModel(stored.read().tobytes(), stored.path))
+        return self._reader(SubwordModel.stored(workspace.root()))

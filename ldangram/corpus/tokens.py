@@ -1,5 +1,6 @@
 """The stored corpus: word ids, and the segments of documents that topics are inferred for."""
 
+from collections.abc import Sequence
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -105,7 +106,7 @@ def segments_in(segments: DiskArray, span: Span) -> tuple[int, Array]:
 
 
 def _look_up_runs(
-    words: StoredWords, vocabulary: Root, memory: int, ids: DiskArray, runs: list[Span]
+    words: StoredWords, vocabulary: Root, memory: int, ids: DiskArray, runs: Sequence[Span]
 ) -> None:
     """Write the id of each word of `runs` to `ids`, by one sweep over the sorted vocabulary."""
     known, known_ids = StoredWords.of_vocabulary(vocabulary), Words.ids.open(vocabulary)
@@ -120,15 +121,6 @@ def _look_up_runs(
             places = block.find_sorted(buckets, words.read(run.start, stop))
             ids.write(run.start, block_ids[places])
             rest[number] = Span(stop, run.stop)
-
-
-def _look_up(engine: Engine, spool: Spool, vocabulary: Root, path: Path) -> DiskArray:
-    """The id of every word in the spool's runs."""
-    ids, count = DiskArray.create(path, np.int32, len(spool.words)), len(spool.runs)
-    groups = [spool.runs[a:b] for a, b in cut(count, -(-count // engine.executor.min_tasks()))]
-    task = partial(_look_up_runs, spool.words, vocabulary, engine.budget.task_memory, ids)
-    engine.map("looking words up", task, groups)
-    return ids
 
 
 @kernel
@@ -168,7 +160,9 @@ def _count_words(spool: Spool, ids: DiskArray, rows: int, counts: DiskArray, spa
 def write_corpus(engine: Engine, spool: Spool, vocabulary: Root, folder: Path) -> Summary:
     tokens = Corpus.tokens.create(folder, len(spool.tokens))
     with engine.scratch() as scratch:
-        ids = _look_up(engine, spool, vocabulary, scratch / "ids.npy")
+        ids = DiskArray.temporary(scratch, np.int32, len(spool.words))
+        task = partial(_look_up_runs, spool.words, vocabulary, engine.budget.task_memory, ids)
+        engine.map("looking words up", task, engine.groups(spool.runs))
         spans = engine.spans(len(tokens), tokens.row_bytes, tokens.chunk_rows)
         engine.map("writing the corpus", partial(_write_ids, spool, ids, tokens), spans)
         size = len(Words.ids.open(vocabulary))
@@ -178,11 +172,7 @@ def write_corpus(engine: Engine, spool: Spool, vocabulary: Root, folder: Path) -
     documents = Corpus.documents.create(folder, len(spool.documents))
     copy_rows(engine, "writing the corpus", spool.documents, documents)
     path = Corpus.segments.inside(folder)
-    segments = write_segments(
+    ends = write_segments(
         engine, spool.tokens, spool.documents, SEGMENT_TOKENS, path, JOINED_TOKENS
     )
-    return {
-        "segments": len(segments) - 1,
-        "segment_tokens": SEGMENT_TOKENS,
-        "unknown": counts[UNKNOWN],
-    }
+    return {"segments": len(ends) - 1, "segment_tokens": SEGMENT_TOKENS, "unknown": counts[UNKNOWN]}

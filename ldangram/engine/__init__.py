@@ -4,10 +4,9 @@ from .budget import Budget, Resources, format_size
 from .checks import Checker
 from .engine import Engine
 from .executors import on_threads, ordered_map, release_memory
-from .folders import scratch_folder
-from .jobs import Job, Source, check_outputs, write_file
+from .jobs import Job, Source, check_outputs, scratch_for, write_file
 from .progress import Advance, Progress
-from .publishing import Output, ShardsOutput, StoreOutput, check_apart, folder_beside
+from .publishing import Output, ShardsOutput, StoreOutput, check_apart
 from .shuffle import (
     Plan,
     Reduced,
@@ -21,5 +20,6 @@ from .shuffle import (
     stream_rows,
     take,
     take_from_slice,
+    take_into,
 )
 from .workspace import Workspace

@@ -1,14 +1,13 @@
 """What a job may use, and how its memory is divided between the interpreter and its tasks."""
 
 import math
-import os
 import re
 from bisect import bisect_left
 from dataclasses import dataclass
 from typing import Any, Self
 
 from ..errors import LdangramError
-from ..store import machine_limit
+from ..store import StrPath, machine_limit, threads_or_cores
 
 MIB = 1 << 20
 # The interpreter with numba, Blosc and the loaded kernels, and buffers of fixed size.
@@ -49,15 +48,14 @@ class Resources:
 
     memory: str | int | None = None
     threads: int | None = None
-    scratch: str | os.PathLike[str] | None = None
+    scratch: StrPath | None = None
     client: Any = None
-    profile: str | os.PathLike[str] | None = None
+    profile: StrPath | None = None
     progress: bool = False
     verbose: bool = False
 
     def __post_init__(self) -> None:
-        if self.threads is not None and self.threads < 1:
-            raise LdangramError("`threads` must be 1 or more")
+        threads_or_cores(self.threads)  # It refuses a number under 1.
 
 
 def parse_size(size: str | int) -> int:
@@ -131,18 +129,16 @@ class Budget:
         room = self.max_tasks * self.task_memory
 
         def spare(task_memory: int) -> int:
-            return room - max(
-                0, bookkeeping_bytes(tokens, topics, task_memory) - _RESERVED_FOR_RECORDS
-            )
+            records = bookkeeping_bytes(tokens, topics, task_memory)
+            return room - max(0, records - _RESERVED_FOR_RECORDS)
 
         wanted = min(tokens * _SHARD_BYTES_PER_TOKEN // _FEW_SHARDS, _MAX_TASK_MEMORY)
         enlarged = max(self.task_memory, min(wanted, spare(room // (2 * threads)) // threads))
         for task_memory in (enlarged, room // 4, room // 2):
             if self.task_memory <= task_memory <= spare(task_memory):
                 return type(self)(self.total_bytes, task_memory, spare(task_memory) // task_memory)
-        enough = (
-            self.total_bytes - room + 2 * max(self.task_memory, _min_task_memory(tokens, topics))
-        )
+        least = max(self.task_memory, _min_task_memory(tokens, topics))
+        enough = self.total_bytes - room + 2 * least
         raise LdangramError(
             f"a memory budget of {format_size(self.total_bytes)} is too small for {tokens:,} "
             f"tokens; run the same command with `memory='{math.ceil(enough / MIB) + 32}M'` or more"

@@ -16,11 +16,9 @@ from pathlib import Path
 from typing import Any
 
 from .. import __version__
-from ..errors import LdangramError
+from ..errors import LdangramError, log
 from ..store import files, writes
-from .executors import Item, Result, run_task
-
-log = logging.getLogger("ldangram")
+from .executors import Executor, Item, Result, run_task
 
 _CONNECT_SECONDS = 10
 _WORKER_WAIT_SECONDS = 60
@@ -107,13 +105,12 @@ def _checked_runner() -> Callable[..., tuple[Any, Exception | str | None]]:
     return run
 
 
-class ClusterExecutor:
-    threads_per_task = 1
+class ClusterExecutor(Executor):
     is_cluster = True
 
     def __init__(self, client: Any, max_tasks: int) -> None:
+        super().__init__(1, max_tasks)
         self._client = client
-        self.max_tasks = max_tasks
         self._warnings: set[str] = set()
 
     @contextmanager

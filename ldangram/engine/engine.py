@@ -18,7 +18,7 @@ from pathlib import Path
 from ..store import available_cores
 from ..store.rows import Span, cut
 from .budget import Budget, Resources
-from .executors import Executor, Item, Result, ThreadExecutor
+from .executors import Executor, Item, Result, ordered_map
 from .progress import Progress
 
 _TRIVIAL_BYTES = 8 << 20
@@ -46,7 +46,7 @@ class Engine:
         """The arguments after `resources` are as for `Budget.divide`. Set `scratch_root` next."""
         threads = resources.threads or available_cores()
         budget = Budget.divide(resources.memory, task_needs, reserve, threads)
-        executor: Executor = ThreadExecutor(threads, budget.max_tasks)
+        executor = Executor(threads, budget.max_tasks)
         if resources.client is not None:
             from .cluster import ClusterExecutor
 
@@ -82,6 +82,18 @@ class Engine:
         size = self.task_rows(total, bytes_per_row)
         return cut(total, max(multiple, size - size % multiple))
 
+    def _metered(
+        self, label: str, items: Sequence[object], results: Iterator[Result], share: float
+    ) -> Iterator[Result]:
+        """Progress counts the items' `size`, where they have one. `share` is `Progress.meter`'s."""
+        sizes, started = [getattr(item, "size", 1) for item in items], time.monotonic()
+        with self.progress.meter(label, sum(sizes), share) as advance:
+            for result, size in zip(results, sizes, strict=True):
+                yield result
+                advance(size)
+        seconds = self.task_seconds.get(label, 0) + time.monotonic() - started
+        self.task_seconds[label] = round(seconds, 4)
+
     def map(
         self,
         label: str,
@@ -90,21 +102,19 @@ class Engine:
         shares_each: int = 1,
         progress_share: float = 0,
     ) -> list[Result]:
-        """Run `task` on each item, with `shares_each` times `task_memory` for each.
+        """Run `task` on each item, with `shares_each` times `task_memory` for each."""
+        results = self.executor.map(task, items, shares_each)
+        return list(self._metered(label, items, results, progress_share))
 
-        Progress counts the items' `size`, where they have one. `Progress.meter` takes its share.
-        """
-        sizes = [getattr(item, "size", 1) for item in items]
-        unit = getattr(items[0], "unit", "rows") if items and hasattr(items[0], "size") else "tasks"
-        results, started = [], time.monotonic()
-        with self.progress.meter(label, sum(sizes), unit, progress_share) as advance:
-            finished = self.executor.map(task, items, shares_each)
-            for result, size in zip(finished, sizes, strict=True):
-                results.append(result)
-                advance(size)
-        seconds = self.task_seconds.get(label, 0) + time.monotonic() - started
-        self.task_seconds[label] = round(seconds, 4)
-        return results
+    def map_here(
+        self, label: str, task: Callable[[Item], Result], items: Sequence[Item]
+    ) -> Iterator[Result]:
+        """As `map`, but never on a cluster, and it holds only a few results at a time."""
+        return self._metered(label, items, ordered_map(task, items, self.tasks_at_once), 0)
+
+    def groups(self, items: Sequence[Item]) -> list[Sequence[Item]]:
+        """Share out in order some items that are too small to be a task each."""
+        return [items[a:b] for a, b in cut(len(items), -(-len(items) // self.executor.min_tasks()))]
 
     def step_rows(self, bytes_per_row: float) -> int:
         return max(1, int(min(_STEP_BYTES, self.budget.task_memory // 3) / bytes_per_row))
@@ -123,9 +133,8 @@ class Engine:
 
     def long_spans(self, total: int) -> list[Span]:
         """For tasks that each read such a table first, and so should be few."""
-        return cut(
-            total, min(max(-(-total // self.executor.at_once()), _MIN_LONG_SPAN), _MAX_LONG_SPAN)
-        )
+        share = -(-total // self.executor.at_once())
+        return cut(total, min(max(share, _MIN_LONG_SPAN), _MAX_LONG_SPAN))
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:

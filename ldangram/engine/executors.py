@@ -1,4 +1,4 @@
-"""Where tasks run. This is the interface, and its implementation on threads."""
+"""Run tasks on threads."""
 
 import ctypes
 import os
@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
 from functools import cache
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -16,29 +16,6 @@ Result = TypeVar("Result")
 _LIBC = ctypes.CDLL(None)
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 _LARGE_BYTES = 4 << 20
-
-
-class Executor(Protocol):
-    threads_per_task: int  # how many threads a task may use through `on_threads`
-    max_tasks: int
-    is_cluster: bool  # whether tasks may run on other machines
-
-    def map(
-        self, task: Callable[[Item], Result], items: Iterable[Item], shares_each: int = 1
-    ) -> Iterator[Result]:
-        """Results in the order of `items`. Each task counts as `shares_each` of `max_tasks`."""
-
-    def at_once(self) -> int:
-        """How many tasks can run at one time, on all threads or on the whole cluster."""
-
-    def threads_per_budget(self) -> int:
-        """How many threads share the memory budget of one process."""
-
-    def min_tasks(self) -> int:
-        """How finely to cut work that is big enough, so that all threads end together."""
-
-    def check_shared(self, file: Path) -> None:
-        """Raise unless every task can see `file`."""
 
 
 def release_memory() -> None:
@@ -80,29 +57,36 @@ def ordered_map(
         pool.shutdown(cancel_futures=True)
 
 
-class ThreadExecutor:
+class Executor:
+    """Where tasks run: on threads, unless it is a `ClusterExecutor`."""
+
     is_cluster = False
 
     def __init__(self, threads: int, max_tasks: int) -> None:
-        self.threads_per_task, self.max_tasks = threads, max_tasks
+        self.threads_per_task = threads  # how many a task may use through `on_threads`
+        self.max_tasks = max_tasks
 
     def map(
         self, task: Callable[[Item], Result], items: Iterable[Item], shares_each: int = 1
     ) -> Iterator[Result]:
+        """Results in the order of `items`. Each task counts as `shares_each` of `max_tasks`."""
         at_once = min(self.threads_per_task, self.max_tasks // shares_each)
         return ordered_map(lambda item: run_task(task, item), items, at_once, ahead=64)
 
     def at_once(self) -> int:
+        """How many tasks can run at one time, on all threads or on the whole cluster."""
         return min(self.threads_per_task, self.max_tasks)
 
     def threads_per_budget(self) -> int:
+        """How many threads share the memory budget of one process."""
         return self.threads_per_task
 
     def min_tasks(self) -> int:
+        """How finely to cut work that is big enough, so that all threads end together."""
         return max(16, 2 * self.at_once())
 
     def check_shared(self, file: Path) -> None:
-        pass
+        """Raise unless every task can see `file`."""
 
 
 @cache

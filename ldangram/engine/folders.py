@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO
 
 from ..errors import LdangramError
+from ..store import StrPath
 
 LOCK = "writer.lock"
 _NEEDED_BY = "needed-by"  # in a scratch folder: the path of a file that it must outlive
@@ -115,9 +116,7 @@ def sweep(parent: Path) -> None:
 
 
 @contextmanager
-def scratch_folder(
-    parent: str | os.PathLike[str] | None, needed_by: Path | None = None
-) -> Iterator[Path]:
+def scratch_folder(parent: StrPath | None, needed_by: Path | None = None) -> Iterator[Path]:
     """A new folder in `parent`, or in the system's temporary folder.
 
     It goes at the end of the block, or after a kill, with the next job there. With `needed_by`,

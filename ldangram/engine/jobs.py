@@ -4,28 +4,25 @@ A job works in OUTPUT.partial, which it holds against other processes. The manif
 finished stages, so a run that was stopped goes on from them. Outputs are published at the end.
 """
 
-import logging
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar
 
 from tqdm import tqdm
 
-from ..errors import LdangramError, Unworkable
+from ..errors import LdangramError, Unworkable, log
 from ..jit import on_first_compile
 from ..store import MANIFEST, Manifest, files, is_store, partial_path
 from ..store.writes import UNSEALED
 from . import folders
 from .budget import Resources, format_size
 from .engine import Engine
-from .publishing import Output, StoreOutput, check_apart, is_filled
+from .publishing import Output, StoreOutput, check_apart, folder_beside, is_filled
 from .workspace import PROFILE, Workspace
-
-log = logging.getLogger("ldangram")
 
 Result = TypeVar("Result")
 
@@ -153,7 +150,8 @@ class _Runner(Generic[Result]):
             manifest.save(folder)
         for path in new:
             path.parent.mkdir(exist_ok=True)
-        return Workspace(folder, new, manifest, engine, self.makes_store, bool(self.profile))
+        store = new[0] if self.makes_store else None
+        return Workspace(folder, new, manifest, engine, store, bool(self.profile))
 
     @contextmanager
     def _work_folders(self, outputs: Sequence[Output]) -> Iterator[tuple[Path, list[Path]]]:
@@ -203,9 +201,8 @@ class _Runner(Generic[Result]):
             path, seconds = outputs[0].path, time.monotonic() - self.started
             size = format_size(files.disk_use(path) if path.is_dir() else path.stat().st_size)
             took = tqdm.format_interval(seconds) if seconds >= 60 else f"{seconds:.1f} s"
-            self.engine.progress.say(
-                f"wrote {path} in {took}: {', '.join([*workspace.findings, size])}"
-            )
+            findings = ", ".join([*workspace.findings, size])
+            self.engine.progress.say(f"wrote {path} in {took}: {findings}")
 
     def _check_profile(self) -> None:
         """Refuse a profile that is in the way, unless a stopped run of this job published it."""
@@ -305,6 +302,11 @@ def check_outputs(
 ) -> None:
     """Raise the errors that a job would about its outputs, before a slow set-up of that job."""
     _Runner(Job("", id, inputs, outputs), resources, force).is_repeat()
+
+
+def scratch_for(resources: Resources, output: Path | None) -> AbstractContextManager[Path]:
+    """A folder for what a job needs before it starts: in scratch space, or beside its `output`."""
+    return folders.scratch_folder(resources.scratch or (output and folder_beside(output)))
 
 
 def write_file(

@@ -88,10 +88,11 @@ class Progress:
             step.position, step.width = start + width, outer
 
     @contextmanager
-    def meter(
-        self, label: str, total: int | None, unit: str, share: float = 0
-    ) -> Iterator[Advance]:
-        """Give a function to call with each amount of work done, in all `share` of its portion."""
+    def meter(self, label: str, total: int | None, share: float = 0) -> Iterator[Advance]:
+        """Give a function to call with each amount of work done, in all `share` of its portion.
+
+        Where the `total` is not known, the amounts are words.
+        """
         if not self.enabled:
             yield lambda amount: None
             return
@@ -102,7 +103,7 @@ class Progress:
 
         def status() -> str:
             if not total:
-                return f"  {done:,} {unit}" if step else f"{name}{done:,} {unit}"
+                return f"{'  ' if step else name}{done:,} words"
             if step and step.pace and step.width and is_planned:
                 return name + step.pace.describe(step.position + done / total * share * step.width)
             return name + pace.describe(done / total)

@@ -9,6 +9,7 @@ Either way the bytes moved are linear in the number of keys.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, pairwise, starmap
@@ -89,10 +90,10 @@ class Shuffle:
     ) -> "Shuffle":
         return cls.of(engine.map(label, partial(_plan_shard, keys, folder), spans))
 
-    def slices(self, path: Path, dtype: DTypeLike, *row_shape: int) -> DiskArray:
+    def slices(self, folder: Path, dtype: DTypeLike, *row_shape: int) -> DiskArray:
         """A new array with one row for each distinct key of each shard."""
         rows = self.shards[-1].slice.stop if self.shards else 0
-        return DiskArray.create(path, dtype, rows, *row_shape)
+        return DiskArray.temporary(folder, dtype, rows, *row_shape)
 
     def pieces(self, low: int, high: int) -> Iterator[ShardRange]:
         """Each shard's keys from `low` up to `high`, where it has any."""
@@ -112,9 +113,9 @@ class Shuffle:
         for piece in self.pieces(first_row, first_row + len(totals)):
             combine(totals, piece.keys - first_row, slices.read(*piece.slice))
 
-    def scatter_table(self, engine: Engine, label: str, table: DiskArray, path: Path) -> DiskArray:
-        """Scatter a whole table, and return the slices, which are saved at `path`."""
-        slices = self.slices(path, table.dtype, *table.row_shape)
+    def scatter_table(self, engine: Engine, label: str, table: DiskArray, into: Path) -> DiskArray:
+        """Scatter a whole table, and return the slices, which are in the folder `into`."""
+        slices = self.slices(into, table.dtype, *table.row_shape)
         spans = engine.spans(len(table), 2 * table.row_bytes + 24)
         engine.map(label, partial(_scatter_range, self, table, slices), spans)
         return slices
@@ -124,15 +125,22 @@ def _scatter_range(shuffle: Shuffle, table: DiskArray, slices: DiskArray, span: 
     shuffle.scatter(span.start, table.read(*span), slices)
 
 
-def take(
+def take(engine: Engine, label: str, table: DiskArray, rows: Rows, folder: Path) -> DiskArray:
+    """`table[rows]`, as a temporary array in `folder`."""
+    out = DiskArray.temporary(folder, table.dtype, len(rows), *table.row_shape)
+    take_into(engine, label, table, rows, out)
+    return out
+
+
+def take_into(
     engine: Engine, label: str, table: DiskArray, rows: Rows, out: DiskArray, missing: float = 0
-) -> DiskArray:
+) -> None:
     """`out[:] = table[rows]`, however large the three are. The row -1 gives `missing`."""
     if engine.holds(len(table) * table.row_bytes * table.stride):
         step = engine.step_rows(2 * table.row_bytes + 24)
         task = partial(_take_directly, table, rows, missing, out, step)
         engine.map(label, task, engine.long_spans(len(rows)))
-        return out
+        return
     # A shuffle takes more disk than its result, so it goes in rounds. Each reads the table.
     row_bytes = max(GROUP_BYTES + 8, 2 * table.row_bytes + 16)
     round_rows = max(-(-len(rows) // _MAX_ROUNDS), len(table) // 2, engine.budget.rows(row_bytes))
@@ -140,10 +148,9 @@ def take(
         spans = part.cut(engine.task_rows(part.size, row_bytes))
         with engine.scratch() as folder:
             shuffle = Shuffle.plan(engine, label, rows, spans, folder)
-            slices = shuffle.scatter_table(engine, label, table, folder / "slices.npy")
+            slices = shuffle.scatter_table(engine, label, table, folder)
             task = partial(take_from_slice, slices, out, missing=missing)
             engine.map(label, task, shuffle.shards)
-    return out
 
 
 def _pick(table: Array, rows: Array, missing: float) -> Array:
@@ -195,41 +202,32 @@ def _combine_shard(values: Rows, combine: Combine, slices: DiskArray, shard: Sha
     slices.write(shard.slice.start, totals)
 
 
+@contextmanager
 def scatter_reduce(
-    engine: Engine,
-    label: str,
-    rows: Rows,
-    spans: Sequence[Span],
-    values: Rows,
-    combine: Combine,
-    length: int,
-    folder: Path,
-) -> Reduced:
+    engine: Engine, rows: Rows, spans: Sequence[Span], values: Rows, combine: Combine, length: int
+) -> Iterator[Reduced]:
     """The table that `combine(zeros, rows, values)` would give. `spans` cut `rows` into shards."""
-    shuffle, no_rows = Shuffle.plan(engine, label, rows, spans, folder), values.read(0, 0)
-    slices = shuffle.slices(folder / "slices.npy", no_rows.dtype, *no_rows.shape[1:])
-    engine.map(label, partial(_combine_shard, values, combine, slices), shuffle.shards)
-    return Reduced(shuffle, slices, combine, length)
+    with engine.scratch() as folder:
+        shuffle, no_rows = Shuffle.plan(engine, "reducing", rows, spans, folder), values.read(0, 0)
+        slices = shuffle.slices(folder, no_rows.dtype, *no_rows.shape[1:])
+        engine.map("reducing", partial(_combine_shard, values, combine, slices), shuffle.shards)
+        yield Reduced(shuffle, slices, combine, length)
 
 
 def copy_rows(
-    engine: Engine,
-    label: str,
-    source: Rows,
-    target: DiskArray | ChunkedArray,
-    source_row_bytes: int = 0,
+    engine: Engine, label: str, source: Rows, target: DiskArray | ChunkedArray, extra_bytes: int = 0
 ) -> None:
-    """`target[:] = source`. `source_row_bytes` is any extra memory that reading a row takes."""
+    """`target[:] = source`. `extra_bytes` is any more memory that reading a row takes."""
     whole_chunks = target.chunk_rows if isinstance(target, ChunkedArray) else 1
-    spans = engine.spans(len(source), 3 * target.row_bytes + source_row_bytes + 16, whole_chunks)
+    spans = engine.spans(len(source), 3 * target.row_bytes + extra_bytes + 16, whole_chunks)
     engine.map(label, partial(copy_span, source, target), spans)
 
 
 def stream_rows(
-    engine: Engine, label: str, source: Rows, target: DiskArray, source_row_bytes: int = 0
+    engine: Engine, label: str, source: Rows, target: DiskArray, extra_bytes: int = 0
 ) -> None:
     """As `copy_rows`, but quicker, for a source that costs no more to read in small pieces."""
-    row_bytes = 2 * target.row_bytes + source_row_bytes + 8
+    row_bytes = 2 * target.row_bytes + extra_bytes + 8
     engine.stream(label, partial(copy_span, source, target), len(source), row_bytes)
 
 

@@ -9,13 +9,24 @@ import shutil
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
 
 from ..errors import LdangramError
-from ..store import Manifest, Root, Stage, Summary, file_fault, files, uncache, writes
+from ..store import (
+    DiskArray,
+    Manifest,
+    Root,
+    Stage,
+    Store,
+    Summary,
+    file_fault,
+    files,
+    uncache,
+    writes,
+)
 from ..store.contents import Contents
 from ..store.manifest import size_fault
 from ..store.writes import UNSEALED, Journal
@@ -44,34 +55,24 @@ def _seal_files(read_back: bool, batch: list[tuple[Path, Contents]]) -> list[tup
     return sealed
 
 
+@dataclass
 class Workspace:
-    """`folder` has the job's manifest, and `outputs` are the paths to build its outputs at."""
+    folder: Path  # It has the job's manifest.
+    outputs: Sequence[Path]  # where to build them
+    manifest: Manifest
+    engine: Engine
+    _store: Path | None  # the first output, if it is a store
+    _is_profiled: bool
 
-    def __init__(
-        self,
-        folder: Path,
-        outputs: Sequence[Path],
-        manifest: Manifest,
-        engine: Engine,
-        makes_store: bool,
-        profile: bool,
-    ) -> None:
-        self.folder = folder
-        self.outputs = outputs
-        self._store = outputs[0] if makes_store else None
-        self.manifest = manifest
+    def __post_init__(self) -> None:
         self.findings: list[str] = []  # for the job's last line
-        self.engine = engine
-        self.scratch = folder / manifest.run["scratch"]
-        engine.scratch_root = self.scratch / "tasks"
-        watched = [folder] if self.scratch.parent == folder else [folder, self.scratch]
-        self.profiler = Profiler(watched if profile else [])
-        self._is_profiled = profile
-        if profile and (folder / PROFILE).exists():
-            self.profiler.resume(folder / PROFILE)
-        self._checkpoints: dict[str, dict[str, Summary]] = manifest.run.setdefault(
-            "checkpoints", {}
-        )
+        self.scratch = self.folder / self.manifest.run["scratch"]
+        self.engine.scratch_root = self.scratch / "tasks"
+        self._checkpoints: dict[str, Summary] = self.manifest.run.setdefault("checkpoints", {})
+        watched = [self.folder, *[self.scratch] * (self.scratch.parent != self.folder)]
+        self.profiler = Profiler(watched if self._is_profiled else [])
+        if self._is_profiled and (self.folder / PROFILE).exists():
+            self.profiler.resume(self.folder / PROFILE)
 
     def root(self, keep: bool = True) -> Root:
         """The store that is being built, or else the checkpoints."""
@@ -80,6 +81,14 @@ class Workspace:
 
     def path(self, name: str, keep: bool = True) -> Path:
         return self.root(keep).path / name
+
+    def saved(self, checkpoint: str, file: str) -> DiskArray:
+        return DiskArray.open(self.scratch / checkpoint / file)
+
+    def copy_stages(self, store: Store, *stages: type[Stage]) -> None:
+        """Those of them that `store` has."""
+        for stage in filter(store.should_have, stages):
+            self.stage(stage.name, partial(store.copy_stage, stage))
 
     def summary(self, stage: type[Stage]) -> Summary:
         return self.manifest.stages[stage.name]
@@ -214,9 +223,8 @@ class Workspace:
     def finish(self) -> None:
         """Make a store whole, by giving it the manifest without what only a resume needs."""
         if self._store:
-            run = {
-                k: v for k, v in self.manifest.run.items() if k not in ("checkpoints", "scratch")
-            }
+            run = dict(self.manifest.run)
+            del run["checkpoints"], run["scratch"]
             replace(self.manifest, finished=True, run=run).save(self._store)
             for name in self.manifest.files if self.manifest.kind == "model" else ():
                 uncache(self._store / name)

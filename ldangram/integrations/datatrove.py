@@ -12,6 +12,7 @@ from ..jobs.filter.calibrating import KEEP_GOOD, calibrate
 from ..jobs.filter.criteria import judge
 from ..jobs.filter.cutoffs import Cutoffs
 from ..lazy import cached_property
+from ..store import StrPath
 from ..text.options import TextInput, TextOptions
 
 
@@ -38,8 +39,8 @@ class LdangramFilter(BaseFilter):
 
     def __init__(
         self,
-        model: str | os.PathLike[str],
-        cutoffs: Cutoffs | str | os.PathLike[str] | None = None,
+        model: StrPath,
+        cutoffs: Cutoffs | StrPath | None = None,
         options: TextOptions | None = None,
         exclusion_writer: Any = None,
         batch_size: int = 256,

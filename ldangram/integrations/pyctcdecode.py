@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import re
 import shutil
 from collections.abc import Collection
@@ -17,7 +16,7 @@ from ..api.loaded import LoadedModel
 from ..api.model import Model, loaded_model
 from ..errors import LdangramError
 from ..methods.registry import open_model
-from ..store import files, is_packed
+from ..store import StrPath, files, is_packed
 from .following import Following
 
 _MODEL_FILE = "ldangram.bin"  # pyctcdecode allows only KenLM's suffixes.
@@ -107,9 +106,7 @@ class LanguageModel(Following, language_model.LanguageModel):
             log10 += self._view.BaseScore(after, "</s>", State())
         return self.alpha * log10 * LOG_BASE_CHANGE_FACTOR + self.beta, after
 
-    def save_to_dir(
-        self, filepath: str | os.PathLike[str], unigram_encoding: str | None = None
-    ) -> None:
+    def save_to_dir(self, filepath: StrPath, unigram_encoding: str | None = None) -> None:
         """Write the model, packed, with the unigrams and the options. The document is not saved.
 
         Args:
@@ -128,9 +125,7 @@ class LanguageModel(Following, language_model.LanguageModel):
         (folder / self._UNIGRAMS_SERIALIZED_FILENAME).write_text(lines, unigram_encoding or "utf-8")
 
     @classmethod
-    def load_from_dir(
-        cls, filepath: str | os.PathLike[str], unigram_encoding: str | None = None
-    ) -> Self:
+    def load_from_dir(cls, filepath: StrPath, unigram_encoding: str | None = None) -> Self:
         """Return what `save_to_dir` wrote, or what pyctcdecode's own did with an ARPA file.
 
         Args:

@@ -16,12 +16,5 @@ from .intrinsics import (
     wrapped_sum,
     yield_processor,
 )
-from .kernels import (
-    Array,
-    brief_kernel,
-    by_type,
-    inline_kernel,
-    kernel,
-    vector_kernel,
-)
+from .kernels import Array, brief_kernel, by_type, inline_kernel, kernel, vector_kernel
 from .pinning import FarCall, Pinned, entry_point, unpin

@@ -7,7 +7,6 @@ cores, others start on the kernels that the job is expected to need later.
 
 import fcntl
 import hashlib
-import logging
 import os
 import pickle
 import signal
@@ -30,7 +29,7 @@ from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 
-log = logging.getLogger("ldangram")
+from ..errors import log
 
 PACKAGE = Path(__file__).parents[1]
 COMPILED = b"compiled\n"

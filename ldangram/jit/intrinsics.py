@@ -28,9 +28,8 @@ def instruction(result: Any, *parameters: Any) -> Callable[[Any], Any]:
         @wraps(emit)
         def resolve(typing_context: Any, *kinds: Any) -> Any:
             pairs = zip(parameters, kinds, strict=True)
-            return result(
-                *(p if isinstance(p, types.Type) else kind for p, kind in pairs)
-            ), generate
+            taken = (wanted if isinstance(wanted, types.Type) else kind for wanted, kind in pairs)
+            return result(*taken), generate
 
         return intrinsic(prefer_literal=True)(resolve)
 

@@ -65,11 +65,9 @@ class Kernel:
         self._function, self._options = function, _OPTIONS | options
 
     def _dispatcher(self, form: str, **options: Any) -> Any:
-        original = self._function
-        function = FunctionType(
-            original.__code__, original.__globals__, None, original.__defaults__
-        )
-        function.__qualname__ = f"{original.__qualname__}_{form}"  # It names the cache's files.
+        plain = self._function
+        function = FunctionType(plain.__code__, plain.__globals__, None, plain.__defaults__)
+        function.__qualname__ = f"{plain.__qualname__}_{form}"  # It names the cache's files.
         dispatcher = numba.njit(function, **self._options, **options)
         dispatcher._cache = KernelCache(function, self, form)  # as `enable_caching` does
         return dispatcher

@@ -31,9 +31,7 @@ def compile_kernels(*, resources: Resources | None = None) -> Path:
         children = [stack.enter_context(cache.start_child("compile_all")) for _ in range(processes)]
         for child in children:
             stack.callback(child.kill)
-        advance = stack.enter_context(
-            Progress(resources.progress).meter("compiling", total, "kernels")
-        )
+        advance = stack.enter_context(Progress(resources.progress).meter("compiling", total))
         for child in children:
             last_words = b""
             for line in child.stdout or ():

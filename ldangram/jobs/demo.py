@@ -3,7 +3,6 @@
 import ast
 import inspect
 import json
-import os
 import re
 import sysconfig
 import tempfile
@@ -18,6 +17,7 @@ from ..api.model import load
 from ..engine import Resources, write_file
 from ..errors import LdangramError
 from ..scoring.results import Evaluation, Topic
+from ..store import StrPath
 from ..text.options import TextOptions
 from .train import train
 
@@ -68,7 +68,7 @@ def _write_once(path: Path, text: str) -> None:
 
 
 def demo(
-    folder: str | os.PathLike[str] | None = None, *, resources: Resources | None = None
+    folder: StrPath | None = None, *, resources: Resources | None = None
 ) -> tuple[list[Topic], Evaluation]:
     """Train a model on the docstrings of Python and numpy, and test it on every tenth module.
 

@@ -4,7 +4,6 @@ A word that only other models have gets what the open vocabulary gives it: P(`<u
 probability of its spelling. `<unk>` keeps the rest, so a new word stays about as likely as it was.
 """
 
-import logging
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -17,12 +16,22 @@ import numpy as np
 
 from ..arpa.importing import TABLES, finish_plain, opened_folder, plain_settings
 from ..corpus import sketches_of, write_sketch
-from ..engine import Engine, Job, Resources, Source, StoreOutput, Workspace, copy_rows, take
-from ..errors import LdangramError, Unworkable
+from ..engine import (
+    Engine,
+    Job,
+    Resources,
+    Source,
+    StoreOutput,
+    Workspace,
+    copy_rows,
+    take,
+    take_into,
+)
+from ..errors import LdangramError, Unworkable, log, no_words
 from ..jit import Array
 from ..limits import MAX_MIXED_MODELS
 from ..ngrams.index import Index
-from ..ngrams.keys import KeysWithValues, TranslatedKeys, join_suffixes, locate
+from ..ngrams.keys import KeysWithValues, TranslatedKeys, rows_in
 from ..ngrams.model import BaselineArrays, StoredModel
 from ..ngrams.probabilities import (
     baseline_to_normalise,
@@ -30,14 +39,13 @@ from ..ngrams.probabilities import (
     report_normalising,
     write_backoff_model,
 )
-from ..ngrams.sorting import sort_keys
-from ..ngrams.tables import Layout, NgramTable
+from ..ngrams.sorting import add_table
 from ..ngrams.trie import copy_baseline
 from ..scoring.batches import THREAD_BYTES, read_batches
 from ..scoring.familiarity import MappedModel, look_up, without_training_text
 from ..scoring.sampling import Documents, draw_sample
 from ..scoring.spelling import Spelling
-from ..store import MANIFEST, DiskArray, Manifest, Root, Summary, integer_type
+from ..store import MANIFEST, DiskArray, Manifest, Root, StrPath, Summary
 from ..store.rows import Computed, Constant, Joined, Rows, Span, cut
 from ..store.schema import Baseline, Sketch, Words
 from ..text.input import Reader
@@ -49,8 +57,6 @@ from ..text.vocabulary.lookup import Vocabulary
 from ..text.vocabulary.runs import StoredWords
 from ..text.wordlist import WordList
 from .tune.fitting import mixture_weights
-
-log = logging.getLogger("ldangram")
 
 _WORDS_PER_BLOCK = 1 << 14
 _WEIGHTS = "weights"  # a checkpoint, of which only the summary matters
@@ -71,9 +77,8 @@ def _write_union_words(engine: Engine, models: Sequence[StoredModel], folder: Pa
     with engine.scratch() as scratch:
         ranked = Likelihoods(scratch)
         for model in models:
-            words = StoredWords.of_vocabulary(model)
-            unigrams = DiskArray.create(scratch / "unigrams.npy", np.float32, len(words))
-            take(engine, "words", Baseline.unigrams.open(model), Words.ids.open(model), unigrams)
+            words, by_id = StoredWords.of_vocabulary(model), Baseline.unigrams.open(model)
+            unigrams = take(engine, "words", by_id, Words.ids.open(model), scratch)
             for span in words.cut(Span(0, len(words)), engine.budget.task_memory):
                 ranked.add(words.read(*span), unigrams.read(*span))
         summary = ranked.write_vocabulary(engine, folder)
@@ -83,51 +88,39 @@ def _write_union_words(engine: Engine, models: Sequence[StoredModel], folder: Pa
     return summary
 
 
-def _translate(source: Root, target: Root, path: Path) -> DiskArray:
+def _translate(source: Root, target: Root, folder: Path) -> DiskArray:
     """For each word of `source`, its id in `target`, or that of `<unk>`."""
     source_words, target_words = Vocabulary(source), Vocabulary(target)
-    ids = DiskArray.create(path, np.int32, len(source_words))
+    ids = DiskArray.temporary(folder, np.int32, len(source_words))
     for span in cut(len(source_words), _WORDS_PER_BLOCK):
         ids.write(span.start, target_words.ids(source_words.spell(np.arange(*span))))
     return ids
-
-
-def _words_as(engine: Engine, ids: DiskArray, table: NgramTable, path: Path) -> DiskArray:
-    """The last word of each n-gram of `table`, as its id in another vocabulary."""
-    out = DiskArray.create(path, np.int32, table.size)
-    return take(engine, f"order {table.order}: words", ids, table.all_words, out)
 
 
 def _write_union_tables(
     engine: Engine, models: Sequence[StoredModel], words: Root, index: Index
 ) -> None:
     """Write into `index` every n-gram that any model has, under the vocabulary of `words`."""
-    size, suffixes = index.table(1).size, None
     with engine.scratch() as scratch:
-        ids = [_translate(m, words, scratch / f"ids-{i}.npy") for i, m in enumerate(models)]
+        ids = [_translate(model, words, scratch) for model in models]
         rows = dict(enumerate(ids))  # for each model, its last order's rows in the union
         for order in range(2, index.order + 1):
-            parts: dict[int, TranslatedKeys] = {}
-            spans: list[Span] = []
+            parts, spans = dict[int, TranslatedKeys](), list[Span]()
             for i in (i for i in rows if models[i].order >= order):
                 table = models[i].tables[order - 1]
-                renamed = _words_as(engine, ids[i], table, scratch / f"words-{order}-{i}.npy")
-                parts[i] = TranslatedKeys(table, rows[i], renamed, size)
+                renamed = take(engine, f"order {order}: words", ids[i], table.all_words, scratch)
+                parts[i] = TranslatedKeys(table, rows[i], renamed, index.table(1).size)
                 spans += parts[i].spans(engine, spans[-1].stop if spans else 0)
-            folder, tables = index.folder(order), [index.table(n) for n in range(1, order)]
-            folder.mkdir()
-            keys = KeysWithValues(Joined(list(parts.values())), spans)
-            tables.append(sort_keys(engine, keys, tables[-1], size, {}, folder))
+            add_table(engine, index, order, KeysWithValues(Joined([*parts.values()]), spans, {}))
             union_rows = index.rows_of_keys(order, map(len, parts.values()))
             rows = dict(zip(parts, union_rows, strict=True))
-            suffixes = join_suffixes(engine, tables, suffixes, folder)
     index.delete_rows_of_keys()
 
 
-def _shares(model: StoredModel, union: Root, ids: DiskArray, path: Path) -> DiskArray:
+def _shares(model: StoredModel, union: Root, ids: DiskArray, folder: Path) -> DiskArray:
     """For each word of `union`: 1 if `model` has it, or else its share of the model's `<unk>`."""
     words, spelling = Vocabulary(union), Spelling(Vocabulary(model))
-    shares, given_away = DiskArray.create(path, np.float64, len(ids)), 0.0
+    shares, given_away = DiskArray.temporary(folder, np.float64, len(ids)), 0.0
     for start, model_ids in ids.blocks(_WORDS_PER_BLOCK):
         block = np.ones(len(model_ids))
         lacking = np.flatnonzero(model_ids == UNKNOWN)
@@ -143,36 +136,24 @@ def _union_probabilities(
     engine: Engine, model: StoredModel, words: Root, index: Index, folder: Path
 ) -> list[Rows]:
     """P(w | h) under `model` for each of the union's n-grams, whether it has them or not."""
-    folder.mkdir()
-    tables, baseline = index.tables, baseline_to_normalise(engine, model, folder)
-    layout = Layout.of_tables(tables)
-    values = DiskArray.create(folder / "values.npy", np.float32, layout.rows)
-    backoffs = DiskArray.create(folder / "backoffs.npy", np.float32, layout.histories)
-    out = BaselineArrays.of(layout, values, backoffs, baseline.interpolated)
-    neutral = int(baseline.interpolated)
-    copy_rows(engine, "values", Constant(np.float32(np.nan), layout.rows), values)
-    copy_rows(engine, "backoffs", Constant(np.float32(neutral), layout.histories), backoffs)
-    rows = all_ids = _translate(words, model, folder / "ids.npy")
-    for table, model_table in zip(tables, model.tables, strict=False):
-        order, label = table.order, f"order {table.order}: finding"
-        ids = _words_as(engine, all_ids, table, folder / f"words-{order}.npy")
-        if order > 1:
+    own, neutral = baseline_to_normalise(engine, model, folder), int(model.interpolated)
+    out = BaselineArrays.temporary(index.tables, folder, own.interpolated)
+    for arrays, value in ((out.values, np.nan), (out.backoffs, neutral)):
+        for array in arrays:
+            copy_rows(engine, "clearing", Constant(np.float32(value), len(array)), array)
+    rows = all_ids = _translate(words, model, folder)
+    for n, (table, own_table) in enumerate(zip(out.tables, own.tables, strict=False)):
+        label = f"order {table.order}: finding"
+        if table.order > 1:
+            ids = take(engine, label, all_ids, table.all_words, folder)
             keys = TranslatedKeys(table, rows, ids, model.sizes[0])
-            wanted = KeysWithValues(keys, keys.spans(engine))
-            row_type = integer_type(model_table.size)
-            rows = DiskArray.create(folder / f"rows-{order}.npy", row_type, len(ids))
-            locate(engine, label, wanted, model_table, model.sizes[0], rows)
-        take(engine, label, baseline.values[order - 1], rows, out.values[order - 1], missing=np.nan)
-        if order < model.order:
-            take(
-                engine, label, baseline.backoffs[order - 1], rows, out.backoffs[order - 1], neutral
-            )
-    word_shares, found = _shares(model, words, all_ids, folder / "shares.npy"), list[Rows]()
-    for level in levels_of(engine, tables, index.suffixes, out, folder):
-        shares = DiskArray.create(
-            folder / f"shares-{level.table.order}.npy", "f8", level.table.size
-        )
-        take(engine, "sharing <unk>", word_shares, level.table.all_words, shares)
+            rows = rows_in(engine, keys, own_table, folder)
+        take_into(engine, label, own.values[n], rows, out.values[n], missing=np.nan)
+        if table.order < model.order:
+            take_into(engine, label, own.backoffs[n], rows, out.backoffs[n], missing=neutral)
+    word_shares, found = _shares(model, words, all_ids, folder), list[Rows]()
+    for level in levels_of(engine, out, folder):
+        shares = take(engine, "sharing <unk>", word_shares, level.table.all_words, folder)
         found.append(Computed(np.multiply, level.probabilities, shares))
     return found
 
@@ -189,7 +170,7 @@ def _fit(engine: Engine, models: Sequence[MappedModel], reader: Reader) -> list[
     batches = read_batches(reader, models[0].encoder, 1, 1, engine.progress, warn=False)
     sample = draw_sample(batches, _MAX_PROBABILITIES // len(models))
     if not len(sample.ends):
-        raise Unworkable(f"no words in {reader.name}; check that it is the right input")
+        raise no_words(reader.name)
     sample = without_training_text(models, sample, reader.name, _MIN_HELD_OUT_TOKENS)
     rows, known = zip(*(_probabilities(model, sample) for model in models), strict=True)
     # A word that no model knows would only tell which toolkit gives `<unk>` the most.
@@ -207,38 +188,25 @@ def _weighted_sum(weights: Sequence[float], *probabilities: Array) -> Array:
     return reduce(np.add, map(np.multiply, weights, probabilities))
 
 
-def _write_baseline(
-    workspace: Workspace,
-    models: Sequence[StoredModel],
-    weights: list[float],
-    index: Index,
-    folder: Path,
-) -> Summary:
-    engine = workspace.engine
-    with engine.scratch() as scratch:
-        each = [
-            _union_probabilities(engine, model, workspace.root(), index, scratch / str(i))
-            for i, model in enumerate(models)
-        ]
-        mixed = [
-            Computed(partial(_weighted_sum, weights), *parts) for parts in zip(*each, strict=True)
-        ]
-        return write_backoff_model(engine, index.tables, index.suffixes, mixed, None, folder)
-
-
 def _merge(
     workspace: Workspace, models: Sequence[StoredModel], weights: list[float]
 ) -> tuple[Index, Callable[[Path], Summary]]:
     """Write the mixture's words and tables. Return the tables, and its baseline's writer."""
-    engine, order = workspace.engine, max(model.order for model in models)
+    engine, root, order = workspace.engine, workspace.root(), max(model.order for model in models)
     size = workspace.stage(Words.name, partial(_write_union_words, engine, models))["size"]
+    index = Index.of_words(workspace.path(TABLES, keep=False), order, size)
 
     def sort(folder: Path) -> None:
-        _write_union_tables(engine, models, workspace.root(), Index.of_words(folder, order, size))
+        _write_union_tables(engine, models, root, Index.of_words(folder, order, size))
+
+    def write_baseline(folder: Path) -> Summary:
+        with engine.scratch() as scratch:
+            each = [_union_probabilities(engine, model, root, index, scratch) for model in models]
+            mixed = list(map(partial(Computed, partial(_weighted_sum, weights)), *each))
+            return write_backoff_model(engine, index.tables, mixed, None, folder)
 
     workspace.stage(TABLES, sort, keep=False)
-    index = Index.of_words(workspace.path(TABLES, keep=False), order, size)
-    return index, partial(_write_baseline, workspace, models, weights, index)
+    return index, write_baseline
 
 
 def _build(
@@ -267,7 +235,7 @@ def _build(
     if len(models) == 1:  # The mixture is a copy of the only model that has any weight.
         (model,) = models
         engine.executor.check_shared(model.path / MANIFEST)
-        workspace.stage(Words.name, partial(model.copy_stage, Words))
+        workspace.copy_stages(model, Words)
         index = Index(model, model.order, tuple(model.tables))
         baseline = partial(copy_baseline, engine, model)
     else:
@@ -296,7 +264,7 @@ def _common_tokenizer(
     ).adding(options)
     advice = "the mixture would have that option, so mix models that split and case text alike"
     for tokenizer, (name, model) in zip(each, named, strict=True):
-        if tokenizer.settings | {"split": None} != common.settings | {"split": None}:
+        if not tokenizer.reads_as(common):
             check_words_suit(common, _unigram_blocks(model), name, advice)
     return common
 
@@ -310,8 +278,8 @@ def _checked_weights(weights: Sequence[float], models: int) -> list[float]:
 
 
 def mix(
-    models: Sequence[str | os.PathLike[str]],
-    output: str | os.PathLike[str],
+    models: Sequence[StrPath],
+    output: StrPath,
     *,
     weights: Sequence[float] | None = None,
     tune_on: TextInput | None = None,
@@ -345,25 +313,20 @@ def mix(
         raise LdangramError("give either `weights` or `tune_on`")
     chosen = None if weights is None else _checked_weights(weights, len(models))
     with ExitStack() as stack:
-        opened = [
-            stack.enter_context(opened_folder(Path(path), resources, Path(output)))
-            for path in models
-        ]
-        for name, is_there in (
-            ("topics", any(model.topics > 1 for model in opened)),
-            ("classes", any(model.class_model for model in opened)),
-        ):
-            if is_there:
-                log.warning(
-                    f"a mixture leaves its models' {name} out; train with `base` to add new ones"
-                )
+        paths, output = list(map(Path, models)), Path(output)
+        opened = [stack.enter_context(opened_folder(path, resources, output)) for path in paths]
+        advice = "a mixture leaves its models' {} out; train with `base` to add new ones"
+        if any(model.topics > 1 for model in opened):
+            log.warning(advice.format("topics"))
+        if any(model.class_model for model in opened):
+            log.warning(advice.format("classes"))
         named = list(zip(models, opened, strict=True))
         used = list(compress(named, chosen)) if chosen else named
         tokenizer = _common_tokenizer(used, options or TextOptions())
         identities = " ".join(model.manifest.identity for model in opened)
         settings = plain_settings("mix", tokenizer) | {"models": identities, "weights": chosen}
         weights_or_text: list[float] | Reader = chosen or []
-        source, inputs = Source.known_by(identities), list(map(Path, models))
+        source, inputs = Source.known_by(identities), paths
         if tune_on is not None:
             weights_or_text = reader = Reader(tune_on, options, tokenizer)
             settings |= reader.held_out_settings
@@ -371,6 +334,6 @@ def mix(
         reserve = 2 * sum(model.bytes_in(Words) for model in opened)
         build = partial(_build, named, tokenizer, weights_or_text)
         needs = 0 if chosen else THREAD_BYTES
-        wanted, outputs = Manifest("model", settings), [StoreOutput(Path(output))]
+        wanted, outputs = Manifest("model", settings), [StoreOutput(output)]
         Job("mix", build, inputs, outputs, wanted, source, needs, reserve).run(resources, force)
-    return StoredModel.open(Path(output)).summary(Baseline)["weights"]
+    return StoredModel.open(output).summary(Baseline)["weights"]

@@ -1,6 +1,6 @@
 """`pack`: a model as one small, read-only file. data_specs/packed.md gives the format."""
 
-import os
+from dataclasses import replace
 from pathlib import Path
 
 from ..arpa.importing import opened_folder
@@ -14,7 +14,7 @@ from ..packed.model import MAX_ROWS
 from ..packed.succinct import CubeRoots
 from ..packed.writing import pack_baseline
 from ..scoring.adaptation import Adaptation
-from ..store import DiskArray, Manifest, Root, uncache
+from ..store import DiskArray, Manifest, Root, StrPath, uncache
 from ..store.rows import Computed
 from ..store.schema import (
     Baseline,
@@ -53,34 +53,27 @@ def _write(engine: Engine, model: StoredModel, path: Path) -> None:
     with engine.scratch() as folder:
         for stage in (Words, Gate):
             (folder / stage.name).mkdir()
-        offsets = Words.offsets.open(model)
-        narrow = Words.offsets.create(
-            folder / Words.name, len(offsets), largest=offsets[len(offsets) - 1]
-        )
+        offsets, text_bytes = Words.offsets.open(model), len(Words.text.open(model))
+        narrow = Words.offsets.create(folder / Words.name, len(offsets), largest=text_bytes)
         copy_rows(engine, "packing", offsets, narrow)
         stages[Gate.name] = Adaptation.of(model).write(folder / Gate.name)
         kept = [Words.text, Words.buckets, Words.ids]
         kept += [TokenizerFile.file] * model.should_have(TokenizerFile)
         kept += [Sketch.documents, Sketch.windows] * model.should_have(Sketch)
         arrays = {field.section: field.open(model) for field in kept}
-        arrays |= {
-            field.section: field.open(Root(folder)) for field in (Words.offsets, *Gate.fields())
-        }
-        arrays |= pack_baseline(engine, model, folder) | method_of(model).pack(
-            engine, model, folder
-        )
+        arrays |= {new.section: new.open(Root(folder)) for new in (Words.offsets, *Gate.fields())}
+        arrays |= pack_baseline(engine, model, folder)
+        arrays |= method_of(model).pack(engine, model, folder)
         if model.class_model:
             arrays |= _pack_classes(engine, model, model.class_model, folder / Classes.name)
         # With no times in it, one model always gives the same file.
-        manifest = Manifest(
-            "model", model.manifest.settings, True, stages=stages, run={"stages": []}
-        )
-        write_packed(path, manifest, arrays)
+        manifest = Manifest("model", model.manifest.settings, finished=True, stages=stages)
+        write_packed(path, replace(manifest, run={"stages": []}), arrays)
 
 
 def pack(
-    model: str | os.PathLike[str],
-    output: str | os.PathLike[str],
+    model: StrPath,
+    output: StrPath,
     *,
     resources: Resources | None = None,
     force: bool = False,

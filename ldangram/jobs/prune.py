@@ -7,7 +7,6 @@ every score of its words, while the other words' probability goes unused.
 import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -22,8 +21,8 @@ from ..jit import Array
 from ..methods.registry import method_of
 from ..ngrams.entropy import write_losses
 from ..ngrams.hints import add_hints
-from ..ngrams.index import Index
-from ..ngrams.keys import KeysWithValues, TranslatedKeys, all_suffixes, join_suffixes
+from ..ngrams.index import Counts, Index
+from ..ngrams.keys import TranslatedKeys
 from ..ngrams.kneser_ney import write_counts
 from ..ngrams.model import StoredModel, to_linear
 from ..ngrams.probabilities import (
@@ -33,12 +32,11 @@ from ..ngrams.probabilities import (
     report_normalising,
     write_backoff_model,
 )
-from ..ngrams.sorting import sort_keys
-from ..ngrams.tables import NgramTable
+from ..ngrams.sorting import add_table
 from ..ngrams.trie import copy_baseline
 from ..numeric import value_of_rank
 from ..scoring.adaptation import Adaptation
-from ..store import ArrayWriter, DiskArray, Manifest, Root, Summary
+from ..store import ArrayWriter, DiskArray, Manifest, Root, StrPath, Summary
 from ..store.rows import Computed, Numbers, Rows, cut
 from ..store.schema import (
     Baseline,
@@ -55,7 +53,7 @@ from ..store.schema import (
 )
 from ..text.options import TextOptions
 from ..text.tokenize import Tokenizer
-from ..text.vocabulary import subset
+from ..text.vocabulary import building
 from ..text.vocabulary.building import ListedWords
 
 _PROBABILITIES, _BACKOFFS = "probabilities.npy", "backoffs.npy"  # columns of the new tables
@@ -76,11 +74,14 @@ def _if_above(cutoff: float, keys: Array, losses: Array) -> Array:
     return np.where(losses > cutoff, keys, -1)
 
 
-def _columns(model: StoredModel, level: Level, folder: Path) -> dict[Path, Rows]:
+def _columns(model: StoredModel, level: Level, by_lexicon: bool, folder: Path) -> dict[Path, Rows]:
     order = level.table.order
     columns: dict[Path, Rows] = {folder / _PROBABILITIES: level.probabilities}
     if model.has_counts:
         columns[Order.counts.inside(folder)] = model.counts(order)
+    if by_lexicon and order < model.order:
+        linear = partial(to_linear, model.interpolated)
+        columns[folder / _BACKOFFS] = Computed(linear, model.baseline.backoffs[order - 1])
     return columns | method_of(model).columns_to_prune(model, order, folder)
 
 
@@ -93,11 +94,9 @@ class _Judged(NamedTuple):
 
 
 def _judge(engine: Engine, model: StoredModel, folder: Path, by_entropy: bool = True) -> _Judged:
-    suffixes = all_suffixes(engine, model.tables, folder)
     baseline = baseline_to_normalise(engine, model, folder) if by_entropy else model.baseline
-    levels = levels_of(engine, model.tables, suffixes, baseline, folder)
-    losses = write_losses(engine, model, levels, suffixes, folder) if by_entropy else []
-    return _Judged(model, levels, losses)
+    levels = levels_of(engine, baseline, folder)
+    return _Judged(model, levels, write_losses(engine, model, levels, folder) if by_entropy else [])
 
 
 def _copy_kept(engine: Engine, column: Rows, new_ids: Rows, path: Path) -> DiskArray:
@@ -113,46 +112,35 @@ def _keep(engine: Engine, judged: _Judged, rule: float | DiskArray, folder: Path
 
     `rule` is a loss that they must be above, or else each word's new id.
     """
-    (model, levels, losses), by_lexicon = judged, isinstance(rule, DiskArray)
-    rows: Rows = rule if isinstance(rule, DiskArray) else Numbers(model.sizes[0])
-    tables: list[NgramTable] = []
-    suffixes = None
-    for order, level in enumerate(levels, 1):
-        (out := Index(Root(folder), order).folder(order)).mkdir(parents=True)
-        columns = _columns(model, level, out)
-        if by_lexicon and order < model.order:
-            linear = partial(to_linear, model.interpolated)
-            columns[out / _BACKOFFS] = Computed(linear, model.baseline.backoffs[order - 1])
-        if order == 1:
-            copies = [_copy_kept(engine, column, rows, path) for path, column in columns.items()]
-            tables.append(NgramTable(1, size := len(copies[0])))
-            continue
+    model, (words, *levels), losses = judged
+    new_ids = rule if isinstance(rule, DiskArray) else None
+    rows: Rows = new_ids or words.table.all_words
+    (out := Index(Root(folder), 1).folder(1)).mkdir(parents=True)
+    for path, column in _columns(model, words, bool(new_ids), out).items():
+        size = len(_copy_kept(engine, column, rows, path))
+    index = Index.of_words(folder, model.order, size)
+    for order, level in enumerate(levels, 2):
         with engine.scratch() as scratch:
-            words = level.table.all_words
-            if isinstance(rule, DiskArray):
-                renumbered = DiskArray.create(scratch / _NEW_IDS, np.int32, len(words))
-                words = take(engine, f"order {order}: renumbering", rule, words, renumbered)
-            renamed = TranslatedKeys(level.table, rows, words, size)
-            kept: Rows = renamed
+            ids = level.table.all_words
+            if new_ids:
+                ids = take(engine, f"order {order}: renumbering", new_ids, ids, scratch)
+            columns = _columns(model, level, bool(new_ids), index.folder(order))
+            keys = TranslatedKeys(level.table, rows, ids, size).carrying(engine, columns)
             if not isinstance(rule, DiskArray):
-                kept = Computed(partial(_if_above, rule), renamed, losses[order - 2])
-            keys = KeysWithValues(kept, renamed.spans(engine), list(columns.values()))
-            types = {path: column.read(0, 0).dtype for path, column in columns.items()}
-            table = sort_keys(engine, keys, tables[-1], size, types, out)
+                kept = Computed(partial(_if_above, rule), keys.keys, losses[order - 2])
+                keys = keys._replace(keys=kept)
+            add_table(engine, index, order, keys)
         # An empty order stays if it was so before, or if its histories keep their backoffs.
-        if not table.size and level.table.size and not by_lexicon:
-            break
-        tables.append(table)
-        rows, suffixes = KeyRows.rows.written(out), join_suffixes(engine, tables, suffixes, out)
-    return len(tables)
+        if not index.table(order).size and level.table.size and not new_ids:
+            return order - 1
+        rows = index.array(order, KeyRows.rows)
+    return model.order
 
 
 def _by_entropy(engine: Engine, model: StoredModel, settings: Summary, folder: Path) -> Summary:
     """A folder of tables for each of the model's `ngram_models`. One cutoff serves them all."""
-    with ExitStack() as stack:
-        judged = [
-            _judge(engine, own, stack.enter_context(engine.scratch())) for own in model.ngram_models
-        ]
+    with engine.scratch() as scratch:
+        judged = [_judge(engine, own, scratch) for own in model.ngram_models]
         if settings["ngrams"] is None:
             cutoff = math.log1p(settings["threshold"])
         else:
@@ -174,22 +162,22 @@ def _unigrams(model: StoredModel) -> int:
 
 
 def _write_ngrams(engine: Engine, model: StoredModel, index: Index, folder: Path) -> Summary:
-    counts = [index.array(n, Order.counts) for n in range(1, index.order + 1) if model.has_counts]
-    return write_counts(engine, index.tables, counts, folder)
+    if not model.has_counts:
+        return {"sizes": index.sizes}
+    counted = [Counts(own, index.array(own.order, Order.counts), None) for own in index.tables]
+    return write_counts(engine, counted, folder)
 
 
 def _write_baseline(engine: Engine, model: StoredModel, index: Index, folder: Path) -> Summary:
-    if [table.size for table in index.tables] == model.sizes:
+    if index.sizes == model.sizes:
         return copy_baseline(engine, model, folder)
-    folders = [index.folder(n) for n in range(1, index.order + 1)]
-    probabilities, backoffs = [DiskArray.open(own / _PROBABILITIES) for own in folders], None
-    if index.table(1).size < model.sizes[0]:
-        backoffs = [DiskArray.open(own / _BACKOFFS) for own in folders[:-1]]
+    orders, backoffs = range(1, index.order + 1), None
+    if index.sizes[0] < model.sizes[0]:
+        backoffs = [index.column(order, _BACKOFFS) for order in orders[:-1]]
     else:
         report_normalising(model, "the model")
-    return write_backoff_model(
-        engine, index.tables, index.suffixes, probabilities, backoffs, folder
-    )
+    probabilities = [index.column(order, _PROBABILITIES) for order in orders]
+    return write_backoff_model(engine, index.tables, probabilities, backoffs, folder)
 
 
 _WRITERS = {Ngrams.name: _write_ngrams, Baseline.name: _write_baseline}
@@ -227,11 +215,11 @@ def _choose_words(workspace: Workspace, model: StoredModel, lexicon: ListedWords
 
     def choose(folder: Path) -> None:
         has_subwords = model.should_have(TokenizerFile)
-        DiskArray.save(folder / _NEW_IDS, subset.new_ids(model, lexicon, has_subwords))
+        DiskArray.save(folder / _NEW_IDS, building.new_ids(model, lexicon, has_subwords))
 
     workspace.stage(_LEXICON, choose, keep=False)
-    new_ids = DiskArray.open(workspace.path(_LEXICON, keep=False) / _NEW_IDS)
-    workspace.stage(Words.name, partial(subset.write_subset, workspace.engine, model, new_ids))
+    new_ids = workspace.saved(_LEXICON, _NEW_IDS)
+    workspace.stage(Words.name, partial(building.write_subset, workspace.engine, model, new_ids))
     return new_ids
 
 
@@ -253,8 +241,7 @@ def _build(model: StoredModel, lexicon: ListedWords | None, workspace: Workspace
     if lexicon:
         new_ids = _choose_words(workspace, model, lexicon)
         choose = partial(_by_lexicon, engine, model, new_ids)
-    for stage in filter(model.should_have, (Words, TokenizerFile, Sketch)):
-        workspace.stage(stage.name, partial(model.copy_stage, stage))
+    workspace.copy_stages(model, Words, TokenizerFile, Sketch)
     orders = workspace.stage(TABLES, choose, keep=False)["orders"]
     sizes = workspace.summary(Words)["size"], model.ngram_models[-1].sizes[0]
     index, *of_classes = (
@@ -268,28 +255,25 @@ def _build(model: StoredModel, lexicon: ListedWords | None, workspace: Workspace
     method_of(model).prune(workspace, model, index)
     if model.class_model:
         # The words' new backoffs hand out what an earlier lexicon left unused. So must P(w | c).
-        is_smaller = [table.size for table in index.tables] != model.sizes
-        normalise = is_smaller and not lexicon and bool(manifest.settings["lexicon"])
-        write_classes = partial(
-            _write_classes, workspace, model, new_ids, next(iter(of_classes), None), normalise
-        )
-        workspace.stage(Classes.name, write_classes)
+        normalise = index.sizes != model.sizes and not lexicon and manifest.settings["lexicon"]
+        kept = new_ids, next(iter(of_classes), None), bool(normalise)
+        workspace.stage(Classes.name, partial(_write_classes, workspace, model, *kept))
     workspace.stage(Gate.name, Adaptation.of(model).write)
     add_hints(workspace)
     if text := model.summary(Text):
         manifest.stages[Text.name] = text
     before = sum(own.layout.rows for own in model.ngram_models[: len(orders)])
-    after = sum(table.size for own in (index, *of_classes) for table in own.tables)
+    after = sum(sum(own.sizes) for own in (index, *of_classes))
     workspace.findings.append(f"kept {after:,} of {before:,} n-grams")
 
 
 def prune(
-    model: str | os.PathLike[str],
-    output: str | os.PathLike[str],
+    model: StrPath,
+    output: StrPath,
     *,
     threshold: float | None = None,
     ngrams: int | None = None,
-    vocab: str | os.PathLike[str] | Iterable[str] | None = None,
+    vocab: StrPath | Iterable[str] | None = None,
     resources: Resources | None = None,
     force: bool = False,
 ) -> Path:
@@ -324,9 +308,7 @@ def prune(
             raise LdangramError(
                 f"`ngrams` is under the {_unigrams(stored):,} unigrams of {model}, which all stay"
             )
-        settings = {
-            name: value for name, value in stored.manifest.settings.items() if name != "order"
-        }
+        settings = {k: v for k, v in stored.manifest.settings.items() if k != "order"}
         settings |= {
             "made_by": "prune",
             "threshold": None if threshold is None else float(threshold),
@@ -337,7 +319,7 @@ def prune(
             words = Path(vocab) if isinstance(vocab, str | os.PathLike) else vocab
             lexicon = _lexicon(words, stored)
             inputs += [words] if isinstance(words, Path) else []
-            reserve = stored.bytes_in(Words) + subset.BYTES_PER_WORD * stored.sizes[0]
+            reserve = stored.bytes_in(Words) + building.SUBSET_BYTES_PER_WORD * stored.sizes[0]
         settings["lexicon"] = lexicon.digest if lexicon else settings.get("lexicon")
         wanted, source = Manifest("model", settings), Source.known_by(stored.manifest.identity)
         build, outputs = partial(_build, stored, lexicon), [StoreOutput(Path(output))]

@@ -1,6 +1,5 @@
 """The jobs that make a vocabulary, an index or a model from text."""
 
-import logging
 import operator
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -15,7 +14,7 @@ from ..classes import exchange
 from ..classes.training import add_classes, cluster_words
 from ..corpus.subwords import SubwordLearner
 from ..engine import Engine, Job, Resources, Source, StoreOutput, Workspace
-from ..errors import LdangramError
+from ..errors import LdangramError, log
 from ..lda import Settings
 from ..limits import MAX_ORDER
 from ..methods.method import Method
@@ -24,8 +23,6 @@ from ..ngrams import indexing
 from ..ngrams.counting import NgramCounter
 from ..ngrams.hints import add_hints
 from ..ngrams.index import Index
-from ..ngrams.indexing import VocabularyChoice
-from ..ngrams.keys import all_suffixes
 from ..ngrams.kneser_ney import warn_of_fallbacks, write_baseline, write_counts
 from ..ngrams.model import StoredModel, live_topics
 from ..ngrams.probabilities import (
@@ -41,6 +38,7 @@ from ..store import (
     MANIFEST,
     Manifest,
     Store,
+    StrPath,
     Summary,
     is_packed,
     is_store,
@@ -61,10 +59,7 @@ from ..store.schema import (
 from ..text.input import Reader
 from ..text.options import TextInput, TextOptions
 from ..text.tokenize import Tokenizer
-from ..text.vocabulary.building import ListedWords
-
-log = logging.getLogger("ldangram")
-StorePath = str | os.PathLike[str]
+from ..text.vocabulary.building import ListedWords, VocabularyChoice
 
 _DEFAULT_ORDER = 3
 _BYTES_PER_WORD = 5  # of text, to estimate its tokens from its size
@@ -87,7 +82,7 @@ class _TrainingText:
         options: TextOptions | None,
         min_count: int | None,
         max_size: int | None,
-        vocab: StorePath | Iterable[str] | None,
+        vocab: StrPath | Iterable[str] | None,
         subwords: int | None = None,
     ) -> None:
         options = options or TextOptions()
@@ -141,11 +136,9 @@ def _baseline_from_base(engine: Engine, base: StoredModel, folder: Path) -> Summ
         return copy_baseline(engine, base, folder)
     report_normalising(base, "the base")
     with engine.scratch() as scratch:
-        tables, suffixes = base.tables, all_suffixes(engine, base.tables, scratch)
-        baseline = baseline_to_normalise(engine, base, scratch)
-        levels = levels_of(engine, tables, suffixes, baseline, scratch)
-        probabilities = [level.probabilities for level in levels]
-        return write_backoff_model(engine, tables, suffixes, probabilities, None, folder)
+        levels = levels_of(engine, baseline_to_normalise(engine, base, scratch), scratch)
+        tables, _, probabilities = zip(*levels, strict=True)
+        return write_backoff_model(engine, tables, probabilities, None, folder)
 
 
 def _build_model(
@@ -171,17 +164,13 @@ def _build_model(
     if not method.rereads_corpus:
         workspace.discard(Corpus.name)
 
-    def ngrams(folder: Path) -> Summary:
-        tables, counts, *_ = zip(*counted(), strict=True)
-        return write_counts(engine, tables, counts, folder)
-
     def baseline(folder: Path) -> Summary:
         if base:
             return _baseline_from_base(engine, base, folder)
         return warn_of_fallbacks(write_baseline(engine, counted(), folder))
 
     engine.progress.step("working out the probabilities")
-    sizes = workspace.stage(Ngrams.name, ngrams)["sizes"]
+    sizes = workspace.stage(Ngrams.name, lambda new: write_counts(engine, counted(), new))["sizes"]
     workspace.findings.append(f"{sum(sizes):,} n-grams")
     workspace.stage(Baseline.name, baseline)
     counter.discard_counts()
@@ -207,7 +196,7 @@ def _training_job(
     wanted: Summary,
     source: Source,
     inputs: list[Path],
-    output: StorePath,
+    output: StrPath,
     build: Callable[[Workspace], None],
     settings: Settings,
 ) -> Job[None]:
@@ -223,7 +212,7 @@ def _training_job(
 
 def build_vocabulary(
     text: TextInput,
-    output: StorePath,
+    output: StrPath,
     *,
     min_count: int | None = None,
     max_size: int | None = None,
@@ -261,12 +250,12 @@ def build_vocabulary(
 
 def index(
     text: TextInput,
-    output: StorePath,
+    output: StrPath,
     *,
     order: int = _DEFAULT_ORDER,
     min_count: int | None = None,
     max_size: int | None = None,
-    vocab: StorePath | Iterable[str] | None = None,
+    vocab: StrPath | Iterable[str] | None = None,
     options: TextOptions | None = None,
     resources: Resources | None = None,
     force: bool = False,
@@ -339,9 +328,7 @@ def _check_index_suits(
             )
 
 
-def _from_index(
-    store: Store, output: StorePath, order: int | None, settings: Settings
-) -> Job[None]:
+def _from_index(store: Store, output: StrPath, order: int | None, settings: Settings) -> Job[None]:
     path = store.path
     order = _check_order(store.order if order is None else order)
     if order > store.order:
@@ -356,8 +343,7 @@ def _from_index(
         workspace.manifest.input["digest"] = fingerprint
         workspace.manifest.stages[Text.name] = text
         workspace.engine.plan_for(text["tokens"], settings.topics)
-        for stage in filter(store.should_have, (Words, TokenizerFile, Sketch)):
-            workspace.stage(stage.name, partial(store.copy_stage, stage))
+        workspace.copy_stages(store, Words, TokenizerFile, Sketch)
         _build_model(workspace, Index(store, order), settings, has_tables=True)
 
     fingerprint = store.manifest.fingerprint()
@@ -367,7 +353,7 @@ def _from_index(
 
 def _from_text(
     text: _TrainingText,
-    output: StorePath,
+    output: StrPath,
     order: int,
     settings: Settings,
     base: StoredModel | None = None,
@@ -375,9 +361,8 @@ def _from_text(
     def build(workspace: Workspace) -> None:
         workspace.announce_disk(text.expected_tokens, _disk_per_token(settings, order))
         reader = text.learner.learn(workspace, settings.seed) if text.learner else text.reader
-        built = indexing.build_corpus(
-            workspace, reader, text.choice, order, False, settings.topics, base
-        )
+        choice, topics = text.choice, settings.topics
+        built = indexing.build_corpus(workspace, reader, choice, order, False, topics, base)
         _build_model(workspace, built, settings, base)
 
     wanted = text.settings | {"order": order, "base": base and base.manifest.identity}
@@ -387,7 +372,7 @@ def _from_text(
 
 def train(
     source: TextInput,
-    output: StorePath,
+    output: StrPath,
     *,
     topics: int = 20,
     classes: int = 0,
@@ -396,9 +381,9 @@ def train(
     order: int | None = None,
     min_count: int | None = None,
     max_size: int | None = None,
-    vocab: StorePath | Iterable[str] | None = None,
+    vocab: StrPath | Iterable[str] | None = None,
     subwords: int | None = None,
-    base: StorePath | None = None,
+    base: StrPath | None = None,
     alpha: float | None = None,
     start: str = "lower",
     passes: int | None = None,

@@ -1,6 +1,5 @@
 """`upgrade`: write a store of an earlier release in today's format."""
 
-import os
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +11,7 @@ from ..ngrams.model import StoredModel
 from ..ngrams.trie import copy_baseline
 from ..packed.file import write_packed
 from ..scoring.adaptation import Adaptation
-from ..store import SAME_AS, Manifest, Store, is_packed, open_store, uncache
+from ..store import SAME_AS, Manifest, Store, StrPath, is_packed, open_store, uncache
 from ..store.migrations import RETIRED_STAGES
 from ..store.schema import FORMAT_VERSION, KINDS, Baseline, Gate, Order, Words
 
@@ -22,8 +21,7 @@ def copy_model(workspace: Workspace, model: StoredModel, replaced: str = "") -> 
     workspace.stage(Baseline.name, partial(copy_baseline, workspace.engine, model))
     if not model.should_have(Gate):
         workspace.stage(Gate.name, Adaptation.of(model).write)
-    for stage in filter(model.should_have, KINDS["model"] + method_of(model).stages):
-        workspace.stage(stage.name, partial(model.copy_stage, stage))
+    workspace.copy_stages(model, *KINDS["model"], *method_of(model).stages)
     add_hints(workspace)
     workspace.inherit(model.manifest, replaced)
     for name in RETIRED_STAGES:
@@ -44,18 +42,15 @@ def _copy_store(store: Store, workspace: Workspace) -> None:
 
 def _repack(model: StoredModel, workspace: Workspace) -> None:
     old = model.manifest
-    stages = {
-        name: old.stages[name] | model.migrated.get(name, {})
-        for name in old.stages
-        if name not in RETIRED_STAGES
-    }
+    names = [name for name in old.stages if name not in RETIRED_STAGES]
+    stages = {name: old.stages[name] | model.migrated.get(name, {}) for name in names}
     manifest = replace(old, version=FORMAT_VERSION, input={SAME_AS: old.identity}, stages=stages)
     write_packed(workspace.outputs[0], manifest, model.sections or {})
 
 
 def upgrade(
-    store: str | os.PathLike[str],
-    output: str | os.PathLike[str],
+    store: StrPath,
+    output: StrPath,
     *,
     resources: Resources | None = None,
     force: bool = False,

@@ -10,9 +10,9 @@ import numpy as np
 
 from ..jit import Array, inline_kernel, kernel
 from ..jit.vectors import LANES, add_product, at_most, broadcast, load, load_scattered, store
+from ..ngrams.scan import DRAWS
 from .inference import TILE, Work, tile_position
 
-DRAWS = 4  # for each token
 _FRACTION_BITS = 20
 
 

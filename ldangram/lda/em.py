@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine import Engine, Reduced, Workspace, copy_rows
+from ..engine import Reduced, Workspace, copy_rows
 from ..errors import LdangramError
 from ..jit import Array
 from ..lazy import cached_property
 from ..limits import MAX_CLASSES, MAX_TOPICS, STARTS
+from ..ngrams.counting import DRAWN
 from ..ngrams.index import Events, Index
 from ..ngrams.tables import opening_rows
 from ..numeric import add_rows
@@ -21,9 +22,10 @@ from ..store.rows import Computed, Rows
 from .draws import DRAWS, draw_key, draw_type
 from .e_step import ShardedEStep, Statistics, count_scale, run_e_step
 from .inference import Inference
-from .m_step import BetaPart, Normalise, Prior, add_carried, fit_alpha, normalise, reduce_counts
+from .m_step import BetaPart, Prior, Sink, add_carried, fit_alpha, normalise, reduce_counts
 from .shards import ShardedCorpus, shard_corpus, thread_bytes
 
+COUNTS, GAMMA = "counts.npy", "gamma.npy"  # in a pass's checkpoint
 START_ALPHA = 0.1
 # Fitted before the topics have separated, α runs away and they all come out the same.
 HELD_ALPHA_PASSES = 10
@@ -45,15 +47,9 @@ class Settings:
     @classmethod
     def choose(cls, defaults: Mapping[str, float], **options: Any) -> "Settings":
         """Fill in the method's own stopping rules, `defaults`, wherever they are given as None."""
-        chosen = options | {
-            name: value for name, value in defaults.items() if options[name] is None
-        }
+        options |= {name: value for name, value in defaults.items() if options[name] is None}
         # numpy's scalars, as a parameter sweep gives them, cannot be stored as JSON.
-        plain: dict[str, Any] = {
-            name: value.item() if hasattr(value, "item") else value
-            for name, value in chosen.items()
-        }
-        return cls(**plain)
+        return cls(**{k: v.item() if hasattr(v, "item") else v for k, v in options.items()})
 
     def __post_init__(self) -> None:
         alpha = self.alpha
@@ -135,32 +131,23 @@ class RandomCounts:
         return drawn
 
 
+@dataclass
 class EM:
     """Out of core: tasks see a shard of the corpus each, and every pass is a checkpoint.
 
-    A checkpoint holds `counts.npy`, from which the next pass normalises β. It may also have
-    `gamma.npy` and `draws.npy`.
+    A checkpoint holds `COUNTS`, from which the next pass normalises β, and perhaps γ and draws.
     """
 
-    def __init__(
-        self,
-        workspace: Workspace,
-        index: Index,
-        order: int,
-        topics: int,
-        segments: Callable[[], DiskArray],
-        scratch: Path,
-        prior: Callable[[], Prior] = Prior,
-    ) -> None:
-        self.workspace = workspace
-        self.engine: Engine = workspace.engine
-        self.index = index
-        self.order = order
-        self.topics = topics
-        self.prior = prior
-        self.passes: list[Summary] = []
-        self._segments = segments
-        self._scratch = scratch
+    workspace: Workspace
+    index: Index
+    order: int
+    topics: int
+    _segments: Callable[[], DiskArray]
+    _scratch: Path
+    prior: Callable[[], Prior] = Prior
+
+    def __post_init__(self) -> None:
+        self.engine, self.passes = self.workspace.engine, list[Summary]()
 
     @cached_property
     def rows(self) -> BetaRows:
@@ -183,17 +170,17 @@ class EM:
     def _name(self, number: int) -> str:
         return schema.Pass.name.format(order=self.order, number=number)
 
-    def latest(self, name: str) -> DiskArray:
-        return DiskArray.open(self.workspace.path(self.checkpoint, keep=False) / f"{name}.npy")
+    def latest(self, file: str = COUNTS) -> DiskArray:
+        return self.workspace.saved(self.checkpoint, file)
 
     def _new_counts(self, folder: Path) -> DiskArray:
-        return DiskArray.create(folder / "counts.npy", np.float32, self.rows.size, self.topics)
+        return DiskArray.create(folder / COUNTS, np.float32, self.rows.size, self.topics)
 
     def _new_draws(self, plan: PassPlan, folder: Path) -> DiskArray | None:
         if plan.draw_seed is None:
             return None
         tokens = len(self.rows.events)
-        return DiskArray.create(folder / "draws.npy", draw_type(self.topics), tokens, DRAWS)
+        return DiskArray.create(folder / DRAWN, draw_type(self.topics), tokens, DRAWS)
 
     def start(self, fill: Callable[[DiskArray], None]) -> None:
         self.workspace.stage(self.checkpoint, lambda folder: fill(self._new_counts(folder)), False)
@@ -208,13 +195,8 @@ class EM:
 
         self.start(fill)
 
-    def _scatter_beta(self, sharded: ShardedCorpus, label: str, folder: Path) -> DiskArray:
-        """Normalise the latest counts, and give each shard its slice of β."""
-        shuffle = sharded.shuffle
-        beta = shuffle.slices(folder / "beta.npy", np.float32, self.topics)
-        job = Normalise(self.latest("counts"), self.prior(), partial(shuffle.scatter, slices=beta))
-        normalise(self.engine, label, self.rows.parts, job)
-        return beta
+    def m_step(self, label: str, sink: Sink) -> None:
+        normalise(self.engine, label, self.rows.parts, self.latest(), self.prior(), sink)
 
     def run_pass(self, plan: PassPlan) -> Summary:
         """One M-step and one E-step."""
@@ -231,36 +213,35 @@ class EM:
     def _pass(self, plan: PassPlan, folder: Path) -> Summary:
         engine, topics = self.engine, self.topics
         with engine.scratch() as scratch:
-            if plan.sample:
-                sharded = shard_corpus(engine, *plan.sample(), topics, scratch)
-            else:
-                sharded = self.sharded
+            sample = plan.sample and shard_corpus(engine, *plan.sample(), topics, scratch)
+            sharded = sample or self.sharded
             gamma = None
             if plan.monotone:
                 segments = len(sharded.segments) - 1
-                gamma = DiskArray.create(folder / "gamma.npy", np.float32, segments, topics)
-            shuffle = sharded.shuffle
+                gamma = DiskArray.create(folder / GAMMA, np.float32, segments, topics)
+            shuffle, beta = sharded.shuffle, sharded.shuffle.slices(scratch, np.float32, topics)
+            self.m_step(f"{self._label}: M-step", partial(shuffle.scatter, slices=beta))
             step = ShardedEStep(
                 plan.inference,
                 self.scale,
                 sharded.segments,
-                beta=self._scatter_beta(sharded, f"{self._label}: M-step", scratch),
-                counts=shuffle.slices(scratch / "counts.npy", np.int64, topics),
+                beta=beta,
+                counts=shuffle.slices(scratch, np.int64, topics),
                 draws=self._new_draws(plan, folder),
                 draw_key=draw_key(plan.draw_seed or 0),
-                earlier_gamma=self.latest("gamma") if plan.monotone and self.passes else None,
+                earlier_gamma=self.latest(GAMMA) if plan.monotone and self.passes else None,
                 gamma=gamma,
                 threads=engine.executor.threads_per_task,
                 thread_bytes=thread_bytes(engine.budget.task_memory * sharded.shares_each),
             )
             task, label = partial(run_e_step, step), f"{self._label}: E-step"
             results = engine.map(label, task, shuffle.shards, sharded.shares_each, progress_share=1)
-            step.beta.delete()
+            beta.delete()
             counts = self._new_counts(folder)
             merged: Rows = Reduced(shuffle, step.counts, add_rows, len(counts))
             if plan.carry:
                 add = partial(add_carried, plan.carry * self.scale)
-                merged = Computed(add, merged, self.latest("counts"))
+                merged = Computed(add, merged, self.latest())
             topic_tokens = reduce_counts(engine, merged, self.scale, counts, None)
         return self._summarise(plan, Statistics.total(results), topic_tokens)
 

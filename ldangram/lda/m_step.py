@@ -20,6 +20,7 @@ from ..store.rows import Rows, Span
 COUNT_FLOOR = 1e-12
 _MIN_ALPHA, _MAX_ALPHA = 1e-4, 1e4
 _NUDGE = 1e-3
+Sink = Callable[[int, Array], None]  # takes a first row, and β from there
 
 
 class BetaPart(NamedTuple):
@@ -49,13 +50,6 @@ class Prior:
         return COUNT_FLOOR + self.pseudo_count * shares
 
 
-@dataclass(frozen=True)
-class Normalise:
-    counts: DiskArray
-    prior: Prior
-    sink: Callable[[int, Array], None]  # takes a first row, and β from there
-
-
 @kernel
 def sum_histories(counts: Array, owners: Array, prior: Array, totals: Array) -> None:
     """Add `counts` (rows, K) and `prior` (rows) to `totals` (histories, K), at `owners` (rows)."""
@@ -74,24 +68,28 @@ def divide_by_totals(counts: Array, owners: Array, prior: Array, totals: Array) 
             values[z] = (values[z] + prior[row]) / total[z]
 
 
-def _normalise_histories(job: Normalise, part: BetaPart, history_block: HistoryBlock) -> None:
-    totals = np.zeros((history_block.histories.size, *job.counts.row_shape))
+def _normalise_histories(
+    all_counts: DiskArray, prior: Prior, sink: Sink, part: BetaPart, history_block: HistoryBlock
+) -> None:
+    stored = all_counts.view(part.base, len(all_counts))
+    totals = np.zeros((history_block.histories.size, *stored.row_shape))
     for block in history_block.blocks:
-        counts = job.counts.read(part.base + block.rows.start, part.base + block.rows.stop)
-        sum_histories(counts, part.table.owners(block), job.prior.read(*block.rows), totals)
+        counts = stored.read(*block.rows)
+        sum_histories(counts, part.table.owners(block), prior.read(*block.rows), totals)
     for block in history_block.blocks:
         if len(history_block.blocks) > 1:
-            counts = job.counts.read(part.base + block.rows.start, part.base + block.rows.stop)
-        divide_by_totals(counts, part.table.owners(block), job.prior.read(*block.rows), totals)
-        job.sink(part.base + block.rows.start, counts)
+            counts = stored.read(*block.rows)
+        divide_by_totals(counts, part.table.owners(block), prior.read(*block.rows), totals)
+        sink(part.base + block.rows.start, counts)
 
 
-def normalise(engine: Engine, label: str, parts: list[BetaPart], job: Normalise) -> None:
+def normalise(
+    engine: Engine, label: str, parts: list[BetaPart], counts: DiskArray, prior: Prior, sink: Sink
+) -> None:
     """β_z(w | h) = C_z(h w) / Σ_w C_z(h w)."""
-    row_bytes = 4 * job.counts.row_bytes + 48
     for part in parts:
-        history_blocks = part.table.history_blocks(engine, row_bytes, part.histories)
-        engine.map(label, partial(_normalise_histories, job, part), history_blocks)
+        blocks = part.table.history_blocks(engine, 4 * counts.row_bytes + 48, part.histories)
+        engine.map(label, partial(_normalise_histories, counts, prior, sink, part), blocks)
 
 
 def add_carried(scale: float, totals: Array, counts: Array) -> Array:

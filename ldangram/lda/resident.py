@@ -117,7 +117,7 @@ class _Table:
                 self._block_buffers.put(buffers)
 
         spans, found, started = shard_spans(segments, self._block_tokens), [], time.monotonic()
-        with self._engine.progress.meter(label, len(tokens), "tokens", 1) as advance:
+        with self._engine.progress.meter(label, len(tokens), 1) as advance:
             for statistics in ordered_map(run_block, spans, _blocks_at_once(self._engine.threads)):
                 found.append(statistics)
                 advance(statistics.tokens)
@@ -186,7 +186,7 @@ class ResidentEM(EM):
         load = partial(_Table, self.engine, self.topics, self.prior(), self.scale)
         self._saved = self.checkpoint
         if self.checkpoint in self.workspace.manifest.stages:
-            return load(self.latest("counts"))
+            return load(self.latest())
         with self.workspace.measured(self.checkpoint) as record:
             self._unsaved.append(({}, record))
             return load(self._random_counts(*self._random_start))

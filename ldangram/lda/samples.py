@@ -54,9 +54,8 @@ def _copy_shard(sampler: _Sampler, samples: list[Sample], shard: tuple[Span, Arr
     """A shard is its span, and what `measure` gives for all the shards before it."""
     span, before = shard
     tokens = sampler.tokens.read(*span)
-    for sample, (token, segment), (starts, lengths) in zip(
-        samples, before, sampler.choose(span), strict=True
-    ):
+    chosen = zip(samples, before, sampler.choose(span), strict=True)
+    for sample, (token, segment), (starts, lengths) in chosen:
         joined = np.empty(lengths.sum(), tokens.dtype)
         _join(tokens, starts, lengths, joined)
         sample.tokens.write(token, joined)
@@ -90,12 +89,9 @@ class Samples:
         sizes = engine.map("sampling", sampler.measure, spans)
         *before, totals = np.cumsum([np.zeros_like(sizes[0]), *sizes], axis=0)
         folder.mkdir()
+        new = partial(DiskArray.temporary, folder)
         samples = [
-            Sample(
-                DiskArray.create(folder / f"tokens-{s}.npy", np.int32, tokens),
-                DiskArray.create(folder / f"segments-{s}.npy", np.int64, segments + 1),
-            )
-            for s, (tokens, segments) in enumerate(totals)
+            Sample(new("i4", tokens), new("i8", segments + 1)) for tokens, segments in totals
         ]
         shards = list(zip(spans, before, strict=True))
         engine.map("sampling", partial(_copy_shard, sampler, samples), shards)

@@ -24,7 +24,6 @@ _SHARD_SHARE = 0.7  # of a task's memory. The rest is for its threads' buffers.
 class ShardedCorpus:
     shuffle: Shuffle  # A shard's `plan.local` has each token's row in the shard's slice of β.
     segments: DiskArray
-    tokens: int
     shares_each: int  # how many times the task memory the E-step of a shard takes
 
 
@@ -63,10 +62,9 @@ def shard_corpus(
     # Every shard costs a copy of the common rows in every pass, so these are few and large.
     tokens_each = min(engine.budget.rows(_BYTES_PER_TOKEN), max(len(events) // 4, 1 << 20) + _SLACK)
     memory = engine.budget.task_memory * _SHARD_SHARE
-    task = partial(
-        _plan, events, segments, topics, memory * engine.shares_per_threaded_task, folder
-    )
+    most = memory * engine.shares_per_threaded_task
+    task = partial(_plan, events, segments, topics, most, folder)
     planned = engine.map("planning shards", task, shard_spans(segments, tokens_each))
     plans, needs = zip(*(shard for shards in planned for shard in shards), strict=True)
     shares_each = min(math.ceil(max(needs) / memory), engine.shares_per_threaded_task)
-    return ShardedCorpus(Shuffle.of(plans), segments, len(events), shares_each)
+    return ShardedCorpus(Shuffle.of(plans), segments, shares_each)

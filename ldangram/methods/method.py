@@ -1,6 +1,7 @@
 """What training, `verify`, `prune`, `pack` and the exports ask of a method."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
@@ -13,8 +14,8 @@ from ..lda import Settings
 from ..ngrams.counting import Drawn, NgramCounter
 from ..ngrams.index import Index
 from ..ngrams.model import BaselineArrays, StoredModel
-from ..store import DiskArray, Stage
-from ..store.rows import Rows, Span
+from ..store import ChunkedArray, DiskArray, Stage
+from ..store.rows import Computed, Rows, Span
 
 
 class Expected(NamedTuple):
@@ -23,6 +24,17 @@ class Expected(NamedTuple):
     rows: Array
     scales: Array
     table: Array
+
+
+def only(topic: int, topics: int) -> Array:
+    """The weights u that give all to one topic."""
+    return (np.arange(topics) == topic).astype(np.float64)
+
+
+def weigh(engine: Engine, table: DiskArray | ChunkedArray, weights: Array, out: DiskArray) -> None:
+    """`out[:] = table @ weights`, where `table` has a column for each topic."""
+    weighted = Computed(partial(np.einsum, "z,nz->n", weights), table)
+    copy_rows(engine, "weighing topics", weighted, out, table.row_bytes)
 
 
 class Method:
@@ -71,9 +83,7 @@ class Method:
     def write_topic_counts(
         self, engine: Engine, model: StoredModel, topic: int, out: DiskArray
     ) -> None:
-        """One topic's expected count of every n-gram."""
-        for order in model.layout.orders:
-            copy_rows(engine, "reading counts", model.counts(order), model.layout.part(out, order))
+        """One topic's expected count of every n-gram, in a model that has several."""
 
     def check_mixable(self) -> None:
         """Raise unless a fixed mixture of the topics is a backoff model."""
@@ -82,12 +92,7 @@ class Method:
         """Raise unless its topics sit on top of the baseline, so that the baseline may change."""
 
     def weighted(
-        self,
-        engine: Engine,
-        model: StoredModel,
-        suffixes: Sequence[Rows],
-        weights: Array,
-        folder: Path,
+        self, engine: Engine, model: StoredModel, weights: Array, folder: Path
     ) -> BaselineArrays:
         """The model that the topics make, mixed by the fixed u of `weights`."""
         return model.baseline

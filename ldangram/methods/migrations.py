@@ -6,7 +6,6 @@ they are, without hints. A backoff model's masses were signed, and become log10 
 `store.migrations` knows how their manifests differ.
 """
 
-import logging
 import weakref
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -16,10 +15,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ..engine import Checker, Engine, Resources, copy_rows, folder_beside, scratch_folder
+from ..engine import Checker, Engine, Resources, copy_rows
+from ..engine.jobs import scratch_for
+from ..errors import log
 from ..jit import Array
 from ..ngrams.checks import check_successors
-from ..ngrams.keys import all_suffixes
 from ..ngrams.model import StoredModel
 from ..ngrams.probabilities import levels_of, write_backoff_model
 from ..ngrams.tables import Layout
@@ -33,8 +33,6 @@ from ..store.migrations import posterior_sizes
 from ..store.rows import Computed, Joined, Numbers, Rows, Span
 from ..store.schema import Baseline, Posteriors
 from .shrinkage.editing import anchor, pack
-
-log = logging.getLogger("ldangram")
 
 
 class _Ngrams(Stage):
@@ -115,19 +113,14 @@ def _unpack(engine: Engine, model: StoredModel, folder: Path) -> list[DiskArray]
     words, heads, offsets, unigrams, masses, mass_book, backoffs, backoff_book = (
         _open(model, field) for field in _Packed.fields()
     )
+    bounds = Computed(partial(_unpack_offsets, heads, offsets), Numbers(layout.histories + 1))
     sources: list[tuple[np.dtype | str, Rows]] = [
         ("i4", Computed(partial(_unpack_words, words, width), Numbers(layout.rows))),
-        (
-            integer_type(layout.rows),
-            Computed(partial(_unpack_offsets, heads, offsets), Numbers(layout.histories + 1)),
-        ),
+        (integer_type(layout.rows), bounds),
         ("f4", Joined([unigrams, *_decoded(layout, masses, mass_book, layout.orders[1:])])),
         ("f4", Joined(_decoded(layout, backoffs, backoff_book, layout.orders[:-1]))),
     ]
-    arrays = [
-        DiskArray.create(folder / f"{i}.npy", kind, len(rows))
-        for i, (kind, rows) in enumerate(sources)
-    ]
+    arrays = [DiskArray.temporary(folder, kind, len(rows)) for kind, rows in sources]
 
     def unpack_all() -> bool:
         for (_, rows), out in zip(sources, arrays, strict=True):
@@ -139,14 +132,10 @@ def _unpack(engine: Engine, model: StoredModel, folder: Path) -> list[DiskArray]
 
 
 def _as_baseline(model: StoredModel, arrays: Sequence[DiskArray]) -> dict[str, DiskArray]:
-    words, offsets, masses, backoffs = arrays
-    return {
-        Baseline.words.section: words,
-        Baseline.offsets.section: offsets,
-        Baseline.values.section: masses,
-        Baseline.backoffs.section: backoffs,
-        Baseline.unigrams.section: masses.view(0, model.sizes[0]),
-    }
+    """From the words, offsets, masses and backoffs."""
+    fields = Baseline.words, Baseline.offsets, Baseline.values, Baseline.backoffs, Baseline.unigrams
+    unigrams = arrays[2].view(0, model.sizes[0])
+    return {field.section: array for field, array in zip(fields, [*arrays, unigrams], strict=True)}
 
 
 @dataclass
@@ -169,13 +158,12 @@ class _Migration:
         """Rounding may have left a probability under 0, or in a packed file, far over 1."""
         model, folder = self.model, self.folder / Baseline.name
         folder.mkdir()
-        suffixes = all_suffixes(self.engine, model.tables, scratch)
         signed = model.baseline._replace(interpolated=True)
-        levels = levels_of(self.engine, model.tables, suffixes, signed, scratch)
+        levels = levels_of(self.engine, signed, scratch)
         clip = partial(np.clip, a_min=0, a_max=np.inf if model.sections is None else 1)
         probabilities = [Computed(clip, level.probabilities) for level in levels]
         self.summaries[Baseline.name] = write_backoff_model(
-            self.engine, model.tables, suffixes, probabilities, signed.backoffs, folder
+            self.engine, [level.table for level in levels], probabilities, signed.backoffs, folder
         )
         self.overlay |= {part.section: part.open(Root(self.folder)) for part in Baseline.fields()}
 
@@ -184,14 +172,11 @@ class _Migration:
         model, layout = self.model, self.model.layout
         orders = layout.orders[1:]
         if model.sections is None:
-            rows, starts = (
-                _open(model, _Rows.lean_rows),
-                Layout.of(posterior_sizes(model.manifest.stages)).starts,
-            )
+            rows = _open(model, _Rows.lean_rows)
+            starts = Layout.of(posterior_sizes(model.manifest.stages)).starts
             is_own = [partial(np.less_equal, start) for start in starts]
-            return _open(model, _Topics.leans), [
-                Computed(is_own[n - 1], layout.part(rows, n)) for n in orders
-            ]
+            flags: list[Rows] = [Computed(is_own[n - 1], layout.part(rows, n)) for n in orders]
+            return _open(model, _Topics.leans), flags
         roots, groups = _open(model, _PackedTopics.leans), _open(model, _PackedTopics.has_lean)
         check_rules(model, lambda: len(groups) == layout.rows // GROUP + 1)
         table = Posteriors.posteriors.create(folder, len(roots), model.topics)
@@ -203,19 +188,16 @@ class _Migration:
         folder.mkdir()
         self.summaries[Posteriors.name] = {"sizes": posterior_sizes(model.manifest.stages)}
         posteriors, flags = self._posteriors(folder)
-        self.summaries[Posteriors.name] = anchor(
-            self.engine, model.tables, model.baseline, flags, posteriors, folder
-        )
+        summary = anchor(self.engine, model.baseline, flags, posteriors, folder)
+        self.summaries[Posteriors.name] = summary
         self.overlay[Posteriors.posteriors.section] = posteriors
         for field in (Posteriors.has_posterior, Posteriors.is_anchored, Posteriors.normalisers):
             self.overlay[field.section] = field.written(folder)
 
     def packed_again(self, has_posteriors: bool) -> StoredModel:
         """Kneser-Ney's numbers stay as they were, since each order's fit one book."""
-        sections, old = (
-            pack_baseline(self.engine, self.model, self.folder),
-            self.model.sections or {},
-        )
+        old = self.model.sections or {}
+        sections = pack_baseline(self.engine, self.model, self.folder)
         if has_posteriors:
             sections |= pack(self.engine, self.model, self.folder)
         sections |= {name: old[name] for name in old if not name.startswith(("packed", "topics"))}
@@ -234,9 +216,7 @@ def migrate(old: StoredModel, resources: Resources | None, near: Path | None) ->
             return model
     resources, stack = replace(resources or Resources(), client=None), ExitStack()
     weakref.finalize(overlay, stack.close)
-    folder = stack.enter_context(
-        scratch_folder(resources.scratch or (near and folder_beside(near)))
-    )
+    folder = stack.enter_context(scratch_for(resources, near))
     engine = Engine.start(resources)
     engine.scratch_root = folder
     log.info(f"converting {old.path}, which is of an earlier release; `upgrade` does so for good")

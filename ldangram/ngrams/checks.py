@@ -1,6 +1,5 @@
 """The rules that n-gram tables keep to, beyond each array's shape and range."""
 
-from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -48,11 +47,10 @@ def _sums_to_one(
     return sums is not None and bool(is_positive and (np.abs(sums - 1) < SUM_TOLERANCE).all())
 
 
-def check_kneser_ney(rules: Checker, tables: Sequence[NgramTable], stored: BaselineArrays) -> None:
+def check_kneser_ney(rules: Checker, stored: BaselineArrays) -> None:
     rule = "each history's masses and backoff sum to 1, and none is negative"
-    for table, masses, backoffs in zip(
-        tables, stored.values, [None, *stored.backoffs], strict=True
-    ):
+    for table, masses in zip(stored.tables, stored.values, strict=True):
+        backoffs = stored.backoffs[table.order - 2] if table.order > 1 else None
         history_blocks = table.history_blocks(rules.engine, 6 * masses.row_bytes + 48)
         rules.each(masses, rule, partial(_sums_to_one, table, masses, backoffs), history_blocks)
 
@@ -73,7 +71,7 @@ def _unigrams_match(stored: BaselineArrays, unigrams: Rows, rows: Span) -> bool:
 def check_baseline(rules: Checker, model: StoredModel) -> None:
     stored, unigrams = model.baseline, Baseline.unigrams.open(model)
     if stored.interpolated:
-        check_kneser_ney(rules, model.tables, stored)
+        check_kneser_ney(rules, stored)
     else:
         rule = "each history's n-grams sum to 1 at most"
         most = 1 + SUM_TOLERANCE + model.sum_error if model.sum_error < 1 else np.inf

@@ -6,10 +6,10 @@ deals records to buckets, `scan` counts them, and the tasks' files are joined. T
 then read end to end as each order's table.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,16 +21,17 @@ from ..limits import MAX_ORDER
 from ..numeric import tally
 from ..store import DiskArray, Summary, integer_type
 from ..store.marks import Marks, Numbered
-from ..store.rows import Computed, Constant, Joined, Rows, Shifted, Span, cut
+from ..store.rows import Computed, Constant, Joined, Rows, Span, cut, shifted
 from ..store.schema import Text, Words
 from ..text.symbols import END
 from .index import Counts, Index, TopicCounts
-from .keys import KeysWithValues, TranslatedKeys, locate
+from .keys import TranslatedKeys, locate
 from .scan import BYTES_PER_RECORD, Part, Scan, scan
 from .scatter import LAST_KEY, RecordLayout, RecordSource, Spill, edges_from, sample_keys, scatter
 from .tables import NgramTable
 
 _BUCKETS, _ROUND, _COUNTED, _IN_BASE = "buckets", "counting-{}", "counted", "counted-in-base"
+DRAWN = "draws.npy"
 SPILL_BYTES = 8  # of disk for each token of the corpus, that the first round's records may take
 _SHRINKING = 0.8  # Each round is smaller than the one before, since the counts take ever more disk.
 _MIN_SPILL_BYTES, _MAX_ROUNDS = 64 << 20, 8
@@ -42,8 +43,7 @@ _MIN_LOAD = 1 << 18
 class Drawn(NamedTuple):
     """The topics that were drawn for each token, and which n-grams to count them for."""
 
-    open: Callable[[], DiskArray]
-    checkpoint: str
+    checkpoint: str  # which has them in the file `DRAWN`
     topics: int
     min_segments: int
 
@@ -66,7 +66,7 @@ def _end_to_end(parts: Sequence[Part], n: int, name: str) -> list[Rows]:
     if name != "offsets":
         return [part[n, name] for part in parts]
     shifts = accumulate((len(part[n, "words"]) for part in parts), initial=0)
-    return [Shifted(part[n, name], shift) for part, shift in zip(parts, shifts, strict=False)]
+    return [shifted(part[n, name], shift) for part, shift in zip(parts, shifts, strict=False)]
 
 
 def _even_spans(spill: Spill, tasks: int) -> list[Span]:
@@ -130,9 +130,8 @@ class NgramCounter:
 
     def _scan(self, folder: Path) -> Scan:
         layout, drawn = self._layout, self.drawn
-        capacity = min(
-            self.workspace.engine.budget.rows(8 * layout.width + BYTES_PER_RECORD), self._tokens
-        )
+        fitting = self.workspace.engine.budget.rows(8 * layout.width + BYTES_PER_RECORD)
+        capacity = min(fitting, self._tokens)
         return Scan(
             layout,
             self._vocabulary_size,
@@ -146,7 +145,11 @@ class NgramCounter:
         )
 
     def _open(self, stage: str, name: str, n: int) -> DiskArray:
-        return DiskArray.open(self.workspace.path(stage, keep=False) / f"{name}-{n}.npy")
+        return self.workspace.saved(stage, f"{name}-{n}.npy")
+
+    def _files(self, *names: str) -> list[str]:
+        """Those columns of every round and order."""
+        return [f"{s}/{name}-{n}.npy" for s, name, n in product(self._rounds, names, self._orders)]
 
     def _choose_buckets(self, folder: Path) -> Summary:
         sample, step = sample_keys(self.workspace.engine, self.corpus.tokens)
@@ -160,18 +163,15 @@ class NgramCounter:
         engine, corpus = self.workspace.engine, self.corpus
         edges = self._open(self._name(_BUCKETS), "edges", 2).read(buckets.start, buckets.stop + 1)
         segments = corpus.segments if self._layout.has_segment else None
-        source = RecordSource(
-            self._layout, corpus.tokens, segments, self.drawn and self.drawn.open()
-        )
+        draws = self.drawn and self.workspace.saved(self.drawn.checkpoint, DRAWN)
+        source = RecordSource(self._layout, corpus.tokens, segments, draws)
         with engine.scratch() as unjoined:
             job = self._scan(unjoined)
             with engine.scratch() as scratch:
                 spill = scatter(engine, f"{label}: dealing", source, edges, scratch)
                 tasks = min(2 * engine.executor.at_once(), 1 + spill.sizes.sum() // job.load)
-                spans = _even_spans(spill, tasks)
-                parts = engine.map(
-                    f"{label}: sorting", partial(scan, job, spill), spans, progress_share=0.55
-                )
+                spans, task = _even_spans(spill, tasks), partial(scan, job, spill)
+                parts = engine.map(f"{label}: sorting", task, spans, progress_share=0.55)
             for n in self._orders:
                 for name, (dtype, shape) in job.columns(n).items():
                     whole = Joined(_end_to_end(parts, n, name))
@@ -188,10 +188,8 @@ class NgramCounter:
         engine, label, counts = self.workspace.engine, "joining", self.corpus.counts(1)
         concatenate(engine, label, [counts], folder / "counts-1.npy")
         for n in self._orders:
-            parts = [
-                {(n, c): self._open(stage, c, n) for c in ("offsets", "words")}
-                for stage in self._rounds
-            ]
+            names = "offsets", "words"
+            parts = [{(n, c): self._open(stage, c, n) for c in names} for stage in self._rounds]
             size = len(self._joined("words", n))
             last = Constant(integer_type(size).type(size), 1)
             offsets = [*_end_to_end(parts, n, "offsets"), last]
@@ -212,11 +210,9 @@ class NgramCounter:
                 with workspace.engine.progress.portion(buckets.size / rounds[-1]):
                     workspace.stage(name, partial(self._count_round, buckets, name), keep=False)
         if self.drawn:
-            workspace.discard(self.drawn.checkpoint)
+            workspace.discard(f"{self.drawn.checkpoint}/{DRAWN}")
         workspace.stage(self._name(_COUNTED), self._finish, keep=False)
-        workspace.discard(
-            *(f"{stage}/offsets-{n}.npy" for stage in self._rounds for n in self._orders)
-        )
+        workspace.discard(*self._files("offsets"))
         if self.base:
             workspace.stage(_IN_BASE, self._find_in_base, keep=False)
 
@@ -229,9 +225,8 @@ class NgramCounter:
     def _numbers(self, n: int, folder: Path) -> Rows:
         """For each of the corpus's n-grams, one more than its row of topic counts, or 0."""
         assert self.drawn
-        enough = Computed(
-            partial(np.less_equal, self.drawn.min_segments), self._joined("segments", n)
-        )
+        segments = self._joined("segments", n)
+        enough = Computed(partial(np.less_equal, self.drawn.min_segments), segments)
         return Numbered(Marks.write(enough, folder / f"numbered-{n}.npy"))
 
     def _find_in_base(self, folder: Path) -> None:
@@ -244,18 +239,10 @@ class NgramCounter:
                 if self.drawn:
                     columns["segments"] = self._joined("segments", n)
                     columns["numbers"] = self._numbers(n, scratch)
-                totals = [
-                    DiskArray.create(
-                        folder / f"{name}-{n}.npy", column.read(0, 0).dtype, wanted.size
-                    )
-                    for name, column in columns.items()
-                ]
-                keys = TranslatedKeys(table, rows, table.all_words, size)
-                rows = out = DiskArray.create(
-                    scratch / f"{n}.npy", integer_type(wanted.size), table.size
-                )
-                carried = KeysWithValues(keys, keys.spans(engine), list(columns.values()))
-                locate(engine, f"order {n}: finding", carried, wanted, size, out, totals)
+                sums = {folder / f"{name}-{n}.npy": column for name, column in columns.items()}
+                keys = TranslatedKeys(table, rows, table.all_words, size).carrying(engine, sums)
+                rows = out = DiskArray.temporary(scratch, integer_type(wanted.size), table.size)
+                locate(engine, keys, wanted, size, out)
 
     def own_counts(self, n: int) -> Counts:
         """Of the corpus's own n-grams, whatever the base."""
@@ -285,12 +272,7 @@ class NgramCounter:
 
     def discard_counts(self) -> None:
         """Free all but the segments and the topic counts."""
-        names = [
-            f"{name}-{n}.npy" for name in ("words", "counts", "left_counts") for n in self._orders
-        ]
-        self.workspace.discard(
-            self._name(_COUNTED), *(f"{stage}/{name}" for stage in self._rounds for name in names)
-        )
+        self.workspace.discard(self._name(_COUNTED), *self._files("words", "counts", "left_counts"))
 
     def discard(self) -> None:
         self.workspace.discard(_IN_BASE, *self._rounds)

@@ -45,10 +45,8 @@ def _write_losses_of(job: _OrderLosses, history_block: HistoryBlock) -> None:
     weights = job.histories.read(*history_block.histories)
     for block in history_block.blocks:
         owners = table.owners(block)
-        own, shorter = (
-            np.maximum(rows.read(*block.rows), _TINY)
-            for rows in (level.probabilities, level.shorter)
-        )
+        own = np.maximum(level.probabilities.read(*block.rows), _TINY)
+        shorter = np.maximum(level.shorter.read(*block.rows), _TINY)
         rest, backoff, weight = rests[owners], backoffs[owners], weights[owners]
         after = (backoff * rest + own) / (rest + shorter)
         losses = own * np.log(own / (after * shorter)) + backoff * rest * np.log(backoff / after)
@@ -60,10 +58,10 @@ def raise_to(
     engine: Engine, table: DiskArray, rows: Rows, spans: Sequence[Span], values: DiskArray
 ) -> None:
     """`table[rows] = max(table[rows], values)`."""
-    label = "keeping what others need"
-    with engine.scratch() as scratch:
-        maxima = scatter_reduce(engine, label, rows, spans, values, max_rows, len(table), scratch)
-        copy_rows(engine, label, Computed(np.maximum, table, maxima), table, 24)
+    with scatter_reduce(engine, rows, spans, values, max_rows, len(table)) as maxima:
+        copy_rows(
+            engine, "keeping what others need", Computed(np.maximum, table, maxima), table, 24
+        )
 
 
 def _from_counts(model: StoredModel, order: int) -> Rows:
@@ -78,29 +76,22 @@ def _first_histories(model: StoredModel, words: Level) -> Rows:
 
 
 def write_losses(
-    engine: Engine,
-    model: StoredModel,
-    levels: Sequence[Level],
-    suffixes: Sequence[Rows],
-    folder: Path,
+    engine: Engine, model: StoredModel, levels: Sequence[Level], folder: Path
 ) -> list[DiskArray]:
     """From order 2 up. An n-gram's is at least that of any which needs it as history or suffix."""
     histories, losses = _first_histories(model, levels[0]), []
     for level in levels[1:]:
-        order, size = level.table.order, level.table.size
-        joints = DiskArray.create(folder / f"joints-{order}.npy", np.float64, size)
-        losses.append(DiskArray.create(folder / f"losses-{order}.npy", np.float64, size))
+        table, label = level.table, f"order {level.table.order}: entropy"
+        joints, own = (DiskArray.temporary(folder, np.float64, table.size) for _ in range(2))
         task = partial(
-            _write_losses_of, _OrderLosses(model.baseline, level, histories, joints, losses[-1])
+            _write_losses_of, _OrderLosses(model.baseline, level, histories, joints, own)
         )
-        engine.map(
-            f"order {order}: entropy", task, level.table.history_blocks(engine, 2 * ROW_BYTES)
-        )
-        histories = _from_counts(model, order) if model.has_own_counts else joints
-    for order, (lower, upper) in reversed(list(enumerate(pairwise(losses), 3))):
-        owners = TranslatedKeys(
-            levels[order - 1].table, Numbers(len(lower)), Constant(np.int32(0), len(upper)), 1
-        )
-        for rows in (owners, suffixes[order - 2]):
+        engine.map(label, task, table.history_blocks(engine, 2 * ROW_BYTES))
+        histories = _from_counts(model, table.order) if model.has_own_counts else joints
+        losses.append(own)
+    for n, (lower, upper) in reversed(list(enumerate(pairwise(losses), 3))):
+        table = levels[n - 1].table
+        owners = TranslatedKeys(table, Numbers(len(lower)), Constant(np.int32(0), len(upper)), 1)
+        for rows in (owners, table.suffixes):
             raise_to(engine, lower, rows, owners.spans(engine), upper)
     return losses

@@ -68,9 +68,8 @@ def add_hints(workspace: Workspace) -> None:
 
     def write(folder: Path) -> None:
         hints = _Hints.of(workspace.root())
-        stream_rows(
-            workspace.engine, "hashing", hints, Hints.lines.create(folder, len(hints), LANES)
-        )
+        lines = Hints.lines.create(folder, len(hints), LANES)
+        stream_rows(workspace.engine, "hashing", hints, lines)
 
     workspace.stage(Hints.name, write)
 
@@ -82,6 +81,5 @@ def _hints_match(stored: DiskArray, hints: _Hints, lines: Span) -> bool:
 def check_hints(rules: Checker, model: Root) -> None:
     stored, hints, rule = Hints.lines.open(model), _Hints.of(model), "it fits the rows"
     rules.require(len(stored) == len(hints), stored, rule)
-    rules.each(
-        stored, rule, partial(_hints_match, stored, hints), rules.engine.spans(len(stored), 256)
-    )
+    spans = rules.engine.spans(len(stored), 256)
+    rules.each(stored, rule, partial(_hints_match, stored, hints), spans)

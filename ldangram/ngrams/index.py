@@ -74,6 +74,10 @@ class Index:
     def array(self, order: int, field: Npy) -> DiskArray:
         return field.at(order).open(self.root)
 
+    def column(self, order: int, file: str) -> DiskArray:
+        """An array of that order which is no part of the format."""
+        return DiskArray.open(self.folder(order) / file)
+
     def counts(self, order: int) -> DiskArray:
         if order == 1:
             return Corpus.counts.open(self.corpus or self.root)
@@ -91,17 +95,17 @@ class Index:
             return self.given[order - 1]
         if order == 1:
             return NgramTable(1, len(self.counts(1)))
-        words = self.array(order, Order.words)
-        return NgramTable(order, len(words), words, self.array(order, Order.offsets))
+        fields = Order.words, Order.offsets, Order.suffixes
+        words, offsets, suffixes = (self.array(order, field) for field in fields)
+        return NgramTable(order, len(words), words, offsets, 0, suffixes)
 
     @property
     def tables(self) -> list[NgramTable]:
         return [self.table(order) for order in range(1, self.order + 1)]
 
     @property
-    def suffixes(self) -> list[DiskArray]:
-        """From order 2 up."""
-        return [self.array(order, Order.suffixes) for order in range(2, self.order + 1)]
+    def sizes(self) -> list[int]:
+        return [table.size for table in self.tables]
 
 
 @dataclass(frozen=True)

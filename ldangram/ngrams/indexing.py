@@ -1,6 +1,5 @@
 """The stages from text to a vocabulary and to an index."""
 
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from ..errors import Unworkable
 from ..store import Store, Summary
 from ..store.schema import Corpus, Order, Sketch, Text, TokenizerFile, Words
 from ..text.input import Reader
-from ..text.vocabulary.building import ListedWords, write_vocabulary
+from ..text.vocabulary.building import VocabularyChoice, write_vocabulary
 from ..text.vocabulary.lookup import Vocabulary
 from ..text.vocabulary.mismatch import is_suspicious, warn_of_unknown_words
 from ..text.vocabulary.runs import WordRuns
@@ -32,14 +31,6 @@ def check_keys_fit(tokens: int, vocabulary_size: int, order: int) -> None:
         )
 
 
-@dataclass(frozen=True)
-class VocabularyChoice:
-    min_count: int = 1
-    max_size: int | None = None
-    store: Store | None = None  # take this store's vocabulary as it is
-    listed: ListedWords | None = None  # or these words
-
-
 def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
@@ -59,9 +50,7 @@ def build_vocabulary(
             return choice.store.copy_stage(Words, folder)
         spool = Spool.open(workspace.path(Text.name, keep=False))
         runs = WordRuns(spool.words, spool.counts, spool.runs)
-        return write_vocabulary(
-            engine, runs, text["tokens"], folder, choice.min_count, choice.max_size, choice.listed
-        )
+        return write_vocabulary(engine, runs, text["tokens"], folder, choice)
 
     engine.progress.step("reading the text")
     with engine.progress.portion(1):
@@ -125,8 +114,7 @@ def _write_order(engine: Engine, counter: NgramCounter, n: int, folder: Path) ->
         (Order.segments, counter.segments(n)),
     ):
         concatenate(engine, f"order {n}: copying", [column], field.inside(folder))
-    lower_suffixes = index.array(n - 1, Order.suffixes) if n > 2 else None
-    join_suffixes(engine, [*map(index.table, range(1, n)), table], lower_suffixes, folder)
+    join_suffixes(engine, index.table(n - 1), table, index.table(1).size, folder)
     return {"rows": table.size}
 
 
@@ -135,6 +123,5 @@ def write_tables(workspace: Workspace, index: Index) -> None:
     counter = NgramCounter(workspace, index, has_segments=True)
     counter.run()
     for n in range(2, index.order + 1):
-        workspace.stage(
-            Order.name.format(order=n), partial(_write_order, workspace.engine, counter, n)
-        )
+        write = partial(_write_order, workspace.engine, counter, n)
+        workspace.stage(Order.name.format(order=n), write)

@@ -4,10 +4,10 @@
 from **runs**: each shard's distinct keys, with its values summed for each.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, pairwise
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,13 +25,16 @@ from .tables import NgramTable, RowBlock
 SHARD_BYTES_PER_KEY = GROUP_BYTES + 32
 
 
-@dataclass(frozen=True)
-class KeysWithValues:
+class KeysWithValues(NamedTuple):
     """Keys, and columns that have a value beside each. A negative key stands for no n-gram."""
 
     keys: Rows
     spans: Sequence[Span]  # the shards, which cover all of the keys in order
-    columns: Sequence[Rows] = ()
+    columns: Mapping[Path, Rows]  # by the file that is to get their sums for each row of the table
+
+    def create_sums(self, rows: int) -> list[DiskArray]:
+        types = {path: column.read(0, 0).dtype for path, column in self.columns.items()}
+        return [DiskArray.create(path, dtype, rows) for path, dtype in types.items()]
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class TranslatedKeys:
     """A table's keys in another's terms. There, a history or a word that is missing is -1."""
 
     table: NgramTable
-    histories: Rows | None  # None for the empty history
+    histories: Rows
     words: Rows
     vocabulary_size: int
 
@@ -47,18 +50,18 @@ class TranslatedKeys:
         return self.table.size
 
     def read(self, start: int, stop: int) -> Array:
-        keys = self.words.read(start, stop).astype(np.int64)
-        if self.histories is not None:
-            block = self.table.block(Span(start, stop))
-            histories = self.histories.read(*block.histories).astype(np.int64)
-            starts = (histories * self.vocabulary_size).take(self.table.owners(block))
-            np.add(keys, starts, out=keys, where=keys >= 0)
-        return keys
+        block, keys = self.table.block(Span(start, stop)), self.words.read(start, stop).astype("i8")
+        histories = self.histories.read(*block.histories).astype(np.int64)
+        starts = (histories * self.vocabulary_size).take(self.table.owners(block))
+        return np.add(keys, starts, out=keys, where=keys >= 0)
 
     def spans(self, engine: Engine, first: int = 0) -> list[Span]:
         """Shards whose histories fit a task too, numbered from `first`."""
         blocks = self.table.blocks(engine, SHARD_BYTES_PER_KEY)
         return [Span(first + block.rows.start, first + block.rows.stop) for block in blocks]
+
+    def carrying(self, engine: Engine, columns: Mapping[Path, Rows]) -> KeysWithValues:
+        return KeysWithValues(self, self.spans(engine), columns)
 
 
 def add_at(totals: Array, places: Array, values: Array) -> None:
@@ -83,16 +86,14 @@ class _Run(NamedTuple):
 def _write_run(given: KeysWithValues, sample_step: int, folder: Path, span: Span) -> _Run:
     distinct, local = group(given.keys.read(*span))
     plan, columns = save_plan(folder, span, distinct, local), []
-    for number, column in enumerate(given.columns):
+    for number, column in enumerate(given.columns.values()):
         values = column.read(*span)
         sums = np.zeros(len(distinct), values.dtype)
         add_at(sums, local, values)
         columns.append(DiskArray.save(folder / f"column-{number}-{span.start}.npy", sums))
     # Shards are much alike, so each starts its samples somewhere else.
-    samples = (
-        distinct[hash((span.start,)) % sample_step :: sample_step] if sample_step else distinct[:0]
-    )
-    return _Run(plan, columns, samples.copy())
+    first = hash((span.start,)) % sample_step if sample_step else len(distinct)
+    return _Run(plan, columns, distinct[first :: sample_step or 1].copy())
 
 
 class KeyRuns(NamedTuple):
@@ -156,36 +157,34 @@ def _answer_block(join: _Join, block: RowBlock) -> int:
 
 
 def locate(
-    engine: Engine,
-    label: str,
-    keys: KeysWithValues,
-    table: NgramTable,
-    vocabulary_size: int,
-    rows: DiskArray,
-    totals: Sequence[DiskArray] = (),
+    engine: Engine, keys: KeysWithValues, table: NgramTable, vocabulary_size: int, rows: DiskArray
 ) -> bool:
     """Write each key's row, or -1, and each row's sums of the columns. Tell if all were found."""
+    label = f"order {table.order}: finding"
     with engine.scratch() as scratch:
         runs, _ = write_runs(engine, label, keys, scratch)
-        answers = runs.shuffle.slices(scratch / "answers.npy", rows.dtype)
-        join = _Join(runs, table, vocabulary_size, answers, totals)
+        answers = runs.shuffle.slices(scratch, rows.dtype)
+        join = _Join(runs, table, vocabulary_size, answers, keys.create_sums(table.size))
         found = sum(engine.map(label, partial(_answer_block, join), table.blocks(engine, 64)))
         engine.map(label, partial(take_from_slice, answers, rows, shift=-1), runs.shuffle.shards)
     return found == len(answers)
 
 
+def rows_in(engine: Engine, keys: TranslatedKeys, table: NgramTable, folder: Path) -> DiskArray:
+    """`locate` one table's n-grams in another."""
+    rows = DiskArray.temporary(folder, integer_type(table.size), len(keys))
+    locate(engine, keys.carrying(engine, {}), table, keys.vocabulary_size, rows)
+    return rows
+
+
 def join_suffixes(
-    engine: Engine, tables: Sequence[NgramTable], lower_suffixes: DiskArray | None, folder: Path
-) -> DiskArray | None:
-    """Write the last table's suffixes, and how often each lower row is one. None if any lacks."""
-    (*_, lower, table), size = tables, tables[0].size
-    keys = TranslatedKeys(table, lower_suffixes, table.all_words, size)
-    counted = KeysWithValues(keys, keys.spans(engine), [Constant(np.int32(1), table.size)])
+    engine: Engine, lower: NgramTable, table: NgramTable, vocabulary_size: int, folder: Path
+) -> bool:
+    """Write the suffixes of `table`, and how often each lower row is one. Tell if none lacks."""
+    keys = TranslatedKeys(table, lower.suffixes, table.all_words, vocabulary_size)
+    ones = {Order.left_counts.inside(folder): Constant(np.int32(1), table.size)}
     suffixes = Order.suffixes.create(folder, table.size, largest=lower.size)
-    left_counts = Order.left_counts.create(folder, lower.size)
-    label = f"order {table.order}: suffixes"
-    is_whole = locate(engine, label, counted, lower, size, suffixes, [left_counts])
-    return suffixes if is_whole else None
+    return locate(engine, keys.carrying(engine, ones), lower, vocabulary_size, suffixes)
 
 
 def _if_wanted(rows: Array, is_wanted: Array) -> Array:
@@ -206,24 +205,25 @@ def _search_directly(
         out.write(block.rows.start, rows)
 
 
-def all_suffixes(
+def with_suffixes(
     engine: Engine, tables: Sequence[NgramTable], folder: Path, wanted: Rows | None = None
-) -> list[Rows]:
-    """For each of a model's tables from order 2 up, its n-grams' suffixes, as rows one order down.
+) -> list[NgramTable]:
+    """The tables, with any suffixes that they lack found and put in `folder`.
 
     `wanted` flags the highest order's histories whose successors matter. Others' may get -1.
     """
-    found, size = [table.all_words for table in tables[1:2]], tables[0].size
-    for lower, table in pairwise(tables[1:]):
-        histories = found[-1]
+    done = list(tables[:2])
+    for table in tables[2:]:
+        (*_, lowest, lower), suffixes = done, table.found_suffixes
+        histories = lower.suffixes
         if wanted is not None and table is tables[-1]:
             histories = Computed(_if_wanted, histories, wanted)
-        path, label = folder / f"suffixes-{table.order}.npy", f"order {table.order}: suffixes"
-        found.append(out := DiskArray.create(path, integer_type(lower.size), table.size))
-        if engine.holds(12 * (lower.size + tables[table.order - 3].size)):
+        if suffixes is None and engine.holds(12 * (lower.size + lowest.size)):
+            suffixes = out = DiskArray.temporary(folder, integer_type(lower.size), table.size)
             task = partial(_search_directly, table, histories, lower, out, engine.step_rows(48))
-            engine.map(label, task, table.long_spans(engine))
-        else:
-            keys = TranslatedKeys(table, histories, table.all_words, size)
-            locate(engine, label, KeysWithValues(keys, keys.spans(engine)), lower, size, out)
-    return found
+            engine.map(f"order {table.order}: suffixes", task, table.long_spans(engine))
+        elif suffixes is None:
+            keys = TranslatedKeys(table, histories, table.all_words, tables[0].size)
+            suffixes = rows_in(engine, keys, lower, folder)
+        done.append(replace(table, found_suffixes=suffixes))
+    return done

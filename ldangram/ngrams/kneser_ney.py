@@ -8,7 +8,6 @@ sequential sweep. Every array has a column for each set of counts: one, or one f
 An n-gram that was left out for occurring once gives all of its count to the backoff.
 """
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -17,6 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from ..engine import Engine, copy_rows
+from ..errors import log
 from ..jit import Array, kernel
 from ..store import Summary
 from ..store.rows import Rows, Span, Writable
@@ -27,7 +27,7 @@ from .tables import HistoryBlock, Layout, NgramTable, opening_rows
 from .trie import TrieWriter
 
 FALLBACK_DISCOUNTS = (0.5, 1.0, 1.5)
-log = logging.getLogger("ldangram")
+Outputs = tuple[Writable, Writable | None]  # for an order's masses, and its histories' backoffs
 
 
 @dataclass(frozen=True)
@@ -112,17 +112,13 @@ def _discount(counts: Array, owners: Array, discounts: Array, sums: Array, masse
 
 
 def _smooth_histories(
-    table: NgramTable,
-    counts: AdjustedCounts,
-    discounts: Array,
-    masses: Writable,
-    backoffs: Writable | None,
-    history_block: HistoryBlock,
+    table: NgramTable, counts: AdjustedCounts, discounts: Array, out: Outputs, part: HistoryBlock
 ) -> None:
-    sums, freed = np.zeros((2, history_block.histories.size, counts.columns))
+    (masses, backoffs), (histories, blocks) = out, part
+    sums, freed = np.zeros((2, histories.size, counts.columns))
     totals = counts.history_totals
-    left_out = None if totals is None else totals.read(*history_block.histories).astype(np.float64)
-    for block in history_block.blocks:
+    left_out = None if totals is None else totals.read(*histories).astype(np.float64)
+    for block in blocks:
         adjusted, owners = counts.read(*block.rows), table.owners(block)
         _sum_histories(adjusted, owners, discounts, sums, freed)
         if left_out is not None:
@@ -132,8 +128,8 @@ def _smooth_histories(
         freed[:, 0] += left_out
     backoff = np.divide(freed, sums, out=freed, where=sums > 0)
     backoff[sums == 0] = 1.0
-    for block in history_block.blocks:
-        if len(history_block.blocks) > 1:
+    for block in blocks:
+        if len(blocks) > 1:
             adjusted, owners = counts.read(*block.rows), table.owners(block)
         mass = np.empty((block.size, counts.columns))
         _discount(adjusted, owners, discounts, sums, mass)
@@ -144,16 +140,11 @@ def _smooth_histories(
                 mass[BEGIN] = 0.0
         masses.write(block.rows.start, mass)
     if backoffs is not None:
-        backoffs.write(history_block.histories.start, backoff)
+        backoffs.write(histories.start, backoff)
 
 
 def smooth(
-    engine: Engine,
-    table: NgramTable,
-    counts: AdjustedCounts,
-    masses: Writable,
-    backoffs: Writable | None,
-    clamp: bool,
+    engine: Engine, table: NgramTable, counts: AdjustedCounts, out: Outputs, clamp: bool
 ) -> list[tuple[float, ...] | None]:
     """Write one order's masses and its histories' backoffs.
 
@@ -169,40 +160,32 @@ def smooth(
         total[0, 0] += sum(engine.stream(label, partial(_sum, totals), len(totals), 24))
     estimated = [discounts_from(column, clamp) for column in total]
     discounts = np.array([(0.0, *(found or FALLBACK_DISCOUNTS)) for found in estimated])
-    task = partial(_smooth_histories, table, counts, discounts, masses, backoffs)
+    task = partial(_smooth_histories, table, counts, discounts, out)
     table.stream(engine, label, task, row_bytes)
     return estimated
 
 
-def write_counts(
-    engine: Engine, tables: Sequence[NgramTable], counts: Sequence[Rows], folder: Path
-) -> Summary:
-    """The stage `Ngrams`. `counts` has an array for each order, or none at all."""
-    for order, array in enumerate(counts, 1):
+def write_counts(engine: Engine, counted: Sequence[Counts], folder: Path) -> Summary:
+    """The stage `Ngrams`, for a model that has counts."""
+    for order, (_, array, *_) in enumerate(counted, 1):
         largest = np.iinfo(array.read(0, 0).dtype).max - 1
         stored = Ngrams.counts.at(order).create(folder, len(array), largest=largest)
         copy_rows(engine, f"order {order}: copying", array, stored)
-    return {"sizes": [table.size for table in tables]}
+    return {"sizes": [order.table.size for order in counted]}
 
 
 def write_kneser_ney(
-    engine: Engine,
-    counted: Sequence[Counts],
-    outputs: Sequence[tuple[Writable, Writable | None]],
-    topics: int = 0,
+    engine: Engine, counted: Sequence[Counts], outputs: Sequence[Outputs], topics: int = 0
 ) -> Summary:
     """Smooth the counts into each order's masses and backoffs, with a column for any `topics`.
 
     Raw counts are read only at the top order, and for n-grams that start with `<s>`.
     """
     openings, estimated = opening_rows([order.table for order in counted]), []
-    for (table, raw, left_counts, totals), opening, out in zip(
-        counted, openings, outputs, strict=True
-    ):
-        counts = AdjustedCounts(
-            raw, table.size if left_counts is None else opening, left_counts, topics or 1, totals
-        )
-        estimated.append(smooth(engine, table, counts, *out, clamp=topics > 0))
+    for (table, raw, left_counts, totals), out in zip(counted, outputs, strict=True):
+        raw_rows = table.size if left_counts is None else openings[table.order - 1]
+        counts = AdjustedCounts(raw, raw_rows, left_counts, topics or 1, totals)
+        estimated.append(smooth(engine, table, counts, out, clamp=topics > 0))
     fallbacks = [order for order, found in enumerate(estimated, 1) if None in found]
     discounts = [[found or FALLBACK_DISCOUNTS for found in row] for row in estimated]
     return {"discounts": discounts, "fallback_orders": fallbacks}

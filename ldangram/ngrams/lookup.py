@@ -162,11 +162,8 @@ def follow(tokens: Array, shorter: Array, length: int, first: int, histories: Ar
 @inline_kernel
 def _find_order(trie: Trie, n: int, tokens: Array, start: int, found: Found) -> None:
     """The n-grams of n + 1 words, for `tokens`, whose columns of `found` begin at `start`."""
-    histories, rows, sizes = (
-        found.histories[n][start:],
-        found.rows[n][start:],
-        found.successors[n][start:],
-    )
+    histories, rows = found.histories[n][start:], found.rows[n][start:]
+    sizes = found.successors[n][start:]
     shorter, listed, firsts = found.rows[n - 1][start:], found.spare[0], found.spare[1]
     backoffs, stored_backoffs = found.backoffs[n][start:], of_order(trie.backoffs, n - 1)
     count = 0
@@ -198,11 +195,8 @@ def _back_off(trie: Trie, found: Found, count: int) -> None:
     kept = 1.0 if trie.interpolated else 0.0  # of the lower order, by an n-gram that is there
     for n in range(len(found.rows)):
         rows, histories, stored = found.rows[n], found.histories[n], of_order(trie.values, n)
-        values, backoffs, shorter = (
-            found.probabilities[n],
-            found.backoffs[n],
-            found.probabilities[n - 1],
-        )
+        values, backoffs = found.probabilities[n], found.backoffs[n]
+        shorter = found.probabilities[n - 1]
         for t in range(count):
             values[t] = at(stored, max(rows[t], 0))
         for t in range(0 if trie.interpolated else count):

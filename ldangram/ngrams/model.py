@@ -1,6 +1,6 @@
 """A stored model, as data_specs/model.md describes it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -25,6 +25,7 @@ from ..store import (
     open_store,
     read_ahead,
 )
+from ..store.fields import Stage
 from ..store.rows import Span
 from ..store.schema import LOG_ZERO, Baseline, Classes, Hints, Ngrams, Text, Topics
 from ..text.symbols import UNKNOWN
@@ -61,8 +62,9 @@ def to_log10(values: Array) -> Array:
 
 
 class BaselineArrays(NamedTuple):
-    """A model's numbers as they are stored, with an array for each order."""
+    """A model's n-grams, and their numbers as they are stored, with an array for each order."""
 
+    tables: Sequence[NgramTable]
     values: Sequence[DiskArray]
     backoffs: Sequence[DiskArray]  # none for the highest order
     interpolated: bool  # Values are masses. Otherwise they and the backoffs are ARPA's log10s.
@@ -70,20 +72,37 @@ class BaselineArrays(NamedTuple):
 
     @classmethod
     def of(
-        cls, layout: Layout, values: DiskArray, backoffs: DiskArray, interpolated: bool
+        cls,
+        tables: Sequence[NgramTable],
+        values: DiskArray,
+        backoffs: DiskArray,
+        interpolated: bool,
     ) -> "BaselineArrays":
         """From arrays with all orders end to end."""
+        layout = Layout.of_tables(tables)
+        of_histories = [layout.part(backoffs, order) for order in layout.orders[:-1]]
         return cls(
-            [layout.part(values, order) for order in layout.orders],
-            [layout.part(backoffs, order) for order in layout.orders[:-1]],
-            interpolated,
+            tables, [layout.part(values, n) for n in layout.orders], of_histories, interpolated
         )
 
     @classmethod
-    def open(cls, model: Root, layout: Layout, summary: Summary) -> "BaselineArrays":
+    def temporary(cls, tables: Sequence[NgramTable], folder: Path, interpolated: bool) -> Self:
+        """Arrays that are still to be filled."""
+        values = [DiskArray.temporary(folder, np.float32, table.size) for table in tables]
+        backoffs = [DiskArray.temporary(folder, np.float32, table.size) for table in tables[:-1]]
+        return cls(tables, values, backoffs, interpolated)
+
+    @classmethod
+    def open(cls, model: Root, summary: Callable[[type[Stage]], Summary]) -> "BaselineArrays":
+        """Of a model that may be unfinished. `summary` gives those of its stages."""
+        tables, facts = Layout.of(summary(Ngrams)["sizes"]).tables(model), summary(Baseline)
         values, backoffs = Baseline.values.open(model), Baseline.backoffs.open(model)
-        arrays = cls.of(layout, values, backoffs, bool(summary["discounts"]))
-        return arrays._replace(sum_error=summary.get("sum_error", 0.0))
+        arrays = cls.of(tables, values, backoffs, bool(facts["discounts"]))
+        return arrays._replace(sum_error=facts.get("sum_error", 0.0))
+
+    @property
+    def layout(self) -> Layout:
+        return Layout.of_tables(self.tables)
 
     def read_values(self, order: int, rows: Span) -> Array:
         """Masses, or else probabilities."""
@@ -180,7 +199,7 @@ class StoredModel(Store):
 
     @property
     def baseline(self) -> BaselineArrays:
-        return BaselineArrays.open(self, self.layout, self.summary(Baseline))
+        return BaselineArrays.open(self, self.summary)
 
     @property
     def has_counts(self) -> bool:

@@ -8,7 +8,6 @@ They are taken in float64, from the numbers as they are stored. Backoffs over 1 
 rounding in the bracket, and their product, from h down, is the history's **gain**.
 """
 
-import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -18,15 +17,15 @@ from typing import NamedTuple
 import numpy as np
 
 from ..engine import Engine, copy_rows, take
+from ..errors import log
 from ..jit import Array
 from ..store import DiskArray, Summary
 from ..store.rows import Constant, Rows
 from ..text.symbols import END
+from .keys import with_suffixes
 from .model import BaselineArrays, StoredModel, to_linear, to_log10
 from .tables import HistoryBlock, Layout, NgramTable
 from .trie import TrieWriter
-
-log = logging.getLogger("ldangram")
 
 ROW_BYTES = 128
 SUM_TOLERANCE = 1e-5  # A base whose sums are further from 1 gets new backoffs.
@@ -44,38 +43,27 @@ class Level(NamedTuple):
     probabilities: DiskArray  # P(w | h)
 
 
-def _next_level(
-    engine: Engine,
-    table: NgramTable,
-    lower: Level | None,
-    suffixes: Sequence[Rows],
-    folder: Path,
-) -> Level:
+LevelTask = Callable[[Level, HistoryBlock], None]
+
+
+def _next_level(engine: Engine, table: NgramTable, lower: Level | None, folder: Path) -> Level:
     """Its probabilities are still to be written."""
-    order, shorter = table.order, Constant(np.float64(0), table.size)
-    path = folder / f"probabilities-{order}.npy"
-    level = Level(table, shorter, DiskArray.create(path, np.float64, table.size))
-    if lower is None:
-        return level
-    out = DiskArray.create(folder / f"shorter-{order}.npy", np.float64, table.size)
-    take(engine, f"order {order}: probabilities", lower.probabilities, suffixes[order - 2], out)
-    return level._replace(shorter=out)
+    shorter: Rows = Constant(np.float64(0), table.size)
+    if lower:
+        shorter = take(
+            engine, f"order {table.order}: looking up", lower.probabilities, table.suffixes, folder
+        )
+    return Level(table, shorter, DiskArray.temporary(folder, np.float64, table.size))
 
 
 def sweep(
-    engine: Engine,
-    tables: Sequence[NgramTable],
-    suffixes: Sequence[Rows],
-    task: Callable[[Level, HistoryBlock], None],
-    folder: Path,
+    engine: Engine, tables: Sequence[NgramTable], task: LevelTask, folder: Path
 ) -> list[Level]:
-    """Have `task` write each level's probabilities, given those of the level below."""
+    """Have `task` write each level's probabilities. The levels' tables have their suffixes."""
     levels: list[Level] = []
-    for table in tables:
-        levels.append(_next_level(engine, table, levels[-1] if levels else None, suffixes, folder))
-        table.stream(
-            engine, f"order {table.order}: probabilities", partial(task, levels[-1]), ROW_BYTES
-        )
+    for table in with_suffixes(engine, tables, folder):
+        levels.append(level := _next_level(engine, table, levels[-1] if levels else None, folder))
+        table.stream(engine, f"order {table.order}: probabilities", partial(task, level), ROW_BYTES)
     return levels
 
 
@@ -88,15 +76,9 @@ def _back_off(stored: BaselineArrays, level: Level, history_block: HistoryBlock)
         level.probabilities.write(block.rows.start, np.where(np.isnan(values), backed_off, values))
 
 
-def levels_of(
-    engine: Engine,
-    tables: Sequence[NgramTable],
-    suffixes: Sequence[Rows],
-    stored: BaselineArrays,
-    folder: Path,
-) -> list[Level]:
+def levels_of(engine: Engine, stored: BaselineArrays, folder: Path) -> list[Level]:
     """Every n-gram's probability. One whose stored value is NaN only backs off."""
-    return sweep(engine, tables, suffixes, partial(_back_off, stored), folder)
+    return sweep(engine, stored.tables, partial(_back_off, stored), folder)
 
 
 def sum_successors(
@@ -164,7 +146,6 @@ def _store_histories(job: _Storing, history_block: HistoryBlock) -> float:
 def write_backoff_model(
     engine: Engine,
     tables: Sequence[NgramTable],
-    suffixes: Sequence[Rows],
     probabilities: Sequence[Rows],
     backoffs: Sequence[Rows] | None,
     folder: Path,
@@ -175,17 +156,13 @@ def write_backoff_model(
     """
     out, level, error = TrieWriter.create(Layout.of_tables(tables), folder), None, 0.0
     with engine.scratch() as scratch:
-        sums = DiskArray.save(scratch / "sums-0.npy", np.array([[0.0, 1.0]]))
+        sums = DiskArray.save(scratch / "empty.npy", np.array([[0.0, 1.0]]))
         for order, table in enumerate(tables, 1):
-            label = f"order {order}: storing"
-            level = _next_level(engine, table, level, suffixes, scratch)
-            histories, shorter_sums = tables[order - 2].size if order > 1 else 1, sums
-            if order > 1:
-                shorter_sums = DiskArray.create(scratch / f"below-{order}.npy", "f8", histories, 2)
-                rows = suffixes[order - 3] if order > 2 else Constant(np.int32(0), histories)
-                take(engine, label, sums, rows, shorter_sums)
-            sums = DiskArray.create(scratch / f"sums-{order}.npy", np.float64, histories, 2)
-            given = None
+            label, shorter_sums = f"order {order}: storing", sums
+            if level:
+                shorter_sums = take(engine, label, sums, level.table.suffixes, scratch)
+            level = _next_level(engine, table, level, scratch)
+            sums, given = DiskArray.temporary(scratch, np.float64, len(shorter_sums), 2), None
             if backoffs is not None:
                 given = backoffs[order - 2] if order > 1 else Constant(np.float64(0), 1)
             job = _Storing(level, probabilities[order - 1], given, shorter_sums, sums, out)
@@ -206,7 +183,7 @@ def baseline_to_normalise(engine: Engine, model: StoredModel, folder: Path) -> B
         return baseline
     blocks = given.blocks(engine.budget.rows(ROW_BYTES))
     words = sum(to_linear(False, block).sum() for _, block in blocks) - 1
-    unigrams = DiskArray.create(folder / "unigrams.npy", np.float32, len(given))
+    unigrams = DiskArray.temporary(folder, np.float32, len(given))
     copy_rows(engine, "order 1", given, unigrams)
     unigrams.write(END, to_log10(np.array([max(1 - words, _MIN_END)])))
     return baseline._replace(values=[unigrams, *higher])

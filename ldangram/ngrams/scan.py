@@ -26,7 +26,7 @@ from ..text.symbols import END
 from .scatter import PLACE_BITS, RecordLayout, Spill, SpillWriter, edges_from
 
 BYTES_PER_RECORD = 80  # besides the record itself
-DRAWS = 4  # for each token
+DRAWS = 4  # topics that are drawn for each token
 _RECORD = 0xFFFFFFFF  # the low half of an item, or of a key
 _WORD_DIGIT_BITS, _HISTORY_DIGIT_BITS = 11, 18
 _BLOCK = 1 << 18  # offsets, or topics' shares, to make at a time
@@ -284,9 +284,8 @@ class _Scanner:
         """Write the offsets of the histories up to `stop`, given those of the next rows."""
         offsets = self.out[n, "offsets"]
         for start in range(len(offsets), stop, _BLOCK):
-            offsets.append(
-                self.size(n) + histories.searchsorted(np.arange(start, min(start + _BLOCK, stop)))
-            )
+            block = np.arange(start, min(start + _BLOCK, stop))
+            offsets.append(self.size(n) + histories.searchsorted(block))
 
     def add_rows(self, n: int, histories: Array, **columns: Array) -> None:
         self.cover(n, histories, histories[-1] + 1)
@@ -302,9 +301,8 @@ class _Scanner:
         """Count buckets from order `n` up. Their records' shorter n-grams have been counted."""
         ends, first = np.cumsum(spill.sizes), buckets.start
         while first < buckets.stop:
-            fitting = int(
-                ends.searchsorted(ends[first] - spill.sizes[first] + self.job.load, side="right")
-            )
+            limit = ends[first] - spill.sizes[first] + self.job.load
+            fitting = int(ends.searchsorted(limit, side="right"))
             load = Span(first, min(max(fitting, first + 1), buckets.stop))
             if spill.sizes[first] > self.job.capacity:
                 self._stream(spill, first, n)
@@ -329,9 +327,8 @@ class _Scanner:
         passes = -(-width // min(most_bits, max(count.bit_length() + 1, 4)))
         for digit in range(passes):
             bits = -(-width // passes)
-            _sort_by_digit(
-                self.items[:count], low, digit * bits, self.digits[: 1 << bits], self.spare
-            )
+            starts = self.digits[: 1 << bits]
+            _sort_by_digit(self.items[:count], low, digit * bits, starts, self.spare)
             self.items, self.spare = self.spare, self.items
 
     def _count_in_memory(self, count: int, first_order: int) -> None:
@@ -366,9 +363,8 @@ class _Scanner:
         self.out[n, "totals"].append(counts[chosen])
         for span in cut(len(chosen), max(1, _BLOCK // self.job.topics)):
             shares, part = np.empty((span.size, self.job.topics), np.uint16), chosen[slice(*span)]
-            _share_topics(
-                self.records, items, self.layout, n, self.rows.ends, part, self.sums, shares
-            )
+            ends = self.rows.ends
+            _share_topics(self.records, items, self.layout, n, ends, part, self.sums, shares)
             self.out[n, "shares"].append(shares)
 
     def _blocks(self, spill: Spill, bucket: int) -> Iterator[Array]:
@@ -419,9 +415,8 @@ class _Scanner:
         for block in self._blocks(spill, bucket):
             buckets = edges.searchsorted(_keys(block, n), side="right") - 1
             ordered = buckets.astype(np.min_scalar_type(len(edges))).argsort(kind="stable")
-            writer.append(
-                block.take(ordered, axis=0), np.bincount(buckets, minlength=len(edges) - 1)
-            )
+            sizes = np.bincount(buckets, minlength=len(edges) - 1)
+            writer.append(block.take(ordered, axis=0), sizes)
         file, sizes = writer.finish()
         return Spill(edges, sizes, [file])
 
@@ -459,9 +454,8 @@ def scan(job: Scan, spill: Spill, buckets: Span) -> Part:
     has the word's least possible key, `word << 32`.
     """
     (folder := job.folder / f"part-{buckets.start}").mkdir(exist_ok=True)
-    first_word, last_word = (
-        min(-(-int(spill.edges[b]) >> 32), job.vocabulary_size) for b in buckets
-    )
+    edges = (int(spill.edges[bucket]) for bucket in buckets)
+    first_word, last_word = (min(-(-edge >> 32), job.vocabulary_size) for edge in edges)
     scanner = _Scanner(job, folder, first_word)
     scanner.count_buckets(spill, buckets, 2)
     for n in range(2, job.layout.order + 1):

@@ -102,11 +102,8 @@ def sample_keys(engine: Engine, tokens: Rows) -> tuple[Array, int]:
     chunks = cut(len(tokens), CHUNK_VALUES)
     chosen = chunks[:: max(1, min(4, len(chunks) // 16))]  # Reading them all would gain little.
     stride = max(1, stride * len(chosen) // len(chunks))
-    task = partial(_sample_chunks, tokens, stride)
-    parts = [
-        chosen[a:b] for a, b in cut(len(chosen), -(-len(chosen) // engine.executor.min_tasks()))
-    ]
-    sample = np.sort(np.concatenate(engine.map("sampling", task, parts)))
+    parts = engine.map("sampling", partial(_sample_chunks, tokens, stride), engine.groups(chosen))
+    sample = np.sort(np.concatenate(parts))
     return sample, max(16, len(sample) * BUCKET_RECORDS // len(tokens))
 
 
@@ -169,10 +166,8 @@ def _deal(
         record = out[np.uint64(starts[bucket])]
         prefetch(out, (starts[bucket] + 4) * out.shape[1])  # There are too many streams to follow.
         starts[bucket] += 1
-        record[0], record[1] = (
-            _as_first(block.tokens[np.uint64(t)]),
-            _as_first(block.tokens[np.uint64(t + 1)]),
-        )
+        record[0] = _as_first(block.tokens[np.uint64(t)])
+        record[1] = _as_first(block.tokens[np.uint64(t + 1)])
         for n in range(2, order + 1):
             record[np.uint64(n)] = block.tokens[np.uint64(t + n)]
         if layout.has_segment:
@@ -205,12 +200,8 @@ class RecordSource:
             first = max(start - order + 2, 0)  # the place in the corpus of the first second word
             window = tokens[first - (start - order + 2) :]
             if (count := len(window) - order) > 0:
-                yield (
-                    _Block(
-                        window, self._draws(first - 2, len(window)), *self._segments(first, count)
-                    ),
-                    count,
-                )
+                draws = self._draws(first - 2, len(window))
+                yield _Block(window, draws, *self._segments(first, count)), count
 
     def _draws(self, start: int, count: int) -> Array:
         if self.draws is None:
@@ -232,9 +223,8 @@ def _scatter(
     source: RecordSource, edges: Array, size: int, folder: Path, span: Span
 ) -> tuple[SpillFile, Array]:
     layout, buckets = source.layout, len(edges) - 1
-    searched = np.pad(
-        edges[:-1], (0, (1 << (buckets - 1).bit_length()) - buckets), constant_values=LAST_KEY
-    )
+    padding = (1 << (buckets - 1).bit_length()) - buckets
+    searched = np.pad(edges[:-1], (0, padding), constant_values=LAST_KEY)
     writer = SpillWriter(folder / str(span.start), layout.width, buckets)
     most = min(size, span.size) + layout.order
     (places, found), keys = np.empty((2, most), np.int32), np.empty(most, np.int64)

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from ..engine import Engine, Shard
 from ..jit import Array
 from ..numeric import GROUP_BYTES, group
-from ..store import ArrayWriter, DiskArray
+from ..store import ArrayWriter, DiskArray, files
 from ..store.rows import cut
 from ..store.schema import KeyRows, Order
-from .keys import KeyRuns, KeysWithValues, write_runs
+from .index import Index
+from .keys import KeyRuns, KeysWithValues, join_suffixes, write_runs
 from .tables import NgramTable
 
 _MERGE_BYTES_PER_ENTRY = GROUP_BYTES + 32
@@ -26,7 +26,7 @@ MAX_SAMPLES = 1 << 19
 @dataclass(frozen=True)
 class _Merge:
     runs: KeyRuns
-    columns: Mapping[Path, DTypeLike]
+    types: Mapping[str, np.dtype]  # of the columns, by their files' names
     places: DiskArray
     vocabulary_size: int
     most_entries: int
@@ -54,7 +54,7 @@ def _merge_range(job: _Merge, bounds: tuple[int, int]) -> list[_Merged]:
         del pieces
         return _merge_range(job, (bounds[0], middle)) + _merge_range(job, (middle, bounds[1]))
     distinct, local = group(np.concatenate([np.empty(0, np.int64), *(p.keys for p in pieces)]))
-    totals, done = [np.zeros(len(distinct), dtype) for dtype in job.columns.values()], 0
+    totals, done = [np.zeros(len(distinct), dtype) for dtype in job.types.values()], 0
     for shard, first, part, _ in pieces:
         rows, done = local[done : done + part.size], done + part.size
         job.runs.add(shard, first, rows, totals)
@@ -69,8 +69,8 @@ def _merge_range(job: _Merge, bounds: tuple[int, int]) -> list[_Merged]:
         offsets.append(np.searchsorted(distinct, (np.arange(start, stop) + first_history) * size))
     offsets.finish()
     DiskArray.save(Order.words.inside(folder), (distinct % size).astype(np.int32))
-    for path, values in zip(job.columns, totals, strict=True):
-        DiskArray.save(folder / path.name, values)
+    for name, values in zip(job.types, totals, strict=True):
+        DiskArray.save(folder / name, values)
     return [_Merged(bounds[0], len(distinct), first_history)]
 
 
@@ -100,12 +100,7 @@ def sample_step(keys: int, shards: int, range_entries: int) -> int:
 
 
 def sort_keys(
-    engine: Engine,
-    keys: KeysWithValues,
-    lower: NgramTable,
-    vocabulary_size: int,
-    columns: Mapping[Path, DTypeLike],
-    folder: Path,
+    engine: Engine, keys: KeysWithValues, lower: NgramTable, vocabulary_size: int, folder: Path
 ) -> NgramTable:
     """Write the table above `lower`, the sums of its `columns`, and each key's row in it."""
     label, shards = f"order {lower.order + 1}", max(len(keys.spans), 1)
@@ -119,9 +114,10 @@ def sort_keys(
             runs, samples = write_runs(engine, f"{label}: sorting", keys, unmerged, step)
             edges = samples[samples_per_range::samples_per_range].tolist()
             bounds = sorted({0, *edges, lower.size * vocabulary_size})
-            places = runs.shuffle.slices(scratch / "places.npy", np.int32)
+            places = runs.shuffle.slices(scratch, np.int32)
             most = engine.budget.rows(_MERGE_BYTES_PER_ENTRY)
-            merge = partial(_merge_range, _Merge(runs, columns, places, vocabulary_size, most))
+            types = {path.name: column.read(0, 0).dtype for path, column in keys.columns.items()}
+            merge = partial(_merge_range, _Merge(runs, types, places, vocabulary_size, most))
             ranges = list(chain(*engine.map(f"{label}: merging", merge, list(pairwise(bounds)))))
             for column in chain(*runs.columns):
                 column.delete()
@@ -134,9 +130,17 @@ def sort_keys(
             places.delete()
 
         words = Order.words.create(folder, rows)
-        table = [words, *(DiskArray.create(path, dtype, rows) for path, dtype in columns.items())]
+        table = [words, *keys.create_sums(rows)]
         offsets = Order.offsets.create(folder, lower.size + 1, largest=rows)
         offsets.write(lower.size, np.array([rows]))
         placed = list(zip(first_rows, ranges, strict=True))
         engine.map(f"{label}: writing", partial(_place_range, scratch, table, offsets), placed)
     return NgramTable(lower.order + 1, rows, words, offsets)
+
+
+def add_table(engine: Engine, index: Index, order: int, keys: KeysWithValues) -> bool:
+    """Give `index` its table of that order, with suffixes. Tell if none of those lacks."""
+    folder, lower, size = index.folder(order), index.table(order - 1), index.table(1).size
+    files.remove(folder)
+    folder.mkdir()
+    return join_suffixes(engine, lower, sort_keys(engine, keys, lower, size, folder), size, folder)

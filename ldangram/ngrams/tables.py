@@ -17,7 +17,7 @@ import numpy as np
 
 from ..jit import Array
 from ..store import DiskArray, Root
-from ..store.rows import Numbers, Rows, Span
+from ..store.rows import Constant, Numbers, Rows, Span
 from ..store.schema import Baseline
 
 if TYPE_CHECKING:
@@ -50,6 +50,9 @@ class HistoryBlock(NamedTuple):
         return sum(block.size for block in self.blocks)
 
 
+BlockTask = Callable[[HistoryBlock], Result]
+
+
 @dataclass(frozen=True)
 class NgramTable:
     order: int
@@ -57,10 +60,19 @@ class NgramTable:
     stored_words: Rows | None = None  # None at order 1, where the row is the word
     offsets: DiskArray | None = None  # None at order 1, which has only the empty history
     offset_bias: int = 0  # what the stored offsets call this table's first row
+    found_suffixes: Rows | None = None  # A model does not store them: see `keys.with_suffixes`.
 
     @property
     def all_words(self) -> Rows:
         return Numbers(self.size) if self.stored_words is None else self.stored_words
+
+    @property
+    def suffixes(self) -> Rows:
+        """Each n-gram without its first word, as a row of the order below. A word's is row 0."""
+        if self.order <= 2:
+            return self.all_words if self.order == 2 else Constant(np.int32(0), self.size)
+        assert self.found_suffixes is not None
+        return self.found_suffixes
 
     def words(self, rows: Span) -> Array:
         return self.all_words.read(*rows)
@@ -90,9 +102,8 @@ class NgramTable:
 
     def keys(self, block: RowBlock, vocabulary_size: int) -> Array:
         """history · V + word for each row, which ascends."""
-        return (self.owners(block) + block.histories.start) * vocabulary_size + self.words(
-            block.rows
-        )
+        histories = self.owners(block) + block.histories.start
+        return histories * vocabulary_size + self.words(block.rows)
 
     def history_blocks(
         self, engine: Engine, bytes_per_row: float, histories: int | None = None
@@ -117,9 +128,7 @@ class NgramTable:
             first = last
         return history_blocks
 
-    def _in_steps(
-        self, task: Callable[[HistoryBlock], Result], most: int, whole: HistoryBlock
-    ) -> list[Result]:
+    def _in_steps(self, task: BlockTask[Result], most: int, whole: HistoryBlock) -> list[Result]:
         return list(map(task, self.cut(whole.histories, most)))
 
     def long_spans(self, engine: Engine) -> list[Span]:
@@ -129,11 +138,7 @@ class NgramTable:
         return list(map(Span._make, pairwise(sorted({0, *firsts, len(self.offsets) - 1}))))
 
     def stream(
-        self,
-        engine: Engine,
-        label: str,
-        task: Callable[[HistoryBlock], Result],
-        bytes_per_row: float,
+        self, engine: Engine, label: str, task: BlockTask[Result], bytes_per_row: float
     ) -> list[Result]:
         """As `Engine.stream`, for whole histories."""
         steps = partial(self._in_steps, task, engine.step_rows(bytes_per_row))
@@ -141,9 +146,7 @@ class NgramTable:
 
     def blocks(self, engine: Engine, bytes_per_row: float) -> list[RowBlock]:
         return [
-            block
-            for history_block in self.history_blocks(engine, bytes_per_row)
-            for block in history_block.blocks
+            block for part in self.history_blocks(engine, bytes_per_row) for block in part.blocks
         ]
 
 
@@ -203,13 +206,9 @@ class Layout:
 
     def tables(self, model: Root) -> list[NgramTable]:
         words, offsets = Baseline.words.open(model), Baseline.offsets.open(model)
-        return [NgramTable(1, self.size(1))] + [
-            NgramTable(
-                order,
-                self.size(order),
-                self.part(words, order),
-                offsets.view(self.starts[order - 2], self.starts[order - 1] + 1),
-                self.starts[order - 1],
-            )
-            for order in self.orders[1:]
-        ]
+        tables = [NgramTable(1, self.size(1))]
+        for n in self.orders[1:]:
+            first_row = self.starts[n - 1]
+            bounds = offsets.view(self.starts[n - 2], first_row + 1)
+            tables.append(NgramTable(n, self.size(n), self.part(words, n), bounds, first_row))
+        return tables

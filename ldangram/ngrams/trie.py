@@ -48,9 +48,7 @@ class _BackoffWriter:
 
     def write(self, start: int, values: Array) -> None:
         offsets = self.table.bounds(Span(start, start + len(values)))[:-1] + self.first_row
-        self.histories.write(
-            start, as_records(self.histories.dtype, offsets, values.astype(np.float32))
-        )
+        self.histories.write(start, as_records(self.histories.dtype, offsets, values.astype("f4")))
 
 
 @dataclass(frozen=True)

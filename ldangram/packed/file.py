@@ -31,10 +31,8 @@ def write_packed(path: Path, manifest: Manifest, arrays: Mapping[str, DiskArray]
 
         def begin(name: str, dtype: np.dtype, *shape: int) -> None:
             file.write(bytes(-file.tell() % _ALIGNMENT))
-            extents = (*shape, 0, 0)[:3]
-            table.append(
-                _SECTION.pack(name.encode(), dtype.str[1:].encode(), file.tell(), *extents)
-            )
+            extents, kind = (*shape, 0, 0)[:3], dtype.str[1:].encode()
+            table.append(_SECTION.pack(name.encode(), kind, file.tell(), *extents))
 
         file.seek(_START.size + _HEADER.size + _SECTION.size * (len(arrays) + 1))
         for name, array in arrays.items():

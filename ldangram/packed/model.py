@@ -77,9 +77,8 @@ def _trie_holds(model: "PackedModel") -> bool:
         and model.order == len(sizes)
         and len(trie.unigrams) == sizes[0]
         and _field_holds(trie.words, model.sizes, model.sizes[0])
-        and all(
-            _field_holds(part.codes, model.sizes, books) for part in (trie.values, trie.backoffs)
-        )
+        and _field_holds(trie.values.codes, model.sizes, books)
+        and _field_holds(trie.backoffs.codes, model.sizes, books)
         and len(heads) == layout.histories // GROUP + 2
         and 0 <= widths.min() <= widths.max() <= _MAX_WIDTH
         and len(data) >= 8 * int(heads[-1, 1]) + PADDING
@@ -112,19 +111,10 @@ class PackedModel(StoredModel):
 
     def trie(self) -> Trie:
         data, places, codebooks = self.mapped(Packed.records, Packed.bit_fields, Packed.codebooks)
-        first_rows = self.layout.starts[:-1]
-        words, values, backoffs = (
-            BitField(data, np.column_stack((first_rows, places[:, field]))) for field in range(3)
-        )
+        starts = self.layout.starts[:-1]
+        words, *codes = (BitField(data, np.column_stack((starts, places[:, n]))) for n in range(3))
         unigrams = to_linear(self.interpolated, codebooks[: self.sizes[0]]).astype(np.float32)
         unigrams.setflags(write=False)
-        return Trie(
-            words,
-            QuantizedField(values, codebooks),
-            FrameOfReference(*self.mapped(Packed.offset_heads, Packed.offsets)),
-            QuantizedField(backoffs, codebooks),
-            NO_HINTS,
-            unigrams,
-            interpolated=self.interpolated,
-            ceiling=1.0,
-        )
+        offsets = FrameOfReference(*self.mapped(Packed.offset_heads, Packed.offsets))
+        values, backoffs = (QuantizedField(field, codebooks) for field in codes)
+        return Trie(words, values, offsets, backoffs, NO_HINTS, unigrams, self.interpolated, 1.0)

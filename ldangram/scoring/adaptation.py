@@ -88,9 +88,8 @@ class Adaptation(NamedTuple):
         if model.topics > 1:
             rate_alone = np.zeros((MODEL_FEATURES, 2))
             rate_alone[0, 0] = _OFF
-            found = cls(
-                np.array([only_rate(model.manifest.stages, model.topics)]), rate_alone, found.cache
-            )
+            rate = only_rate(model.manifest.stages, model.topics)
+            found = cls(np.array([rate]), rate_alone, found.cache)
         return cls._make(array.astype(np.float32) for array in found)  # as `upgrade` stores them
 
     def write(self, folder: Path, tuning: Summary | None = None) -> Summary:

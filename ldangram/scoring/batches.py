@@ -1,6 +1,5 @@
 """Stream text through a model in batches of bounded size, on several threads."""
 
-import logging
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -10,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..engine import Budget, Progress, Resources, ordered_map
+from ..errors import log
 from ..jit import Array
-from ..store import available_cores
+from ..store import threads_or_cores
 from ..text.input import Reader
 from ..text.symbols import END, UNKNOWN, Buffer, Label
 from ..text.tokenize import Punctuator, Tokenizer, draw_words, warn_of_strays
@@ -20,8 +20,6 @@ from ..text.wordlist import WordList
 from .encoder import Encoder, take_tokens
 from .kernel import Tokens, TokenScores
 from .scorer import Context, Scorer, Scores
-
-log = logging.getLogger("ldangram")
 
 BUFFER_BYTES = 1 << 20
 THREAD_BYTES = 96 * BUFFER_BYTES
@@ -53,11 +51,8 @@ class _Words(NamedTuple):
 
 def threads_within(resources: Resources) -> int:
     """How many threads can score at once without passing the memory budget."""
-    budget = Budget.divide(resources.memory, THREAD_BYTES)
-    return min(
-        resources.threads or available_cores(),
-        budget.max_tasks * budget.task_memory // THREAD_BYTES,
-    )
+    budget, threads = Budget.divide(resources.memory, THREAD_BYTES), resources.threads
+    return min(threads_or_cores(threads), budget.max_tasks * budget.task_memory // THREAD_BYTES)
 
 
 def part_sums(values: Array, ends: Array) -> Array:
@@ -67,6 +62,24 @@ def part_sums(values: Array, ends: Array) -> Array:
     filled = starts < np.r_[ends, length]  # reduceat would give an empty part the next value.
     sums[..., filled] = np.add.reduceat(values, starts[filled], axis=-1, dtype=np.float64)
     return sums
+
+
+class RunningSums:
+    """Sums over documents or sentences, which may run on from one batch to the next."""
+
+    def __init__(self) -> None:
+        self._open: Array | float = 0.0
+
+    def __call__(self, ends: Array, *values: Array) -> Array:
+        """For each part that ends, a row of its tokens and its sum of each row of `values`."""
+        tokens = np.diff(ends, prepend=0, append=values[0].shape[-1])
+        return self.add(np.vstack((tokens, *(part_sums(rows, ends) for rows in values))).T)
+
+    def add(self, sums: Array) -> Array:
+        """The same, from a row of sums for each part that ends, and one for what follows."""
+        sums[0] += self._open
+        self._open = sums[-1]
+        return sums[:-1]
 
 
 def _look_up(
@@ -101,45 +114,36 @@ def read_batches(
     punctuate = Punctuator()
     waiting: deque[Label] = deque()
     max_documents = _MAX_WEIGHTS // topics
-    words = unknown = sentences = documents = bytes_shown = 0
+    words = unknown = sentences = documents = 0
     sample: dict[str, float] = {}
-    survey = reader.survey()
-    buffers = ordered_map(
-        partial(_look_up, reader.tokenizer, encoder, open_vocabulary),
-        reader.buffers(BUFFER_BYTES),
-        min(threads, _MAX_THREADS),
-    )
-    total, unit = (survey.stored_bytes, "bytes") if survey else (None, "words")
-    with progress.meter("scoring", total, unit) as advance:
-        for looked_up in buffers:
-            waiting += looked_up.labels
-            numbers, ends, explicit = punctuate(looked_up.marks)
-            tokens = take_tokens(looked_up.tokens, numbers)
+    look_up = partial(_look_up, reader.tokenizer, encoder, open_vocabulary)
+    buffers = ordered_map(look_up, reader.buffers(BUFFER_BYTES), min(threads, _MAX_THREADS))
+    with reader.meter(progress, "scoring") as show:
+        for found in buffers:
+            waiting += found.labels
+            numbers, ends, explicit = punctuate(found.marks)
+            tokens = take_tokens(found.tokens, numbers)
             labels = [waiting.popleft() if has_one else Label() for has_one in explicit.tolist()]
-            sizes = _sizes(looked_up, numbers, ends) if open_vocabulary else np.zeros(len(ends) + 1)
+            sizes = _sizes(found, numbers, ends) if open_vocabulary else np.zeros(len(ends) + 1)
             start = 0
             for first in range(0, len(ends) + 1, max_documents):
                 last = min(first + max_documents, len(ends))
                 is_last = first + max_documents > len(ends)
                 part = slice(start, len(numbers) if is_last else ends[last - 1])
+                its_sizes = np.r_[sizes[first:last], sizes[-1] * is_last]
+                of_documents = ends[first:last] - start, labels[first:last], its_sizes
                 yield Batch(
-                    take_tokens(tokens, part),
-                    ends[first:last] - start,
-                    labels[first:last],
-                    np.r_[sizes[first:last], sizes[-1] * is_last],
-                    looked_up.spellings,
-                    numbers[part],
+                    take_tokens(tokens, part), *of_documents, found.spellings, numbers[part]
                 )
                 start = part.stop
             closed = int(np.count_nonzero(numbers == END))
             sentences, words = sentences + closed, words + len(numbers) - closed
             unknown += int(np.count_nonzero((tokens.ids == UNKNOWN) & (numbers != UNKNOWN)))
             if warn and not sample and is_suspicious(unknown, words):
-                counts = np.bincount(numbers, minlength=looked_up.spellings.size)
-                sample = draw_words([(looked_up.spellings, counts)])
+                counts = np.bincount(numbers, minlength=found.spellings.size)
+                sample = draw_words([(found.spellings, counts)])
             documents += len(ends)
-            advance(reader.bytes_read - bytes_shown if survey else len(numbers))
-            bytes_shown = reader.bytes_read
+            show(len(numbers))
     warn_of_strays(punctuate.strays)
     if warn:
         warn_of_unknown_words(unknown, words, sample, encoder.vocabulary, reader.name)

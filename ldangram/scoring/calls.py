@@ -5,21 +5,12 @@ import operator
 import threading
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import LdangramError
-from ..jit import (
-    Array,
-    Pinned,
-    brief_kernel,
-    copy_bytes,
-    entry_point,
-    inline_kernel,
-    kernel,
-    unpin,
-)
+from ..jit import Array, Pinned, brief_kernel, copy_bytes, entry_point, inline_kernel, kernel, unpin
 from ..lazy import cached_property
 from ..ngrams.model import expect_kernels
 from ..text.symbols import BEGIN, END, UNKNOWN
@@ -142,11 +133,8 @@ def _score_text(
         while not width and at < len(text) and not separator_bytes(text, at, call.ascii_spaces):
             at += 1
         key = 0 if width else word_key(call.lexicon, text, start, at)
-        call.words[word_count, 0], call.words[word_count, 1], call.words[word_count, 2] = (
-            key,
-            start,
-            at,
-        )
+        row = call.words[word_count]
+        row[0], row[1], row[2] = key, start, at
         word_count += 1
     word = UNKNOWN
     for i in range(word_count):
@@ -174,19 +162,11 @@ class Calls:
         self.tokens = Tokens(np.zeros(size, np.int32), np.zeros(size, np.int64), np.zeros(size))
         self.token_scores = TokenScores.allocate(size, cached=True)
         self.length = np.zeros(1, np.int64)
-        self.call = Pinned(
-            CallBuffers(
-                buffers,
-                encoder.vocabulary.lexicon,
-                encoder.tokenizer.ascii_spaces,
-                np.zeros((size, 3), np.int64),
-                np.frombuffer(scorer.start(bos=False).memory, np.uint8),
-                scorer.position_bytes,
-                self.tokens,
-                self.token_scores,
-                self.length,
-            )
-        )
+        words = np.zeros((size, 3), np.int64)
+        lookup = encoder.vocabulary.lexicon, encoder.tokenizer.ascii_spaces, words
+        states = np.frombuffer(scorer.start(bos=False).memory, np.uint8), scorer.position_bytes
+        call = CallBuffers(buffers, *lookup, *states, self.tokens, self.token_scores, self.length)
+        self.call = Pinned(call)
         self.no_table = no_table()
         self.look_up = entry_point(_look_up, self.call, b"")
         self.word = entry_point(_score_word, self.call, self.no_table, b"", b"", (0, 0, 0.0))
@@ -234,22 +214,14 @@ class Stepper:
         ]
 
     def _call(
-        self,
-        score: Callable[..., float],
-        context: Context,
-        position: bytes,
-        max_tokens: int,
-        *text: object,
+        self, score: Callable[..., float], context: Context, position: bytes, room: int, *text: Any
     ) -> tuple[float, Context]:
         calls, (memory, cache_history) = self.local.calls, context
         if cache_history is None:
             log10 = score(calls.call, calls.no_table, memory, position, *text)
         else:
             self._scorer.check(context)
-            with self._scorer.table_at(cache_history, 0 if position else max_tokens) as (
-                table,
-                shared,
-            ):
+            with self._scorer.table_at(cache_history, 0 if position else room) as (table, shared):
                 assert shared is not None
                 log10 = score(calls.call, table, memory, position, *text)
                 cache_history = shared.extend(cache_history)

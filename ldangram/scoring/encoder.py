@@ -60,23 +60,16 @@ def take_tokens(tokens: Tokens, which: Array | slice) -> Tokens:
     if isinstance(which, slice):
         return Tokens._make(column[which] for column in tokens)
     taken = Tokens._make(np.empty(len(which), column.dtype) for column in tokens)
-    _take_tokens(*tokens, which.astype(np.int32, copy=False), *taken)
+    _take_tokens(tokens, which.astype(np.int32, copy=False), taken)
     return taken
 
 
 @kernel
-def _take_tokens(
-    ids: Array,
-    keys: Array,
-    spelling: Array,
-    places: Array,
-    out_ids: Array,
-    out_keys: Array,
-    out_spelling: Array,
-) -> None:
+def _take_tokens(tokens: Tokens, places: Array, out: Tokens) -> None:
+    ids, keys, spelling = tokens
     for t in range(len(places)):
         place = np.uint32(places[t])
-        out_ids[t], out_keys[t], out_spelling[t] = ids[place], keys[place], spelling[place]
+        out.ids[t], out.keys[t], out.spelling[t] = ids[place], keys[place], spelling[place]
 
 
 class Encoder:

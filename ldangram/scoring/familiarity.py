@@ -8,7 +8,6 @@ documents that were seen r times elsewhere. However often each one tends to recu
 c₁² ≤ 2 · c₀ · c₂, since those counts are a mixture of Poissons. Training text breaks that.
 """
 
-import logging
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..corpus import WINDOW_STRIDE, Sketcher
-from ..errors import Unworkable
+from ..errors import Unworkable, log
 from ..jit import Array, kernel
 from ..ngrams.lookup import Found, Trie, find_ngrams
 from ..ngrams.model import StoredModel
@@ -27,8 +26,6 @@ from ..text.symbols import BEGIN, END, UNKNOWN
 from ..text.wordlist import WordList
 from .encoder import Encoder
 from .sampling import Documents
-
-log = logging.getLogger("ldangram")
 
 _HASHES_PER_BLOCK = 1 << 20
 _MIN_TOKENS = 10  # A shorter document, such as "thank you", recurs by chance.
@@ -152,7 +149,7 @@ def _by_ngrams(model: MappedModel, text: Documents) -> _Evidence:
 
     So a model of letters or phones, which has nearly every n-gram of any text, flags none.
     """
-    ids = model.encoder.vocabulary.ids(text.words).take(text.numbers)
+    ids = text.ids(model.encoder.vocabulary)
     missed, expected = np.zeros((2, len(ids)), np.float32)
     found = look_up(model, ids)
     _count_misses(model.trie, ids, found, missed, expected)

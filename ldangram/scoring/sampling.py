@@ -14,6 +14,7 @@ import numpy as np
 from ..corpus import Sketcher, segment_ends
 from ..jit import Array, kernel, multiplicative_hash, wrapped_sum
 from ..text.symbols import RESERVED_WORDS, Label
+from ..text.vocabulary.lookup import Vocabulary
 from ..text.wordlist import WordList, offsets_of
 from .batches import Batch
 from .encoder import Encoder, take_tokens
@@ -54,6 +55,9 @@ class Documents(NamedTuple):
         """Each document's total, from a value for each token."""
         return np.add.reduceat(values, self.ends - self.lengths, dtype=np.float64)
 
+    def ids(self, vocabulary: Vocabulary) -> Array:
+        return vocabulary.ids(self.words).take(self.numbers)
+
     def with_tokens(self, numbers: Array, ends: Array) -> "Documents":
         """Other text that is numbered by the same `words`, less the words that it does not use."""
         is_used = np.arange(self.words.size) < len(RESERVED_WORDS)
@@ -77,9 +81,8 @@ class Documents(NamedTuple):
     def batches(self, encoder: Encoder, open_vocabulary: bool) -> Iterator[Batch]:
         for words, numbers, ends in self.parts():
             tokens = take_tokens(encoder.tokens(words, open_vocabulary), numbers)
-            yield Batch(
-                tokens, ends, [Label()] * len(ends), np.zeros(len(ends) + 1), words, numbers
-            )
+            labels, sizes = [Label()] * len(ends), np.zeros(len(ends) + 1)
+            yield Batch(tokens, ends, labels, sizes, words, numbers)
 
 
 def _stretches(batches: Iterable[Batch], length: int) -> Iterator[Documents]:

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,9 +84,8 @@ class Scorer:
         self._scale = tables.scale
         rates = Rates.of(self._scale, self.adaptation.rates)
         classes = ClassTables.of(model, tables) if self.adaptation.has_classes else None
-        self.parameters = Parameters(
-            model.trie(), tables, classes, rates, Gates.of(self.adaptation)
-        )
+        gates = Gates.of(self.adaptation)
+        self.parameters = Parameters(model.trie(), tables, classes, rates, gates)
         self.cache_words = CacheWords(self.parameters.trie.unigrams)
         self.orders = self.order, 0
         if classes and model.class_model:
@@ -94,11 +94,7 @@ class Scorer:
         self._owner = int(model.manifest.identity[:14], 16) << 1
         self.position_bytes = DocumentState.position_bytes(self.orders)
         self._local, self._has_watcher = threading.local(), False
-        self._starts = {
-            (cached, bos): self._first_memory(cached, bos)
-            for cached in (False, True)
-            for bos in (False, True)
-        }
+        self._starts = {key: self._first_memory(*key) for key in product((False, True), repeat=2)}
 
     def _first_memory(self, cached: bool, bos: bool) -> bytes:
         memory = DocumentState.allocate(self.orders, len(self.adaptation.rates), self.topics)
@@ -112,9 +108,8 @@ class Scorer:
     def buffers(self) -> Pinned[ThreadBuffers]:
         if not hasattr(self._local, "buffers"):
             stages = self._local.stages = stages_of(self.parameters)
-            self._local.buffers = ThreadBuffers.pinned(
-                self.parameters, stages, self.orders, self.topics
-            )
+            sizes = self.orders, self.topics
+            self._local.buffers = ThreadBuffers.pinned(self.parameters, stages, *sizes)
         return self._local.buffers
 
     def _load_watcher(self) -> None:
@@ -142,9 +137,8 @@ class Scorer:
         return context
 
     def recall(self, context: Context) -> DocumentState:
-        return DocumentState.over(
-            np.frombuffer(bytearray(context.memory), "u1"), self.orders, self.topics
-        )
+        memory = np.frombuffer(bytearray(context.memory), np.uint8)
+        return DocumentState.over(memory, self.orders, self.topics)
 
     def topic_weights(self, totals: Array) -> Array:
         """Weights that sum to 1, from a document's Σ q, or from a row of those for each."""
@@ -198,9 +192,9 @@ class Scorer:
             self._load_watcher()
         totals = np.zeros((len(ends) + 1, self.topics))
         fresh, memory = np.frombuffer(self._starts[cached, True], "u1"), buffers.value.memory.whole
-        longest = (
-            int(np.diff(ends, prepend=first, append=count).max()) if len(ends) else count - first
-        )
+        longest = count - first
+        if len(ends):
+            longest = int(np.diff(ends, prepend=first, append=count).max())
         with self.table_at(cache_history, longest * (mode == UPDATE)) as (table, shared):
             memory[:] = np.frombuffer(context.memory, np.uint8)
             done, step = 0, max(1, _CELLS_PER_CALL // max(self.topics, 64))
@@ -216,10 +210,8 @@ class Scorer:
 
     def topic_probabilities(self, histories: Array, ids: Array) -> tuple[Array, Array]:
         """P_z(w | h) for each token and topic, and P_kn. It moves `histories` (order or 1) on."""
-        found, terms = (
-            Found.allocate(len(histories), len(ids)),
-            Terms.allocate(len(ids), self.topics),
-        )
+        found = Found.allocate(len(histories), len(ids))
+        terms = Terms.allocate(len(ids), self.topics)
         by_topic = np.empty((len(ids), self.topics), np.float32)
         find_ngrams(self.parameters.trie, ids, True, histories, found)
         _each_topic(self.parameters.tables, found, terms, by_topic)

@@ -8,6 +8,7 @@ once. Words are then scored, by the one kernel, only if their bounds could put t
 import threading
 from bisect import bisect_left
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -87,9 +88,8 @@ def _bound_by_classes(
         of_class = bounds[len(classes.of_words) :]
         _list_probabilities(classes.trie, buffers.memory.class_histories, every, of_class)
         for c in every:
-            of_class[c] *= _greatest_tilt(
-                buffers.memory.u, classes.normalisers[c], 1 / POSTERIOR_SCALE
-            )
+            norm = classes.normalisers[c]
+            of_class[c] *= _greatest_tilt(buffers.memory.u, norm, 1 / POSTERIOR_SCALE)
         for word in ids:
             own = at(of_class, at(classes.of_words, word)) * at(classes.emissions, word)
             bounds[np.uint64(word)] = max(at(bounds, word), own)
@@ -136,9 +136,8 @@ class Suggester:
         self._classes = np.arange(scorer.cache_words.class_count, dtype=np.int32)
         self._trie, classes = Pinned(scorer.parameters.trie), scorer.parameters.classes
         self._tables = Pinned(classes._replace(posteriors=None) if classes else None)
-        self._has_bound = scorer.topics == 1 or isinstance(
-            scorer.parameters.tables, PosteriorTables
-        )
+        self._has_bound = isinstance(scorer.parameters.tables, PosteriorTables)
+        self._has_bound |= scorer.topics == 1
 
     def _starting_with(self, prefix: bytes) -> Array:
         if not prefix:
@@ -151,12 +150,8 @@ class Suggester:
         """The probabilities of `ids`, and then of the `new` words."""
         tokens = Tokens(ids, ids.astype(np.int64), np.zeros(len(ids)))
         if new:
-            more: list[list[float]] = [
-                [UNKNOWN] * len(new),
-                list(new),
-                [word.log10 for word in new.values()],
-            ]
-            pairs = zip(tokens, more, strict=True)
+            more = [UNKNOWN] * len(new), list(new), [word.log10 for word in new.values()]
+            pairs: Any = zip(tokens, more, strict=True)
             tokens = Tokens._make(np.concatenate(pair, dtype=pair[0].dtype) for pair in pairs)
         scores = self._scorer.score(context, tokens, mode=CANDIDATES, both=False)
         return 10 ** scores.log10[CACHED_TOPICS if context.cache_history else TOPICS]

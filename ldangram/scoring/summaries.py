@@ -14,12 +14,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ..corpus import segment_ends
-from ..errors import LdangramError
+from ..errors import no_words
 from ..jit import Array
 from ..lda import Inference, Work, gather, infer, start_evenly
 from ..limits import MAX_INFERENCE_TOKENS
 from ..text.symbols import END, UNKNOWN, Label
-from .batches import Batch, part_sums
+from .batches import Batch, RunningSums
 from .kernel import BASELINE, CACHED_TOPICS, TOPICS
 from .results import (
     DocumentScore,
@@ -57,7 +57,7 @@ class Totals:
 
     def evaluation(self, name: str, protocol: str, open_vocabulary: bool) -> Evaluation:
         if not self.tokens:
-            raise LdangramError(f"no words in {name}; check that it is the right input")
+            raise no_words(name)
         log10, known = self.log10.tolist(), (self.log10 - self.unknown_log10).tolist()
         bits = [bits_per_byte(total, self.bytes) if open_vocabulary else None for total in log10]
         return Evaluation(
@@ -94,31 +94,11 @@ def total_left_to_right(scored: Iterator[tuple[Batch, Scores]], cached: bool) ->
     return totals
 
 
-class _Parts:
-    """Sums over documents or sentences, which may run on from one batch to the next."""
-
-    def __init__(self) -> None:
-        self._open: Array | float = 0.0
-
-    def add(self, batch: Batch, scores: Scores, ends: Array, sizes: Array | int) -> Array:
-        """For each part that ends: its tokens, unknown words, bytes, and rows of scores."""
-        tokens = np.diff(ends, prepend=0, append=len(batch.numbers))
-        sizes = np.broadcast_to(sizes, len(tokens))
-        oovs = part_sums(batch.tokens.ids == UNKNOWN, ends)
-        sums = np.vstack((tokens, oovs, sizes, part_sums(scores.log10, ends))).T
-        sums[0] += self._open
-        self._open = sums[-1]
-        return sums[:-1]
-
-
 def word_scores(batch: Batch, scores: Scores, start: int, stop: int) -> Iterator[WordScore]:
     words = batch.spellings.select(batch.numbers[start:stop])
     text, columns = words.text.tobytes(), (batch.tokens.ids, scores.lengths, *scores.final)
-    for (first, last), token, length, log10, baseline in zip(
-        pairwise(words.offsets.tolist()),
-        *(column[start:stop].tolist() for column in columns),
-        strict=True,
-    ):
+    bounds, parts = pairwise(words.offsets.tolist()), [c[start:stop].tolist() for c in columns]
+    for (first, last), token, length, log10, baseline in zip(bounds, *parts, strict=True):
         yield WordScore(
             word=text[first:last].decode(),
             oov=token == UNKNOWN,
@@ -137,9 +117,9 @@ def _sentence_score(sums: list[float]) -> SentenceScore:
     )
 
 
-def _figures(sums: list[float]) -> dict[str, float | None]:
-    """The perplexities and gains of a `DocumentScore`, from a row of `_Parts.add`."""
-    tokens, _, size, *log10 = sums
+def _figures(sums: list[float], size: float) -> dict[str, float | None]:
+    """The perplexities and gains of a `DocumentScore`, from its `RunningSums` and its bytes."""
+    tokens, _, *log10 = sums
     if not tokens:
         return {"perplexity": None, "baseline_perplexity": None}
     cached = len(log10) > CACHED_TOPICS
@@ -165,16 +145,16 @@ def document_details(
     scorer: Scorer, scored: Iterator[tuple[Batch, Scores]], detail: str | None
 ) -> Iterator[DocumentDetails]:
     """Stream documents' scores in bounded memory. `detail` may ask for sentences, or words too."""
-    by_document, by_sentence, open_topics = _Parts(), _Parts(), np.zeros(scorer.topics)
+    by_document, by_sentence, sized, by_topic = (RunningSums() for _ in range(4))
     sentences: Iterable[SentenceScore] = ()
     number = 0
     for batch, scores in scored:
-        documents = by_document.add(batch, scores, batch.ends, batch.sizes)
-        scores.topic_totals[0] += open_topics
-        open_topics, weights = scores.topic_totals[-1], scorer.topic_weights(scores.topic_totals)
+        values = batch.tokens.ids == UNKNOWN, scores.log10
+        documents, sizes = by_document(batch.ends, *values), sized.add(batch.sizes.astype(float))
+        weights = scorer.topic_weights(by_topic.add(scores.topic_totals))
         if detail:
             sentence_ends = np.flatnonzero(batch.numbers == END) + 1
-            sentence_sums = by_sentence.add(batch, scores, sentence_ends, 0)
+            sentence_sums = by_sentence(sentence_ends, *values)
         bounds = [0, *batch.ends.tolist(), len(batch.numbers)]
         for part, span in enumerate(pairwise(bounds)):
             if detail:
@@ -193,7 +173,7 @@ def document_details(
                 log10_probability=sums[-2],
                 topic_weights=weights[part].tolist(),
                 error=label.error,
-                **_figures(sums),  # type: ignore[arg-type]
+                **_figures(sums, float(sizes[part])),  # type: ignore[arg-type]
             )
             yield DocumentDetails(sentences, words, score, label)
 
@@ -236,9 +216,8 @@ def total_bound(scorer: Scorer, batches: Iterator[Batch]) -> Totals:
         read += len(batch.numbers)
         tokens = np.concatenate((waiting, batch.tokens.ids))
         ends += len(waiting)
-        *segments, waiting = np.split(
-            tokens, segment_ends(tokens, ends[ends > 0], 0, MAX_INFERENCE_TOKENS)
-        )
+        cuts = segment_ends(tokens, ends[ends > 0], 0, MAX_INFERENCE_TOKENS)
+        *segments, waiting = np.split(tokens, cuts)
         for segment in segments:
             beta, baseline = scorer.topic_probabilities(histories, segment)
             np.maximum(beta, _MIN_BETA, out=beta)

@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import LdangramError
+from ..errors import LdangramError, no_words
 from ..jit import Array, inline_kernel, kernel, vector_kernel
 from ..methods.method import Expected
 from ..methods.registry import method_of
@@ -128,9 +128,8 @@ def _choose(model: StoredModel, orders: range, count: int) -> list[list[str]]:
         for _, ids in sorted(chain(*candidates), key=lambda pair: (-pair[0], pair[1])):
             spelled = [spell(word) for word in ids]
             text = " ".join(spelled)
-            overlaps = len(ids) > 1 and any(
-                f" {text} " in f" {other} " or f" {other} " in f" {text} " for other in chosen
-            )
+            nested = (f" {text} " in f" {old} " or f" {old} " in f" {text} " for old in chosen)
+            overlaps = len(ids) > 1 and any(nested)
             if all(any(map(str.isalpha, word)) for word in spelled) and not overlaps:
                 chosen.append(text)
             if len(chosen) == count:
@@ -209,8 +208,6 @@ def with_coherence(
         _count_windows(words, bounds, lists, np.zeros(len(distinct) + 1, np.int64), counts)
         waiting, windows = words[bounds[-1] :], windows + len(bounds) - 1
     if not windows:
-        raise LdangramError(f"no words in {name}; check that it is the right input")
-    return [
-        replace(topic, coherence=_mean_npmi(pairs, windows))
-        for topic, pairs in zip(topics, counts, strict=True)
-    ]
+        raise no_words(name)
+    scores = (_mean_npmi(pairs, windows) for pairs in counts)
+    return [replace(topic, coherence=npmi) for topic, npmi in zip(topics, scores, strict=True)]

@@ -3,7 +3,7 @@
 from .arrays import ArrayWriter, DiskArray, integer_type
 from .chunked import CHUNK_VALUES, ChunkedArray
 from .fields import Npy, Root, Stage, is_stage_folder
-from .files import check_stamp, disk_use, remove, replaced
+from .files import StrPath, check_stamp, disk_use, remove, replaced
 from .machine import (
     available_cores,
     fits_in_memory,

@@ -8,6 +8,7 @@ It never writes, so `writes` is imported where it is used.
 import io
 import math
 import os
+import uuid
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -78,6 +79,11 @@ class DiskArray:
         return array
 
     @classmethod
+    def temporary(cls, folder: Path, dtype: DTypeLike, length: int, *row_shape: int) -> Self:
+        """As `create`, under a new name in a scratch folder."""
+        return cls.create(folder / f"{uuid.uuid4().hex}.npy", dtype, length, *row_shape)
+
+    @classmethod
     def save(cls, path: Path, values: NDArray[Any]) -> Self:
         array = cls.create(path, values.dtype, *values.shape)
         array.write(0, values)
@@ -85,10 +91,7 @@ class DiskArray:
 
     @classmethod
     def open(cls, path: Path, stamp: Stamp | None = None) -> Self:
-        with (
-            _opened(path, stamp) as descriptor,
-            open(descriptor, "rb", closefd=False) as file,
-        ):
+        with _opened(path, stamp) as descriptor, open(descriptor, "rb", closefd=False) as file:
             try:
                 np.lib.format.read_magic(file)
                 shape, _, dtype = np.lib.format.read_array_header_1_0(file)

@@ -12,6 +12,7 @@ from zlib_ng import zlib_ng
 
 from ..errors import LdangramError
 
+StrPath = str | os.PathLike[str]
 Stamp = tuple[int, int]  # a file's size and time, which tell it from one put in its place
 
 _UNFINISHED = ".unfinished-"

@@ -46,10 +46,8 @@ class Store(Root):
         """How many n-grams there are of each order."""
         if ngrams := self.summary(Ngrams):
             return ngrams["sizes"]
-        higher = (
-            self.manifest.stages[Order.name.format(order=n)] for n in range(2, self.order + 1)
-        )
-        return [self.summary(Words)["size"], *(summary["rows"] for summary in higher)]
+        higher = (Order.name.format(order=n) for n in range(2, self.order + 1))
+        return [self.summary(Words)["size"], *(self.manifest.stages[n]["rows"] for n in higher)]
 
     def extents(self, order: int) -> dict[str, int]:
         """The numbers that the schema's letters stand for."""
@@ -104,9 +102,8 @@ class Store(Root):
         array = field.open(self)
         shape = [self.resolve(extent, order) for extent in field.shape.split()]
         found = [len(array), *array.row_shape]
-        fits = len(shape) == len(found) and all(
-            wanted in (None, size) for wanted, size in zip(shape, found, strict=True)
-        )
+        pairs = zip(shape, found, strict=True)
+        fits = len(shape) == len(found) and all(wanted in (None, size) for wanted, size in pairs)
         kinds = [field.dtype] if field.dtype else [np.int32, np.int64]
         is_right = fits and any(np.issubdtype(array.dtype, kind) for kind in kinds)
         if not is_right and field.section not in self.overlay:
@@ -144,9 +141,7 @@ class Store(Root):
         """
         self.check_is_folder()
         stage_name = stage.name.format(order=order)
-        fields = [
-            field for _, field in self.fields([stage]) if field.name.startswith(f"{stage_name}/")
-        ]
+        fields = [f for _, f in self.fields([stage]) if f.name.startswith(f"{stage_name}/")]
         for field in fields:
             if field.section in self.overlay:
                 shutil.copyfile(self.overlay[field.section].path, field.inside(folder))
@@ -171,11 +166,9 @@ def _read_manifest(path: Path, kinds: Sequence[str]) -> Manifest:
             raise unfinished
         raise LdangramError(f"{path} does not exist; expected {wanted}")
     if not (path / MANIFEST).is_file():
-        hint = (
-            "make one from an ARPA file with ldangram import"
-            if ".arpa" in path.suffixes
-            else "check the arguments' order"
-        )
+        hint = "check the arguments' order"
+        if ".arpa" in path.suffixes:
+            hint = "make one from an ARPA file with ldangram import"
         raise LdangramError(
             f"{path} is not {wanted}, which is a folder that ldangram wrote; {hint}"
         )

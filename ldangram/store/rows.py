@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple, Protocol
 
@@ -39,29 +40,15 @@ class Writable(Protocol):
 
 
 @dataclass(frozen=True)
-class Shifted:
-    """`rows` with `shift` added to each, as when row numbers must count from another start."""
-
-    rows: Rows
-    shift: int
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def read(self, start: int, stop: int) -> NDArray[Any]:
-        return self.rows.read(start, stop) + np.int64(self.shift)
-
-
-@dataclass(frozen=True)
 class Constant:
-    value: np.generic
+    row: np.generic | NDArray[Any]
     length: int
 
     def __len__(self) -> int:
         return self.length
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
-        return np.full(stop - start, self.value)
+        return np.full((stop - start, *self.row.shape), self.row)
 
 
 @dataclass(frozen=True)
@@ -90,6 +77,11 @@ class Computed:
         return self._function(*(rows.read(start, stop) for rows in self._arguments))
 
 
+def shifted(rows: Rows, shift: int) -> Rows:
+    """`rows` with `shift` added to each, as when row numbers must count from another start."""
+    return Computed(partial(np.add, np.int64(shift)), rows)
+
+
 class Joined:
     """Several arrays end to end."""
 
@@ -112,5 +104,5 @@ class Joined:
 def joined_offsets(parts: Sequence[DiskArray]) -> list[Rows]:
     """Arrays of offsets, each from 0, as the parts of one that points into their joined data."""
     shifts = accumulate((part[len(part) - 1] for part in parts), initial=0)
-    moved = [Shifted(p.view(1, len(p)), shift) for p, shift in zip(parts, shifts, strict=False)]
+    moved = [shifted(p.view(1, len(p)), shift) for p, shift in zip(parts, shifts, strict=False)]
     return [Constant(np.int64(0), 1), *moved]

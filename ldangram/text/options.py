@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..errors import LdangramError
+from ..errors import LdangramError, check_choice
 
 TextInput = str | os.PathLike[str] | Iterable[Any]  # a path, a list of them, or documents
 
@@ -89,14 +89,10 @@ class TextOptions:
     encoding_errors: str = "strict"
 
     def __post_init__(self) -> None:
-        for name, choices in (
-            ("format", FORMATS),
-            ("documents", DOCUMENT_MODES),
-            ("split", SPLITS),
-            ("encoding_errors", ENCODING_ERRORS),
-        ):
-            if getattr(self, name) not in choices:
-                raise LdangramError(f"`{name}` must be one of {', '.join(choices)}")
+        check_choice("format", self.format, FORMATS)
+        check_choice("documents", self.documents, DOCUMENT_MODES)
+        check_choice("split", self.split, SPLITS)
+        check_choice("encoding_errors", self.encoding_errors, ENCODING_ERRORS)
         check_encoding(self.encoding)
         if self.document_start is not None:
             if self.documents != "blocks":

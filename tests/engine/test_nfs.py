@@ -29,7 +29,7 @@ def nfs(monkeypatch):
 def workspace_in(folder, client=None):
     engine = Engine.start(Resources(client=client, threads=2))
     manifest = Manifest("model", {}, run={"scratch": "scratch"})
-    workspace = Workspace(folder, [folder / "store"], manifest, engine, True, False)
+    workspace = Workspace(folder, [folder / "store"], manifest, engine, folder / "store", False)
     workspace.clean()
     return workspace
 

@@ -40,7 +40,7 @@ def test_the_time_left_is_that_of_the_whole_step(monkeypatch, capsys, skipped, s
     meters.step("working")
     with meters.portion(skipped):
         pass
-    with meters.portion((1 - skipped) * 2 / 3), meters.meter("jargon", 8, "rows", 1) as advance:
+    with meters.portion((1 - skipped) * 2 / 3), meters.meter("jargon", 8, 1) as advance:
         now[0] += 100
         advance(6)
         advance(1)  # It is too soon for another line.

@@ -41,7 +41,7 @@ def test_take_frees_the_scratch_of_one_round_before_the_next(tmp_path, tiny_task
     engine, planned = Engine.start(Resources(threads=1)), []
     engine.scratch_root = scratch = tmp_path / "scratch"
     table = DiskArray.save(tmp_path / "t.npy", np.arange(400.0))
-    out = take(engine, "", table, Watched(), DiskArray.create(tmp_path / "out.npy", float, 8000))
+    out = take(engine, "", table, Watched(), tmp_path)
     assert np.array_equal(out.read(), np.arange(8000) % 400)
     assert 0 < max(planned) < 1000
 

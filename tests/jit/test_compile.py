@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from ldangram.jit import cache, signatures
-from ldangram.jit.clearing import clear_old_caches
+from ldangram.jit.children import clear_old_caches
 from ldangram.jit.kernels import Kernel
 from ldangram.numeric import tally
 

@@ -10,9 +10,9 @@ import pytest
 import ldangram
 from ldangram.engine import Engine
 from ldangram.engine.budget import Budget
-from ldangram.engine.executors import ThreadExecutor
+from ldangram.engine.executors import Executor
 from ldangram.engine.progress import Progress
-from ldangram.methods.shrinkage import training
+from ldangram.methods.shrinkage import fitting, method, selection
 from ldangram.ngrams import counting, kneser_ney, scan, scatter
 from ldangram.ngrams.tables import NgramTable
 from ldangram.store import DiskArray
@@ -84,20 +84,24 @@ def test_posteriors_are_the_shrunk_counts_of_the_draws(
     tmp_path, monkeypatch, small_pieces, tiny_tasks, name, topics, min_segments, min_successors
 ):
     tiny_tasks(60_000 if topics < 10 else 200_000)
-    monkeypatch.setattr(training.Rule, "of", lambda _: training.Rule(min_segments, min_successors))
+    monkeypatch.setattr(
+        selection.Rule, "of", lambda _: selection.Rule(min_segments, min_successors)
+    )
     index = ldangram.index(CORPORA[name], tmp_path / "index")
     places, ends = occurrences(index, 3), np.load(index / "corpus/segments.npy")
     words, generator = stores.words(index), np.random.default_rng(0)
     draws = generator.integers(topics, size=(ends[-1], 4)).astype("u1" if topics <= 256 else "u2")
     word_counts = generator.random((len(words), topics), np.float32) * 9
 
-    class Fitted:
-        alpha, topic_tokens, draws_checkpoint = 0.1, list(range(1, topics + 1)), "unused"
+    def fit_topics(workspace, *_):
+        def save(folder):
+            DiskArray.save(folder / "draws.npy", draws)
+            DiskArray.save(folder / "counts.npy", word_counts)
 
-    Fitted.counts_checkpoint = Fitted.draws_checkpoint
-    Fitted.draws = DiskArray.save(tmp_path / "draws.npy", draws)
-    Fitted.word_counts = DiskArray.save(tmp_path / "counts.npy", word_counts)
-    monkeypatch.setattr(training, "fit_topics", lambda *_: Fitted)
+        workspace.stage("fitted", save, keep=False)
+        return fitting.FittedTopics(0.1, list(range(1, topics + 1)), "fitted")
+
+    monkeypatch.setattr(method, "fit_topics", fit_topics)
     stored = stores.posteriors(ldangram.train(index, tmp_path / "model", topics=topics))
     successors = Counter(ngram[:-1] for ngram in places)
 
@@ -107,7 +111,7 @@ def test_posteriors_are_the_shrunk_counts_of_the_draws(
 
     def posterior(ngram):
         if not ngram:
-            return np.divide(Fitted.topic_tokens, sum(Fitted.topic_tokens))
+            return np.arange(1, topics + 1) / sum(range(1, topics + 1))
         if len(ngram) == 1:
             counts = word_counts[words.index(ngram[0])]
         elif has_own(ngram):
@@ -152,7 +156,7 @@ def test_a_streamed_bucket_takes_no_more_memory_at_a_high_order(tmp_path, has_st
 
 def test_smoothing_many_columns_keeps_to_the_budget():
     rows, columns, memory = 4000, 500, 1 << 19
-    engine = Engine(Budget(1 << 30, memory, 1), 1, ThreadExecutor(1, 1), Progress(False))
+    engine = Engine(Budget(1 << 30, memory, 1), 1, Executor(1, 1), Progress(False))
     raw = np.random.default_rng(0).geometric(0.5, (rows, 1)).repeat(columns, axis=1)
 
     class Table:
@@ -164,7 +168,7 @@ def test_smoothing_many_columns_keeps_to_the_budget():
 
     def smooth(size):
         counts = kneser_ney.AdjustedCounts(Table(), size, None, columns, None)
-        kneser_ney.smooth(engine, NgramTable(1, size), counts, Table(), None, True)
+        kneser_ney.smooth(engine, NgramTable(1, size), counts, (Table(), None), True)
 
     smooth(50)  # This loads the kernels.
     assert peak_bytes(smooth, rows) < 4 * memory

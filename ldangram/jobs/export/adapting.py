@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...engine import Engine
-from ...errors import LdangramError
+from ...errors import no_words
 from ...jit import Array
 from ...methods.shrinkage.scoring import POSTERIOR, PosteriorTables
 from ...methods.shrinkage.selection import marks_of
@@ -34,9 +34,8 @@ def _find_posteriors(
     """The row for each of `keys`, or -1. Where that has a posterior, it goes in `posteriors`."""
     found = np.full(len(keys), -1)
     for block in table.blocks(engine, 128):
-        wanted = np.flatnonzero(
-            (keys >= block.histories.start * words) & (keys < block.histories.stop * words)
-        )
+        first, stop = block.histories
+        wanted = np.flatnonzero((keys >= first * words) & (keys < stop * words))
         if len(wanted):
             stored, flags = table.keys(block, words), marks.read(*block.rows)
             places = stored.searchsorted(keys[wanted]).clip(max=len(stored) - 1)
@@ -50,11 +49,7 @@ def _find_posteriors(
 
 def _posterior_rows(engine: Engine, model: StoredModel, tokens: Array) -> Array:
     """For each token, that of the longest n-gram that ends there and has one."""
-    rows, (has_posterior, _), words = (
-        tokens.astype(np.int64),
-        marks_of(model, model.layout),
-        model.sizes[0],
-    )
+    rows, (has_posterior, _), words = tokens.astype(np.int64), marks_of(model), model.sizes[0]
     posteriors, histories = rows.copy(), np.empty_like(rows)
     for table in model.tables[1:]:
         follow(tokens, rows, table.order - 1, -1, histories)
@@ -84,10 +79,8 @@ def _posteriors(
             rows = _posterior_rows(engine, model, tokens)[len(before) :]
             before = tokens[-model.layout.order :]
             ends = batch.ends[(batch.ends >= start) & (batch.ends <= stop)]
-            yield (
-                _read_rows(engine, Posteriors.posteriors.open(model), rows),
-                np.unique(ends) - start,
-            )
+            posteriors = _read_rows(engine, Posteriors.posteriors.open(model), rows)
+            yield posteriors, np.unique(ends) - start
 
 
 def adapted_weights(engine: Engine, model: StoredModel, reader: Reader) -> Array:
@@ -97,20 +90,16 @@ def adapted_weights(engine: Engine, model: StoredModel, reader: Reader) -> Array
     u, part = np.full((1, len(rates.scale)), rates.priors[0]), np.zeros_like(rates.scale)
     # q needs neither the n-grams nor the right normaliser, and the predictions go unused.
     found, terms = Found.allocate(1, 1), Terms.allocate(_TOKENS_PER_SUM, model.topics)
-    terms.rows[POSTERIOR], unused = (
-        np.arange(_TOKENS_PER_SUM),
-        np.empty((1, 2, _TOKENS_PER_SUM), "f4"),
-    )
+    terms.rows[POSTERIOR] = np.arange(_TOKENS_PER_SUM)
+    state = True, u, part, np.empty((1, 2, _TOKENS_PER_SUM), np.float32)
     for posteriors, ends in _posteriors(engine, model, reader):
         for number, document in enumerate(np.split(posteriors, ends)):
             if number:
                 u[:] = rates.priors[0]
             for start, stop in cut(len(document), _TOKENS_PER_SUM):
                 in_hand, part[:] = tables._replace(posteriors=document[start:stop]), 0
-                mix_topics(
-                    rates, in_hand, found, None, None, terms, stop - start, True, u, part, unused
-                )
+                mix_topics(rates, in_hand, found, None, None, terms, stop - start, *state)
                 total += part[: model.topics]
     if not total.any():
-        raise LdangramError(f"no words in {reader.name}; check that it is the right input")
+        raise no_words(reader.name)
     return total * tables.scale + rate[0, 0]

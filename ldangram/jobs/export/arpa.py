@@ -1,26 +1,22 @@
 """`export_arpa`: the baseline, one topic, or the topics adapted to a text."""
 
-import logging
-import os
 from collections.abc import Sequence
-from functools import cache, partial
+from dataclasses import replace
 from pathlib import Path
 
-from ...arpa.writing import Pruning, to_backoff, write_arpa
+from ...arpa.writing import Pruning, write_arpa
 from ...engine import Job, Output, Resources, Workspace
-from ...errors import LdangramError
-from ...methods.columns import only
+from ...errors import LdangramError, log
+from ...methods.method import only
 from ...methods.registry import method_of, open_folder
-from ...ngrams.keys import all_suffixes
 from ...ngrams.model import StoredModel
 from ...scoring.batches import THREAD_BYTES
+from ...store import StrPath
 from ...store.schema import Words
 from ...text.input import COMPRESSOR_BYTES, Reader, open_compressed
 from ...text.options import TextInput, TextOptions
 from ...text.tokenize import Tokenizer
 from .adapting import adapted_weights
-
-log = logging.getLogger("ldangram")
 
 _KENLM_MAX_ORDER = 6
 
@@ -33,18 +29,15 @@ def _prunings(model: StoredModel, thresholds: Sequence[int]) -> list[Pruning]:
         raise LdangramError("`prune` must start with 0; to drop words, train with `min_count`")
     if sorted(thresholds) != list(thresholds):
         raise LdangramError("`prune` counts must not fall, or n-grams would lose their histories")
-    padded = [*thresholds, *[thresholds[-1]] * order]
+    padded = [*thresholds, *[thresholds[-1]] * order][:order]
     if any(thresholds):
         model.check_own_counts("`prune`; use ldangram prune")
-    return [
-        Pruning(model.counts(n) if padded[n - 1] else None, padded[n - 1])
-        for n in model.layout.orders
-    ]
+    return [Pruning(model.counts(n) if most else None, most) for n, most in enumerate(padded, 1)]
 
 
 def export_arpa(
-    model: str | os.PathLike[str],
-    output: str | os.PathLike[str],
+    model: StrPath,
+    output: StrPath,
     *,
     topic: int | None = None,
     adapt_to: TextInput | None = None,
@@ -98,18 +91,11 @@ def export_arpa(
             weights = adapted_weights(engine, stored, reader)
         with engine.scratch() as folder, open_compressed(workspace.outputs[0]) as file:
             baseline = stored.baseline
-            suffixes = cache(partial(all_suffixes, engine, stored.tables, folder))
             if weights is not None:
-                baseline = method.weighted(engine, stored, suffixes(), weights, folder)
-            orders = to_backoff(engine, stored.tables, suffixes, baseline, prunings, folder)
-            write_arpa(engine, stored, orders, prunings, file)
+                baseline = method.weighted(engine, stored, weights, folder)
+            write_arpa(engine, stored, baseline, prunings, file)
 
-    Job(
-        "export",
-        build,
-        [model, *(reader.inputs if reader else ())],
-        [Output(output)],
-        task_needs=THREAD_BYTES if reader else 0,
-        reserve=COMPRESSOR_BYTES + stored.bytes_in(Words),  # Words are looked up at random.
-    ).run(resources, force)
+    job = Job("export", build, [model, *(reader.inputs if reader else ())], [Output(output)])
+    reserve = COMPRESSOR_BYTES + stored.bytes_in(Words)  # Words are looked up at random.
+    replace(job, task_needs=THREAD_BYTES if reader else 0, reserve=reserve).run(resources, force)
     return output

@@ -1,6 +1,5 @@
 """`export_counts`: n-gram counts for SRILM and MITLM. data_specs/exports.md gives the format."""
 
-import os
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -15,11 +14,11 @@ from ...limits import COUNT_DIALECTS
 from ...methods.kulhanek.training import discretise, inverse_shares
 from ...methods.registry import method_of, up_to_date
 from ...ngrams.formatting import Speller, count_lines
-from ...ngrams.index import Index
+from ...ngrams.index import Counts, Index
 from ...ngrams.model import StoredModel
 from ...ngrams.tables import Layout, NgramTable, word_ids
-from ...store import ArrayWriter, DiskArray, open_store
-from ...store.rows import Rows, Span, cut
+from ...store import ArrayWriter, DiskArray, StrPath, open_store
+from ...store.rows import Joined, Rows, Span, cut
 from ...store.schema import Words
 from ...text.input import COMPRESSION_SUFFIXES, COMPRESSOR_BYTES, open_compressed
 from ...text.symbols import BEGIN, END
@@ -53,25 +52,19 @@ def _sort_run(speller: Speller, batch: tuple[Array, Array]) -> tuple[WordList, A
 
 
 def _sort_ngrams(
-    engine: Engine,
-    speller: Speller,
-    tables: list[NgramTable],
-    counts: Sequence[Rows],
-    skip_begin: bool,
-    folder: Path,
+    engine: Engine, speller: Speller, counted: Sequence[Counts], skip_begin: bool, folder: Path
 ) -> WordRuns:
     """Spell out the n-grams that occur, sort them in runs, and merge the runs into `folder`.
 
     The result has the n-grams in byte order as its words, and their rows in the layout as values.
     """
-    layout, threads = Layout.of_tables(tables), engine.tasks_at_once
+    tables, threads = [order.table for order in counted], engine.tasks_at_once
+    layout, memory = Layout.of_tables(tables), engine.budget.task_memory
     with engine.scratch() as scratch:
         text, rows, runs = WordWriter(scratch), ArrayWriter(scratch / "rows.npy", np.int64), []
-        with engine.progress.meter("sorting", layout.rows, "n-grams") as advance:
+        with engine.progress.meter("sorting", layout.rows) as advance:
             for n in layout.orders:
-                batches = _batches(
-                    speller, tables[:n], counts[n - 1], skip_begin, engine.budget.task_memory
-                )
+                batches = _batches(speller, tables[:n], counted[n - 1].counts, skip_begin, memory)
                 for spelled, run_rows in ordered_map(partial(_sort_run, speller), batches, threads):
                     runs.append(text.append(spelled))
                     rows.append(run_rows + layout.starts[n - 1])
@@ -91,8 +84,7 @@ def _write(
     """Write a line for each n-gram. `counts` is by row, and `inverse_share` discretises it."""
     counts.write(BEGIN, counts.read(END, END + 1))  # Sentences have as many <s> as </s>.
     with engine.scratch() as scratch:
-        ordered = DiskArray.create(scratch / "ordered.npy", np.float64, len(ngrams.values))
-        take(engine, "ordering counts", counts, ngrams.values, ordered)
+        ordered = take(engine, "ordering counts", counts, ngrams.values, scratch)
 
         def lines(span: Span) -> bytes:
             values = ordered.read(*span)
@@ -102,11 +94,7 @@ def _write(
 
         task_bytes = min(engine.budget.task_memory // 2, _MAX_TASK_BYTES)
         spans = list(ngrams.words.cut(Span(0, len(ordered)), task_bytes))
-        texts = ordered_map(lines, spans, engine.tasks_at_once)
-        with engine.progress.meter("writing", len(ordered), "n-grams") as advance:
-            for span, text in zip(spans, texts, strict=True):
-                file.write(text)
-                advance(span.size)
+        file.writelines(engine.map_here("writing", lines, spans))
 
 
 def _topic_path(output: Path, topic: int) -> Path:
@@ -117,8 +105,8 @@ def _topic_path(output: Path, topic: int) -> Path:
 
 
 def export_counts(
-    store: str | os.PathLike[str],
-    output: str | os.PathLike[str],
+    store: StrPath,
+    output: StrPath,
     *,
     topic: int | None = None,
     fractional: bool = False,
@@ -165,24 +153,22 @@ def export_counts(
     elif model and model.topics > 1:
         outputs = {z: _topic_path(output, z) for z in range(model.topics)}
 
-    index = Index(source, source.order)
-    tables = (model or index).tables
-    layout = Layout.of_tables(tables)
-    corpus: list[Rows] = [model.counts(n) if model else index.counts(n) for n in layout.orders]
+    origin = model or Index(source, source.order)
+    counted = [Counts(table, origin.counts(table.order), None) for table in origin.tables]
+    layout = Layout.of_tables(origin.tables)
 
     def build(workspace: Workspace) -> None:
         engine = workspace.engine
         with engine.scratch() as folder:
-            ngrams = _sort_ngrams(engine, Speller(source), tables, corpus, mitlm, folder)
-            counts = DiskArray.create(folder / "counts.npy", np.float64, layout.rows)
+            ngrams = _sort_ngrams(engine, Speller(source), counted, mitlm, folder)
+            counts = DiskArray.temporary(folder, np.float64, layout.rows)
             for z, path in zip(outputs, workspace.outputs, strict=False):  # A profile may follow.
                 inverse_share = None
                 if model and model.topics > 1:
                     method_of(model).write_topic_counts(engine, model, z, counts)
                     inverse_share = None if fractional else inverse_shares(model.topic_tokens)[z]
                 else:
-                    for n in layout.orders:
-                        copy_rows(engine, "reading counts", corpus[n - 1], layout.part(counts, n))
+                    copy_rows(engine, "reading counts", Joined([n.counts for n in counted]), counts)
                 with open_compressed(path) as file:
                     _write(engine, ngrams, counts, inverse_share, fractional, mitlm, file)
 

@@ -5,14 +5,14 @@ document is a good shorter one, and the sample gives each signal's centre and sp
 length. No document of a sample is measured by a junk model that has counted it.
 """
 
-import logging
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from ...api.loaded import LoadedModel
 from ...api.model import Model, loaded_model
-from ...errors import LdangramError
+from ...errors import LdangramError, log
 from ...jit import Array
 from ...scoring.batches import score_batches
 from ...scoring.encoder import take_tokens
@@ -37,8 +37,6 @@ from .signals import (
     per_character,
 )
 from .trigrams import Counts, Trigrams, ngram_hashes
-
-log = logging.getLogger("ldangram")
 
 KEEP_GOOD = 0.9
 LENGTHS = 2 ** np.arange(3, 15)  # in tokens, at which the start of a document is measured
@@ -185,11 +183,12 @@ def _limits(sums: Array, shares: Array, keep_good: float) -> Array:
     return np.diag(np.quantile(ordered, levels, axis=0, method="weibull"))
 
 
-def _fit(blank: Cutoffs, values: Array, lengths: Array, is_junk: Array) -> Cutoffs:
-    """Fill in the cutoffs, from the signals of each token of documents of these `lengths`."""
+def _fit(model: str, keep_good: float, values: Array, lengths: Array, is_junk: Array) -> Cutoffs:
+    """All but any junk model, from the signals of each token of documents of these `lengths`."""
     starts, is_good = np.cumsum(lengths) - lengths, ~is_junk
     at, centres, spreads = _curves(values, starts[is_good], lengths[is_good])
-    cutoffs = replace(blank, lengths=at, centres=centres.tolist(), spreads=spreads.tolist())
+    cutoffs = Cutoffs(model=model, keep_good=keep_good, max_cost=MAX_COST, lengths=at)
+    cutoffs = replace(cutoffs, centres=centres.tolist(), spreads=spreads.tolist())
     means = _means(values, starts, lengths)
     distances = distances_from_good(cutoffs, lengths, means)
     rules, shares = (np.array(column, float) for column in zip(*_RULES, strict=True))
@@ -197,14 +196,14 @@ def _fit(blank: Cutoffs, values: Array, lengths: Array, is_junk: Array) -> Cutof
         guards = np.pad(rules, ((0, 0), (0, len(SIGNALS) - CONTRAST)))
         rules = np.vstack((_fit_rule(distances, is_junk), guards))
         shares = np.array(_SHARES_BESIDE_JUNK)
-    short = np.quantile(lengths[is_good], _SHORT_SHARE * (1 - blank.keep_good), method="lower")
+    short = np.quantile(lengths[is_good], _SHORT_SHARE * (1 - keep_good), method="lower")
     min_tokens = min(_MIN_TOKENS, int(short))
     is_judged = is_good & (lengths >= min_tokens)
-    keep = min(1, blank.keep_good * is_good.sum() / is_judged.sum())
+    keep = min(1, keep_good * is_good.sum() / is_judged.sum())
     # No limit is past the sample's farthest document, and so each rule drops a little.
-    if is_good.sum() < (needed := round(len(rules) / (1 - blank.keep_good))):
+    if is_good.sum() < (needed := round(len(rules) / (1 - keep_good))):
         log.warning(
-            f"`keep_good={blank.keep_good}` needs {needed:,} documents for `like`; "
+            f"`keep_good={keep_good}` needs {needed:,} documents for `like`; "
             f"with {is_good.sum():,}, less good text will pass"
         )
     limits = _limits(distances[is_judged] @ rules.T, shares, keep).tolist()
@@ -253,29 +252,11 @@ def calibrate(
     text = Documents.join(samples)
     is_junk = np.arange(len(text.ends)) >= len(samples[0].ends)
     scored = score_batches(loaded.scorer, text.batches(loaded.encoder, True), True, threads, False)
-    rows = np.hstack(
-        [
-            np.vstack((s.log10[BASELINE], model_signals(batch, s.log10, MAX_COST)), dtype="f4")
-            for batch, s in scored
-        ]
-    )
-    baseline, values, junk_model, fingerprints = rows[0], rows[1:], None, []
-    if unlike is not None:
-        junk, more, seen = _model_junk(loaded, text, is_junk, baseline)
-        values, junk_model = np.vstack((values, more)), junk.as_text()
-        fingerprints = np.unique(seen).astype(np.int64).tolist()
-    blank = Cutoffs(
-        model=loaded.identity,
-        keep_good=float(keep_good),
-        min_tokens=1,
-        max_cost=MAX_COST,
-        junk_model=junk_model,
-        fingerprints=fingerprints,
-        lengths=[],
-        centres=[],
-        spreads=[],
-        rules=[],
-        limits=[],
-        sample=[],
-    )
-    return _fit(blank, values, text.lengths, is_junk)
+    parts = ((s.log10[BASELINE], model_signals(batch, s.log10, MAX_COST)) for batch, s in scored)
+    rows = np.hstack([np.vstack(part, dtype=np.float32) for part in parts])
+    fit = partial(_fit, loaded.identity, float(keep_good), lengths=text.lengths, is_junk=is_junk)
+    if unlike is None:
+        return fit(rows[1:])
+    junk, more, seen = _model_junk(loaded, text, is_junk, rows[0])
+    cutoffs, fingerprints = fit(np.vstack((rows[1:], more))), np.unique(seen).astype(np.int64)
+    return replace(cutoffs, junk_model=junk.as_text(), fingerprints=fingerprints.tolist())

@@ -31,6 +31,7 @@ from ..score.fields import own_name
 from .cutoffs import REASONS
 from .score_log import ScoreLog
 
+Sources = list[tuple[Path, ScoreLog]]
 PLAIN_FORMATS = [name for name, format in INPUT_FORMATS.items() if not format.has_fields]
 
 
@@ -99,7 +100,7 @@ class Pool:
 class CopyTask(NamedTuple):
     """Files of one format whose records go to the same output files."""
 
-    sources: list[tuple[Path, ScoreLog]]
+    sources: Sources
     format: str
     targets: list[Path]  # for the kept records, and optionally for the dropped
 
@@ -248,10 +249,7 @@ class _LineCopier:
 
 
 def _copy_parquet(
-    sources: list[tuple[Path, ScoreLog]],
-    names: Sequence[str],
-    kept: Path,
-    dropped: Path | None = None,
+    sources: Sources, names: Sequence[str], kept: Path, dropped: Path | None = None
 ) -> None:
     pyarrow, writers = parquet.import_arrow(kept), None
     signals = pyarrow.struct([(name, pyarrow.float64()) for name in names])
@@ -276,9 +274,8 @@ def _copy_parquet(
                         raise replaced(path)
                     writers[0].write(parquet.rows_where(batch, found.is_null()))
                     if dropped:
-                        both = pyarrow.record_batch(
-                            [*batch.columns, *found.flatten()], schema=wider
-                        )
+                        columns = [*batch.columns, *found.flatten()]
+                        both = pyarrow.record_batch(columns, schema=wider)
                         writers[1].write(parquet.rows_where(both, found.is_valid()))
 
 
@@ -294,12 +291,8 @@ def copy_records(options: TextOptions, names: Sequence[str], task: CopyTask) -> 
         if task.format == "parquet":
             _copy_parquet(task.sources, names, *paths)
             return
-        opened = (
-            open_compressed(path, task.format == "wet" and path is paths[0]) for path in paths
-        )
-        streams = (
-            io.TextIOWrapper(file, options.encoding, "surrogateescape", "") for file in opened
-        )
+        opened = (open_compressed(p, task.format == "wet" and p is paths[0]) for p in paths)
+        streams = (io.TextIOWrapper(f, options.encoding, "surrogateescape", "") for f in opened)
         copier = _LineCopier(task.format, options, *map(stack.enter_context, streams))
         for path, score_log in task.sources:
             copier.copy(path, _findings(score_log, names))

@@ -19,7 +19,7 @@ from ...api.loaded import LoadedModel
 from ...api.model import Model, loaded_model
 from ...errors import LdangramError
 from ...jit import Array
-from ...scoring.batches import Batch, score_batches
+from ...scoring.batches import Batch, RunningSums, score_batches
 from ...scoring.encoder import take_tokens
 from ...scoring.kernel import TOPICS
 from ...scoring.sampling import draw_sample
@@ -30,7 +30,7 @@ from ...text.options import TextInput, TextOptions
 from ...text.symbols import Label
 from ...text.tokenize.tokenizer import check_words_suit
 from .cutoffs import EMPTY, KEPT, REASONS, UNREADABLE, Cutoffs, as_json, junk_scores, signal_names
-from .signals import Positions, Stream, measure, openings
+from .signals import NgramHashes, Positions, measure, openings
 from .trigrams import Counts, Trigrams, ngram_hashes
 
 _EMPTY_SCORE = 10.0
@@ -167,8 +167,7 @@ def _by_difference(batch: Batch, tokens: Array, gaps: Array) -> Assessments:
 
 def _splitter(first: LoadedModel, second: LoadedModel) -> LoadedModel:
     """The model whose way of splitting text suits both. An ARPA file does not say its own."""
-    ours, theirs = (m.encoder.tokenizer.settings | {"split": None} for m in (first, second))
-    if ours == theirs:
+    if first.encoder.tokenizer.reads_as(second.encoder.tokenizer):
         return first
     for model, other in ((first, second), (second, first)):
         own, made_by = other.encoder.tokenizer, other.stored.manifest.settings["made_by"]
@@ -199,14 +198,11 @@ class AgainstModel:
 
     def assess(self, reader: Reader, threads: int, progress: bool) -> Iterator[Assessments]:
         ours, theirs = twice(self.model.batches(reader, threads, progress, True, warn=False))
-        stream = Stream()
-        for (batch, domain), (_, general) in zip(
-            score_batches(self.model.scorer, ours, False, threads),
-            score_batches(self.general.scorer, map(self._in_general, theirs), False, threads),
-            strict=True,
-        ):
+        sums_of, domains = RunningSums(), score_batches(self.model.scorer, ours, False, threads)
+        generals = score_batches(self.general.scorer, map(self._in_general, theirs), False, threads)
+        for (batch, domain), (_, general) in zip(domains, generals, strict=True):
             gaps = general.log10[TOPICS] - domain.log10[TOPICS]
-            yield _by_difference(batch, *stream.sums(batch.ends, gaps).T)
+            yield _by_difference(batch, *sums_of(batch.ends, gaps).T)
 
 
 def _telling(hashes: Array, positions: Array) -> Array:
@@ -238,19 +234,20 @@ class AgainstPool:
         reader = model.reader(list(paths[::step]), options)
         batches = model.batches(reader, threads, progress, warn=False)
         text = draw_sample(openings(batches, _OPENING_TOKENS), 2 * wanted)
-        ids = model.encoder.vocabulary.ids(text.words).take(text.numbers).astype(np.int64)
+        ids = text.ids(model.encoder.vocabulary).astype(np.int64)
         telling = _telling(ngram_hashes(ids), Positions()(text.ends, len(ids)))
         counts, halves = Counts(ids, text.lengths), text.sums(telling) % 2
         return AgainstPool(model, [counts.model(halves == half) for half in (0, 1)])
 
     def assess(self, reader: Reader, threads: int, progress: bool) -> Iterator[Assessments]:
-        scorer, stream, positions = self.model.scorer, Stream(), Positions()
+        scorer = self.model.scorer
+        hashes_of, sums_of, positions = NgramHashes(), RunningSums(), Positions()
         batches = self.model.batches(reader, threads, progress, warn=False)
         for batch, domain in score_batches(scorer, batches, False, threads):
             ids = batch.tokens.ids.astype(np.int64)
-            hashes, unigrams = stream.hashes(ids), scorer.parameters.trie.unigrams[ids]
+            hashes, unigrams = hashes_of(ids), scorer.parameters.trie.unigrams[ids]
             general = [half.predict(hashes, unigrams).probabilities for half in self.halves]
             gaps = np.log10(np.maximum(general, 1e-30)) - domain.log10[TOPICS]
             telling = _telling(hashes, positions(batch.ends, len(ids)))
-            tokens, even, odd, told = stream.sums(batch.ends, gaps, telling).T
+            tokens, even, odd, told = sums_of(batch.ends, gaps, telling).T
             yield _by_difference(batch, tokens, np.where(told % 2, even, odd))

@@ -6,7 +6,6 @@ rule passes its limit, so a document is dropped if that is above 0.
 """
 
 import json
-import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from ...engine import write_file
 from ...errors import LdangramError
 from ...jit import Array
 from ...lazy import cached_property
+from ...store import StrPath
 from ...text.input import check_inputs
 from .signals import CACHE_GAIN, CONTRAST, PERPLEXITY, SIGNALS, TOPIC_GAIN
 from .trigrams import Trigrams
@@ -57,22 +57,22 @@ class Cutoffs:
 
     model: str
     keep_good: float
-    min_tokens: int
-    max_cost: float | None
-    lengths: list[int]
-    centres: list[list[float]]
-    spreads: list[list[float]]
-    rules: list[list[float]]
-    limits: list[float]
-    sample: list[int]
-    junk_model: str | None = field(repr=False)
-    fingerprints: list[int] = field(repr=False)
+    min_tokens: int = 1
+    max_cost: float | None = None
+    lengths: list[int] = field(default_factory=list)
+    centres: list[list[float]] = field(default_factory=list)
+    spreads: list[list[float]] = field(default_factory=list)
+    rules: list[list[float]] = field(default_factory=list)
+    limits: list[float] = field(default_factory=list)
+    sample: list[int] = field(default_factory=list)
+    junk_model: str | None = field(default=None, repr=False)
+    fingerprints: list[int] = field(default_factory=list, repr=False)
 
     @cached_property
     def _junk(self) -> Trigrams | None:
         return None if self.junk_model is None else Trigrams.from_text(self.junk_model)
 
-    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+    def save(self, path: StrPath, *, force: bool = False) -> None:
         """Write the cutoffs as JSON.
 
         Args:
@@ -85,7 +85,7 @@ class Cutoffs:
         write_file(Path(path), lambda: as_json(self), [], force=force)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "Cutoffs":
+    def load(cls, path: StrPath) -> "Cutoffs":
         """Read saved cutoffs.
 
         Args:
@@ -200,8 +200,7 @@ def junk_scores(cutoffs: Cutoffs, tokens: Array, values: Array) -> tuple[Array, 
     monotony = _monotony(cutoffs, tokens, values) * (shortness <= 0)
     for bound in (shortness, monotony):
         scores = np.where(bound > 0, np.maximum(scores, bound), scores)
-    repetition = np.where(
-        distances[:, CACHE_GAIN] > _STRANGE, _REASON_OF[CACHE_GAIN], LOW_PERPLEXITY
-    )
+    repeats = distances[:, CACHE_GAIN] > _STRANGE
+    repetition = np.where(repeats, _REASON_OF[CACHE_GAIN], LOW_PERPLEXITY)
     cases = [tokens == 0, shortness > 0, monotony > 0]
     return scores, np.select(cases, [EMPTY, TOO_SHORT, repetition], reasons)

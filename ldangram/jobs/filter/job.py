@@ -19,7 +19,7 @@ from ...api.model import Model, loaded_model
 from ...engine import Engine, Job, Output, Resources, Source, Workspace, check_outputs
 from ...errors import LdangramError, Unworkable
 from ...scoring.batches import THREAD_BYTES, threads_within
-from ...store import Manifest, files
+from ...store import Manifest, StrPath, files
 from ...text.input import STDIN, check_inputs
 from ...text.options import TextInput, TextOptions
 from ..inspect.page import page
@@ -31,7 +31,6 @@ from .labels import Agreement, compare, truth_of
 from .report import report_sections
 from .score_log import ScoreLog, keep_lowest
 
-File = str | os.PathLike[str]
 Criterion = ByCutoffs | AgainstModel | AgainstPool
 
 _SMALL_FILE_BYTES, _GROUP_BYTES = 256 << 10, 8 << 20
@@ -97,7 +96,7 @@ def _run(
     if on_cluster:
         engine.map(label, task, items)
         return
-    with engine.progress.meter(label, len(items), "tasks") as advance:
+    with engine.progress.meter(label, len(items)) as advance:
         for item in items:
             task(item)
             advance(1)
@@ -161,19 +160,19 @@ def _checksum(value: object) -> str:
 
 def filter_corpus(
     model: Model,
-    pool: File | Sequence[File],
-    output: File,
+    pool: StrPath | Sequence[StrPath],
+    output: StrPath,
     *,
     like: TextInput | None = None,
     unlike: TextInput | None = None,
     keep_good: float | None = None,
-    cutoffs: Cutoffs | File | None = None,
-    save_cutoffs: File | None = None,
+    cutoffs: Cutoffs | StrPath | None = None,
+    save_cutoffs: StrPath | None = None,
     against: Model | None = None,
     keep: float | None = None,
     labels: str | None = None,
-    dropped: File | None = None,
-    report: File | None = None,
+    dropped: StrPath | None = None,
+    report: StrPath | None = None,
     options: TextOptions | None = None,
     resources: Resources | None = None,
     force: bool = False,
@@ -283,9 +282,8 @@ def filter_corpus(
             if report:
                 counts = {"kept": summary.kept, **summary.dropped}
                 cut = criterion.cutoffs if isinstance(criterion, ByCutoffs) else None
-                parts = report_sections(
-                    score_logs, criterion.names, cut, counts, summary.labels, curve
-                )
+                names, agreed = criterion.names, summary.labels
+                parts = report_sections(score_logs, names, cut, counts, agreed, curve)
                 new[Path(report)].write_bytes(page(f"Filtered by {loaded.path.name}", parts))
         if save_cutoffs:
             new[Path(save_cutoffs)].write_bytes(as_json(limits))

@@ -19,20 +19,13 @@ import numpy as np
 
 from ...api.loaded import LoadedModel
 from ...jit import Array
-from ...scoring.batches import Batch, part_sums
+from ...scoring.batches import Batch, RunningSums
 from ...scoring.kernel import BASELINE, CACHED_TOPICS, TOPICS, Tokens
 from ...scoring.scorer import Scores
 from ...text.symbols import END, UNKNOWN
 from .trigrams import START, Trigrams, ngram_hashes
 
-SIGNALS = (
-    "perplexity",
-    "character_perplexity",
-    "topic_gain",
-    "cache_gain",
-    "contrast",
-    "junk_gain",
-)
+SIGNALS = "perplexity", "character_perplexity", "topic_gain", "cache_gain", "contrast", "junk_gain"
 PERPLEXITY, PER_CHARACTER, TOPIC_GAIN, CACHE_GAIN, CONTRAST, JUNK_GAIN = range(len(SIGNALS))
 MAX_COST = 7.0  # of a token, in log10. Beyond it, a few names and addresses outweigh a page.
 LEARNT_TOKENS = 1 << 12  # the most of a document that the junk model counts
@@ -81,25 +74,15 @@ def junk_signals(
     return np.stack((odds, np.log10(0.5 + 0.5 * ratios.clip(max=10.0**_MAX_RATIO))))
 
 
-class Stream:
-    """Follows documents that may run on from one batch to the next."""
+class NgramHashes:
+    """The `ngram_hashes` of batch after batch."""
 
     def __init__(self) -> None:
         self._before = START
-        self._open: Array | float = 0.0
 
-    def hashes(self, keys: Array) -> Array:
-        """The `ngram_hashes` of the next batch."""
+    def __call__(self, keys: Array) -> Array:
         before, self._before = self._before, np.concatenate((self._before, keys[-2:]))[-2:]
         return ngram_hashes(keys, before)
-
-    def sums(self, ends: Array, *values: Array) -> Array:
-        """For each document that ends, a row of its tokens and its sum of each row of `values`."""
-        tokens = np.diff(ends, prepend=0, append=values[0].shape[-1])
-        sums = np.vstack((tokens, *(part_sums(rows, ends) for rows in values))).T
-        sums[0] += self._open
-        self._open = sums[-1]
-        return sums[:-1]
 
 
 class Positions:
@@ -141,14 +124,14 @@ def measure(
     max_cost: float | None,
     junk: Trigrams | None,
 ) -> Iterator[tuple[Batch, Measures]]:
-    stream, positions = Stream(), Positions()
+    hashes_of, sums_of, positions = NgramHashes(), RunningSums(), Positions()
     for batch, scores in scored:
         values = [model_signals(batch, scores.log10, max_cost)]
         if junk:
-            hashes, baseline = stream.hashes(batch.tokens.keys), scores.log10[BASELINE]
+            hashes, baseline = hashes_of(batch.tokens.keys), scores.log10[BASELINE]
             values.append(junk_signals(model, junk, hashes, batch.tokens, baseline))
             values.append(fingerprint_terms(hashes, positions(batch.ends, len(baseline))))
-        sums = stream.sums(batch.ends, *values)
+        sums = sums_of(batch.ends, *values)
         tokens, totals = sums[:, 0], sums[:, 1 : 1 + len(SIGNALS)]
         means = per_character(totals / np.maximum(tokens, 1)[:, None])
         yield batch, Measures(tokens, means, fingerprints=sums[:, -1] * bool(junk))

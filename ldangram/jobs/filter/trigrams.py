@@ -87,12 +87,8 @@ class Trigrams:
         count, floats = len(data) // _ROW_BYTES, np.frombuffer(data, "<f4")
         hashes = np.frombuffer(data, "<u4", count, 4).copy()
         values = floats[1 + count :].reshape(3, count).T.copy()
-        if (
-            not count
-            or (hashes[1:] <= hashes[:-1]).any()
-            or not np.isfinite(values).all()
-            or not floats[0] > 0
-        ):
+        is_sound = count and (hashes[1:] > hashes[:-1]).all() and np.isfinite(values).all()
+        if not (is_sound and floats[0] > 0):
             raise ValueError("not a table of n-grams")
         return cls(hashes, values, float(floats[0]))
 
@@ -131,9 +127,8 @@ class Counts:
         values[words, _MASS] = counts / total
         for n in (1, 2):
             at = places[self._rows[n, places] > 0]
-            ngrams, firsts, counts = np.unique(
-                self._rows[n, at], return_index=True, return_counts=True
-            )
+            rows = self._rows[n, at]
+            ngrams, firsts, counts = np.unique(rows, return_index=True, return_counts=True)
             histories = self._rows[n - 1, at[firsts] - 1]
             totals = self._count(histories, counts)[histories]
             values[ngrams, _MASS] = (counts - _DISCOUNT) / totals

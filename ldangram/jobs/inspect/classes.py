@@ -1,6 +1,5 @@
 """`classes`: each class's commonest words, and the table of every word's class."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from ...engine import Job, Output, Resources, Workspace
 from ...errors import LdangramError
 from ...ngrams.formatting import Speller, count_lines
 from ...ngrams.model import StoredModel
+from ...store import StrPath
 from ...store.schema import Classes, Words
 from ...text.input import COMPRESSOR_BYTES, open_compressed
 from ...text.vocabulary.lookup import Vocabulary
@@ -80,7 +80,7 @@ def list_classes(model: Model | ModelPath, *, words: int = 10) -> list[WordClass
 
 def export_classes(
     model: Model | ModelPath,
-    output: str | os.PathLike[str],
+    output: StrPath,
     *,
     resources: Resources | None = None,
     force: bool = False,
@@ -111,7 +111,6 @@ def export_classes(
                 file.write(count_lines(spelled, classes, 0, indent_hashes=False))
 
     reserve = COMPRESSOR_BYTES + stored.bytes_in(Words)
-    Job("classes", build, [stored.path], [Output(Path(output))], reserve=reserve).run(
-        resources, force
-    )
+    job = Job("classes", build, [stored.path], [Output(Path(output))], reserve=reserve)
+    job.run(resources, force)
     return Path(output)

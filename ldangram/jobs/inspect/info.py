@@ -1,13 +1,12 @@
 """`info`: what a store's manifest says of it."""
 
-import os
 from pathlib import Path
 from typing import Any
 
 from ...engine import format_size
 from ...methods.registry import method_of, open_model
 from ...ngrams.model import StoredModel, live_topics
-from ...store import Manifest, Store, Summary, is_packed, open_store
+from ...store import Manifest, Store, StrPath, Summary, is_packed, open_store
 from ...store.migrations import posterior_sizes
 from ...store.schema import Baseline, Text
 
@@ -54,7 +53,7 @@ def facts_of(store: Store) -> Summary:
     return facts
 
 
-def info(store: str | os.PathLike[str]) -> dict[str, Any]:
+def info(store: StrPath) -> dict[str, Any]:
     """Tell what a store holds and how it was made.
 
     Args:

@@ -1,6 +1,5 @@
 """`report`: one web page about a model, with no scripts and nothing to fetch."""
 
-import os
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import groupby
@@ -9,11 +8,11 @@ from pathlib import Path
 from ...api.loaded import LoadedModel
 from ...api.model import Model, ModelPath, loaded_model
 from ...engine import Resources, format_size, write_file
-from ...errors import LdangramError
+from ...errors import no_words
 from ...scoring.results import WordScore, perplexity_of
 from ...scoring.summaries import word_scores
 from ...scoring.topics import list_topics
-from ...store import Manifest
+from ...store import Manifest, StrPath
 from ...store.schema import Text
 from ...text.input import Reader
 from ...text.options import TextInput, TextOptions
@@ -115,7 +114,7 @@ def _first_words(model: LoadedModel, reader: Reader) -> Iterator[tuple[WordScore
         if left <= 0:
             return
     if left == _MAX_TOKENS:
-        raise LdangramError(f"no words in {reader.name}; check that it is the right input")
+        raise no_words(reader.name)
 
 
 def _shaded(word: WordScore) -> str:
@@ -165,7 +164,7 @@ def _page(model: LoadedModel, reader: Reader | None) -> bytes:
 
 def report(
     model: Model | ModelPath,
-    output: str | os.PathLike[str],
+    output: StrPath,
     *,
     text: TextInput | None = None,
     options: TextOptions | None = None,

@@ -1,6 +1,5 @@
 """Check a store: every file against its checksum, and then the rules of data_specs/."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,7 +12,16 @@ from ...methods.registry import method_of, open_model, up_to_date
 from ...ngrams.checks import check_baseline, check_successors
 from ...ngrams.index import Index
 from ...ngrams.model import StoredModel
-from ...store import DiskArray, Stage, Store, check_stamp, file_fault, is_packed, open_store
+from ...store import (
+    DiskArray,
+    Stage,
+    Store,
+    StrPath,
+    check_stamp,
+    file_fault,
+    is_packed,
+    open_store,
+)
 from ...store.rows import Span
 from ...store.schema import BUCKETS, KINDS, Classes, Words
 from ...text.vocabulary.runs import StoredWords
@@ -62,9 +70,8 @@ def _check_rules(rules: Checker, store: Store, resources: Resources | None) -> N
     model = None
     if store.manifest.kind == "model":
         store = model = up_to_date(StoredModel.of(store), resources)
-    _check_arrays(
-        rules, store, KINDS[store.manifest.kind] + (method_of(model).stages if model else ())
-    )
+    of_method = method_of(model).stages if model else ()
+    _check_arrays(rules, store, KINDS[store.manifest.kind] + of_method)
     _check_vocabulary(rules, store)
     if model is None:
         for table in Index(store, store.order).tables[1:] if store.order > 1 else ():
@@ -82,7 +89,7 @@ def _check_rules(rules: Checker, store: Store, resources: Resources | None) -> N
     method_of(model).check_rules(rules, model)
 
 
-def verify(store: str | os.PathLike[str], *, resources: Resources | None = None) -> list[str]:
+def verify(store: StrPath, *, resources: Resources | None = None) -> list[str]:
     """Check every array of a store against its checksum and the format's rules.
 
     Args:
@@ -101,10 +108,8 @@ def verify(store: str | os.PathLike[str], *, resources: Resources | None = None)
         open_model(path, resources)  # Opening a packed file checks all of it.
         return []
     opened, engine = open_store(path, check_sizes=False), Engine.start(resources or Resources())
-    files = opened.manifest.files
-    checked = engine.map(
-        "checksums", lambda name: file_fault(path / name, files[name]), list(files)
-    )
+    files = list(opened.manifest.files.items())
+    checked = engine.map("checksums", lambda file: file_fault(path / file[0], file[1]), files)
     faults = list(filter(None, checked))
     try:
         if not faults:

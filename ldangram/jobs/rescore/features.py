@@ -193,9 +193,8 @@ def _score_chunk(
         chunk.after.set_exception(error)
         raise
     ids, _, spelling = lists.tokens
-    unigram = np.log10(
-        np.maximum(model.scorer.parameters.trie.unigrams.take(ids), 1e-30), dtype=float
-    )
+    unigrams = model.scorer.parameters.trie.unigrams
+    unigram = np.log10(np.maximum(unigrams.take(ids), 1e-30), dtype=float)
 
     def cost(log10: Array) -> Array:
         return np.add.reduceat(log10, lists.hypotheses[:-1]) * -math.log(10)

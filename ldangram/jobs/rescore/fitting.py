@@ -1,18 +1,15 @@
 """Fit weights by minimising the expected word errors under the hypotheses' posteriors."""
 
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ...errors import LdangramError
+from ...errors import LdangramError, log
 from ...jit import Array
 from .errors import count_errors
 from .features import PRIMED, SHARPNESS, UtteranceBatch, posteriors_of
 from .scoring import SUPPORT_FEATURES
 from .weights import SYSTEMS, Weights
-
-log = logging.getLogger("ldangram")
 
 MAX_TOKENS = 50_000_000  # Tuning holds the lists, at about 60 bytes a token.
 _MIN_UTTERANCES = 200

@@ -11,15 +11,16 @@ from ...api.loaded import LoadedModel
 from ...api.model import Model, loaded_model
 from ...engine import Job, Output, Resources, Workspace
 from ...errors import LdangramError
+from ...store import StrPath
 from .errors import ErrorRates, compare_systems
 from .features import ScoringOptions, UtteranceBatch, utterance_batches, weighted_sum
 from .fitting import fit_weights, hold
-from .nbest import File, NBest, input_files, is_primed
+from .nbest import NBest, input_files, is_primed
 from .output import ALL_FEATURES, best_lines, check_name, list_lines
 from .weights import Weights, check_costs, load_weights
 
 Lists = NBest | Iterable[Mapping[str, Any]]
-GivenWeights = Weights | File | None
+GivenWeights = Weights | StrPath | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -157,7 +158,7 @@ def error_rates(
 
 
 def _tune_to_file(
-    model: LoadedModel, nbest: NBest, cache: bool, path: File, resources: Resources, force: bool
+    model: LoadedModel, nbest: NBest, cache: bool, path: StrPath, resources: Resources, force: bool
 ) -> tuple[Weights, list[UtteranceBatch]]:
     def build(workspace: Workspace) -> tuple[Weights, list[UtteranceBatch]]:
         weights, batches = _tune(model, nbest, cache, resources.threads)
@@ -185,7 +186,7 @@ def write_rescored(
     *,
     best: bool = False,
     rates: bool = False,
-    tune: File | None = None,
+    tune: StrPath | None = None,
     weights: GivenWeights = None,
     features: bool = False,
     weight: float | None = None,

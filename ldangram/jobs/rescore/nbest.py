@@ -1,6 +1,5 @@
 """An n-best list and the files beside it, as one stream of utterances."""
 
-import logging
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -9,21 +8,18 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...errors import LdangramError, check_choice
+from ...errors import LdangramError, check_choice, log
+from ...store import StrPath
 from ...text.input import check_inputs, open_text
 from ...text.options import check_encoding
 from ...text.vocabulary.building import is_word
-from . import fairseq
-from .formats import BAD_LINE, FORMATS, LINE_FORMATS, Line, from_mapping, likely_format
-
-log = logging.getLogger("ldangram")
+from .formats import BAD_LINE, FORMATS, LINE_FORMATS, Line, fairseq, from_mapping, likely_format
 
 _LINES_TO_SNIFF = 20  # to tell a list's format, or whether references have ids
 # ESPnet prints a score as Python does, perhaps with its device.
 _TENSOR = re.compile(r"(?:tensor|np\.float\d\d)\(([^,)]+)(?:,.*)?\)\s*")
 
 Row = tuple[int, str, str]  # the line's number, its id, and the rest
-File = str | os.PathLike[str]
 Parsed = tuple[str, int, list[Line]]  # a record's place and number for messages, and its hypotheses
 
 
@@ -177,16 +173,16 @@ class NBest:
         LdangramError: If the format or the encoding is unknown, or the format takes no `costs`.
     """
 
-    lists: File | Iterable[Mapping[str, Any]]
+    lists: StrPath | Iterable[Mapping[str, Any]]
     _: KW_ONLY
     format: str = "moses"
-    costs: File | Sequence[File] = ()
-    scores: File | Sequence[File] = ()
-    boundaries: File | None = None
-    references: File | None = None
-    words: File | None = None
-    prime: File | Sequence[str] | None = None
-    prime_each: File | Mapping[str, Sequence[str]] | None = None
+    costs: StrPath | Sequence[StrPath] = ()
+    scores: StrPath | Sequence[StrPath] = ()
+    boundaries: StrPath | None = None
+    references: StrPath | None = None
+    words: StrPath | None = None
+    prime: StrPath | Sequence[str] | None = None
+    prime_each: StrPath | Mapping[str, Sequence[str]] | None = None
     lowercase: bool = False
     encoding: str = "utf-8"
 
@@ -202,7 +198,7 @@ def is_primed(nbest: NBest) -> bool:
     return nbest.prime is not None or nbest.prime_each is not None
 
 
-def _paths(files: File | Sequence[File]) -> list[Path]:
+def _paths(files: StrPath | Sequence[StrPath]) -> list[Path]:
     return [Path(files)] if isinstance(files, str | os.PathLike) else list(map(Path, files))
 
 
@@ -229,7 +225,7 @@ def _file_lines(path: Path, format: str, encoding: str) -> Iterator[Parsed]:
         if format == "moses":  # It is the default, so the user may have said nothing.
             format, numbered = _sniffed(numbered)
         if format == "fairseq":
-            sentences = fairseq.sentences(numbered, place)
+            sentences = fairseq(numbered, place)
             yield from ((place, number, lines) for number, lines in sentences if lines)
             return
         parse, shape = LINE_FORMATS[format]
@@ -301,7 +297,7 @@ def _groups(nbest: NBest) -> Iterator[list[Line]]:
     yield group
 
 
-def _spell(text: str, symbols: dict[str, str], path: File | None) -> str:
+def _spell(text: str, symbols: dict[str, str], path: StrPath | None) -> str:
     """Turn word ids into words."""
     try:
         return " ".join(filter(None, map(symbols.__getitem__, text.split())))
@@ -312,10 +308,8 @@ def _spell(text: str, symbols: dict[str, str], path: File | None) -> str:
 def utterances(nbest: NBest) -> Iterator[Utterance]:
     """Join each list with its costs, document and reference."""
     encoding, references = nbest.encoding, None
-    cost_files, score_files = (
-        [KeyedFile.open(path, encoding) for path in _paths(files)]
-        for files in (nbest.costs, nbest.scores)
-    )
+    cost_files = [KeyedFile.open(path, encoding) for path in _paths(nbest.costs)]
+    score_files = [KeyedFile.open(path, encoding) for path in _paths(nbest.scores)]
     takers = [t.take_cost for t in cost_files] + [t.take_score_as_cost for t in score_files]
     boundaries = Boundaries(Path(nbest.boundaries) if nbest.boundaries else None, encoding)
     symbols = read_symbols(Path(nbest.words), encoding) if nbest.words else None

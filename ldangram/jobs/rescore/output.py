@@ -1,17 +1,14 @@
 """Write n-best lists back in the format that they came in, with the model's features."""
 
 import json
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
-from ...errors import LdangramError
+from ...errors import LdangramError, log
 from ...jit import Array
 from .features import EXTRAS, PENALTIES, PRIMED, UtteranceBatch, best_of
 from .formats import MOSES_SEPARATOR, total_place
 from .nbest import Utterance
-
-log = logging.getLogger("ldangram")
 
 ALL_FEATURES = ("model", "kneser_ney", *PENALTIES, *EXTRAS, PRIMED)
 

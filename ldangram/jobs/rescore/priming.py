@@ -4,7 +4,6 @@ A listed word counts as if another utterance had supported it once, so a common 
 little. A listed pair of words adds 1, which favours a whole phrase.
 """
 
-import logging
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,21 +12,20 @@ from pathlib import Path
 
 import numpy as np
 
-from ...errors import LdangramError
+from ...errors import LdangramError, log
 from ...jit import Array
 from ...scoring.cache import UNCOUNTED
 from ...scoring.encoder import Encoder
+from ...store import StrPath
 from ...text.symbols import BEGIN, DOCUMENT_BREAK, END
-from .nbest import File, NBest, Utterance, numbered_lines
+from .nbest import NBest, Utterance, numbered_lines
 from .scoring import STRENGTH, Hypotheses
-
-log = logging.getLogger("ldangram")
 
 _MAX_WORD_GAIN = 8.0  # or else a long new word would win whatever the decoder heard
 _PAIR_MIXER = np.int64(0x5851F42D4C957F2D)
 
 
-def _phrases(given: File | Iterable[str], encoding: str) -> list[str]:
+def _phrases(given: StrPath | Iterable[str], encoding: str) -> list[str]:
     if isinstance(given, str | os.PathLike):
         return [line for _, line in numbered_lines(Path(given), encoding)]
     if isinstance(given, Mapping):
@@ -35,7 +33,9 @@ def _phrases(given: File | Iterable[str], encoding: str) -> list[str]:
     return list(given)
 
 
-def _by_document(given: File | Mapping[str, Sequence[str]], encoding: str) -> dict[str, list[str]]:
+def _by_document(
+    given: StrPath | Mapping[str, Sequence[str]], encoding: str
+) -> dict[str, list[str]]:
     if isinstance(given, Mapping):
         return {
             str(key): [own] if isinstance(own, str) else list(own) for key, own in given.items()

@@ -97,9 +97,8 @@ def score_lists(
     count, longest = len(lists.tokens.ids), int(np.diff(lists.hypotheses).max())
     table = CacheTable.allocate(CacheWords(), 1)
     if cached:
-        table = CacheTable.allocate(
-            scorer.cache_words, min(len(keys) + count, MAX_TOKENS) + longest, longest
-        )
+        room = min(len(keys) + count, MAX_TOKENS) + longest
+        table = CacheTable.allocate(scorer.cache_words, room, longest)
         table.add(keys)
     memory, out = memory.copy(), TokenScores.allocate(count, cached)
     _score_lists(scorer.buffers, Pinned(table), cached, lists, weight, fresh, memory, out)

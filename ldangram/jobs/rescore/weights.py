@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import re
 from collections.abc import Mapping
 from importlib.resources import files
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import LdangramError
+from ...store import StrPath
 from ...text.input import check_inputs
 from .features import EXTRAS, PENALTIES, PRIMED
 
@@ -46,7 +46,7 @@ def _with_primed(weights: Weights) -> Weights:
     return {**weights, **{name: {PRIMED: _PRIMED_WEIGHT, **weights[name]} for name in weighing}}
 
 
-def load_weights(source: Weights | str | os.PathLike[str] | None, cache: bool) -> Weights:
+def load_weights(source: Weights | StrPath | None, cache: bool) -> Weights:
     """Read and check weights, or with None give the defaults."""
     if source is None:
         shipped = json.loads(files(__package__).joinpath(DEFAULTS).read_text())

@@ -5,6 +5,7 @@ import os
 import sys
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from ...api.model import Model, ModelPath, loaded_model
@@ -15,6 +16,7 @@ from ...scoring.encoder import closed_tokens
 from ...scoring.results import DETAILS
 from ...scoring.scorer import Scores
 from ...scoring.summaries import document_details, document_scores
+from ...store import StrPath
 from ...text.input import Reader, format_of, open_compressed, open_parquet, walk
 from ...text.options import TextInput, TextOptions
 from ..filter.criteria import ByCutoffs, Verdict, twice
@@ -64,14 +66,14 @@ def _judged(
 def export_scores(
     model: Model | ModelPath,
     text: TextInput,
-    output: str | os.PathLike[str] | None = None,
+    output: StrPath | None = None,
     *,
     cache: bool = False,
     open_vocabulary: bool = False,
     detail: str | None = None,
     keep_fields: bool = False,
     buckets: tuple[float, float] | str | None = None,
-    cutoffs: Cutoffs | str | os.PathLike[str] | None = None,
+    cutoffs: Cutoffs | StrPath | None = None,
     options: TextOptions | None = None,
     resources: Resources | None = None,
     force: bool = False,
@@ -127,12 +129,12 @@ def export_scores(
     def build(workspace: Workspace) -> None:
         limits = find_thirds(workspace.engine) if isinstance(buckets, str) else buckets
         verdicts: deque[Verdict] = deque()
-        wanted = ScoreFields(
-            detail, cache, open_vocabulary, limits, verdicts if criterion else None
-        )
-        scored = (
-            _judged(criterion, reader, verdicts, *how) if criterion else loaded.scored(reader, *how)
-        )
+        wanted = ScoreFields(detail, cache, open_vocabulary, limits)
+        if criterion:
+            wanted = replace(wanted, verdicts=verdicts)
+            scored = _judged(criterion, reader, verdicts, *how)
+        else:
+            scored = loaded.scored(reader, *how)
         stretches = document_details(loaded.scorer, scored, detail)
         if output is None:
             documents = write_json_lines(stretches, wanted, sys.stdout)

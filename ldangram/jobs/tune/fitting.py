@@ -94,7 +94,7 @@ class Sample(NamedTuple):
 
     @classmethod
     def of(cls, text: Documents, vocabulary: Vocabulary) -> "Sample":
-        return cls(vocabulary.ids(text.words).take(text.numbers), text.ends)
+        return cls(text.ids(vocabulary), text.ends)
 
     def part(self, start: int, stop: int) -> "Sample":
         ends = self.ends[(self.ends > start) & (self.ends <= stop)]
@@ -135,9 +135,8 @@ def fit_rates(model: StoredModel, start: Adaptation, sample: Sample) -> Array:
     for step, rate in product(_RATE_STEPS, range(count)):
         neighbours = logs[rate] + step * _NEIGHBOURS
         rates = rates_from_logs(np.vstack((np.delete(logs, rate, axis=0), neighbours)))
-        trial = Adaptation(
-            rates, np.zeros((MODEL_FEATURES, 1 + len(rates))), start.cache[_NO_CLASSES]
-        )
+        even = np.zeros((MODEL_FEATURES, 1 + len(rates)))
+        trial = Adaptation(rates, even, start.cache[_NO_CLASSES])
         seen = watch(Scorer(model, trial), sample, False, _RATE_CASES)
         experts = Cases.of_topics(seen, trial.topics).probabilities.T.clip(min=1e-30)
         fits = [_best_fixed_mixture(np.vstack((experts[:count], row))) for row in experts[count:]]

@@ -1,6 +1,5 @@
 """`tune`: a new model that differs from the old only in how it adapts."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -19,7 +18,7 @@ from ...scoring.kernel import CACHED_TOPICS, TOPICS
 from ...scoring.results import perplexity_of
 from ...scoring.sampling import draw_sample
 from ...scoring.scorer import Scorer
-from ...store import Manifest, Summary
+from ...store import Manifest, StrPath, Summary
 from ...store.schema import Gate
 from ...text.input import Reader
 from ...text.options import TextInput, TextOptions
@@ -70,9 +69,8 @@ def _split(sample: Sample) -> tuple[Sample, Sample]:
 def _perplexities(scorer: Scorer, sample: Sample) -> list[float]:
     """The sample's perplexity without the cache, and with it."""
     log10 = scorer.score(scorer.start(cached=True), closed_tokens(sample.ids), sample.ends).log10
-    return [
-        perplexity_of(float(log10[row].sum()), len(sample.ids)) for row in (TOPICS, CACHED_TOPICS)
-    ]
+    sums = log10[TOPICS].sum(), log10[CACHED_TOPICS].sum()
+    return [perplexity_of(float(total), len(sample.ids)) for total in sums]
 
 
 def _candidates(model: StoredModel, sample: Sample) -> Iterator[Adaptation]:
@@ -119,9 +117,9 @@ def _read_sample(model: StoredModel, reader: Reader, engine: Engine) -> Sample:
 
 
 def tune(
-    model: str | os.PathLike[str],
+    model: StrPath,
     text: TextInput,
-    output: str | os.PathLike[str],
+    output: StrPath,
     *,
     options: TextOptions | None = None,
     resources: Resources | None = None,

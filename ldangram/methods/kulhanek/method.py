@@ -1,6 +1,6 @@
 """The thesis's method: a Kneser-Ney model for each topic."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import ClassVar
 
@@ -16,11 +16,15 @@ from ...ngrams.checks import check_kneser_ney
 from ...ngrams.counting import NgramCounter
 from ...ngrams.model import BaselineArrays, StoredModel
 from ...store import DiskArray
-from ...store.rows import Rows, Span
+from ...store.rows import Span
 from ...store.schema import TopicModels
-from ..columns import only, weigh
-from ..method import Expected, Method
+from ..method import Expected, Method, only, weigh
 from .training import train_kulhanek
+
+
+def _topic_models(model: StoredModel) -> BaselineArrays:
+    masses, backoffs = TopicModels.masses.open(model), TopicModels.backoffs.open(model)
+    return BaselineArrays.of(model.tables, masses, backoffs, interpolated=True)
 
 
 class Kulhanek(Method):
@@ -46,10 +50,7 @@ class Kulhanek(Method):
         train_kulhanek(workspace, counter.corpus, settings)
 
     def check_rules(self, rules: Checker, model: StoredModel) -> None:
-        masses, backoffs = TopicModels.masses.open(model), TopicModels.backoffs.open(model)
-        check_kneser_ney(
-            rules, model.tables, BaselineArrays.of(model.layout, masses, backoffs, True)
-        )
+        check_kneser_ney(rules, _topic_models(model))
 
     def expected_counts(
         self, model: StoredModel, order: int, rows: Span, least: int
@@ -78,17 +79,10 @@ class Kulhanek(Method):
         )
 
     def weighted(
-        self,
-        engine: Engine,
-        model: StoredModel,
-        suffixes: Sequence[Rows],
-        weights: Array,
-        folder: Path,
+        self, engine: Engine, model: StoredModel, weights: Array, folder: Path
     ) -> BaselineArrays:
-        masses, backoffs = (
-            weigh(
-                engine, table, weights, DiskArray.create(folder / table.path.name, "f4", len(table))
-            )
-            for table in (TopicModels.masses.open(model), TopicModels.backoffs.open(model))
-        )
-        return BaselineArrays.of(model.layout, masses, backoffs, interpolated=True)
+        stored, out = _topic_models(model), BaselineArrays.temporary(model.tables, folder, True)
+        pairs = zip([*stored.values, *stored.backoffs], [*out.values, *out.backoffs], strict=True)
+        for table, weighed in pairs:
+            weigh(engine, table, weights, weighed)
+        return out

@@ -1,6 +1,6 @@
 """Find the row of the n-gram that ends at each token, which EM over n-grams needs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -37,15 +37,17 @@ class _TokenKeys:
 
 
 def _join_order(engine: Engine, index: Index, order: int, folder: Path) -> None:
-    tokens, tables, size = index.tokens, index.tables[:order], index.table(1).size
-    shorter_rows = index.array(order - 1, KeyRows.rows) if order > 2 else tokens
-    keys = _TokenKeys(tokens, shorter_rows, -1 if order > 2 else BEGIN, size)
-    rows = KeyRows.rows.create(folder, len(tokens), largest=tables[-1].size)
-    shards = KeysWithValues(keys, engine.spans(len(tokens), SHARD_BYTES_PER_KEY))
-    locate(engine, f"order {order}: finding", shards, tables[-1], size, rows)
-    join_suffixes(
-        engine, tables, index.array(order - 1, Order.suffixes) if order > 2 else None, folder
+    tokens, size = index.tokens, index.table(1).size
+    lower, table = index.table(order - 1), index.table(order)
+    keys = _TokenKeys(tokens, tokens, BEGIN, size)
+    if order > 2:
+        keys = _TokenKeys(tokens, index.array(order - 1, KeyRows.rows), -1, size)
+        lower = replace(lower, found_suffixes=index.array(order - 1, Order.suffixes))
+    shards = KeysWithValues(keys, engine.spans(len(tokens), SHARD_BYTES_PER_KEY), {})
+    locate(
+        engine, shards, table, size, KeyRows.rows.create(folder, len(tokens), largest=table.size)
     )
+    join_suffixes(engine, lower, table, size, folder)
 
 
 def find_token_rows(workspace: Workspace, corpus: Index) -> Index:

@@ -1,33 +1,24 @@
 """The thesis's method: variational EM over every n-gram, then Kneser-Ney for each topic."""
 
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from ...corpus import write_segments
-from ...engine import Workspace, copy_rows, take
+from ...engine import Workspace, copy_rows, scatter_reduce, take_into
 from ...jit import Array
-from ...lda import (
-    EM,
-    HELD_ALPHA_PASSES,
-    START_ALPHA,
-    Normalise,
-    PassPlan,
-    Settings,
-    count_scale,
-    normalise,
-)
+from ...lda import EM, HELD_ALPHA_PASSES, START_ALPHA, PassPlan, Settings, count_scale
+from ...lda.m_step import reduce_counts
 from ...limits import MAX_INFERENCE_TOKENS
 from ...ngrams.index import Counts, Index
 from ...ngrams.kneser_ney import warn_of_fallbacks, write_kneser_ney
 from ...ngrams.model import BaselineArrays
 from ...ngrams.tables import Layout
+from ...numeric import GROUP_BYTES, add_rows
 from ...store import DiskArray, Summary
-from ...store.rows import Shifted
+from ...store.rows import Computed, Constant, Joined, shifted
 from ...store.schema import Order, TopicModels
-from ..columns import fold_counts
 from .tokens import find_token_rows
 
 
@@ -41,51 +32,25 @@ def discretise(expected: Array, inverse_share: Array, observed: Array) -> Array:
     return np.maximum(counts, observed, out=counts)
 
 
-@dataclass(frozen=True)
-class _Discretised:
-    expected: DiskArray
-    topic_tokens: Array
-
-    def __len__(self) -> int:
-        return len(self.expected)
-
-    def read(self, start: int, stop: int) -> Array:
-        expected = self.expected.read(start, stop)
-        observed = expected.max(axis=1, keepdims=True) > 0
-        return discretise(expected, inverse_shares(self.topic_tokens), observed)
+def _discretised(inverse_share: Array, expected: Array) -> Array:
+    return discretise(expected, inverse_share, expected.max(axis=1, keepdims=True) > 0)
 
 
-@dataclass(frozen=True)
-class _ZeroPadded:
-    rows: DiskArray
-    size: int
-
-    def __len__(self) -> int:
-        return self.size
-
-    def read(self, start: int, stop: int) -> Array:
-        values = np.zeros((stop - start, *self.rows.row_shape), np.float32)
-        if start < len(self.rows):
-            values[: len(self.rows) - start] = self.rows.read(start, stop)
-        return values
+def _fixed_point(scale: float, counts: Array) -> Array:
+    return (counts * np.float32(scale)).astype(np.int64)
 
 
 def _seed_from(lower: EM, em: EM, counts: DiskArray) -> None:
     """Equation 3.4: an n-gram's counts start as its suffix's β."""
     engine, label = em.engine, f"order {em.order}: seeding"
     with engine.scratch() as scratch:
-        beta = DiskArray.create(scratch / "beta.npy", np.float32, lower.rows.size, em.topics)
-        normalise(
-            engine,
-            label,
-            lower.rows.parts,
-            Normalise(lower.latest("counts"), lower.prior(), beta.write),
-        )
+        beta = DiskArray.temporary(scratch, np.float32, lower.rows.size, em.topics)
+        lower.m_step(label, beta.write)
         # The shorter n-grams that start with <s> have the same rows at both orders.
         base = em.rows.parts[-1].base
         copy_rows(engine, label, beta.view(0, base), counts)
-        suffixes = Shifted(em.index.array(em.order, Order.suffixes), lower.rows.parts[-1].base)
-        take(engine, label, beta, suffixes, counts.view(base, len(counts)))
+        suffixes = shifted(em.index.array(em.order, Order.suffixes), lower.rows.parts[-1].base)
+        take_into(engine, label, beta, suffixes, counts.view(base, len(counts)))
 
 
 def _run_to_convergence(em: EM, settings: Settings, alpha: float, held_passes: int) -> float:
@@ -104,33 +69,37 @@ def _run_to_convergence(em: EM, settings: Settings, alpha: float, held_passes: i
     return alpha
 
 
+def _expected_counts(em: EM, folder: Path) -> list[DiskArray]:
+    """For each order, C(h w) = Σ_v C(v h w). One that starts with `<s>` has counts of its own."""
+    engine, events, scale = em.engine, em.latest(), count_scale(em.passes[-1]["tokens"])
+    bases = [0, *(part.base for part in em.rows.parts)]
+    expected = [events.view(bases[-1], len(events))]
+    for order in range(em.order - 1, 0, -1):
+        upper, size = expected[0], em.index.table(order).size
+        opening = events.view(bases[order - 1], bases[order])
+        own = Joined([opening, Constant(np.zeros(em.topics, np.float32), size - len(opening))])
+        suffixes = em.index.array(order + 1, Order.suffixes)
+        spans = engine.spans(len(upper), 6 * upper.row_bytes + GROUP_BYTES)
+        values = Computed(partial(_fixed_point, scale), upper)
+        expected.insert(0, DiskArray.temporary(folder, np.float32, size, em.topics))
+        with scatter_reduce(engine, suffixes, spans, values, add_rows, size) as totals:
+            reduce_counts(engine, totals, scale, expected[0], own)
+    return expected
+
+
 def _write_topic_models(em: EM, folder: Path) -> Summary:
     engine, index, last = em.engine, em.index, em.passes[-1]
-    events, parts = em.latest("counts"), em.rows.parts
-    scale = count_scale(last["tokens"])
+    layout, counted = Layout.of_tables(index.tables), []
+    rounding = partial(_discretised, inverse_shares(np.array(last["topic_tokens"])))
     with engine.scratch() as scratch:
-        expected = [events.view(parts[-1].base, len(events))]
-        for order in range(em.order - 1, 0, -1):
-            size = index.table(order).size
-            opening = (
-                events.view(parts[order - 2].base, parts[order - 1].base)
-                if order > 1
-                else events.view(0, 0)
-            )
-            lower = DiskArray.create(scratch / f"expected-{order}.npy", np.float32, size, em.topics)
-            suffixes = index.array(order + 1, Order.suffixes)
-            fold_counts(engine, expected[0], suffixes, _ZeroPadded(opening, size), lower, scale)
-            expected.insert(0, lower)
-        for order, counts in enumerate(expected, 1):
-            packed = TopicModels.expected.at(order).create(folder, len(counts), em.topics)
-            copy_rows(engine, f"order {order}: storing counts", counts, packed)
-        raw = [_Discretised(counts, np.array(last["topic_tokens"])) for counts in expected]
-        layout = Layout.of_tables(index.tables)
+        for n, counts in enumerate(_expected_counts(em, scratch), 1):
+            packed = TopicModels.expected.at(n).create(folder, len(counts), em.topics)
+            copy_rows(engine, f"order {n}: storing counts", counts, packed)
+            counted.append(Counts(index.table(n), Computed(rounding, counts), index.left_counts(n)))
         masses = TopicModels.masses.create(folder, layout.rows, em.topics)
         backoffs = TopicModels.backoffs.create(folder, layout.histories, em.topics)
-        out = BaselineArrays.of(layout, masses, backoffs, interpolated=True)
+        out = BaselineArrays.of(index.tables, masses, backoffs, interpolated=True)
         outputs = list(zip(out.values, [None, *out.backoffs], strict=True))
-        counted = [Counts(index.table(n), raw[n - 1], index.left_counts(n)) for n in layout.orders]
         summary = write_kneser_ney(engine, counted, outputs, em.topics)
     warn_of_fallbacks(summary, "topic counts")
     return summary | {"alpha": last["alpha"], "topic_tokens": last["topic_tokens"]}
@@ -140,17 +109,10 @@ def train_kulhanek(workspace: Workspace, corpus: Index, settings: Settings) -> N
     index = find_token_rows(workspace, corpus)
 
     def cut_documents(folder: Path) -> None:
-        write_segments(
-            workspace.engine,
-            index.tokens,
-            index.documents,
-            MAX_INFERENCE_TOKENS,
-            folder / "segments.npy",
-        )
+        path = folder / "segments.npy"
+        write_segments(workspace.engine, index.tokens, index.documents, MAX_INFERENCE_TOKENS, path)
 
-    def segments() -> DiskArray:
-        return DiskArray.open(workspace.path("documents", keep=False) / "segments.npy")
-
+    segments = partial(workspace.saved, "documents", "segments.npy")
     workspace.stage("documents", cut_documents, keep=False)
     alpha, lower = settings.alpha or START_ALPHA, None
     for order in range(1 if settings.start == "lower" else index.order, index.order + 1):

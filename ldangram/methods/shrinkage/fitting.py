@@ -1,7 +1,6 @@
 """The first half of `shrinkage`: unigram LDA, which needs only the corpus."""
 
 import math
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -18,7 +17,6 @@ from ...lda import (
     Settings,
 )
 from ...ngrams.index import Index
-from ...store import DiskArray
 from ...store.schema import Text, Words
 
 # docs/methods.md says how these were chosen.
@@ -47,25 +45,12 @@ class _Sampling(NamedTuple):
         return cls(wider, CARRY, 1) if topics >= MANY_TOPICS and wider > stride else cls(stride)
 
 
-@dataclass(frozen=True)
-class FittedTopics:
-    """What LDA's last pass found. Discard each of the two checkpoints once it has served."""
+class FittedTopics(NamedTuple):
+    """What LDA's last pass found, and its checkpoint. Discard each file once it has served."""
 
-    workspace: Workspace
     alpha: float
     topic_tokens: list[float]
-    counts_checkpoint: str
-    draws_checkpoint: str
-
-    @property
-    def word_counts(self) -> DiskArray:
-        """(words, K): each word's expected counts."""
-        return DiskArray.open(self.workspace.path(self.counts_checkpoint, keep=False))
-
-    @property
-    def draws(self) -> DiskArray:
-        """(tokens, 4): topics drawn from each token's φ. A model of order 1 has none."""
-        return DiskArray.open(self.workspace.path(self.draws_checkpoint, keep=False))
+    checkpoint: str
 
 
 def _run_passes(em: EM, settings: Settings, tokens: int, words: int, scratch: Path) -> None:
@@ -96,10 +81,9 @@ def _run_passes(em: EM, settings: Settings, tokens: int, words: int, scratch: Pa
             return
         alpha = result["alpha"]
         if not is_sampled:
-            has_converged = number > HELD_ALPHA_PASSES and settings.converged(
-                result["bound"], previous
-            )
-            previous = result["bound"]
+            bound = result["bound"]
+            has_converged = number > HELD_ALPHA_PASSES and settings.converged(bound, previous)
+            previous = bound
 
 
 def fit_topics(workspace: Workspace, index: Index, settings: Settings) -> FittedTopics:
@@ -114,7 +98,7 @@ def fit_topics(workspace: Workspace, index: Index, settings: Settings) -> Fitted
     with engine.scratch() as scratch:
         em = kind(workspace, index, 1, topics, lambda: index.segments, scratch, prior)
         _run_passes(em, settings, tokens, words, scratch)
-    last, files = em.passes[-1], [f"{em.checkpoint}/{name}.npy" for name in ("counts", "draws")]
+    fitted = FittedTopics(em.passes[-1]["alpha"], em.passes[-1]["topic_tokens"], em.checkpoint)
     del em  # The sort needs the memory of its table.
     release_memory()
-    return FittedTopics(workspace, last["alpha"], last["topic_tokens"], *files)
+    return fitted

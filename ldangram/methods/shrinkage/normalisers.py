@@ -59,10 +59,8 @@ def _add_words(probabilities: Array, posteriors: Array, sums: Array) -> None:
 
 
 def _sum_words(job: _Tables, words: Span) -> Array:
-    probabilities, sums = (
-        job.baseline.read_values(1, words),
-        np.zeros(job.posteriors.row_shape, np.int64),
-    )
+    probabilities = job.baseline.read_values(1, words)
+    sums = np.zeros(job.posteriors.row_shape, np.int64)
     job.probabilities.write(words.start, probabilities)
     _add_words(probabilities, job.posteriors.read(*words), sums)
     return sums
@@ -84,9 +82,8 @@ class _Successors:
 def _parents_in(job: _Tables, order: _Successors, block: RowBlock) -> Array:
     """The posterior of each n-gram's suffix, where its history is anchored."""
     rows = order.posterior_rows.read(*block.rows)
-    rows[order.has_posterior.read(*block.rows)] = job.parents.read(
-        *order.has_posterior.numbers(*block.rows)
-    )
+    marked = order.has_posterior.numbers(*block.rows)
+    rows[order.has_posterior.read(*block.rows)] = job.parents.read(*marked)
     rows[~order.is_anchored.read(*block.histories).take(order.table.owners(block))] = -1
     return rows
 
@@ -122,11 +119,8 @@ def _add_successors(
     for row in range(len(anchors)):
         if places[row] < 0:
             continue
-        parent, total, mass = (
-            suffixes.table[places[row]],
-            sums[anchors[row]],
-            np.float64(masses[row]),
-        )
+        parent, total = suffixes.table[places[row]], sums[anchors[row]]
+        mass = np.float64(masses[row])
         if has_posterior[row]:
             backed_off = backoffs[anchors[row]] * suffixes.probabilities[places[row]]
             own.probabilities[done], posterior = mass + backed_off, own.table[done]
@@ -163,14 +157,11 @@ def _normalise_histories(
 
 
 def _from_slices(
-    job: _Tables,
-    order: _Successors,
-    slices: Sequence[DiskArray],
-    work: tuple[HistoryBlock, list[Shard]],
+    job: _Tables, order: _Successors, cut: list[DiskArray], work: tuple[HistoryBlock, list[Shard]]
 ) -> None:
     history_block, shards = work
     parents = (
-        (shard.plan.local.read(), _Posteriors(*(part.read(*shard.slice) for part in slices)))
+        (shard.plan.local.read(), _Posteriors(*(part.read(*shard.slice) for part in cut)))
         for shard in shards
     )
     _normalise_histories(job, order, history_block, parents)
@@ -191,56 +182,37 @@ def _normalise_order(engine: Engine, job: _Tables, order: _Successors, scratch: 
     lower = [table.view(0, first_own) for table in (job.posteriors, job.probabilities)]
     if engine.holds(sum(first_own * table.row_bytes for table in lower)):
         step = min(engine.step_rows(48), engine.budget.rows(3 * row_bytes))
-        engine.map(
-            label, partial(_from_whole, job, order, lower, step), order.table.long_spans(engine)
-        )
+        task = partial(_from_whole, job, order, lower, step)
+        engine.map(label, task, order.table.long_spans(engine))
         return
     history_blocks = order.table.history_blocks(engine, row_bytes)
     blocks = [block for history_block in history_blocks for block in history_block.blocks]
     shuffle = Shuffle.of(engine.map(label, partial(_plan_block, job, order, scratch), blocks))
-    slices = [
-        shuffle.scatter_table(engine, label, table, scratch / f"{n}.npy")
-        for n, table in enumerate(lower)
-    ]
+    slices = [shuffle.scatter_table(engine, label, table, scratch) for table in lower]
     shards = iter(shuffle.shards)
     work = [(part, [next(shards) for _ in part.blocks]) for part in history_blocks]
     engine.map(label, partial(_from_slices, job, order, slices), work)
 
 
 def write_normalisers(
-    engine: Engine,
-    tables: Sequence[NgramTable],
-    baseline: BaselineArrays,
-    selection: Selection,
-    posteriors: DiskArray,
-    folder: Path,
-) -> DiskArray:
-    layout, shape = selection.layout, (1 + len(selection.anchor_parents), *posteriors.row_shape)
+    engine: Engine, selection: Selection, posteriors: DiskArray, folder: Path
+) -> None:
+    baseline, has_posterior, anchored, (rows, parents), anchor_parents, masses = selection
+    layout, shape = baseline.layout, (1 + len(anchor_parents), *posteriors.row_shape)
     exact = normalisers = Posteriors.normalisers.create(folder, *shape)
     with engine.scratch() as scratch:
         if not baseline.interpolated:
-            exact = DiskArray.create(scratch / "exact.npy", np.float64, *shape)
-        probabilities = DiskArray.create(scratch / "probabilities.npy", np.float64, len(posteriors))
-        rows, parents = selection.posteriors
+            exact = DiskArray.temporary(scratch, np.float64, *shape)
+        probabilities = DiskArray.temporary(scratch, np.float64, len(posteriors))
         job = _Tables(baseline, posteriors, parents, probabilities, exact, normalisers)
         spans = engine.spans(layout.size(1), 2 * posteriors.row_bytes + 32)
         sums = engine.map("order 1: normalising", partial(_sum_words, job), spans)
         job.write(0, np.sum(sums, axis=0, keepdims=True) / (_SUM_SCALE * POSTERIOR_SCALE))
-        for table in tables[1:]:
-            n, is_anchored = table.order, layout.part(selection.is_anchored, table.order - 1)
+        for n, table in enumerate(baseline.tables[1:], 2):
+            anchors = (is_anchored := layout.part(anchored, n - 1)).all_numbers
+            marks = layout.part(has_posterior, n), layout.part(rows, n), is_anchored
+            lower, suffixes = exact.view(0, 1 + anchors.start), anchor_parents.view(*anchors)
             with engine.scratch() as inner:
-                anchors = is_anchored.all_numbers
-                shorter = DiskArray.create(
-                    inner / "shorter.npy", exact.dtype, anchors.size, shape[1]
-                )
-                lower, suffixes = (
-                    exact.view(0, 1 + anchors.start),
-                    selection.anchor_parents.view(*anchors),
-                )
-                take(engine, f"order {n}: normalising", lower, suffixes, shorter)
-                marks = layout.part(selection.has_posterior, n), layout.part(rows, n), is_anchored
-                order = _Successors(
-                    table, selection.masses(baseline, n), *marks, anchors.start, shorter
-                )
+                shorter = take(engine, f"order {n}: normalising", lower, suffixes, inner)
+                order = _Successors(table, masses[n - 2], *marks, anchors.start, shorter)
                 _normalise_order(engine, job, order, inner)
-    return normalisers

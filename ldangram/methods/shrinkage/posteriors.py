@@ -71,10 +71,10 @@ def _list_chosen(numbers: Rows, marks: Marks, out: DiskArray, rows: Span) -> Non
 
 
 def chosen_counts(
-    engine: Engine, counted: TopicCounts, has_posterior: Marks, topics: int, path: Path
+    engine: Engine, counted: TopicCounts, has_posterior: Marks, topics: int, folder: Path
 ) -> Rows:
     """Pick the n-grams with a posterior out of all those whose topics the sort counted."""
-    rows = DiskArray.create(path, np.int64, has_posterior.all_numbers.size)
+    rows = DiskArray.temporary(folder, np.int64, has_posterior.all_numbers.size)
     task = partial(_list_chosen, counted.numbers, has_posterior, rows)
     engine.stream("choosing", task, len(has_posterior), 32)
     return _ChosenCounts(counted, rows, engine.step_rows(8 * topics))
@@ -91,13 +91,8 @@ def write_posteriors(
         with engine.scratch() as scratch:
             shrunk: Rows = Computed(partial(_shrunk, shares[None] * POSTERIOR_SCALE), own_counts)
             if order > 1:
-                parents = DiskArray.create(
-                    scratch / "parents.npy", np.uint16, len(own_counts), topics
-                )
                 lower = posteriors.view(0, layout.starts[order - 1])
-                take(
-                    engine, label, lower, layout.part(selection.posteriors.parents, order), parents
-                )
-                shrunk = Computed(_shrunk, parents, own_counts)
+                rows = layout.part(selection.posteriors.parents, order)
+                shrunk = Computed(_shrunk, take(engine, label, lower, rows, scratch), own_counts)
             stream_rows(engine, label, shrunk, layout.part(posteriors, order), 20 * topics)
     return posteriors

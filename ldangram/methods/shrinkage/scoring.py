@@ -52,9 +52,8 @@ class PosteriorTables(NamedTuple):
             from ...packed.succinct import CubeRoots, SquareRoots
 
             posteriors, normalisers, units = model.mapped(*PackedPosteriors.fields())
-            check_rules(
-                model, lambda: posteriors.shape == CubeRoots.shape(extents["L"], model.topics)
-            )
+            shape = CubeRoots.shape(extents["L"], model.topics)
+            check_rules(model, lambda: posteriors.shape == shape)
             tables = [CubeRoots(posteriors, model.topics), SquareRoots(normalisers, units)]
         (shares,) = model.mapped(Posteriors.shares)
         return cls._make([has_posterior, is_anchored, *tables, 1 / shares])
@@ -63,11 +62,8 @@ class PosteriorTables(NamedTuple):
     @inline_kernel
     def find_terms(tables: "PosteriorTables", found: Found, count: int, terms: Terms) -> None:
         """Rows are numbered from the shortest up, so the longest has the greatest number."""
-        posteriors, anchors, latest = (
-            terms.rows[POSTERIOR],
-            terms.rows[_ANCHOR],
-            terms.rows[_LATEST],
-        )
+        posteriors, anchors = terms.rows[POSTERIOR], terms.rows[_ANCHOR]
+        latest = terms.rows[_LATEST]
         anchored = terms.spare  # Λ · P(w | h*)
         for t in range(count):
             posteriors[t], anchors[t], anchored[t] = found.rows[0, t], 0, found.probabilities[0, t]
@@ -87,9 +83,8 @@ class PosteriorTables(NamedTuple):
                 anchored[t] = whole if latest[t] >= 0 else backed_off
             for t in range(count):
                 row = rows[t] | latest[t] >> 63
-                posteriors[t] = max(
-                    posteriors[t], at(tables.has_posterior, max(row, 0)) | row >> 63
-                )
+                number = at(tables.has_posterior, max(row, 0)) | row >> 63
+                posteriors[t] = max(posteriors[t], number)
         baseline = found.probabilities[-1]
         for t in range(count):
             share = min(anchored[t] / max(baseline[t], _TINY), 1.0)

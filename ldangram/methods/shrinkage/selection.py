@@ -5,7 +5,8 @@ many successors, or one with a posterior, or one that is less likely than backin
 So is the empty history, and every suffix of an anchored one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,19 +17,20 @@ import numpy as np
 from ...engine import Engine, copy_rows, take
 from ...jit import Array
 from ...ngrams.entropy import raise_to
-from ...ngrams.keys import all_suffixes
-from ...ngrams.model import BaselineArrays
+from ...ngrams.keys import with_suffixes
+from ...ngrams.model import BaselineArrays, StoredModel
 from ...ngrams.probabilities import Level, levels_of
 from ...ngrams.tables import HistoryBlock, Layout, NgramTable, RowBlock
 from ...numeric import GROUP_BYTES
-from ...store import DiskArray, Root, Summary, integer_type
+from ...store import DiskArray, Summary, integer_type
 from ...store.marks import Marks
-from ...store.rows import Constant, Numbers, Rows, Shifted, Span
+from ...store.rows import Constant, Numbers, Rows, Span, shifted
 from ...store.schema import MAX_SEGMENTS, Posteriors
 
 MAX_UNANCHORED_SUCCESSORS = 32
 MIN_SEGMENTS = 5
 FEW_TOPICS, _TOPICS_PER_SEGMENT = 128, 25
+Tables = Sequence[NgramTable]  # with their suffixes
 _SLACK = 1e-5  # An ARPA file's rounding may put an n-gram this share under backing off.
 
 
@@ -49,12 +51,10 @@ class Rule(NamedTuple):
 AS_FLAGGED = Rule(1)  # where flags stand in for the counts of segments
 
 
-def marks_of(model: Root, layout: Layout) -> tuple[Marks, Marks]:
+def marks_of(model: StoredModel) -> tuple[Marks, Marks]:
     """A stored model's n-grams with a posterior, and its anchored histories."""
-    return (
-        Marks(Posteriors.has_posterior.open(model), Span(0, layout.rows)),
-        Marks(Posteriors.is_anchored.open(model), Span(0, layout.histories)),
-    )
+    has_posterior = Marks(Posteriors.has_posterior.open(model), Span(0, model.layout.rows))
+    return has_posterior, Marks(Posteriors.is_anchored.open(model), Span(0, model.layout.histories))
 
 
 class Inherited(NamedTuple):
@@ -70,35 +70,24 @@ def _hand_down(marks: Marks, given: Rows, suffixes: Rows, out: Inherited, rows: 
 
 
 def inherit(
-    engine: Engine,
-    marks: Marks,
-    suffixes: Sequence[Rows],
-    layout: Layout,
-    given: Rows,
-    of_empty: np.generic,
-    path: Path,
+    engine: Engine, marks: Marks, tables: Tables, given: Rows, of_empty: np.generic, folder: Path
 ) -> Inherited:
     """Hand a value that is `given` for each marked row on to the longer n-grams that end with it.
 
     `marks` are for all rows or for all histories. A single word inherits the value `of_empty`.
     """
-    out = Inherited(
-        DiskArray.create(path.with_suffix(".rows.npy"), of_empty.dtype, len(marks)),
-        DiskArray.create(path.with_suffix(".parents.npy"), of_empty.dtype, len(given)),
-    )
-    for order in layout.orders:
-        if layout.starts[order] > len(marks):
-            break
-        label, size = f"order {order}: inheriting", layout.size(order)
+    layout, new = Layout.of_tables(tables), partial(DiskArray.temporary, folder, of_empty.dtype)
+    out = Inherited(new(len(marks)), new(len(given)))
+    for n, table in enumerate(tables if len(marks) == layout.rows else tables[:-1], 1):
         with engine.scratch() as scratch:
-            of_suffixes: Rows = Constant(of_empty, size)
-            if order > 1:
-                taken = DiskArray.create(scratch / "taken.npy", of_empty.dtype, size)
-                lower = layout.part(out.by_row, order - 1)
-                of_suffixes = take(engine, label, lower, suffixes[order - 2], taken)
-            part = Inherited(layout.part(out.by_row, order), out.parents)
-            task = partial(_hand_down, layout.part(marks, order), given, of_suffixes, part)
-            engine.stream(label, task, size, 24)
+            label = f"order {n}: inheriting"
+            of_suffixes: Rows = Constant(of_empty, table.size)
+            if n > 1:
+                lower = layout.part(out.by_row, n - 1)
+                of_suffixes = take(engine, label, lower, table.suffixes, scratch)
+            part = Inherited(layout.part(out.by_row, n), out.parents)
+            task = partial(_hand_down, layout.part(marks, n), given, of_suffixes, part)
+            engine.stream(label, task, table.size, 24)
     return out
 
 
@@ -111,7 +100,7 @@ class _Choice:
     rule: Rule
     baseline: BaselineArrays
     level: Level | None  # of a backoff model
-    masses: DiskArray | None  # to be filled in, for a backoff model
+    masses: DiskArray  # to be filled in, for a backoff model
     has_posterior: DiskArray
     is_anchored: DiskArray
 
@@ -132,7 +121,7 @@ def _choose(job: _Choice, history_block: HistoryBlock) -> None:
     for block in history_block.blocks:
         owners, chosen = table.owners(block), job.posteriors_in(block, successors)
         job.has_posterior.write(block.rows.start, chosen)
-        if job.level and job.masses:
+        if job.level:
             backoffs = job.baseline.read_backoffs(table.order, histories)
             backed_off = backoffs[owners] * job.level.shorter.read(*block.rows)
             masses = job.level.probabilities.read(*block.rows) - backed_off
@@ -142,98 +131,76 @@ def _choose(job: _Choice, history_block: HistoryBlock) -> None:
     job.is_anchored.write(histories.start, is_anchored)
 
 
-@dataclass(frozen=True)
-class Selection:
-    """What `write_selection` leaves in a folder."""
-
-    folder: Path
-    layout: Layout
-
-    def _open(self, name: str) -> DiskArray:
-        return DiskArray.open(self.folder / f"{name}.npy")
-
-    @property
-    def has_posterior(self) -> Marks:
-        return Marks(Posteriors.has_posterior.written(self.folder), Span(0, self.layout.rows))
-
-    @property
-    def is_anchored(self) -> Marks:
-        return Marks(Posteriors.is_anchored.written(self.folder), Span(0, self.layout.histories))
-
-    @property
-    def posteriors(self) -> Inherited:
-        """Rows of the table of posteriors."""
-        return Inherited(self._open("posteriors.rows"), self._open("posteriors.parents"))
-
-    @property
-    def posterior_layout(self) -> Layout:
-        return Layout(tuple(self.has_posterior.numbers(0, row).stop for row in self.layout.starts))
-
-    @property
-    def anchor_parents(self) -> DiskArray:
-        """For each anchored history but the empty one, the row of its suffix's normaliser."""
-        return self._open("anchors.parents")
-
-    def masses(self, baseline: BaselineArrays, order: int) -> DiskArray:
-        """P(w | h) − backoff(h) · P(w | h′), in float64 unless they are stored so."""
-        if baseline.interpolated:
-            return baseline.values[order - 1]
-        return self.layout.part(self._open("masses"), order)
-
-
-def write_selection(
+def _write_marks(
     engine: Engine,
-    tables: Sequence[NgramTable],
     baseline: BaselineArrays,
     segments: Sequence[Rows],
     rule: Rule,
+    masses: Sequence[DiskArray],
     folder: Path,
-) -> Summary:
-    """`segments` counts those that each n-gram is in, from order 2 up."""
-    layout = Layout.of_tables(tables)
+) -> tuple[Marks, Marks]:
+    """As `marks_of` will give them. For a backoff model it fills in `masses` too."""
+    layout = baseline.layout
     with engine.scratch() as scratch:
-        chosen = DiskArray.create(scratch / "chosen.npy", np.uint8, layout.rows)
-        anchored = DiskArray.create(scratch / "anchored.npy", np.uint8, layout.histories)
+        chosen = DiskArray.temporary(scratch, np.uint8, layout.rows)
+        anchored = DiskArray.temporary(scratch, np.uint8, layout.histories)
         copy_rows(engine, "choosing", Constant(np.uint8(1), layout.size(1)), chosen)
-        levels, suffixes, masses = [], [], None
-        if not baseline.interpolated:
-            suffixes = all_suffixes(engine, tables, folder)
-            levels = levels_of(engine, tables, suffixes, baseline, scratch)
-            masses = DiskArray.create(folder / "masses.npy", np.float64, layout.rows)
-        for table, counts in zip(tables[1:], segments, strict=True):
-            n = table.order
-            level, own_masses = (levels[n - 1], layout.part(masses, n)) if masses else (None, None)
+        levels = None if baseline.interpolated else levels_of(engine, baseline, scratch)
+        for n, table in enumerate(baseline.tables[1:], 2):
+            level = levels[n - 1] if levels else None
             flags = layout.part(chosen, n), layout.part(anchored, n - 1)
-            job = _Choice(table, counts, rule, baseline, level, own_masses, *flags)
+            job = _Choice(table, segments[n - 2], rule, baseline, level, masses[n - 2], *flags)
             table.stream(
-                engine, f"order {n}: choosing", partial(_choose, job), 80 if masses else 24
+                engine, f"order {n}: choosing", partial(_choose, job), 80 if levels else 24
             )
         # Anchor each anchor's suffix too. Under Kneser-Ney, that already holds.
-        for n in range(layout.order - 1, 1, -1) if masses else ():
+        for n in range(layout.order - 1, 1, -1) if levels else ():
             spans = engine.spans(layout.size(n), GROUP_BYTES + 16)
             lower, upper = layout.part(anchored, n - 1), layout.part(anchored, n)
-            raise_to(engine, lower, suffixes[n - 2], spans, upper)
+            raise_to(engine, lower, baseline.tables[n - 1].suffixes, spans, upper)
         has_posterior = Marks.write(chosen, Posteriors.has_posterior.inside(folder))
-        is_anchored = Marks.write(anchored, Posteriors.is_anchored.inside(folder))
-    if baseline.interpolated:  # Then only the successors of anchored histories need their suffixes.
-        wanted = layout.part(is_anchored, layout.order - 1) if layout.order > 1 else None
-        suffixes = all_suffixes(engine, tables, folder, wanted)
-    posteriors, anchors = has_posterior.all_numbers.size, is_anchored.all_numbers.size
-    number = integer_type(max(posteriors, anchors + 1)).type
-    inherit(
-        engine,
-        has_posterior,
-        suffixes,
-        layout,
-        Numbers(posteriors),
-        number(-1),
-        folder / "posteriors",
-    )
-    rows = Shifted(Numbers(anchors), 1)
-    inherit(
-        engine, is_anchored, suffixes, layout, rows, number(0), folder / "anchors"
-    ).by_row.delete()
-    for path in folder.glob("suffixes-*"):
-        path.unlink()
-    sizes = np.diff(Selection(folder, layout).posterior_layout.starts).tolist()
-    return {"sizes": sizes, "anchors": anchors + 1}
+        return has_posterior, Marks.write(anchored, Posteriors.is_anchored.inside(folder))
+
+
+class Selection(NamedTuple):
+    baseline: BaselineArrays
+    has_posterior: Marks
+    is_anchored: Marks
+    posteriors: Inherited  # rows of the table of posteriors
+    anchor_parents: DiskArray  # for each anchor but the empty one, its suffix's normaliser's row
+    masses: Sequence[DiskArray]  # from order 2 up: P(w | h) − backoff(h) · P(w | h′)
+
+    @property
+    def posterior_layout(self) -> Layout:
+        starts = self.baseline.layout.starts
+        return Layout(tuple(self.has_posterior.numbers(0, row).stop for row in starts))
+
+    @property
+    def summary(self) -> Summary:
+        sizes = np.diff(self.posterior_layout.starts).tolist()
+        return {"sizes": sizes, "anchors": len(self.anchor_parents) + 1}
+
+
+@contextmanager
+def selected(
+    engine: Engine, baseline: BaselineArrays, segments: Sequence[Rows], rule: Rule, folder: Path
+) -> Iterator[Selection]:
+    """`segments` counts those that each n-gram is in, from order 2 up. `folder` gets the marks."""
+    layout, tables, masses = baseline.layout, baseline.tables, baseline.values[1:]
+    with engine.scratch() as lasting:
+        with engine.scratch() as scratch:
+            if not baseline.interpolated:
+                tables = with_suffixes(engine, tables, scratch)
+                masses = [DiskArray.temporary(lasting, np.float64, t.size) for t in tables[1:]]
+            has_posterior, is_anchored = _write_marks(
+                engine, baseline._replace(tables=tables), segments, rule, masses, folder
+            )
+            # Only the successors of anchored histories need their suffixes.
+            wanted = layout.part(is_anchored, layout.order - 1) if layout.order > 1 else None
+            tables = with_suffixes(engine, tables, scratch, wanted)
+            count, anchors = has_posterior.all_numbers.size, is_anchored.all_numbers.size
+            number, rows = integer_type(max(count, anchors + 1)).type, shifted(Numbers(anchors), 1)
+            posteriors = inherit(engine, has_posterior, tables, Numbers(count), number(-1), lasting)
+            by_row, parents = inherit(engine, is_anchored, tables, rows, number(0), lasting)
+            by_row.delete()
+        yield Selection(baseline, has_posterior, is_anchored, posteriors, parents, masses)

@@ -13,36 +13,29 @@ import numpy as np
 
 from ...engine import Engine
 from ...jit import Array
+from ...ngrams.keys import with_suffixes
 from ...ngrams.model import BaselineArrays, StoredModel, to_log10
 from ...ngrams.probabilities import Level, levels_of, sweep
-from ...ngrams.tables import HistoryBlock, Layout
+from ...ngrams.tables import HistoryBlock
 from ...store import DiskArray
 from ...store.marks import Marks
-from ...store.rows import Rows
 from ...store.schema import POSTERIOR_SCALE, Posteriors
-from ..columns import weigh
-from .selection import inherit, marks_of
+from ..method import weigh
+from .selection import Tables, inherit, marks_of
 
 
 def weighted_posteriors(
-    engine: Engine, model: StoredModel, suffixes: Sequence[Rows], weights: Array, folder: Path
+    engine: Engine, model: StoredModel, tables: Tables, weights: Array, folder: Path
 ) -> DiskArray:
     """u · π(h w) for every n-gram."""
-    posteriors, (has_posterior, _) = (
-        Posteriors.posteriors.open(model),
-        marks_of(model, model.layout),
-    )
-    sums = DiskArray.create(folder / "sums.npy", np.float64, len(posteriors))
+    posteriors, (has_posterior, _) = Posteriors.posteriors.open(model), marks_of(model)
+    sums = DiskArray.temporary(folder, np.float64, len(posteriors))
     weigh(engine, posteriors, weights / POSTERIOR_SCALE, sums)
-    inherited = inherit(
-        engine, has_posterior, suffixes, model.layout, sums, np.float64(0), folder / "tilts"
-    )
-    return inherited.by_row
+    return inherit(engine, has_posterior, tables, sums, np.float64(0), folder).by_row
 
 
 @dataclass(frozen=True)
 class _Tilting:
-    layout: Layout
     baseline: BaselineArrays
     levels: Sequence[Level]  # the baseline's
     tilts: DiskArray
@@ -54,10 +47,10 @@ class _Tilting:
 
 def _tilt(job: _Tilting, level: Level, history_block: HistoryBlock) -> None:
     table, order, histories = level.table, level.table.order, history_block.histories
-    backoffs = job.baseline.read_backoffs(order, histories)
+    layout, backoffs = job.baseline.layout, job.baseline.read_backoffs(order, histories)
     is_anchored, norms = np.ones(1, bool), job.norms.read(0, 1)
     if order > 1:
-        marks = job.layout.part(job.is_anchored, order - 1)
+        marks = layout.part(job.is_anchored, order - 1)
         is_anchored, anchors = marks.read(*histories), marks.numbers(*histories)
         norms, ratios = np.ones((2, histories.size))
         norms[is_anchored] = job.norms.read(anchors.start + 1, anchors.stop + 1)
@@ -67,7 +60,7 @@ def _tilt(job: _Tilting, level: Level, history_block: HistoryBlock) -> None:
         owners, plain = table.owners(block), job.levels[order - 1]
         whole, backoff = plain.probabilities.read(*block.rows), backoffs[owners]
         masses = np.maximum(whole - backoff * plain.shorter.read(*block.rows), 0)
-        tilted = whole * job.layout.part(job.tilts, order).read(*block.rows) / norms[owners]
+        tilted = whole * layout.part(job.tilts, order).read(*block.rows) / norms[owners]
         backed_off = backoff * level.shorter.read(*block.rows)
         probabilities = np.where(is_anchored[owners], tilted, masses + backed_off)
         level.probabilities.write(block.rows.start, probabilities)
@@ -75,26 +68,21 @@ def _tilt(job: _Tilting, level: Level, history_block: HistoryBlock) -> None:
 
 
 def weighted_model(
-    engine: Engine, model: StoredModel, suffixes: Sequence[Rows], weights: Array, folder: Path
+    engine: Engine, model: StoredModel, weights: Array, folder: Path
 ) -> BaselineArrays:
-    layout, normalisers = model.layout, Posteriors.normalisers.open(model)
-    values = DiskArray.create(folder / "values.npy", np.float32, layout.rows)
-    backoffs = DiskArray.create(folder / "backoffs.npy", np.float32, layout.histories)
-    out, (_, is_anchored) = (
-        BaselineArrays.of(layout, values, backoffs, False),
-        marks_of(model, layout),
+    tables, (_, is_anchored) = with_suffixes(engine, model.tables, folder), marks_of(model)
+    baseline, normalisers = (
+        model.baseline._replace(tables=tables),
+        Posteriors.normalisers.open(model),
     )
-    with engine.scratch() as scratch, engine.scratch() as other:
-        norms = DiskArray.create(scratch / "norms.npy", np.float64, len(normalisers))
+    out = BaselineArrays.temporary(tables, folder, interpolated=False)
+    with engine.scratch() as scratch:
+        norms = DiskArray.temporary(scratch, np.float64, len(normalisers))
         weigh(engine, normalisers, weights, norms)
         longer, of_empty = norms.view(1, len(norms)), norms.read(0, 1)[0]
-        shorter = inherit(
-            engine, is_anchored, suffixes, layout, longer, of_empty, scratch / "norms"
-        )
-        tilts = weighted_posteriors(engine, model, suffixes, weights, scratch)
-        levels = levels_of(engine, model.tables, suffixes, model.baseline, scratch)
-        job = _Tilting(
-            layout, model.baseline, levels, tilts, is_anchored, norms, shorter.parents, out
-        )
-        sweep(engine, model.tables, suffixes, partial(_tilt, job), other)
+        shorter = inherit(engine, is_anchored, tables, longer, of_empty, scratch).parents
+        tilts = weighted_posteriors(engine, model, tables, weights, scratch)
+        levels = levels_of(engine, baseline, scratch)
+        job = _Tilting(baseline, levels, tilts, is_anchored, norms, shorter, out)
+        sweep(engine, tables, partial(_tilt, job), scratch)
     return out

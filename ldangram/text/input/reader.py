@@ -6,10 +6,10 @@ break bytes, and the pieces are packed into buffers.
 
 import hashlib
 import io
-import logging
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from itertools import chain
 from pathlib import Path
@@ -19,8 +19,8 @@ from typing import Any, AnyStr, NamedTuple
 import numpy as np
 from zlib_ng import zlib_ng
 
-from ...engine import Source
-from ...errors import LdangramError
+from ...engine import Advance, Progress, Source
+from ...errors import LdangramError, log
 from ...limits import MAX_LINE_CHARACTERS
 from ..options import INPUT_FORMATS, TextInput, TextOptions
 from ..symbols import (
@@ -40,8 +40,6 @@ from .formats import plain_documents
 from .parquet import parquet_records
 from .records import Parsing, Record, python_documents
 from .sniff import SAMPLE_CHARACTERS, check_plain, segmentation_warning
-
-log = logging.getLogger("ldangram")
 
 _FORMAT_OF_SUFFIX = {suffix: name for name, row in INPUT_FORMATS.items() for suffix in row.suffixes}
 _LONGEST_PATH = 1024
@@ -118,26 +116,22 @@ class Reader:
         self._documents: Any = text
         self._ranges: Iterable[FileRange] = map(FileRange, walk(self.paths or []))
         self.crc = self.length = 0  # of the pieces so far
-        self._part_warnings: list[str] | None = None
+        self.warnings: list[str] | None = None
         check_inputs(self.paths or [])
         self._unread = self._digested_pieces()
 
     @classmethod
     def of_part(
-        cls,
-        ranges: list[FileRange],
-        options: TextOptions,
-        tokenizer: Tokenizer,
-        warnings: list[str],
+        cls, ranges: list[FileRange], options: TextOptions, tokenizer: Tokenizer
     ) -> "Reader":
-        """A task's reader of only `ranges`. It appends to `warnings`, and logs nothing."""
+        """A task's reader of only `ranges`. It logs nothing."""
         reader = cls([ranges[0].path], replace(options, tokenizer=None), tokenizer)
-        reader._ranges, reader._part_warnings = ranges, warnings
-        return reader
+        reader._ranges = ranges
+        return reader.silenced()
 
     def silenced(self) -> "Reader":
-        """This reader, which from now on logs no warning."""
-        self._part_warnings = []
+        """This reader, which from now on lists its `warnings` and logs none."""
+        self.warnings = []
         return self
 
     def count_as_read(self, crc: int, length: int, skipped: int) -> None:
@@ -146,11 +140,8 @@ class Reader:
         self.crc = zlib_ng.crc32_combine(self.crc, crc, length)
         self.length, self.skipped = self.length + length, self.skipped + skipped
 
-    def _warn(self, warning: str) -> None:
-        (log.warning if self._part_warnings is None else self._part_warnings.append)(warning)
-
     def warn_of_skipped(self) -> None:
-        if self.skipped and self._part_warnings is None:
+        if self.skipped and self.warnings is None:
             log.warning(f"skipped {self.skipped:,} bad lines or rows")
 
     @property
@@ -196,6 +187,19 @@ class Reader:
             pass
         return f"{self.crc:08x}-{self.length}"
 
+    @contextmanager
+    def meter(self, progress: Progress, label: str, share: float = 0) -> Iterator[Advance]:
+        """Give a function to call with each buffer's words. It counts bytes, if it knows of all."""
+        survey, shown = self.survey(), 0
+        with progress.meter(label, survey.stored_bytes if survey else None, share) as advance:
+
+            def show(words: int) -> None:
+                nonlocal shown
+                advance(self.bytes_read - shown if survey else words)
+                shown = self.bytes_read
+
+            yield show
+
     def buffers(self, size: int) -> Iterator[Buffer]:
         """The text in buffers of about `size` bytes, for `tokenizer.spaced` on any thread."""
         buffers = _fill_buffers(self._unread, size, self.tokenizer)
@@ -203,7 +207,7 @@ class Reader:
         if not self.tokenizer.subwords:
             sample = first.data[:SAMPLE_CHARACTERS].decode(errors="replace")
             if warning := segmentation_warning(sample, self.name):
-                self._warn(warning)
+                (log.warning if self.warnings is None else self.warnings.append)(warning)
         yield first
         del first
         yield from buffers

@@ -1,13 +1,12 @@
 """The `Record` that every parser yields, the checks on its text, and Python's own documents."""
 
 import json
-import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ...errors import LdangramError
+from ...errors import LdangramError, log
 from ...limits import MAX_WORD_BYTES
 from ..options import TextOptions
 from ..symbols import DocumentId, Label
@@ -17,7 +16,6 @@ from .files import BadLine, is_clean
 _SURELY_SHORT = MAX_WORD_BYTES // 4  # characters
 _LONG_RUN = re.compile(rf"(?<!\S)\S{{{_SURELY_SHORT},}}")
 _MIN_TOKEN_LIST = 3  # Fewer single words may well be sentences.
-log = logging.getLogger("ldangram")
 
 
 class Record(NamedTuple):
@@ -50,14 +48,9 @@ class Parsing:
         half = _SURELY_SHORT // 2
         if all(text.find(" ", at, at + half) >= 0 for at in range(0, len(text) - half, half)):
             return False
-        for run in _LONG_RUN.finditer(text):
-            for part in self.tokenizer.cut(run[0]):
-                if any(
-                    len(word.encode()) > MAX_WORD_BYTES
-                    for word in self.tokenizer.lines(part).split()
-                ):
-                    return True
-        return False
+        parts = (part for run in _LONG_RUN.finditer(text) for part in self.tokenizer.cut(run[0]))
+        words = (word for part in parts for word in self.tokenizer.lines(part).split())
+        return any(len(word.encode()) > MAX_WORD_BYTES for word in words)
 
     def check(self, text: str, place: str) -> None:
         if not is_clean(text):

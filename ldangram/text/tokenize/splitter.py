@@ -1,10 +1,10 @@
 """Split a buffer at its spaces into numbered words, and those into sentences and documents."""
 
-import logging
 from typing import NamedTuple
 
 import numpy as np
 
+from ...errors import log
 from ...jit import (
     Array,
     bytes_between,
@@ -46,7 +46,6 @@ _FIRST_BYTES = np.array([(1 << 8 * n) - 1 for n in range(_CHUNK)] + [-1])
 _LATER_BYTES = np.concatenate((np.zeros(_CHUNK, np.int64), _FIRST_BYTES[:4]))
 _LOW_HALF = 0xFFFFFFFF
 _DONE, _TABLE_FULL, _WORD_TOO_LONG = range(3)
-log = logging.getLogger("ldangram")
 
 
 @inline_kernel

@@ -9,6 +9,8 @@ from typing import Any
 
 from ...errors import LdangramError
 from ...limits import MAX_TOKENIZER_BYTES, MAX_WORD_BYTES
+from ...store import Root
+from ...store.schema import TokenizerFile
 from ..symbols import RESERVED_WORDS, UNKNOWN
 from .huggingface import HuggingFace
 
@@ -64,9 +66,7 @@ class SubwordModel:
 
     def __init__(self, data: bytes, name: object) -> None:
         self.data, self.digest = data, hashlib.sha256(data).hexdigest()[:32]
-        is_json = (
-            data.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{") and data.rstrip()[-1:] == b"}"
-        )
+        is_json = data.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] + data.rstrip()[-1:] == b"{}"
         library = import_library("tokenizers" if is_json else "sentencepiece")
         try:
             self._model = HuggingFace(library, data) if is_json else _SentencePiece(library, data)
@@ -87,6 +87,11 @@ class SubwordModel:
                 "`tokenizer` takes a SentencePiece model or a tokenizer.json"
             )
         return cls(path.read_bytes(), path)
+
+    @classmethod
+    def stored(cls, store: Root) -> "SubwordModel":
+        file = TokenizerFile.file.open(store)
+        return cls(file.read().tobytes(), file.path)
 
     def split(self, text: str, spell_unknown: bool = False) -> str:
         """Each line's pieces, with a space between them. A NUL ends a document, and stays.

@@ -57,8 +57,7 @@ class Tokenizer:
         if settings["tokenizer"]:
             from .subwords import SubwordModel
 
-            stored = schema.TokenizerFile.file.open(store)
-            subwords = SubwordModel(stored.read().tobytes(), stored.path)
+            subwords = SubwordModel.stored(store)
         rules = word_rules(store.manifest.stages)
         ascii_spaces = settings["split"] == "ascii"
         return cls(settings["tokenize"], settings["lowercase"], ascii_spaces, subwords, rules)
@@ -90,6 +89,10 @@ class Tokenizer:
             "split": "ascii" if self.ascii_spaces else "unicode",
             "tokenizer": self.subwords and self.subwords.digest,
         }
+
+    def reads_as(self, other: "Tokenizer") -> bool:
+        """Whether the two split and case text alike, whichever spaces they count."""
+        return self.settings | {"split": None} == other.settings | {"split": None}
 
     def write_subwords(self, folder: Path) -> None:
         assert self.subwords is not None

@@ -1,10 +1,11 @@
-"""Build a vocabulary from sorted runs of words, or from a list of words that the user gives."""
+"""Write a vocabulary: from sorted runs of words, from the user's list, or from part of another."""
 
 import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from dataclasses import dataclass
+from itertools import islice, starmap
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from ...engine import Engine
 from ...errors import LdangramError, Unworkable
 from ...jit import Array
 from ...limits import MAX_WORD_BYTES
-from ...store import ArrayWriter, DiskArray, Summary
+from ...store import ArrayWriter, DiskArray, Store, Summary
 from ...store.rows import Span, cut
 from ...store.schema import BUCKETS, WORD_RULES, Words
 from ..input import check_inputs, open_text
@@ -22,13 +23,19 @@ from ..options import TextOptions
 from ..symbols import RESERVED_WORDS, UNKNOWN, UPPER_UNKNOWN
 from ..tokenize import Tokenizer
 from ..wordlist import WordList
-from .runs import WordRuns, WordWriter, merge_runs, sort_key
+from .lookup import Vocabulary
+from .runs import StoredWords, WordRuns, WordWriter, merge_runs, sort_key
 
 _LISTED = 1 << 48  # added to the count of a word that the user listed, to mark it
 _WORDS_PER_RUN = 1 << 17
 _MAX_WORDS = 2**31 - 1
 _STEPS_OF_PROBABILITY = 1 << 24  # Probabilities are rounded, to keep their histogram small.
 _MAX_PREAMBLE_LINES = 100  # before an ARPA file's header
+SUBSET_BYTES_PER_WORD = 16  # of the old vocabulary, besides its own arrays
+_WORDS_PER_LOOKUP = 1 << 16
+# A lexicon and a model that have a smaller share of either's words in common do not belong
+# together. A model of subwords must know nearly all, or they are words and not pieces.
+_MIN_SHARE, _MIN_SHARE_OF_PIECES = 0.1, 0.9
 
 
 def is_word(symbol: str) -> bool:
@@ -112,6 +119,14 @@ class ListedWords:
         return merge_runs(engine, WordRuns(words.finish(), values.finish(), spans), True, folder)
 
 
+@dataclass(frozen=True)
+class VocabularyChoice:
+    min_count: int = 1
+    max_size: int | None = None
+    store: Store | None = None  # take this store's vocabulary as it is
+    listed: ListedWords | None = None  # or these words
+
+
 def _reserved_ids(words: WordList) -> Array:
     """For sorted, distinct words: the id of each that is reserved, and -1 for the others."""
     queries = sorted(map(str.encode, RESERVED_WORDS), key=lambda word: sort_key(word, True))
@@ -161,26 +176,34 @@ class _IdAssigner:
         return ids
 
 
+def _write_words(
+    engine: Engine, blocks: Iterable[tuple[WordList, Array, Array]], folder: Path
+) -> int:
+    """Store blocks of sorted words, ids and counts, but for ids under 0. Returns how many."""
+    words, ids, counts = WordWriter(folder), Words.ids.writer(folder), Words.counts.writer(folder)
+    buckets = np.zeros(BUCKETS + 1, np.int64)
+    for block, block_ids, block_counts in blocks:
+        kept = np.flatnonzero(block_ids >= 0)
+        words.append(block := block.select(kept))
+        ids.append(block_ids[kept])
+        counts.append(block_counts[kept])
+        buckets += block.buckets()
+    words.finish()
+    counts.finish()
+    DiskArray.save(Words.buckets.inside(folder), buckets)
+    return len(_invert(engine, ids.finish(), Words.positions.inside(folder)))
+
+
 def write_vocabulary(
-    engine: Engine,
-    runs: WordRuns,
-    tokens: int | None,
-    folder: Path,
-    min_count: int = 1,
-    max_size: int | None = None,
-    listed: ListedWords | None = None,
+    engine: Engine, runs: WordRuns, tokens: int | None, folder: Path, choice: VocabularyChoice
 ) -> Summary:
     """Merge `runs` of counted words, and store those that are kept, with ids by falling count.
 
     `tokens` is the text's length: those of dropped words count as `<unk>`. If it is None, the runs'
     values only rank the words, and every count is stored as 0.
     """
-    words = WordWriter(folder)
-    ids = Words.ids.writer(folder)
-    counts = Words.counts.writer(folder)
-    buckets = np.zeros(BUCKETS + 1, np.int64)
-    id_limit = min(len(RESERVED_WORDS) + (max_size or _MAX_WORDS), _MAX_WORDS)
-    dropped = tokens or 0
+    min_count, listed = choice.min_count, choice.listed
+    id_limit = min(len(RESERVED_WORDS) + (choice.max_size or _MAX_WORDS), _MAX_WORDS)
     with engine.scratch() as scratch:
         merged = merge_runs(engine, runs, True, scratch)
         if listed:
@@ -189,26 +212,22 @@ def write_vocabulary(
         if not histogram and min_count > 1 and not listed:
             raise Unworkable(f"no word occurs {min_count} times; lower `min_count`")
         assign_ids = _IdAssigner(histogram)
-        for block, block_counts in _candidates(engine, merged, min_count):
-            block_ids = _reserved_ids(block)
-            block_ids[block_ids < 0] = assign_ids(block_counts[block_ids < 0])
-            kept = np.flatnonzero(block_ids < id_limit)
-            block = block.select(kept)
-            block_counts = block_counts[kept] * bool(tokens)
-            words.append(block)
-            ids.append(block_ids[kept])
-            counts.append(block_counts)
-            buckets += block.buckets()
-            dropped -= int(block_counts.sum())
-    words.finish()
-    DiskArray.save(Words.buckets.inside(folder), buckets)
-    positions = invert(engine, ids.finish(), Words.positions.inside(folder))
-    stored_counts, unknown = counts.finish(), positions[UNKNOWN]
-    stored_counts.write(unknown, np.array([stored_counts[unknown] + dropped]))
-    return {"size": len(positions), "rules": WORD_RULES}
+
+        def numbered(block: WordList, counts: Array) -> tuple[WordList, Array, Array]:
+            ids = _reserved_ids(block)
+            ids[ids < 0] = assign_ids(counts[ids < 0])
+            return block, np.where(ids < id_limit, ids, -1), counts * bool(tokens)
+
+        size = _write_words(
+            engine, starmap(numbered, _candidates(engine, merged, min_count)), folder
+        )
+    counts, unknown = Words.counts.written(folder), Words.positions.written(folder)[UNKNOWN]
+    dropped = (tokens or 0) - sum(int(block.sum()) for _, block in counts.blocks(_WORDS_PER_RUN))
+    counts.write(unknown, np.array([counts[unknown] + dropped]))
+    return {"size": size, "rules": WORD_RULES}
 
 
-def invert(engine: Engine, permutation: DiskArray, path: Path) -> DiskArray:
+def _invert(engine: Engine, permutation: DiskArray, path: Path) -> DiskArray:
     inverse = DiskArray.create(path, np.int32, len(permutation))
     for start, stop in cut(len(permutation), engine.budget.rows(8)):
         part = np.empty(stop - start, np.int32)
@@ -234,4 +253,28 @@ class Likelihoods:
 
     def write_vocabulary(self, engine: Engine, folder: Path) -> Summary:
         runs = WordRuns(self._words.finish(), self._values.finish(), self._spans)
-        return write_vocabulary(engine, runs, None, folder, min_count=0)
+        return write_vocabulary(engine, runs, None, folder, VocabularyChoice(min_count=0))
+
+
+def new_ids(store: Store, lexicon: ListedWords, has_subwords: bool) -> Array:
+    """Each word's id among those that stay, or −1."""
+    vocabulary, words, listed, known = Vocabulary(store), lexicon.words(), 0, 0
+    stays = np.arange(len(vocabulary)) < len(RESERVED_WORDS)
+    while part := set(islice(words, _WORDS_PER_LOOKUP)):  # A phone counts once, not on each line.
+        part.difference_update(map(str.encode, RESERVED_WORDS))
+        stays[ids := vocabulary.ids(WordList.of(part))] = True
+        listed, known = listed + len(part), known + int((ids != UNKNOWN).sum())
+    needed = _MIN_SHARE_OF_PIECES * listed if has_subwords else _MIN_SHARE * min(listed, len(stays))
+    if known < max(needed, 1):
+        advice = "list its pieces, and not words" if has_subwords else "check their case"
+        raise Unworkable(f"the model has only {known:,} of the {listed:,} in `vocab`; {advice}")
+    return np.where(stays, np.cumsum(stays, dtype=np.int32) - np.int32(1), np.int32(-1))
+
+
+def write_subset(engine: Engine, store: Store, renumbered: DiskArray, folder: Path) -> Summary:
+    """The stage `Words`, given the `new_ids`. The words that stay keep their order."""
+    old, table = StoredWords.of_vocabulary(store), renumbered.read()
+    ids, counts = Words.ids.open(store), Words.counts.open(store)
+    spans = old.cut(Span(0, len(old)), engine.budget.task_memory)
+    blocks = ((old.read(*span), table[ids.read(*span)], counts.read(*span)) for span in spans)
+    return store.summary(Words) | {"size": _write_words(engine, blocks, folder)}

@@ -3,17 +3,15 @@
 A fifth of the words of a highly inflected language may well be unknown, so the share is no proof.
 """
 
-import logging
 import unicodedata
 from collections.abc import Mapping
 from itertools import compress
 
 import regex
 
+from ...errors import log
 from ..symbols import UNKNOWN
 from .lookup import Vocabulary
-
-log = logging.getLogger("ldangram")
 
 _MIN_WORDS, _MIN_KNOWN_OTHERWISE = 50, 5
 # Shares of all words. With over `_HOPELESS` unknown, no other evidence is needed.

@@ -62,12 +62,8 @@ class StoredWords:
 
     def search(self, run: Span, word: bytes, hashed: bool) -> int:
         """Within a sorted run, the first index whose word is not before `word`."""
-        return bisect_left(
-            range(len(self)),
-            sort_key(word, hashed),
-            *run,
-            key=lambda index: sort_key(self.word(index), hashed),
-        )
+        places, wanted = range(len(self)), sort_key(word, hashed)
+        return bisect_left(places, wanted, *run, key=lambda i: sort_key(self.word(i), hashed))
 
     def _cost_before(self, index: int) -> int:
         return _COPIES * self.offsets[index] + _BYTES_BESIDE_A_WORD * index
