@@ -20,9 +20,9 @@ from .jobs.filter.calibrating import calibrate as calibrate
 from .jobs.filter.criteria import Verdict as Verdict
 from .jobs.filter.criteria import judge as judge
 from .jobs.filter.cutoffs import Cutoffs as Cutoffs
-from .jobs.filter.job import Filtered as Filtered
 from .jobs.filter.job import filter_corpus as filter_corpus
 from .jobs.filter.labels import Agreement as Agreement
+from .jobs.filter.report import Filtered as Filtered
 from .jobs.inspect.classes import WordClass as WordClass
 from .jobs.inspect.classes import export_classes as export_classes
 from .jobs.inspect.classes import list_classes as list_classes

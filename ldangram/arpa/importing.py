@@ -10,9 +10,9 @@ from ..engine import Job, Resources, Source, StoreOutput, Workspace, check_apart
 from ..engine.jobs import scratch_for
 from ..errors import LdangramError, Unworkable
 from ..methods.registry import open_folder
-from ..ngrams.hints import add_hints
 from ..ngrams.index import Index
 from ..ngrams.model import StoredModel
+from ..ngrams.trie import add_hints
 from ..scoring.adaptation import Adaptation
 from ..store import Manifest, StrPath, Summary, files, is_packed
 from ..store.schema import Baseline, Gate, Ngrams, TokenizerFile, Words

@@ -9,7 +9,6 @@ which loses no precision where little is lost. Sums are over the words seen afte
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -17,12 +16,11 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from ..engine import Engine
-from ..jit import Array
 from ..ngrams.formatting import NUMBER_BYTES, Speller, arpa_lines
 from ..ngrams.model import BaselineArrays, to_log10
 from ..ngrams.probabilities import ROW_BYTES, Level, levels_of
 from ..ngrams.tables import HistoryBlock, NgramTable, word_ids
-from ..store import ChunkedArray, DiskArray, Store
+from ..store import DiskArray, Store
 from ..store.rows import Computed, Rows, Span, cut
 from ..store.schema import LOG_ZERO, Words
 from ..text.symbols import END
@@ -33,50 +31,31 @@ _ALMOST_ZERO = -1e-12  # prints in full, with its sign, where 0 would not
 _UNKNOWN = re.compile(rb"<unk>(?<=[\t ]<unk>)(?=[\t \n])")  # A literal start is found quickly.
 
 
-@dataclass(frozen=True)
-class Pruning:
-    counts: ChunkedArray | None
-    threshold: int
-
-    def keeps(self, rows: Span) -> Array:
-        if self.counts is None:
-            return np.ones(rows.size, bool)
-        return self.counts.read(*rows) > self.threshold
-
-
 class BackoffOrder(NamedTuple):
     """One order of the file, as log10."""
 
     table: NgramTable
-    pruning: Pruning
+    is_lost: Rows | None  # a flag for each n-gram, if it is pruned
     kept: int
     probabilities: Rows
     backoffs: Rows | None  # of its histories
 
 
 def _prune_histories(
-    baseline: BaselineArrays, level: Level, pruning: Pruning, out: DiskArray, part: HistoryBlock
+    baseline: BaselineArrays, level: Level, is_lost: Rows, out: DiskArray, part: HistoryBlock
 ) -> int:
-    """Write their backoffs, and return how many of their n-grams are kept."""
-    table, histories = level.table, part.histories
-    sums, kept = np.zeros((3, histories.size)), 0
-    for block in part.blocks:
-        owners, lost = table.owners(block), ~pruning.keeps(block.rows)
-        shorter = level.shorter.read(*block.rows)
-        terms = shorter, level.probabilities.read(*block.rows) * lost, shorter * lost
-        for total, term in zip(sums, terms, strict=True):
-            np.add.at(total, owners, term)
-        kept += block.size - int(lost.sum())
-    seen_shorter, lost_here, lost_shorter = sums
-    backoffs, rest = baseline.read_backoffs(table.order, histories), np.maximum(1 - seen_shorter, 0)
-    freed = backoffs * rest + lost_here
-    np.divide(freed, rest + lost_shorter, out=backoffs, where=lost_shorter > 0)
-    out.write(histories.start, to_log10(backoffs))
-    return kept
+    """Write their backoffs, and return how many of their n-grams are lost."""
+    table, backoffs = level.table, baseline.read_backoffs(level.table.order, part.histories)
+    rest = np.maximum(1 - table.sums(part, level.shorter), 0)
+    lost_here = table.sums(part, Computed(np.multiply, level.probabilities, is_lost))
+    lost_shorter = table.sums(part, Computed(np.multiply, level.shorter, is_lost))
+    np.divide(backoffs * rest + lost_here, rest + lost_shorter, backoffs, where=lost_shorter > 0)
+    out.write(part.histories.start, to_log10(backoffs))
+    return sum(int(is_lost.read(*block.rows).sum()) for block in part.blocks)
 
 
 def _to_backoff(
-    engine: Engine, baseline: BaselineArrays, prunings: Sequence[Pruning], folder: Path
+    engine: Engine, baseline: BaselineArrays, lost: Sequence[Rows | None], folder: Path
 ) -> list[BackoffOrder]:
     """A backoff model that loses nothing is ready as it is."""
     tables, kept = baseline.tables, [table.size for table in baseline.tables]
@@ -84,20 +63,21 @@ def _to_backoff(
     backoffs: list[Rows | None] = [None, *baseline.backoffs]
     if baseline.interpolated:
         backoffs[1:] = [Computed(to_log10, array) for array in baseline.backoffs]
-    if baseline.interpolated or any(pruning.threshold for pruning in prunings):
+    if baseline.interpolated or any(lost):
         levels = levels_of(engine, baseline, folder)
         probabilities = [Computed(to_log10, level.probabilities) for level in levels]
-        for n, pruning in enumerate(prunings):
-            if pruning.threshold:
+        for n, is_lost in enumerate(lost):
+            if is_lost:
                 backoffs[n] = out = DiskArray.temporary(folder, np.float32, tables[n - 1].size)
-                task = partial(_prune_histories, baseline, levels[n], pruning, out)
+                task = partial(_prune_histories, baseline, levels[n], is_lost, out)
                 parts = tables[n].history_blocks(engine, ROW_BYTES)
-                kept[n] = sum(engine.map(f"order {n + 1}: pruning", task, parts))
-    return list(map(BackoffOrder, tables, prunings, kept, probabilities, backoffs))
+                kept[n] -= sum(engine.map(f"order {n + 1}: pruning", task, parts))
+    return list(map(BackoffOrder, tables, lost, kept, probabilities, backoffs))
 
 
 def _lines(speller: Speller, orders: list[BackoffOrder], order: int, rows: Span) -> bytes:
-    tables, kept = [own.table for own in orders], orders[order - 1].pruning.keeps(rows)
+    tables, is_lost = [own.table for own in orders], orders[order - 1].is_lost
+    kept = ~is_lost.read(*rows) if is_lost else slice(None)
     log10 = orders[order - 1].probabilities.read(*rows)[kept]
     ids = word_ids(tables[:order], rows)[kept]
     log10 = np.where(log10 > LOG_ZERO, log10, _IMPOSSIBLE).clip(max=_ALMOST_ZERO).astype(np.float64)
@@ -118,12 +98,12 @@ def _with_unknown(lines: bytes, spelling: str | None) -> bytes:
 
 
 def write_arpa(
-    engine: Engine, model: Store, baseline: BaselineArrays, prunings: list[Pruning], file: BinaryIO
+    engine: Engine, model: Store, baseline: BaselineArrays, lost: list[Rows | None], file: BinaryIO
 ) -> None:
-    """`model` gives the words' spellings."""
+    """`model` spells the words. For each order that is pruned, `lost` flags the n-grams to drop."""
     speller, unknown = Speller(model), model.summary(Words).get("unknown")
     with engine.scratch() as scratch:
-        orders = _to_backoff(engine, baseline, prunings, scratch)
+        orders = _to_backoff(engine, baseline, lost, scratch)
         file.write(b"\\data\\\n")
         file.writelines(b"ngram %d=%d\n" % (order.table.order, order.kept) for order in orders)
         for n, table in enumerate(baseline.tables, 1):

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ..engine import Checker, Engine, copy_rows
+from ..engine import Engine, copy_rows
 from ..jit import Array
-from ..ngrams.model import StoredModel
-from ..ngrams.probabilities import SUM_TOLERANCE
+from ..ngrams.checks import Checker
+from ..ngrams.model import SUM_TOLERANCE, StoredModel
 from ..store import DiskArray
 from ..store.rows import Computed, Rows, cut
 from ..store.schema import Classes, Posteriors

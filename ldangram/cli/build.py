@@ -9,7 +9,7 @@ import ldangram
 
 from ..limits import MAX_CLASSES, MAX_ORDER, MAX_TOPICS, METHODS, STARTS
 from . import options, printing
-from .options import call, choice, number, path
+from .options import call, choice, decimal, number, path, value
 
 _ORDER = click.IntRange(1, MAX_ORDER)
 
@@ -49,12 +49,12 @@ def index(**given: Any) -> None:
 @click.command()
 @options.text_argument("INDEX|TEXT...")
 @options.output("MODEL")
-@click.option(
+@value(
     "--topics",
+    "K",
+    "Topics to learn. With 1 and no classes, the model is plain Kneser-Ney.",
     type=click.IntRange(1, MAX_TOPICS),
     default=20,
-    metavar="K",
-    help="Topics to learn. With 1 and no classes, the model is plain Kneser-Ney.",
 )
 @number(
     "--classes",
@@ -79,7 +79,7 @@ def index(**given: Any) -> None:
 @options.given_vocabulary
 @number("--subwords", "Learn a SentencePiece tokenizer of N pieces from the text, and keep it.")
 @path("--base", "MODEL|FILE.arpa", "Learn only the topics, on top of this model's n-grams.")
-@click.option("--alpha", type=float, help="Hold the Dirichlet parameter here.  [default: fit it]")
+@decimal("--alpha", "FLOAT", "Hold the Dirichlet parameter here.  [default: fit it]")
 @choice(
     "--start",
     STARTS,
@@ -87,16 +87,16 @@ def index(**given: Any) -> None:
     "kulhanek: seed each order from the one below, or start the highest at random.",
 )
 @number("--passes", "Most EM passes at an order.  [default: 24; kulhanek 60]")
-@click.option(
+@decimal(
     "--tolerance",
-    type=float,
-    help="Stop EM at this relative change in the bound.  [default: 0; kulhanek 1e-5]",
+    "FLOAT",
+    "Stop EM at this relative change in the bound.  [default: 0; kulhanek 1e-5]",
 )
 @number("--inner-iterations", "Most iterations for a document.  [default: 10; kulhanek 50]")
-@click.option(
+@decimal(
     "--inner-tolerance",
-    type=float,
-    help="The same as --tolerance, for a document.  [default: 0; kulhanek 1e-5]",
+    "FLOAT",
+    "The same as --tolerance, for a document.  [default: 0; kulhanek 1e-5]",
 )
 @options.reading
 @options.building

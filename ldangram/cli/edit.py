@@ -9,7 +9,7 @@ import ldangram
 
 from ..limits import COUNT_DIALECTS
 from . import options, printing
-from .options import call, choice, flag, number, path
+from .options import call, choice, decimal, flag, number, path, value
 
 _MODEL = click.argument("model", type=options.PATH, metavar="MODEL|FILE.arpa")
 _TOPIC = click.IntRange(min=0)
@@ -36,7 +36,7 @@ def import_arpa(**given: Any) -> None:
 @click.command()
 @click.argument("models", nargs=-1, required=True, type=options.PATH, metavar="MODEL MODEL...")
 @options.output("MODEL2")
-@click.option("--weights", callback=_WEIGHTS, metavar="0.7,0.3", help="A weight for each model.")
+@value("--weights", "0.7,0.3", "A weight for each model.", callback=_WEIGHTS)
 @path("--tune-on", "TEXT", "Fit the weights to this held-out text.", multiple=True)
 @options.reading
 @options.building
@@ -52,11 +52,8 @@ def mix(models: tuple[Path, ...], **given: Any) -> None:
 @click.command()
 @_MODEL
 @options.output("MODEL2")
-@click.option(
-    "--threshold",
-    type=float,
-    metavar="1e-8",
-    help="Drop an n-gram if that raises the perplexity by this share or less.",
+@decimal(
+    "--threshold", "1e-8", "Drop an n-gram if that raises the perplexity by this share or less."
 )
 @number("--ngrams", "Keep at most N n-grams, unigrams too.")
 @path(
@@ -105,7 +102,7 @@ def export() -> None:
 @export.command()
 @click.argument("store", type=options.PATH, metavar="INDEX|MODEL")
 @_OUTPUT
-@click.option("--topic", type=_TOPIC, metavar="Z", help="Only this topic, counted from 0.")
+@value("--topic", "Z", "Only this topic, counted from 0.", type=_TOPIC)
 @flag("--fractional", "Write a topic's expected counts as they are.")
 @choice(
     "--dialect",
@@ -130,14 +127,14 @@ def counts(**given: Any) -> None:
 @export.command()
 @options.model_argument
 @_OUTPUT
-@click.option("--topic", type=_TOPIC, metavar="Z", help="This topic's model, counted from 0.")
+@value("--topic", "Z", "This topic's model, counted from 0.", type=_TOPIC)
 @path("--adapt-to", "TEXT", "shrinkage: the mixture of topics that suits this text.", multiple=True)
-@click.option(
+@value(
     "--prune",
+    "0,1,1",
+    "For each order, drop n-grams seen this often or less. The last count repeats.",
     default="0",
     callback=_COUNTS,
-    metavar="0,1,1",
-    help="For each order, drop n-grams seen this often or less. The last count repeats.",
 )
 @options.reading
 @options.building

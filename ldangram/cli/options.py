@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -30,8 +31,11 @@ def flag(name: str, help: str) -> Decorator:
     return click.option(name, is_flag=True, help=help)
 
 
-def path(name: str, metavar: str, help: str, multiple: bool = False) -> Decorator:
-    return click.option(name, type=PATH, metavar=metavar, multiple=multiple, help=help)
+def value(name: str, metavar: str, help: str, **how: Any) -> Decorator:
+    return click.option(name, metavar=metavar, help=help, **how)
+
+
+path, decimal = partial(value, type=PATH), partial(value, type=float)
 
 
 def choice(name: str, choices: Sequence[str], default: str | None, help: str) -> Decorator:
@@ -70,7 +74,7 @@ def number_list(kind: type, advice: str) -> Callable[[object, object, str | None
 
 
 model_argument = click.argument("model", type=PATH)
-encoding = click.option("--encoding", default="utf-8", metavar="NAME", help="The text's encoding.")
+encoding = value("--encoding", "NAME", "The text's encoding.", default="utf-8")
 cache = flag("--cache", "Also favour the document's earlier n-grams.")
 open_vocabulary = flag("--open-vocabulary", "Make an unknown word pay for its spelling.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -91,15 +95,13 @@ reading = _together(
         "blocks",
         "What a document is: lines up to a blank one (or a record), a line, or a file.",
     ),
-    click.option(
+    value(
         "--document-start",
-        metavar="REGEX",
-        help="In plain text, a document starts at each line that matches, and not at a blank one.",
+        "REGEX",
+        "In plain text, a document starts at each line that matches, and not at a blank one.",
     ),
-    click.option(
-        "--field", default="text", metavar="NAME", help="The records' text field, or column."
-    ),
-    click.option("--id-field", default="id", metavar="NAME", help="The records' id field."),
+    value("--field", "NAME", "The records' text field, or column.", default="text"),
+    value("--id-field", "NAME", "The records' id field.", default="id"),
     encoding,
     choice(
         "--encoding-errors",
@@ -121,10 +123,10 @@ given_vocabulary = path(
     "Use the words of this vocabulary, index or model, or of a file with one on each line.",
 )
 running = _together(
-    click.option(
+    value(
         "--memory",
-        metavar="SIZE",
-        help="Peak memory of the whole process.  [default: 2G, or less in a small container]",
+        "SIZE",
+        "Peak memory of the whole process.  [default: 2G, or less in a small container]",
     ),
     threads,
     quiet,
@@ -136,19 +138,15 @@ _working = _together(
 )
 building = _together(running, _working)
 measuring = _together(
-    click.option(
-        "--memory",
-        metavar="SIZE",
-        help="Peak memory, besides the pages of the mapped model.  [default: 2G]",
-    ),
+    value("--memory", "SIZE", "Peak memory, besides the pages of the mapped model.  [default: 2G]"),
     threads,
     quiet,
 )
 scoring = _together(measuring, _working)
-scheduler = click.option(
+scheduler = value(
     "--scheduler",
-    metavar="ADDRESS",
-    help="Run tasks on the workers of this Dask scheduler. --memory is then for each worker.",
+    "ADDRESS",
+    "Run tasks on the workers of this Dask scheduler. --memory is then for each worker.",
 )
 
 
@@ -165,7 +163,7 @@ def call(function: Callable[..., Result], **given: Any) -> Result:
     from ..engine import Progress, Resources
     from ..jit import on_first_compile
 
-    keywords = {name: None if value == () else value for name, value in given.items()}
+    keywords = {name: None if each == () else each for name, each in given.items()}
     if reading := _take_fields(TextOptions, keywords):
         keywords["options"] = TextOptions(**reading)
     running = _take_fields(Resources, keywords)

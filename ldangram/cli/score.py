@@ -13,7 +13,7 @@ import ldangram
 from ..jobs.rescore.formats import FORMATS
 from ..scoring.results import DETAILS, PROTOCOLS, Evaluation
 from . import options, printing
-from .options import PATH, call, choice, flag, path
+from .options import PATH, call, choice, decimal, flag, path, value
 
 
 def _open_model(path: Path, quiet: bool) -> "ldangram.Model":
@@ -74,11 +74,11 @@ def perplexity(as_json: bool, **given: Any) -> None:
 @options.open_vocabulary
 @choice("--detail", DETAILS, None, "Add each sentence's scores, or each word's too.")
 @flag("--keep-fields", "Give each record back whole, with its scores.")
-@click.option(
+@value(
     "--buckets",
+    "thirds|LOW,HIGH",
+    "Add CCNet's head, middle or tail: by these perplexities, or by a first pass over TEXT.",
     callback=_buckets,
-    metavar="thirds|LOW,HIGH",
-    help="Add CCNet's head, middle or tail: by these perplexities, or by a first pass over TEXT.",
 )
 @path("--cutoffs", "FILE", "Add the junk score and verdict that filter gives.")
 @options.output(
@@ -103,31 +103,19 @@ def score(**given: Any) -> None:
 @options.output("KEPT", "The file to write, or for a folder of shards, the folder.")
 @path("--like", "GOOD", "Good text that the model has not seen, best from the pool.", multiple=True)
 @path("--unlike", "JUNK", "Junk from the pool: 50 documents or more.", multiple=True)
-@click.option(
-    "--keep-good",
-    type=float,
-    metavar="SHARE",
-    help="The share of text like GOOD that is to pass.  [default: 0.9]",
-)
+@decimal("--keep-good", "SHARE", "The share of text like GOOD that is to pass.  [default: 0.9]")
 @path("--save-cutoffs", "FILE", "Save what --like and --unlike teach.")
 @path("--cutoffs", "FILE", "Use saved cutoffs, in place of those two.")
-@click.option(
-    "--keep",
-    type=float,
-    metavar="SHARE",
-    help="Keep this share of the pool: the nearest to MODEL's domain.",
-)
-@click.option(
+@decimal("--keep", "SHARE", "Keep this share of the pool: the nearest to MODEL's domain.")
+@value(
     "--against",
+    "[GENERAL]",
+    "With --keep: a general model.  [default: one made from the pool]",
     is_flag=False,
     flag_value="",
-    metavar="[GENERAL]",
-    help="With --keep: a general model.  [default: one made from the pool]",
 )
-@click.option(
-    "--labels",
-    metavar="FIELD",
-    help="Report how well the filter did, by a field that is true for good records.",
+@value(
+    "--labels", "FIELD", "Report how well the filter did, by a field that is true for good records."
 )
 @path("--dropped", "FILE", "Write the rest, each with its reason.")
 @path("--report", "FILE.html", "Show the scores and the cutoff.")
@@ -176,8 +164,8 @@ def filter_pool(
 @flag("--force", "Replace the file of --tune if it exists.")
 @path("--weights", "FILE.json", "Use weights that --tune wrote.")
 @flag("--features", "Print every feature, for another tuner.")
-@click.option("--weight", type=float, help="Add only the model's score to the total, and re-rank.")
-@click.option("--name", default="LdaNgram0", help="moses: the feature's name.")
+@decimal("--weight", "FLOAT", "Add only the model's score to the total, and re-rank.")
+@value("--name", "TEXT", "moses: the feature's name.", default="LdaNgram0")
 @options.cache
 @options.as_json
 @options.encoding

@@ -2,12 +2,4 @@
 
 from .sketch import WINDOW_STRIDE, Sketcher, sketches_of, write_sketch
 from .spool import Spool, write_spool
-from .tokens import (
-    OVERRUN_TOKENS,
-    SEGMENT_TOKENS,
-    segment_ends,
-    segments_in,
-    shard_spans,
-    write_corpus,
-    write_segments,
-)
+from .tokens import OVERRUN_TOKENS, SEGMENT_TOKENS, segments_in, shard_spans, write_corpus

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..engine import Engine, concatenate
-from ..jit import Array, kernel, multiplicative_hash, wrapped_sum
+from ..jit import Array, kernel
+from ..jit.intrinsics import multiplicative_hash, wrapped_sum
 from ..store import DiskArray, Store
 from ..store.schema import Sketch
 

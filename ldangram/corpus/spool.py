@@ -4,10 +4,13 @@ Words are numbered as they come, until they fill a task's memory. They are then 
 run, and the numbering starts again, so memory is bounded however many words the corpus has.
 """
 
+import codecs
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,12 +20,13 @@ from ..jit import Array
 from ..numeric import tally, value_of_rank
 from ..store import ArrayWriter, DiskArray, Summary
 from ..store.rows import Joined, Span, cut, joined_offsets
-from ..text.input import FileRange, Reader
+from ..text.input import FileRange, Reader, decompressed, format_of, walk
+from ..text.options import INPUT_FORMATS, TextOptions
 from ..text.symbols import END, Buffer
-from ..text.tokenize import Punctuator, Tokenizer, draw_words, warn_of_strays, with_room
+from ..text.tokenize import Punctuator, Tokenizer, draw_words, warn_of_strays
+from ..text.tokenize.splitter import with_room
 from ..text.vocabulary.runs import StoredWords, WordWriter, join_words
 from ..text.wordlist import WordList
-from .parts import InputPart, cut_into_parts
 from .sketch import Sketcher
 
 _SKETCH = ("document-hashes.npy", "window-hashes.npy")
@@ -36,6 +40,8 @@ _MAX_PROBES = 16  # So many inputs are probed, to learn whether a cluster's work
 
 _Totals = tuple[int, int]  # how many sentences a text has, and how many stray <s> and </s>
 _Fill = Callable[[Reader, Path, int, int, Advance], _Totals]  # `_fill_spool`, given its settings
+_WINDOW_BYTES = 1 << 20  # A file is cut only where a document ends within so many bytes.
+_LINE_END, _BLOCK_END = re.compile(rb"\n"), re.compile(rb"\S[ \t\r]{0,9}+\n[ \t\r]{0,9}+\n")
 
 
 @dataclass(frozen=True)
@@ -168,6 +174,50 @@ def _join_spools(engine: Engine, folders: list[Path], folder: Path) -> None:
         runs.append(np.column_stack((np.add(spool.runs, words), spool.token_starts + tokens)))
         words, tokens = words + len(spool.words), tokens + spool.documents[len(spool.documents) - 1]
     runs.finish()
+
+
+class InputPart(NamedTuple):
+    number: int
+    ranges: list[FileRange]
+    size: int  # in bytes, as they are stored
+
+
+def _document_end(path: Path, options: TextOptions) -> re.Pattern[bytes] | None:
+    """What surely ends a document in the file's bytes, whatever came before it."""
+    format = format_of(path, options.format)
+    is_plain = codecs.lookup(options.encoding).name == "utf-8" and options.document_start is None
+    if not is_plain or options.documents == "files" or not INPUT_FORMATS[format].splittable:
+        return None
+    with path.open("rb") as file:
+        if decompressed(file, path.suffix) is not file:
+            return None
+    return _BLOCK_END if format == "text" and options.documents == "blocks" else _LINE_END
+
+
+def _ranges(path: Path, options: TextOptions, size: int) -> Iterator[tuple[FileRange, int]]:
+    """A file as ranges of about `size` bytes, each with its length. Some files stay whole."""
+    length, start = path.stat().st_size, 0
+    if length > size and (pattern := _document_end(path, options)):
+        with path.open("rb") as file:
+            for aim in range(size, length - size // 2, size):
+                end = pattern.search(file.read(_WINDOW_BYTES)) if file.seek(aim) > start else None
+                if end:
+                    yield FileRange(path, start, aim + end.end()), aim + end.end() - start
+                    start = aim + end.end()
+    yield FileRange(path, start), length - start
+
+
+def cut_into_parts(paths: list[Path], options: TextOptions, size: int) -> list[InputPart]:
+    """Cut `paths`, regular files and folders of them, into parts of about `size` bytes."""
+    parts: list[InputPart] = []
+    for path in walk(paths):
+        for file_range, length in _ranges(path.absolute(), options, size):
+            if parts and parts[-1].size + length <= size:
+                parts[-1].ranges.append(file_range)
+                parts[-1] = parts[-1]._replace(size=parts[-1].size + length)
+            else:
+                parts.append(InputPart(len(parts), [file_range], length))
+    return parts
 
 
 def _spool_part(

@@ -309,16 +309,8 @@ def scratch_for(resources: Resources, output: Path | None) -> AbstractContextMan
     return folders.scratch_folder(resources.scratch or (output and folder_beside(output)))
 
 
-def write_file(
-    path: Path,
-    contents: Callable[[], bytes],
-    inputs: Sequence[Path],
-    resources: Resources | None = None,
-    force: bool = False,
-) -> None:
-    """Write one small file as a job. `contents` is called once the file is known to be writable."""
-
-    def build(workspace: Workspace) -> None:
-        workspace.outputs[0].write_bytes(contents())
-
-    Job(path.name, build, inputs, [Output(path)]).run(resources, force)
+def file_job(path: Path, contents: Callable[[], bytes], inputs: Sequence[Path] = ()) -> Job[int]:
+    """A job for one small file. `contents` is called once the file is known to be writable."""
+    return Job(
+        path.name, lambda new: new.outputs[0].write_bytes(contents()), inputs, [Output(path)]
+    )

@@ -15,20 +15,9 @@ from itertools import chain
 from pathlib import Path
 
 from ..errors import LdangramError
-from ..store import (
-    DiskArray,
-    Manifest,
-    Root,
-    Stage,
-    Store,
-    Summary,
-    file_fault,
-    files,
-    uncache,
-    writes,
-)
+from ..store import DiskArray, Manifest, Root, Stage, Store, Summary, files, uncache, writes
 from ..store.contents import Contents
-from ..store.manifest import size_fault
+from ..store.manifest import file_fault, size_fault
 from ..store.writes import UNSEALED, Journal
 from .budget import format_size
 from .engine import Engine

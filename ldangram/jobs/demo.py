@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy
 
 from ..api.model import load
-from ..engine import Resources, write_file
+from ..engine import Resources, file_job
 from ..errors import LdangramError
 from ..scoring.results import Evaluation, Topic
 from ..store import StrPath
@@ -62,7 +62,7 @@ def _modules() -> Iterator[str]:
 
 def _write_once(path: Path, text: str) -> None:
     if not path.exists():
-        write_file(path, text.encode, [])
+        file_job(path, text.encode).run(None)
     elif path.read_bytes() != text.encode():
         raise LdangramError(f"{path} exists and is not the demo's text; choose another folder")
 

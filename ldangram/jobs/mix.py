@@ -33,12 +33,7 @@ from ..limits import MAX_MIXED_MODELS
 from ..ngrams.index import Index
 from ..ngrams.keys import KeysWithValues, TranslatedKeys, rows_in
 from ..ngrams.model import BaselineArrays, StoredModel
-from ..ngrams.probabilities import (
-    baseline_to_normalise,
-    levels_of,
-    report_normalising,
-    write_backoff_model,
-)
+from ..ngrams.probabilities import baseline_to_normalise, levels_of, write_backoff_model
 from ..ngrams.sorting import add_table
 from ..ngrams.trie import copy_baseline
 from ..scoring.batches import THREAD_BYTES, read_batches
@@ -57,6 +52,8 @@ from ..text.vocabulary.lookup import Vocabulary
 from ..text.vocabulary.runs import StoredWords
 from ..text.wordlist import WordList
 from .tune.fitting import mixture_weights
+
+Named = Sequence[tuple[object, StoredModel]]  # each model, after what the user called it
 
 _WORDS_PER_BLOCK = 1 << 14
 _WEIGHTS = "weights"  # a checkpoint, of which only the summary matters
@@ -210,21 +207,18 @@ def _merge(
 
 
 def _build(
-    named: Sequence[tuple[object, StoredModel]],
-    tokenizer: Tokenizer,
-    weights_or_text: list[float] | Reader,
-    workspace: Workspace,
+    named: Named, tokenizer: Tokenizer, tune_on: Reader | None, workspace: Workspace
 ) -> None:
     engine = workspace.engine
 
     def choose(folder: Path) -> Summary:
-        if isinstance(weights_or_text, list):
-            return {"weights": weights_or_text}
-        fitted = _fit(engine, [MappedModel.of(model) for _, model in named], weights_or_text)
-        workspace.manifest.input["digest"] = weights_or_text.digest()
+        if tune_on is None:
+            return {"weights": workspace.manifest.settings["weights"]}
+        fitted = _fit(engine, [MappedModel.of(model) for _, model in named], tune_on)
+        workspace.manifest.input["digest"] = tune_on.digest()
         return {"weights": fitted}
 
-    if not isinstance(weights_or_text, list):
+    if tune_on:
         engine.progress.step("fitting the weights")
     weights = workspace.stage(_WEIGHTS, choose, keep=False)["weights"]
     engine.progress.step("mixing the models")
@@ -240,7 +234,7 @@ def _build(
         baseline = partial(copy_baseline, engine, model)
     else:
         for name, model in used:
-            report_normalising(model, name)
+            model.warn_of_normalising(name)
         index, baseline = _merge(workspace, models, list(filter(None, weights)))
     workspace.stage(Baseline.name, lambda folder: baseline(folder) | {"weights": weights})
     if sketches := sketches_of(*models):
@@ -248,9 +242,7 @@ def _build(
     finish_plain(workspace, index, tokenizer)
 
 
-def _common_tokenizer(
-    named: Sequence[tuple[object, StoredModel]], options: TextOptions
-) -> Tokenizer:
+def _common_tokenizer(named: Named, options: TextOptions) -> Tokenizer:
     """A tokenizer with every option that any model's has. It must suit all of their words."""
     each = [Tokenizer.of(model) for _, model in named]
     if len({t.subwords.digest for t in each if t.subwords}) > 1:
@@ -325,14 +317,13 @@ def mix(
         tokenizer = _common_tokenizer(used, options or TextOptions())
         identities = " ".join(model.manifest.identity for model in opened)
         settings = plain_settings("mix", tokenizer) | {"models": identities, "weights": chosen}
-        weights_or_text: list[float] | Reader = chosen or []
-        source, inputs = Source.known_by(identities), paths
+        source, inputs, reader = Source.known_by(identities), paths, None
         if tune_on is not None:
-            weights_or_text = reader = Reader(tune_on, options, tokenizer)
+            reader = Reader(tune_on, options, tokenizer)
             settings |= reader.held_out_settings
             source, inputs = reader.source(), inputs + reader.inputs
         reserve = 2 * sum(model.bytes_in(Words) for model in opened)
-        build = partial(_build, named, tokenizer, weights_or_text)
+        build = partial(_build, named, tokenizer, reader)
         needs = 0 if chosen else THREAD_BYTES
         wanted, outputs = Manifest("model", settings), [StoreOutput(output)]
         Job("mix", build, inputs, outputs, wanted, source, needs, reserve).run(resources, force)

@@ -14,21 +14,11 @@ from ..packed.model import MAX_ROWS
 from ..packed.succinct import CubeRoots
 from ..packed.writing import pack_baseline
 from ..scoring.adaptation import Adaptation
-from ..store import DiskArray, Manifest, Root, StrPath, uncache
+from ..store import DiskArray, Manifest, Root, StrPath, schema, uncache
 from ..store.rows import Computed
-from ..store.schema import (
-    Baseline,
-    Classes,
-    Gate,
-    Ngrams,
-    Posteriors,
-    Sketch,
-    Text,
-    TokenizerFile,
-    Words,
-)
+from ..store.schema import Classes, Gate, Posteriors, Sketch, TokenizerFile, Words
 
-_SUMMARIES = Text, Words, TokenizerFile, Sketch, Ngrams, Baseline, Posteriors, Classes
+_SUMMARIES = schema.Text, *schema.OF_TEXT, schema.Ngrams, schema.Baseline, Posteriors, Classes
 
 
 def _pack_classes(

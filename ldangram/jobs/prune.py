@@ -20,37 +20,18 @@ from ..errors import LdangramError
 from ..jit import Array
 from ..methods.registry import method_of
 from ..ngrams.entropy import write_losses
-from ..ngrams.hints import add_hints
 from ..ngrams.index import Counts, Index
 from ..ngrams.keys import TranslatedKeys
 from ..ngrams.kneser_ney import write_counts
 from ..ngrams.model import StoredModel, to_linear
-from ..ngrams.probabilities import (
-    Level,
-    baseline_to_normalise,
-    levels_of,
-    report_normalising,
-    write_backoff_model,
-)
+from ..ngrams.probabilities import Level, baseline_to_normalise, levels_of, write_backoff_model
 from ..ngrams.sorting import add_table
-from ..ngrams.trie import copy_baseline
+from ..ngrams.trie import add_hints, copy_baseline
 from ..numeric import value_of_rank
 from ..scoring.adaptation import Adaptation
-from ..store import ArrayWriter, DiskArray, Manifest, Root, StrPath, Summary
+from ..store import ArrayWriter, DiskArray, Manifest, Root, StrPath, Summary, schema
 from ..store.rows import Computed, Numbers, Rows, cut
-from ..store.schema import (
-    Baseline,
-    Classes,
-    Gate,
-    KeyRows,
-    Ngrams,
-    Order,
-    Posteriors,
-    Sketch,
-    Text,
-    TokenizerFile,
-    Words,
-)
+from ..store.schema import Baseline, Classes, Gate, KeyRows, Ngrams, Order, Text, Words
 from ..text.options import TextOptions
 from ..text.tokenize import Tokenizer
 from ..text.vocabulary import building
@@ -175,7 +156,7 @@ def _write_baseline(engine: Engine, model: StoredModel, index: Index, folder: Pa
     if index.sizes[0] < model.sizes[0]:
         backoffs = [index.column(order, _BACKOFFS) for order in orders[:-1]]
     else:
-        report_normalising(model, "the model")
+        model.warn_of_normalising("the model")
     probabilities = [index.column(order, _PROBABILITIES) for order in orders]
     return write_backoff_model(engine, index.tables, probabilities, backoffs, folder)
 
@@ -194,7 +175,7 @@ def _write_classes(
     """The words that stay keep their classes. With no `index`, all the classes' n-grams stay."""
     engine, class_model, summary = workspace.engine, model.ngram_models[-1], {}
     fields, classes = (Classes.of_words, Classes.emissions), class_model.sizes[0]
-    posteriors = Posteriors.posteriors.open(workspace.root()) if model.topics > 1 else None
+    posteriors = schema.Posteriors.posteriors.open(workspace.root()) if model.topics > 1 else None
     if normalise:
         of_words, emissions = (field.open(model) for field in fields)
         write_emissions(engine, of_words, emissions, posteriors, classes, folder)
@@ -214,7 +195,7 @@ def _choose_words(workspace: Workspace, model: StoredModel, lexicon: ListedWords
     """The stage `Words`. Returns each old word's new id."""
 
     def choose(folder: Path) -> None:
-        has_subwords = model.should_have(TokenizerFile)
+        has_subwords = model.should_have(schema.TokenizerFile)
         DiskArray.save(folder / _NEW_IDS, building.new_ids(model, lexicon, has_subwords))
 
     workspace.stage(_LEXICON, choose, keep=False)
@@ -241,7 +222,7 @@ def _build(model: StoredModel, lexicon: ListedWords | None, workspace: Workspace
     if lexicon:
         new_ids = _choose_words(workspace, model, lexicon)
         choose = partial(_by_lexicon, engine, model, new_ids)
-    workspace.copy_stages(model, Words, TokenizerFile, Sketch)
+    workspace.copy_stages(model, *schema.OF_TEXT)
     orders = workspace.stage(TABLES, choose, keep=False)["orders"]
     sizes = workspace.summary(Words)["size"], model.ngram_models[-1].sizes[0]
     index, *of_classes = (

@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -12,57 +12,26 @@ import numpy as np
 from ..arpa.importing import opened_folder
 from ..classes import exchange
 from ..classes.training import add_classes, cluster_words
-from ..corpus.subwords import SubwordLearner
 from ..engine import Engine, Job, Resources, Source, StoreOutput, Workspace
 from ..errors import LdangramError, log
 from ..lda import Settings
 from ..limits import MAX_ORDER
 from ..methods.method import Method
 from ..methods.registry import method_for
-from ..ngrams import indexing
 from ..ngrams.counting import NgramCounter
-from ..ngrams.hints import add_hints
 from ..ngrams.index import Index
+from ..ngrams.indexing import TrainingText, write_tables
 from ..ngrams.kneser_ney import warn_of_fallbacks, write_baseline, write_counts
-from ..ngrams.model import StoredModel, live_topics
-from ..ngrams.probabilities import (
-    SUM_TOLERANCE,
-    baseline_to_normalise,
-    levels_of,
-    report_normalising,
-    write_backoff_model,
-)
-from ..ngrams.trie import copy_baseline
+from ..ngrams.model import SUM_TOLERANCE, StoredModel, live_topics
+from ..ngrams.probabilities import baseline_to_normalise, levels_of, write_backoff_model
+from ..ngrams.trie import add_hints, copy_baseline
 from ..scoring.adaptation import Adaptation
-from ..store import (
-    MANIFEST,
-    Manifest,
-    Store,
-    StrPath,
-    Summary,
-    is_packed,
-    is_store,
-    open_store,
-    partial_path,
-)
-from ..store.schema import (
-    Baseline,
-    Corpus,
-    Gate,
-    Ngrams,
-    Sketch,
-    Text,
-    TokenizerFile,
-    Topics,
-    Words,
-)
-from ..text.input import Reader
+from ..store import MANIFEST, Manifest, Store, StrPath, Summary, is_store, open_store, partial_path
+from ..store.schema import OF_TEXT, Baseline, Corpus, Gate, Ngrams, Text, Topics
 from ..text.options import TextInput, TextOptions
 from ..text.tokenize import Tokenizer
-from ..text.vocabulary.building import ListedWords, VocabularyChoice
 
 _DEFAULT_ORDER = 3
-_BYTES_PER_WORD = 5  # of text, to estimate its tokens from its size
 _CLASS_DISK_PER_TOKEN = 20
 _USUAL_LIVE_SHARE = 0.75  # With fewer of its topics in use, a model gets a warning.
 
@@ -71,53 +40,6 @@ def _check_order(order: int) -> int:
     if not 1 <= order <= MAX_ORDER:
         raise LdangramError(f"`order` must be from 1 to {MAX_ORDER}")
     return operator.index(order)
-
-
-class _TrainingText:
-    """Text to read, and the vocabulary to give it."""
-
-    def __init__(
-        self,
-        text: TextInput,
-        options: TextOptions | None,
-        min_count: int | None,
-        max_size: int | None,
-        vocab: StrPath | Iterable[str] | None,
-        subwords: int | None = None,
-    ) -> None:
-        options = options or TextOptions()
-        if any(limit is not None and limit < 1 for limit in (min_count, max_size)):
-            raise LdangramError("`min_count` and `max_size` must be 1 or more")
-        min_count, max_size = (limit and operator.index(limit) for limit in (min_count, max_size))
-        if vocab is not None and (min_count is not None or max_size is not None):
-            raise LdangramError("`vocab` fixes the words; leave out `min_count` and `max_size`")
-        if vocab is not None and subwords is not None:
-            raise LdangramError("`vocab` fixes the words; leave out `subwords`")
-        words = Path(vocab) if isinstance(vocab, str | os.PathLike) else vocab
-        store = listed = fingerprint = None
-        if isinstance(words, Path) and (words.is_dir() or not words.exists() or is_packed(words)):
-            store = open_store(words)
-            store.check_is_folder()
-            fingerprint = store.manifest.fingerprint(Words)
-        self.learner = None if subwords is None else SubwordLearner(text, options, subwords)
-        tokenizer = Tokenizer.of(store) if store else None
-        self.reader = self.learner.reader if self.learner else Reader(text, options, tokenizer)
-        if words is not None and store is None:
-            listed = ListedWords(words, options, self.reader.tokenizer)
-            fingerprint = listed.digest
-        self.choice = VocabularyChoice(min_count or 1, max_size, store, listed)
-        self.settings: Summary = asdict(options) | self.reader.tokenizer.settings
-        self.settings |= {
-            "min_count": self.choice.min_count,
-            "max_size": max_size,
-            "given_vocabulary": fingerprint,
-        }
-        if self.learner:
-            self.settings = self.learner.settings(self.settings)
-        survey = self.reader.survey()
-        self.source = self.reader.source()
-        self.inputs = self.reader.inputs + ([words] if isinstance(words, Path) else [])
-        self.expected_tokens = survey.plain_bytes // _BYTES_PER_WORD if survey else None
 
 
 def _method(settings: Settings) -> Method:
@@ -134,7 +56,7 @@ def _baseline_from_base(engine: Engine, base: StoredModel, folder: Path) -> Summ
     """Copy the base's probabilities, normalising them if they do not sum to one."""
     if base.sum_error <= SUM_TOLERANCE:
         return copy_baseline(engine, base, folder)
-    report_normalising(base, "the base")
+    base.warn_of_normalising("the base")
     with engine.scratch() as scratch:
         levels = levels_of(engine, baseline_to_normalise(engine, base, scratch), scratch)
         tables, _, probabilities = zip(*levels, strict=True)
@@ -142,11 +64,7 @@ def _baseline_from_base(engine: Engine, base: StoredModel, folder: Path) -> Summ
 
 
 def _build_model(
-    workspace: Workspace,
-    corpus: Index,
-    settings: Settings,
-    base: StoredModel | None = None,
-    has_tables: bool = False,
+    workspace: Workspace, corpus: Index, settings: Settings, base: StoredModel | None = None
 ) -> None:
     """The stages that follow the corpus: the n-grams, the baseline, the topics and the gate."""
     method, engine = _method(settings), workspace.engine
@@ -156,7 +74,7 @@ def _build_model(
     counter = NgramCounter(workspace, corpus, drawn=drawn, base=base.tables if base else ())
     counted, bigrams = corpus.all_counts, lambda: corpus.all_counts()[1]
     # An index's tables have no topics, so it is sorted again for those.
-    if drawn or not has_tables:
+    if drawn or not isinstance(corpus.root, Store):
         counter.run()
         counted, bigrams = counter.counts, partial(counter.own_counts, 2)
     if settings.classes:
@@ -192,22 +110,17 @@ def _build_model(
             )
 
 
-def _training_job(
-    wanted: Summary,
-    source: Source,
-    inputs: list[Path],
-    output: StrPath,
-    build: Callable[[Workspace], None],
-    settings: Settings,
-) -> Job[None]:
-    manifest = Manifest("model", {"made_by": "train", "base": None} | wanted | asdict(settings))
-    needs = _method(settings).task_memory(settings.topics)
+def _completed(job: Job[None], settings: Settings, output: StrPath) -> Job[None]:
+    """`job` with its output, the model's settings, and the memory that those need."""
+    wanted = {"made_by": "train", "base": None} | job.wanted.settings | asdict(settings)
+    needs = max(job.task_needs, _method(settings).task_memory(settings.topics))
     if settings.classes:
         _method(settings).check_on_baseline("`classes`")
         if wanted["order"] == 1:
             raise LdangramError("`classes` are learnt from bigrams, so `order` must be 2 or more")
         needs = max(needs, exchange.memory_for(settings.classes))
-    return Job("train", build, inputs, [StoreOutput(Path(output))], manifest, source, needs)
+    outputs = [StoreOutput(Path(output))]
+    return replace(job, outputs=outputs, wanted=Manifest("model", wanted), task_needs=needs)
 
 
 def build_vocabulary(
@@ -237,11 +150,11 @@ def build_vocabulary(
     Raises:
         LdangramError: An argument is wrong, the text cannot be read, or `output` is in the way.
     """
-    corpus = _TrainingText(text, options, min_count, max_size, None)
+    corpus = TrainingText(text, options, min_count, max_size, None)
 
     def build(workspace: Workspace) -> None:
         workspace.announce_disk(corpus.expected_tokens, 4)
-        indexing.build_vocabulary(workspace, corpus.reader, corpus.choice)
+        corpus.build_vocabulary(workspace)
 
     wanted, outputs = Manifest("vocabulary", corpus.settings), [StoreOutput(Path(output))]
     Job("vocab", build, corpus.inputs, outputs, wanted, corpus.source).run(resources, force)
@@ -281,13 +194,12 @@ def index(
     Raises:
         LdangramError: An argument is wrong, the text cannot be read, or `output` is in the way.
     """
-    corpus = _TrainingText(text, options, min_count, max_size, vocab)
+    corpus = TrainingText(text, options, min_count, max_size, vocab)
     wanted = Manifest("index", corpus.settings | {"order": _check_order(order)})
 
     def build(workspace: Workspace) -> None:
         workspace.announce_disk(corpus.expected_tokens, 12 + 24 * max(0.3, order - 2.1))
-        built = indexing.build_corpus(workspace, corpus.reader, corpus.choice, order, keep=True)
-        indexing.write_tables(workspace, built)
+        write_tables(workspace, corpus.build_corpus(workspace, order))
 
     outputs = [StoreOutput(Path(output))]
     Job("index", build, corpus.inputs, outputs, wanted, corpus.source).run(resources, force)
@@ -328,7 +240,7 @@ def _check_index_suits(
             )
 
 
-def _from_index(store: Store, output: StrPath, order: int | None, settings: Settings) -> Job[None]:
+def _from_index(store: Store, order: int | None, settings: Settings) -> Job[None]:
     path = store.path
     order = _check_order(store.order if order is None else order)
     if order > store.order:
@@ -343,31 +255,25 @@ def _from_index(store: Store, output: StrPath, order: int | None, settings: Sett
         workspace.manifest.input["digest"] = fingerprint
         workspace.manifest.stages[Text.name] = text
         workspace.engine.plan_for(text["tokens"], settings.topics)
-        workspace.copy_stages(store, Words, TokenizerFile, Sketch)
-        _build_model(workspace, Index(store, order), settings, has_tables=True)
+        workspace.copy_stages(store, *OF_TEXT)
+        _build_model(workspace, Index(store, order), settings)
 
     fingerprint = store.manifest.fingerprint()
-    wanted = store.manifest.settings | {"order": order}
-    return _training_job(wanted, Source.known_by(fingerprint), [path], output, build, settings)
+    wanted = Manifest("model", store.manifest.settings | {"order": order})
+    return Job("train", build, [path], [], wanted, Source.known_by(fingerprint))
 
 
 def _from_text(
-    text: _TrainingText,
-    output: StrPath,
-    order: int,
-    settings: Settings,
-    base: StoredModel | None = None,
+    text: TrainingText, order: int, settings: Settings, base: StoredModel | None = None
 ) -> Job[None]:
     def build(workspace: Workspace) -> None:
         workspace.announce_disk(text.expected_tokens, _disk_per_token(settings, order))
-        reader = text.learner.learn(workspace, settings.seed) if text.learner else text.reader
-        choice, topics = text.choice, settings.topics
-        built = indexing.build_corpus(workspace, reader, choice, order, False, topics, base)
-        _build_model(workspace, built, settings, base)
+        corpus = text.build_corpus(workspace, order, settings.topics, base)
+        _build_model(workspace, corpus, settings, base)
 
     wanted = text.settings | {"order": order, "base": base and base.manifest.identity}
-    job = _training_job(wanted, text.source, text.inputs, output, build, settings)
-    return replace(job, task_needs=max(job.task_needs, text.learner.memory if text.learner else 0))
+    needs = text.learner.memory if text.learner else 0
+    return Job("train", build, text.inputs, [], Manifest("model", wanted), text.source, needs)
 
 
 def train(
@@ -447,19 +353,20 @@ def train(
     if base is not None:
         _check_base(settings, index_path, word_choice | {"order": order, "subwords": subwords})
         with opened_folder(Path(base), resources, Path(output)) as model:
-            text = _TrainingText(source, options, None, None, model.path)
+            text = TrainingText(source, options, None, None, model.path)
             text.inputs.append(Path(base))
             if model.class_model and not classes:
                 log.warning("the base's word classes are left out; `classes` learns new ones")
-            _from_text(text, output, model.order, settings, model).run(resources, force)
+            job = _from_text(text, model.order, settings, model)
+            _completed(job, settings, output).run(resources, force)
     elif index_path:
         store = open_store(index_path, "index")
         if subwords is not None:
             raise LdangramError(f"{index_path} is an index; `subwords` needs the text")
         _check_index_suits(store, word_choice, options or TextOptions())
-        _from_index(store, output, order, settings).run(resources, force)
+        _completed(_from_index(store, order, settings), settings, output).run(resources, force)
     else:
-        text = _TrainingText(source, options, min_count, max_size, vocab, subwords)
+        text = TrainingText(source, options, min_count, max_size, vocab, subwords)
         order = _check_order(_DEFAULT_ORDER if order is None else order)
-        _from_text(text, output, order, settings).run(resources, force)
+        _completed(_from_text(text, order, settings), settings, output).run(resources, force)
     return Path(output)

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from ..engine import Job, Output, Resources, Source, StoreOutput, Workspace, check_apart
 from ..methods.registry import method_of, open_model, up_to_date
-from ..ngrams.hints import add_hints
 from ..ngrams.model import StoredModel
-from ..ngrams.trie import copy_baseline
+from ..ngrams.trie import add_hints, copy_baseline
 from ..packed.file import write_packed
 from ..scoring.adaptation import Adaptation
-from ..store import SAME_AS, Manifest, Store, StrPath, is_packed, open_store, uncache
+from ..store import Manifest, Store, StrPath, is_packed, open_store, uncache
+from ..store.manifest import SAME_AS
 from ..store.migrations import RETIRED_STAGES
 from ..store.schema import FORMAT_VERSION, KINDS, Baseline, Gate, Order, Words
 

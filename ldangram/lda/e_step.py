@@ -12,17 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..corpus import segments_in
-from ..engine import Shard, on_threads
-from ..jit import (
-    Array,
-    inline_kernel,
-    kernel,
-    prefetch,
-    prefetch_to_write,
-    try_lock,
-    unlock,
-    yield_processor,
-)
+from ..engine import on_threads
+from ..engine.shuffle import Shard
+from ..jit import Array, inline_kernel, kernel
+from ..jit.intrinsics import prefetch, prefetch_to_write, try_lock, unlock, yield_processor
 from ..jit.vectors import LANES, add_truncated, broadcast, load, load_some
 from ..store import DiskArray
 from ..store.rows import Span, cut

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine import Reduced, Workspace, copy_rows
+from ..engine import Workspace, copy_rows
+from ..engine.shuffle import Reduced
 from ..errors import LdangramError
 from ..jit import Array
 from ..lazy import cached_property

@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..jit import Array, inline_kernel, kernel, prefetch, vector_kernel
+from ..jit import Array, inline_kernel, kernel, vector_kernel
+from ..jit.intrinsics import prefetch
 from ..jit.vectors import (
     LANES,
     add_product,

@@ -10,7 +10,8 @@ import numpy as np
 
 from ..corpus import segments_in, shard_spans
 from ..engine import Engine
-from ..jit import Array, copy_bytes, kernel
+from ..jit import Array, kernel
+from ..jit.intrinsics import copy_bytes
 from ..lazy import cached_property
 from ..ngrams.index import Index
 from ..store import DiskArray, files

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from ..corpus import segments_in, shard_spans
-from ..engine import Engine, Plan, Shuffle, save_plan
+from ..engine import Engine
+from ..engine.shuffle import Plan, Shuffle, save_plan
 from ..numeric import GROUP_BYTES, group
 from ..store import DiskArray
 from ..store.rows import Rows, Span

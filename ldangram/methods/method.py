@@ -7,10 +7,11 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from ..engine import Checker, Engine, Workspace, copy_rows
+from ..engine import Engine, Workspace, copy_rows
 from ..errors import LdangramError
 from ..jit import Array
 from ..lda import Settings
+from ..ngrams.checks import Checker
 from ..ngrams.counting import Drawn, NgramCounter
 from ..ngrams.index import Index
 from ..ngrams.model import BaselineArrays, StoredModel

@@ -15,11 +15,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ..engine import Checker, Engine, Resources, copy_rows
+from ..engine import Engine, Resources, copy_rows
 from ..engine.jobs import scratch_for
 from ..errors import log
 from ..jit import Array
-from ..ngrams.checks import check_successors
+from ..ngrams.checks import Checker, check_successors
 from ..ngrams.model import StoredModel
 from ..ngrams.probabilities import levels_of, write_backoff_model
 from ..ngrams.tables import Layout

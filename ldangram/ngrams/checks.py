@@ -1,18 +1,56 @@
-"""The rules that n-gram tables keep to, beyond each array's shape and range."""
+"""Check the rules of the stored format over arrays of any size, a block at a time."""
 
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
-from ..engine import Checker
-from ..store import DiskArray
-from ..store.rows import Rows, Span
+from ..engine import Engine
+from ..engine.executors import Item
+from ..errors import LdangramError
+from ..jit import Array
+from ..store import ChunkedArray, DiskArray
+from ..store.rows import Computed, Rows, Span
 from ..store.schema import Baseline, Hints
 from ..text.symbols import BEGIN
-from .hints import check_hints
-from .model import BaselineArrays, StoredModel
-from .probabilities import SUM_TOLERANCE
+from .model import SUM_TOLERANCE, BaselineArrays, StoredModel, to_linear
 from .tables import HistoryBlock, NgramTable
+from .trie import HintLines
+
+Checked = DiskArray | ChunkedArray
+
+
+class Checker:
+    """Each method raises if its rule is broken. Later rules may rely on earlier ones."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+
+    def require(self, holds: object, array: Checked, rule: str) -> None:
+        if not holds:
+            raise LdangramError(f"{array.path} breaks a rule of the format: {rule}")
+
+    def each(
+        self, array: Checked, rule: str, holds: Callable[[Item], bool], parts: Sequence[Item]
+    ) -> None:
+        self.require(all(self.engine.map(f"checking {array.path.name}", holds, parts)), array, rule)
+
+    def each_block(self, array: Checked, rule: str, holds: Callable[[Array], Array]) -> None:
+        """Blocks overlap by a row, so that a rule may compare neighbours."""
+
+        def check(span: Span) -> bool:
+            return bool(np.all(holds(array.read(span.start, span.stop + 1))))
+
+        self.each(array, rule, check, self.engine.spans(len(array), 4 * array.row_bytes + 16))
+
+    def within(self, array: Checked, low: float, high: float) -> None:
+        rule = f"its values are finite, and lie from {low:,} to {high:,}"
+        self.each_block(array, rule, lambda x: (x >= low) & (x <= high) & np.isfinite(x))
+
+    def offsets(self, array: Checked, first: float, last: float, least_step: int) -> None:
+        ends = len(array) and (array.read(0, 1)[0], array.read(len(array) - 1)[0])
+        self.require(ends == (first, last), array, f"it runs from {first:,} to {last:,}")
+        self.each_block(array, "it ascends", lambda values: np.diff(values) >= least_step)
 
 
 def _successors_ascend(table: NgramTable, history_block: HistoryBlock) -> bool:
@@ -34,38 +72,31 @@ def check_successors(rules: Checker, table: NgramTable) -> None:
     rules.each(table.stored_words, rule, partial(_successors_ascend, table), history_blocks)
 
 
-def _sums_to_one(
-    table: NgramTable, masses: Rows, backoffs: Rows | None, history_block: HistoryBlock
-) -> bool:
-    sums = backoffs.read(*history_block.histories).astype(np.float64) if backoffs else None
-    is_positive = sums is None or sums.min() >= 0
-    for block in history_block.blocks:
-        values = masses.read(*block.rows).astype(np.float64)
-        sums = np.zeros((1, *values.shape[1:])) if sums is None else sums
-        np.add.at(sums, table.owners(block), values)
-        is_positive &= values.min() >= 0
-    return sums is not None and bool(is_positive and (np.abs(sums - 1) < SUM_TOLERANCE).all())
+def _sums_to_one(table: NgramTable, stored: BaselineArrays, history_block: HistoryBlock) -> bool:
+    backoffs = stored.read_backoffs(table.order, history_block.histories)
+    sums = table.sums(history_block, stored.values[table.order - 1]) + backoffs
+    return bool((np.abs(sums - 1) < SUM_TOLERANCE).all())
 
 
 def check_kneser_ney(rules: Checker, stored: BaselineArrays) -> None:
-    rule = "each history's masses and backoff sum to 1, and none is negative"
+    for array in (*stored.values, *stored.backoffs):
+        rules.within(array, 0, 1)
+    rule = "each history's masses and backoff sum to 1"
     for table, masses in zip(stored.tables, stored.values, strict=True):
-        backoffs = stored.backoffs[table.order - 2] if table.order > 1 else None
         history_blocks = table.history_blocks(rules.engine, 6 * masses.row_bytes + 48)
-        rules.each(masses, rule, partial(_sums_to_one, table, masses, backoffs), history_blocks)
+        rules.each(masses, rule, partial(_sums_to_one, table, stored), history_blocks)
 
 
-def _sums_to_at_most(
-    table: NgramTable, stored: BaselineArrays, most: float, history_block: HistoryBlock
-) -> bool:
-    sums = np.zeros(history_block.histories.size)
-    for block in history_block.blocks:
-        np.add.at(sums, table.owners(block), stored.read_values(table.order, block.rows))
-    return bool(sums.max() <= most)
+def _sums_to_at_most(table: NgramTable, log10: Rows, most: float, part: HistoryBlock) -> bool:
+    return bool(table.sums(part, Computed(partial(to_linear, False), log10)).max() <= most)
 
 
 def _unigrams_match(stored: BaselineArrays, unigrams: Rows, rows: Span) -> bool:
     return np.allclose(stored.read_values(1, rows), unigrams.read(*rows), rtol=1e-6, atol=1e-37)
+
+
+def _are_equal(left: Rows, right: Rows, rows: Span) -> bool:
+    return np.array_equal(left.read(*rows), right.read(*rows))
 
 
 def check_baseline(rules: Checker, model: StoredModel) -> None:
@@ -76,9 +107,12 @@ def check_baseline(rules: Checker, model: StoredModel) -> None:
         rule = "each history's n-grams sum to 1 at most"
         most = 1 + SUM_TOLERANCE + model.sum_error if model.sum_error < 1 else np.inf
         for table, values in zip(model.tables, stored.values, strict=True):
-            holds = partial(_sums_to_at_most, table, stored, most)
+            holds = partial(_sums_to_at_most, table, values, most)
             rules.each(values, rule, holds, table.history_blocks(rules.engine, 72))
     rule, spans = "it agrees with the entries", rules.engine.spans(len(unigrams), 72)
     rules.each(unigrams, rule, partial(_unigrams_match, stored, unigrams), spans)
     if model.should_have(Hints):
-        check_hints(rules, model)
+        lines, hints, rule = Hints.lines.open(model), HintLines.of(model), "it fits the rows"
+        rules.require(len(lines) == len(hints), lines, rule)
+        spans = rules.engine.spans(len(lines), 256)
+        rules.each(lines, rule, partial(_are_equal, lines, hints), spans)

@@ -8,14 +8,14 @@ has them, since Kneser-Ney's lower orders misjudge it (Chelba and others, 2010).
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
-from ..engine import Engine, copy_rows, scatter_reduce
+from ..engine import Engine, copy_rows
+from ..engine.shuffle import scatter_reduce
 from ..numeric import max_rows
 from ..store import DiskArray
 from ..store.rows import Computed, Constant, Joined, Numbers, Rows, Span
@@ -23,26 +23,25 @@ from ..store.schema import Text
 from ..text.symbols import BEGIN, END
 from .keys import TranslatedKeys
 from .model import BaselineArrays, StoredModel
-from .probabilities import ROW_BYTES, Level, sum_successors
+from .probabilities import ROW_BYTES, Level
 from .tables import HistoryBlock
 
 _TINY = 1e-30
 
 
-@dataclass(frozen=True)
-class _OrderLosses:
-    stored: BaselineArrays
-    level: Level
-    histories: Rows  # P(h)
-    joints: DiskArray  # P(h) · P(w | h)
-    losses: DiskArray
-
-
-def _write_losses_of(job: _OrderLosses, history_block: HistoryBlock) -> None:
-    level, table = job.level, job.level.table
-    rests = np.maximum(1 - sum_successors(level, level.probabilities, history_block)[1], 0)
-    backoffs = np.maximum(job.stored.read_backoffs(table.order, history_block.histories), _TINY)
-    weights = job.histories.read(*history_block.histories)
+def _write_losses_of(
+    stored: BaselineArrays,
+    level: Level,
+    histories: Rows,
+    joints: DiskArray,
+    out: DiskArray,
+    history_block: HistoryBlock,
+) -> None:
+    """`histories` has P(h), and `joints` gets P(h) · P(w | h)."""
+    table = level.table
+    rests = np.maximum(1 - table.sums(history_block, level.shorter), 0)
+    backoffs = np.maximum(stored.read_backoffs(table.order, history_block.histories), _TINY)
+    weights = histories.read(*history_block.histories)
     for block in history_block.blocks:
         owners = table.owners(block)
         own = np.maximum(level.probabilities.read(*block.rows), _TINY)
@@ -50,8 +49,8 @@ def _write_losses_of(job: _OrderLosses, history_block: HistoryBlock) -> None:
         rest, backoff, weight = rests[owners], backoffs[owners], weights[owners]
         after = (backoff * rest + own) / (rest + shorter)
         losses = own * np.log(own / (after * shorter)) + backoff * rest * np.log(backoff / after)
-        job.losses.write(block.rows.start, weight * np.maximum(losses, 0))
-        job.joints.write(block.rows.start, weight * own)
+        out.write(block.rows.start, weight * np.maximum(losses, 0))
+        joints.write(block.rows.start, weight * own)
 
 
 def raise_to(
@@ -59,9 +58,7 @@ def raise_to(
 ) -> None:
     """`table[rows] = max(table[rows], values)`."""
     with scatter_reduce(engine, rows, spans, values, max_rows, len(table)) as maxima:
-        copy_rows(
-            engine, "keeping what others need", Computed(np.maximum, table, maxima), table, 24
-        )
+        copy_rows(engine, "raising", Computed(np.maximum, table, maxima), table, 24)
 
 
 def _from_counts(model: StoredModel, order: int) -> Rows:
@@ -81,12 +78,10 @@ def write_losses(
     """From order 2 up. An n-gram's is at least that of any which needs it as history or suffix."""
     histories, losses = _first_histories(model, levels[0]), []
     for level in levels[1:]:
-        table, label = level.table, f"order {level.table.order}: entropy"
+        table = level.table
         joints, own = (DiskArray.temporary(folder, np.float64, table.size) for _ in range(2))
-        task = partial(
-            _write_losses_of, _OrderLosses(model.baseline, level, histories, joints, own)
-        )
-        engine.map(label, task, table.history_blocks(engine, 2 * ROW_BYTES))
+        task = partial(_write_losses_of, model.baseline, level, histories, joints, own)
+        engine.map("weighing n-grams", task, table.history_blocks(engine, 2 * ROW_BYTES))
         histories = _from_counts(model, table.order) if model.has_own_counts else joints
         losses.append(own)
     for n, (lower, upper) in reversed(list(enumerate(pairwise(losses), 3))):

@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..engine import Engine, Plan, Shuffle, save_plan, take_from_slice
+from ..engine import Engine
+from ..engine.shuffle import Plan, Shuffle, save_plan, take_from_slice
 from ..jit import Array, kernel
 from ..numeric import GROUP_BYTES, group
 from ..store import DiskArray, integer_type

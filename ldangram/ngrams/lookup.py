@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..jit import Array, inline_kernel, kernel, multiplicative_hash, prefetch, select, wrapped_sum
+from ..jit import Array, inline_kernel, kernel
+from ..jit.intrinsics import multiplicative_hash, prefetch, select, wrapped_sum
 from ..jit.vectors import LANES, clip, least_rise, load, log, store
 from ..numeric import at, of_order, prefetch_at, small_exp
 from ..store.schema import LOG_ZERO

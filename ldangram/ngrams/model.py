@@ -7,33 +7,21 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..errors import LdangramError
+from ..errors import LdangramError, log
 from ..jit import Array, expect
 from ..lazy import cached_property
 from ..numeric import Column
-from ..store import (
-    ChunkedArray,
-    DiskArray,
-    Manifest,
-    Npy,
-    Root,
-    Store,
-    Summary,
-    available_cores,
-    fits_in_memory,
-    machine_limit,
-    open_store,
-    read_ahead,
-)
-from ..store.fields import Stage
+from ..store import ChunkedArray, DiskArray, Manifest, Npy, Root, Stage, Store, Summary, open_store
+from ..store.machine import available_cores, fits_in_memory, machine_limit, read_ahead
 from ..store.rows import Span
 from ..store.schema import LOG_ZERO, Baseline, Classes, Hints, Ngrams, Text, Topics
 from ..text.symbols import UNKNOWN
 from .lookup import MAX_LOG10, NO_HINTS, ROWS_PER_LINE, Trie
-from .tables import Layout, NgramTable
+from .tables import Layout, NgramTable, Tables
 
 # Compilers are outside the budget, so a small container gets only one.
 _MEMORY_PER_COMPILER, _MAX_COMPILERS = 3 << 29, 4
+SUM_TOLERANCE = 1e-5  # A base whose sums are further from 1 gets new backoffs.
 _BLOCK_CELLS = 1 << 22
 _MIN_LIVE_SHARE = 0.02  # of an even share of the tokens
 
@@ -64,29 +52,21 @@ def to_log10(values: Array) -> Array:
 class BaselineArrays(NamedTuple):
     """A model's n-grams, and their numbers as they are stored, with an array for each order."""
 
-    tables: Sequence[NgramTable]
+    tables: Tables
     values: Sequence[DiskArray]
     backoffs: Sequence[DiskArray]  # none for the highest order
     interpolated: bool  # Values are masses. Otherwise they and the backoffs are ARPA's log10s.
     sum_error: float = 0.0  # how far from 1 a history's sum can be
 
     @classmethod
-    def of(
-        cls,
-        tables: Sequence[NgramTable],
-        values: DiskArray,
-        backoffs: DiskArray,
-        interpolated: bool,
-    ) -> "BaselineArrays":
-        """From arrays with all orders end to end."""
+    def of(cls, tables: Tables, values: DiskArray, backoffs: DiskArray) -> Self:
+        """Kneser-Ney's, from arrays with all orders end to end."""
         layout = Layout.of_tables(tables)
-        of_histories = [layout.part(backoffs, order) for order in layout.orders[:-1]]
-        return cls(
-            tables, [layout.part(values, n) for n in layout.orders], of_histories, interpolated
-        )
+        of_histories = [layout.part(backoffs, n) for n in layout.orders[:-1]]
+        return cls(tables, [layout.part(values, n) for n in layout.orders], of_histories, True)
 
     @classmethod
-    def temporary(cls, tables: Sequence[NgramTable], folder: Path, interpolated: bool) -> Self:
+    def temporary(cls, tables: Tables, folder: Path, interpolated: bool = False) -> Self:
         """Arrays that are still to be filled."""
         values = [DiskArray.temporary(folder, np.float32, table.size) for table in tables]
         backoffs = [DiskArray.temporary(folder, np.float32, table.size) for table in tables[:-1]]
@@ -96,9 +76,9 @@ class BaselineArrays(NamedTuple):
     def open(cls, model: Root, summary: Callable[[type[Stage]], Summary]) -> "BaselineArrays":
         """Of a model that may be unfinished. `summary` gives those of its stages."""
         tables, facts = Layout.of(summary(Ngrams)["sizes"]).tables(model), summary(Baseline)
-        values, backoffs = Baseline.values.open(model), Baseline.backoffs.open(model)
-        arrays = cls.of(tables, values, backoffs, bool(facts["discounts"]))
-        return arrays._replace(sum_error=facts.get("sum_error", 0.0))
+        arrays = cls.of(tables, Baseline.values.open(model), Baseline.backoffs.open(model))
+        interpolated, sum_error = bool(facts["discounts"]), facts.get("sum_error", 0.0)
+        return arrays._replace(interpolated=interpolated, sum_error=sum_error)
 
     @property
     def layout(self) -> Layout:
@@ -191,6 +171,11 @@ class StoredModel(Store):
     @property
     def sum_error(self) -> float:
         return self.summary(Baseline).get("sum_error", 0.0)
+
+    def warn_of_normalising(self, name: object) -> None:
+        """For a job that works out new backoffs, and so makes every history sum to one."""
+        if self.sum_error > SUM_TOLERANCE:
+            log.warning(f"the sums of {name} are up to {self.sum_error:.2g} from 1; normalising")
 
     @property
     def interpolated(self) -> bool:

@@ -17,18 +17,17 @@ from typing import NamedTuple
 import numpy as np
 
 from ..engine import Engine, copy_rows, take
-from ..errors import log
 from ..jit import Array
 from ..store import DiskArray, Summary
-from ..store.rows import Constant, Rows
+from ..store.rows import Computed, Constant, Rows
 from ..text.symbols import END
 from .keys import with_suffixes
 from .model import BaselineArrays, StoredModel, to_linear, to_log10
-from .tables import HistoryBlock, Layout, NgramTable
+from .tables import HistoryBlock, Layout, NgramTable, Tables
 from .trie import TrieWriter
 
+ByOrder = Sequence[Rows]
 ROW_BYTES = 128
-SUM_TOLERANCE = 1e-5  # A base whose sums are further from 1 gets new backoffs.
 _ROUNDING = 1e-13  # in a sum of probabilities, with room to spare
 _MIN_BACKOFF, _MAX_GAIN = 1e-10, 1e7  # for new backoffs
 _MAX_SUM = 1e30
@@ -50,15 +49,11 @@ def _next_level(engine: Engine, table: NgramTable, lower: Level | None, folder: 
     """Its probabilities are still to be written."""
     shorter: Rows = Constant(np.float64(0), table.size)
     if lower:
-        shorter = take(
-            engine, f"order {table.order}: looking up", lower.probabilities, table.suffixes, folder
-        )
+        shorter = take(engine, "looking up suffixes", lower.probabilities, table.suffixes, folder)
     return Level(table, shorter, DiskArray.temporary(folder, np.float64, table.size))
 
 
-def sweep(
-    engine: Engine, tables: Sequence[NgramTable], task: LevelTask, folder: Path
-) -> list[Level]:
+def sweep(engine: Engine, tables: Tables, task: LevelTask, folder: Path) -> list[Level]:
     """Have `task` write each level's probabilities. The levels' tables have their suffixes."""
     levels: list[Level] = []
     for table in with_suffixes(engine, tables, folder):
@@ -81,16 +76,8 @@ def levels_of(engine: Engine, stored: BaselineArrays, folder: Path) -> list[Leve
     return sweep(engine, stored.tables, partial(_back_off, stored), folder)
 
 
-def sum_successors(
-    level: Level, probabilities: Rows, history_block: HistoryBlock
-) -> tuple[Array, Array]:
-    """For each history, Σ P(w | h) and Σ P(w | h′) over its n-grams that are not NaN."""
-    sums = np.zeros((2, history_block.histories.size))
-    for block in history_block.blocks:
-        owners, given = level.table.owners(block), probabilities.read(*block.rows)
-        for total, values in zip(sums, (given, level.shorter.read(*block.rows)), strict=True):
-            np.add.at(total, owners, np.where(np.isnan(given), 0, values))
-    return sums[0], sums[1]
+def _unless_nan(given: Array, values: Array) -> Array:
+    return np.where(np.isnan(given), 0, values)
 
 
 @dataclass(frozen=True)
@@ -109,8 +96,9 @@ def _normalise(
     job: _Storing, history_block: HistoryBlock, totals: Array, gains: Array
 ) -> tuple[Array, Array]:
     """Each history's backoff, and a scale for its n-grams, which is 1 if the backoff is enough."""
-    seen, seen_shorter = sum_successors(job.level, job.probabilities, history_block)
-    rest = totals - seen_shorter
+    table, given = job.level.table, job.probabilities
+    seen = table.sums(history_block, Computed(_unless_nan, given, given))
+    rest = totals - table.sums(history_block, Computed(_unless_nan, given, job.level.shorter))
     rest[rest <= _ROUNDING * gains] = 0  # The history has every word that is at all likely.
     backoffs = np.divide(1 - seen, rest, out=np.ones(len(seen)), where=rest > 0)
     backoffs = np.where(seen > 0, backoffs.clip(_MIN_BACKOFF, _MAX_GAIN / gains), 1)
@@ -144,11 +132,7 @@ def _store_histories(job: _Storing, history_block: HistoryBlock) -> float:
 
 
 def write_backoff_model(
-    engine: Engine,
-    tables: Sequence[NgramTable],
-    probabilities: Sequence[Rows],
-    backoffs: Sequence[Rows] | None,
-    folder: Path,
+    engine: Engine, tables: Tables, probabilities: ByOrder, backoffs: ByOrder | None, folder: Path
 ) -> Summary:
     """Write a model's baseline. A probability is NaN for an n-gram that only backs off.
 
@@ -187,9 +171,3 @@ def baseline_to_normalise(engine: Engine, model: StoredModel, folder: Path) -> B
     copy_rows(engine, "order 1", given, unigrams)
     unigrams.write(END, to_log10(np.array([max(1 - words, _MIN_END)])))
     return baseline._replace(values=[unigrams, *higher])
-
-
-def report_normalising(model: StoredModel, name: object) -> None:
-    """For a job that works out new backoffs, and so makes every history sum to one."""
-    if model.sum_error > SUM_TOLERANCE:
-        log.warning(f"the sums of {name} are up to {model.sum_error:.2g} from 1; normalising")

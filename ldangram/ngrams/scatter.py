@@ -18,7 +18,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..engine import Engine
-from ..jit import Array, inline_kernel, kernel, prefetch, select
+from ..jit import Array, inline_kernel, kernel
+from ..jit.intrinsics import prefetch, select
 from ..store import CHUNK_VALUES, ArrayWriter, DiskArray
 from ..store.rows import Rows, Span, cut
 from ..text.symbols import BEGIN, END

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..engine import Engine, Shard
+from ..engine import Engine
+from ..engine.shuffle import Shard
 from ..jit import Array
 from ..numeric import GROUP_BYTES, group
 from ..store import ArrayWriter, DiskArray, files

@@ -94,6 +94,13 @@ class NgramTable:
         sizes = np.diff(self.bounds(block.histories).clip(*block.rows))
         return np.repeat(np.arange(len(sizes)), sizes)
 
+    def sums(self, history_block: HistoryBlock, values: Rows) -> Array:
+        """For each history, the sum of its successors' `values`."""
+        sums = np.zeros((history_block.histories.size, *values.read(0, 0).shape[1:]))
+        for block in history_block.blocks:
+            np.add.at(sums, self.owners(block), values.read(*block.rows))
+        return sums
+
     def history_of(self, row: int) -> int:
         return 0 if self.offsets is None else self.offsets.search(row + self.offset_bias + 1) - 1
 
@@ -145,9 +152,11 @@ class NgramTable:
         return list(chain(*engine.map(label, steps, self.history_blocks(engine, bytes_per_row))))
 
     def blocks(self, engine: Engine, bytes_per_row: float) -> list[RowBlock]:
-        return [
-            block for part in self.history_blocks(engine, bytes_per_row) for block in part.blocks
-        ]
+        parts = self.history_blocks(engine, bytes_per_row)
+        return [block for part in parts for block in part.blocks]
+
+
+Tables = Sequence[NgramTable]  # a model's, from order 1 up
 
 
 def opening_rows(tables: Sequence[NgramTable]) -> list[int]:

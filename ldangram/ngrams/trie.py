@@ -1,4 +1,8 @@
-"""Write a model's baseline: each row's word beside its value, and its offset beside its backoff."""
+"""Write a model's baseline as `lookup` reads it.
+
+Each row's word is beside its value, and its offset beside its backoff. Hints then let scoring find
+a row without a binary search.
+"""
 
 from dataclasses import dataclass
 from functools import partial
@@ -6,15 +10,18 @@ from pathlib import Path
 
 import numpy as np
 
-from ..engine import Engine, copy_rows, copy_span
-from ..jit import Array
-from ..store import DiskArray, Summary, integer_type
-from ..store.rows import Computed, Span
-from ..store.schema import Baseline, Ngrams
+from ..engine import Engine, Workspace, copy_rows, copy_span, stream_rows
+from ..jit import Array, kernel
+from ..jit.vectors import LANES
+from ..store import DiskArray, Root, Summary, integer_type
+from ..store.rows import Computed, Span, cut
+from ..store.schema import Baseline, Hints, Ngrams
+from .lookup import FULL, ROWS_PER_LINE, hint_for
 from .model import StoredModel, to_linear
 from .tables import Layout, NgramTable
 
 ENTRY = np.dtype([("words", np.int32), ("values", np.float32)])
+_ROWS_PER_READ = 1 << 17
 
 
 def history_type(rows: int) -> np.dtype:
@@ -99,3 +106,60 @@ def copy_baseline(engine: Engine, model: StoredModel, folder: Path) -> Summary:
             engine.map("copying", partial(copy_span, source, target), spans)
     out.finish(engine, stored.interpolated)
     return model.summary(Baseline)
+
+
+@kernel
+def _add_hints(
+    words: Array, first_row: int, offsets: Array, first_line: int, hints: Array, used: Array
+) -> None:
+    """Give a slot to each of `words` whose line is among `hints` (lines, 16).
+
+    `words` start at `first_row`, `offsets` cover their histories, and `used` (lines) counts slots.
+    """
+    for history in range(len(offsets) - 1):
+        first, stop = offsets[history], offsets[history + 1]
+        for row in range(max(first, first_row), min(stop, first_row + len(words))):
+            line, tag = hint_for(first, stop - first, words[np.uint64(row - first_row)])
+            place = np.uint64(line - first_line)
+            if place < len(hints):
+                slot = used[place]
+                hints[place, min(slot, LANES - 1)] = tag + row - first if slot < LANES else FULL
+                used[place] = min(slot + 1, LANES)
+
+
+@dataclass(frozen=True)
+class HintLines:
+    """An n-gram's line is near its history's rows, so a range of lines needs few other rows."""
+
+    words: DiskArray
+    offsets: DiskArray
+
+    @classmethod
+    def of(cls, model: Root) -> "HintLines":
+        return cls(Baseline.words.open(model), Baseline.offsets.open(model))
+
+    def __len__(self) -> int:
+        return -(-len(self.words) // ROWS_PER_LINE) * (len(self.offsets) > 1)
+
+    def read(self, start: int, stop: int) -> Array:
+        hints, used = np.zeros((stop - start, LANES), np.uint32), np.zeros(stop - start, np.uint8)
+        first = max(self.offsets.search(start * ROWS_PER_LINE + 1) - 1, 0)
+        last = min(self.offsets.search(stop * ROWS_PER_LINE), len(self.offsets) - 1)
+        for low, high in cut(last - first, _ROWS_PER_READ):
+            offsets = self.offsets.read(first + low, first + high + 1).astype(np.int64)
+            for row in range(offsets[0], offsets[-1], _ROWS_PER_READ):
+                words = self.words.read(row, min(row + _ROWS_PER_READ, offsets[-1]))
+                begin, end = offsets.searchsorted([row, row + len(words)], side="right")
+                _add_hints(words, row, offsets[begin - 1 : end + 1], start, hints, used)
+        return hints
+
+
+def add_hints(workspace: Workspace) -> None:
+    """The last stage of a model."""
+
+    def write(folder: Path) -> None:
+        hints = HintLines.of(workspace.root())
+        lines = Hints.lines.create(folder, len(hints), LANES)
+        stream_rows(workspace.engine, "hashing", hints, lines)
+
+    workspace.stage(Hints.name, write)

@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..jit import Array, by_type, count_bits, inline_kernel, kernel, load_eight_bytes, prefetch
+from ..jit import Array, by_type, inline_kernel, kernel
+from ..jit.intrinsics import count_bits, load_eight_bytes, prefetch
 from ..jit.vectors import Vector, load_some
 
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..jit import Array, count_bits, kernel, prefetch
+from ..jit import Array, kernel
+from ..jit.intrinsics import count_bits, prefetch
 
 # Peak bytes for each key of `group`, the int64 keys themselves included.
 GROUP_BYTES = 32

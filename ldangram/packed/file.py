@@ -10,7 +10,8 @@ import numpy as np
 from zlib_ng import zlib_ng
 
 from ..errors import LdangramError
-from ..store import MAGIC, DiskArray, Manifest, check_version, files
+from ..store import DiskArray, Manifest, files
+from ..store.manifest import MAGIC, check_version
 from ..store.migrations import FIRST_PACKED_VERSION
 from ..store.schema import FORMAT_VERSION
 

@@ -11,7 +11,8 @@ from ..jit import Array, kernel
 from ..ngrams.lookup import NO_HINTS, Trie
 from ..ngrams.model import StoredModel, to_linear
 from ..numeric import at, of_order
-from ..store import Store, fits_in_memory, read_ahead
+from ..store import Store
+from ..store.machine import fits_in_memory, read_ahead
 from ..store.schema import Packed, Words
 from ..text.symbols import UNKNOWN
 from .file import damaged, read_packed

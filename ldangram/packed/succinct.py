@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..jit import Array, inline_kernel, kernel, load_eight_bytes, prefetch
+from ..jit import Array, inline_kernel, kernel
+from ..jit.intrinsics import load_eight_bytes, prefetch
 from ..jit.vectors import Vector, load_six_bits
 from ..numeric import at, lanes, of_order, prefetch_at, prefetch_lanes
 from ..store import ArrayWriter

@@ -132,9 +132,8 @@ def read_batches(
                 part = slice(start, len(numbers) if is_last else ends[last - 1])
                 its_sizes = np.r_[sizes[first:last], sizes[-1] * is_last]
                 of_documents = ends[first:last] - start, labels[first:last], its_sizes
-                yield Batch(
-                    take_tokens(tokens, part), *of_documents, found.spellings, numbers[part]
-                )
+                of_words = found.spellings, numbers[part]
+                yield Batch(take_tokens(tokens, part), *of_documents, *of_words)
                 start = part.stop
             closed = int(np.count_nonzero(numbers == END))
             sentences, words = sentences + closed, words + len(numbers) - closed

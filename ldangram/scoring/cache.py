@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..jit import Array, Pinned, inline_kernel, kernel, multiplicative_hash, wrapped_sum
+from ..jit import Array, Pinned, inline_kernel, kernel
+from ..jit.intrinsics import multiplicative_hash, wrapped_sum
 from ..jit.vectors import (
     LANES,
     Vector,

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import LdangramError
-from ..jit import Array, Pinned, brief_kernel, copy_bytes, entry_point, inline_kernel, kernel, unpin
+from ..jit import Array, Pinned, brief_kernel, entry_point, inline_kernel, kernel, unpin
+from ..jit.intrinsics import copy_bytes
 from ..lazy import cached_property
 from ..ngrams.model import expect_kernels
 from ..text.symbols import BEGIN, END, UNKNOWN

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..jit import Array, inline_kernel, prefetch
+from ..jit import Array, inline_kernel
+from ..jit.intrinsics import prefetch
 from ..jit.vectors import LANES, aligned_zeros, store
 from ..methods.terms import Terms
 from ..ngrams.lookup import Found, Trie, describe_histories, find_ngrams

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..jit import Array, FarCall, Pinned, copy_bytes, inline_kernel, kernel, unpin
+from ..jit import Array, FarCall, Pinned, inline_kernel, kernel, unpin
+from ..jit.intrinsics import copy_bytes
 from ..jit.vectors import LANES, aligned_zeros, lane_of, lane_sum, load, padded
 from ..methods.terms import Terms, find_terms
 from ..ngrams.lookup import MAX_LOG10, STEP, Found, Trie, find_ngrams

@@ -11,8 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..corpus import Sketcher, segment_ends
-from ..jit import Array, kernel, multiplicative_hash, wrapped_sum
+from ..corpus import Sketcher
+from ..corpus.tokens import segment_ends
+from ..jit import Array, kernel
+from ..jit.intrinsics import multiplicative_hash, wrapped_sum
 from ..text.symbols import RESERVED_WORDS, Label
 from ..text.vocabulary.lookup import Vocabulary
 from ..text.wordlist import WordList, offsets_of

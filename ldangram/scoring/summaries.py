@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..corpus import segment_ends
+from ..corpus.tokens import segment_ends
 from ..errors import no_words
 from ..jit import Array
 from ..lda import Inference, Work, gather, infer, start_evenly

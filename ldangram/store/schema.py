@@ -186,9 +186,10 @@ class PackedPosteriors(Stage):
     normaliser_units = Npy(np.float32, "A")
 
 
+OF_TEXT = Words, TokenizerFile, Sketch  # what a store hands on to any that is made from it
 # The stages with files, for each kind of store. A model's method adds its own.
 KINDS: dict[str, tuple[type[Stage], ...]] = {
     "vocabulary": (Words, TokenizerFile),
-    "index": (Words, TokenizerFile, Sketch, Corpus, Order),
-    "model": (Words, TokenizerFile, Sketch, Ngrams, Baseline, Classes, Gate, Hints),
+    "index": (*OF_TEXT, Corpus, Order),
+    "model": (*OF_TEXT, Ngrams, Baseline, Classes, Gate, Hints),
 }

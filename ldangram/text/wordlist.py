@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..jit import Array, copy_bytes, inline_kernel, kernel, multiplicative_hash, select
+from ..jit import Array, inline_kernel, kernel
+from ..jit.intrinsics import copy_bytes, multiplicative_hash, select
 from ..store.schema import BUCKETS
 
 

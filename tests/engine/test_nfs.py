@@ -11,7 +11,8 @@ import ldangram
 from ldangram import LdangramError, Resources
 from ldangram.engine.engine import Engine
 from ldangram.engine.workspace import Workspace
-from ldangram.store import ChunkedArray, DiskArray, Manifest, contents, file_fault, writes
+from ldangram.store import ChunkedArray, DiskArray, Manifest, contents, writes
+from ldangram.store.manifest import file_fault
 
 from .. import stores
 from .nfs import NfsCluster

@@ -17,14 +17,8 @@ def test_take_is_numpy_indexing(tmp_path, tiny_tasks, task_memory):
     engine.scratch_root = tmp_path
     generator = np.random.default_rng(0)
     table, rows = generator.random((400, 2)), generator.integers(0, 400, 900)
-    out = DiskArray.create(tmp_path / "out.npy", float, 900, 2)
-    take(
-        engine,
-        "",
-        DiskArray.save(tmp_path / "t.npy", table),
-        DiskArray.save(tmp_path / "r.npy", rows),
-        out,
-    )
+    stored = DiskArray.save(tmp_path / "t.npy", table), DiskArray.save(tmp_path / "r.npy", rows)
+    out = take(engine, "", *stored, tmp_path)
     assert np.array_equal(out.read(), table[rows])
 
 

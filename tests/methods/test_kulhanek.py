@@ -44,7 +44,7 @@ def test_em_follows_the_equations(tmp_path, monkeypatch):
 
     def recording(em, plan):
         summary = run_pass(em, plan)
-        stored_gammas.append(em.latest("gamma").read())
+        stored_gammas.append(em.latest("gamma.npy").read())
         return summary
 
     monkeypatch.setattr(EM, "run_pass", recording)

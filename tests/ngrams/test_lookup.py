@@ -46,5 +46,5 @@ def test_every_ngram_is_found_and_no_other(crowded, hints):
 
 def test_hints_do_not_depend_on_where_the_work_is_cut(crowded, tmp_path, tiny_tasks, monkeypatch):
     tiny_tasks()
-    monkeypatch.setattr("ldangram.ngrams.hints._ROWS_PER_READ", 100)
+    monkeypatch.setattr("ldangram.ngrams.trie._ROWS_PER_READ", 100)
     assert ldangram.verify(crowded) == []

@@ -10,7 +10,7 @@ from ldangram.corpus.tokens import OVERRUN_TOKENS, segment_ends
 from ldangram.text.input import files
 from ldangram.text.input.reader import Reader
 from ldangram.text.symbols import DOCUMENT_MARK, END, NEWLINE_MARK, SENTENCE_MARK, Buffer
-from ldangram.text.tokenize import Splitter
+from ldangram.text.tokenize.splitter import Splitter
 from ldangram.text.wordlist import WordList, bucket_of
 
 SPACES = [c for c in map(chr, range(sys.maxunicode)) if c.isspace()]

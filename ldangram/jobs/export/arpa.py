@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from ...arpa.writing import Pruning, write_arpa
+import numpy as np
+
+from ...arpa.writing import write_arpa
 from ...engine import Job, Output, Resources, Workspace
 from ...errors import LdangramError, log
 from ...methods.method import only
@@ -12,6 +15,7 @@ from ...methods.registry import method_of, open_folder
 from ...ngrams.model import StoredModel
 from ...scoring.batches import THREAD_BYTES
 from ...store import StrPath
+from ...store.rows import Computed, Rows
 from ...store.schema import Words
 from ...text.input import COMPRESSOR_BYTES, Reader, open_compressed
 from ...text.options import TextInput, TextOptions
@@ -21,7 +25,7 @@ from .adapting import adapted_weights
 _KENLM_MAX_ORDER = 6
 
 
-def _prunings(model: StoredModel, thresholds: Sequence[int]) -> list[Pruning]:
+def _prunings(model: StoredModel, thresholds: Sequence[int]) -> list[Rows | None]:
     order = model.layout.order
     if len(thresholds) > order:
         raise LdangramError(f"`prune` takes at most {order} counts, one for each order")
@@ -32,7 +36,10 @@ def _prunings(model: StoredModel, thresholds: Sequence[int]) -> list[Pruning]:
     padded = [*thresholds, *[thresholds[-1]] * order][:order]
     if any(thresholds):
         model.check_own_counts("`prune`; use ldangram prune")
-    return [Pruning(model.counts(n) if most else None, most) for n, most in enumerate(padded, 1)]
+    return [
+        Computed(partial(np.greater_equal, most), model.counts(n)) if most else None
+        for n, most in enumerate(padded, 1)
+    ]
 
 
 def export_arpa(

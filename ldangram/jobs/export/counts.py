@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
@@ -17,12 +16,12 @@ from ...ngrams.formatting import Speller, count_lines
 from ...ngrams.index import Counts, Index
 from ...ngrams.model import StoredModel
 from ...ngrams.tables import Layout, NgramTable, word_ids
-from ...store import ArrayWriter, DiskArray, StrPath, open_store
-from ...store.rows import Joined, Rows, Span, cut
+from ...store import DiskArray, StrPath, open_store
+from ...store.rows import Computed, Joined, Rows, Span, cut
 from ...store.schema import Words
 from ...text.input import COMPRESSION_SUFFIXES, COMPRESSOR_BYTES, open_compressed
 from ...text.symbols import BEGIN, END
-from ...text.vocabulary.runs import WordRuns, WordWriter, merge_runs
+from ...text.vocabulary.runs import RunWriter, WordRuns, merge_runs
 from ...text.wordlist import WordList
 
 _OVERHEAD_PER_LINE = 56  # bytes that sorting takes for an n-gram, besides its text
@@ -61,39 +60,27 @@ def _sort_ngrams(
     tables, threads = [order.table for order in counted], engine.tasks_at_once
     layout, memory = Layout.of_tables(tables), engine.budget.task_memory
     with engine.scratch() as scratch:
-        text, rows, runs = WordWriter(scratch), ArrayWriter(scratch / "rows.npy", np.int64), []
+        runs = RunWriter(scratch)
         with engine.progress.meter("sorting", layout.rows) as advance:
             for n in layout.orders:
                 batches = _batches(speller, tables[:n], counted[n - 1].counts, skip_begin, memory)
                 for spelled, run_rows in ordered_map(partial(_sort_run, speller), batches, threads):
-                    runs.append(text.append(spelled))
-                    rows.append(run_rows + layout.starts[n - 1])
+                    runs.add(spelled, run_rows + layout.starts[n - 1])
                     advance(spelled.size)
-        return merge_runs(engine, WordRuns(text.finish(), rows.finish(), runs), False, folder)
+        return merge_runs(engine, runs.finish(), False, folder)
 
 
 def _write(
-    engine: Engine,
-    ngrams: WordRuns,
-    counts: DiskArray,
-    inverse_share: Array | None,
-    fractional: bool,
-    mitlm: bool,
-    file: BinaryIO,
+    engine: Engine, ngrams: WordRuns, counts: Rows, decimals: int, mitlm: bool, path: Path
 ) -> None:
-    """Write a line for each n-gram. `counts` is by row, and `inverse_share` discretises it."""
-    counts.write(BEGIN, counts.read(END, END + 1))  # Sentences have as many <s> as </s>.
-    with engine.scratch() as scratch:
-        ordered = take(engine, "ordering counts", counts, ngrams.values, scratch)
+    """Write a line for each of `ngrams`, with its value of `counts`."""
 
-        def lines(span: Span) -> bytes:
-            values = ordered.read(*span)
-            if inverse_share is not None:
-                values = discretise(values, inverse_share, np.array(True))
-            return count_lines(ngrams.words.read(*span), values, _DECIMALS * fractional, mitlm)
+    def lines(span: Span) -> bytes:
+        return count_lines(ngrams.words.read(*span), counts.read(*span), decimals, mitlm)
 
-        task_bytes = min(engine.budget.task_memory // 2, _MAX_TASK_BYTES)
-        spans = list(ngrams.words.cut(Span(0, len(ordered)), task_bytes))
+    task_bytes = min(engine.budget.task_memory // 2, _MAX_TASK_BYTES)
+    spans = list(ngrams.words.cut(Span(0, len(counts)), task_bytes))
+    with open_compressed(path) as file:
         file.writelines(engine.map_here("writing", lines, spans))
 
 
@@ -163,14 +150,17 @@ def export_counts(
             ngrams = _sort_ngrams(engine, Speller(source), counted, mitlm, folder)
             counts = DiskArray.temporary(folder, np.float64, layout.rows)
             for z, path in zip(outputs, workspace.outputs, strict=False):  # A profile may follow.
-                inverse_share = None
                 if model and model.topics > 1:
                     method_of(model).write_topic_counts(engine, model, z, counts)
-                    inverse_share = None if fractional else inverse_shares(model.topic_tokens)[z]
                 else:
                     copy_rows(engine, "reading counts", Joined([n.counts for n in counted]), counts)
-                with open_compressed(path) as file:
-                    _write(engine, ngrams, counts, inverse_share, fractional, mitlm, file)
+                counts.write(BEGIN, counts.read(END, END + 1))  # There is a <s> for each </s>.
+                with engine.scratch() as scratch:
+                    ordered: Rows = take(engine, "ordering", counts, ngrams.values, scratch)
+                    if model and model.topics > 1 and not fractional:
+                        scale = inverse_shares(model.topic_tokens)[z]
+                        ordered = Computed(partial(discretise, scale, np.array(True)), ordered)
+                    _write(engine, ngrams, ordered, _DECIMALS * fractional, mitlm, path)
 
     reserve = COMPRESSOR_BYTES + source.bytes_in(Words)  # Words are looked up at random.
     targets = list(map(Output, outputs.values()))

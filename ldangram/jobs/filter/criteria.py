@@ -251,3 +251,6 @@ class AgainstPool:
             telling = _telling(hashes, positions(batch.ends, len(ids)))
             tokens, even, odd, told = sums_of(batch.ends, gaps, telling).T
             yield _by_difference(batch, tokens, np.where(told % 2, even, odd))
+
+
+Criterion = ByCutoffs | AgainstModel | AgainstPool

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ...engine import write_file
+from ...engine import file_job
 from ...errors import LdangramError
 from ...jit import Array
 from ...lazy import cached_property
@@ -82,7 +82,7 @@ class Cutoffs:
         Raises:
             LdangramError: If `path` is in the way.
         """
-        write_file(Path(path), lambda: as_json(self), [], force=force)
+        file_job(Path(path), lambda: as_json(self)).run(None, force)
 
     @classmethod
     def load(cls, path: StrPath) -> "Cutoffs":

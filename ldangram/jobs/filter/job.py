@@ -13,8 +13,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from ...api.model import Model, loaded_model
 from ...engine import Engine, Job, Output, Resources, Source, Workspace, check_outputs
 from ...errors import LdangramError, Unworkable
@@ -25,30 +23,13 @@ from ...text.options import TextInput, TextOptions
 from ..inspect.page import page
 from .calibrating import KEEP_GOOD, calibrate
 from .copying import PLAIN_FORMATS, CopyTask, Pool, copy_records
-from .criteria import AgainstModel, AgainstPool, ByCutoffs
-from .cutoffs import KEPT, REASONS, Cutoffs, as_json
-from .labels import Agreement, compare, truth_of
-from .report import report_sections
+from .criteria import AgainstModel, AgainstPool, ByCutoffs, Criterion
+from .cutoffs import Cutoffs, as_json
+from .labels import truth_of
+from .report import Filtered, report_sections, summarise
 from .score_log import ScoreLog, keep_lowest
 
-Criterion = ByCutoffs | AgainstModel | AgainstPool
-
 _SMALL_FILE_BYTES, _GROUP_BYTES = 256 << 10, 8 << 20
-
-
-@dataclass(frozen=True, kw_only=True)
-class Filtered:
-    """What `filter_corpus` did.
-
-    Attributes:
-        kept: How many documents it kept.
-        dropped: How many it dropped, by reason.
-        labels: How well it did, if it was given `labels`.
-    """
-
-    kept: int
-    dropped: dict[str, int]
-    labels: Agreement | None = None
 
 
 @dataclass(frozen=True)
@@ -89,17 +70,9 @@ def _score_files(job: _Filtering, group: range) -> None:
     ScoreLog.write(job.log_folder(group), len(paths), assessed, signals, job.with_openings, truth)
 
 
-def _run(
-    engine: Engine, on_cluster: bool, label: str, task: Callable[..., None], items: list
-) -> None:
-    """Run the tasks on a cluster, or else one at a time, since each then uses every thread."""
-    if on_cluster:
-        engine.map(label, task, items)
-        return
-    with engine.progress.meter(label, len(items)) as advance:
-        for item in items:
-            task(item)
-            advance(1)
+def _run(engine: Engine, label: str, task: Callable[..., None], items: list) -> None:
+    """Off a cluster the tasks run one at a time, since each then uses every thread."""
+    engine.map(label, task, items, 1 if engine.executor.is_cluster else engine.budget.max_tasks)
 
 
 def _with_pipes_saved(pool: Pool, folder: Path) -> Pool:
@@ -114,13 +87,13 @@ def _with_pipes_saved(pool: Pool, folder: Path) -> Pool:
     return replace(pool, paths=paths)
 
 
-def _score_pool(job: _Filtering, engine: Engine, on_cluster: bool) -> list[ScoreLog]:
+def _score_pool(job: _Filtering, engine: Engine) -> list[ScoreLog]:
     """Score the files that no earlier run did, and return the logs of all."""
     groups = _groups(job.pool.paths)
     waiting = [group for group in groups if not job.log_folder(group).exists()]
     if len(waiting) < len(groups):
         engine.progress.say(f"{sum(map(len, waiting)):,} files are left to score")
-    _run(engine, on_cluster, "scoring", partial(_score_files, job), waiting)
+    _run(engine, "scoring", partial(_score_files, job), waiting)
     return [log for group in groups for log in ScoreLog.of_each_file(job.log_folder(group))]
 
 
@@ -135,16 +108,6 @@ def _copy_tasks(pool: Pool, score_logs: list[ScoreLog], outputs: list[Path]) -> 
         targets = [folder / name for folder, name in zip(outputs, names, strict=False)]
         if not all(map(Path.exists, targets)):
             yield CopyTask([source], pool.formats[number], targets)
-
-
-def _summary(score_logs: list[ScoreLog]) -> Filtered:
-    counts = np.zeros(len(REASONS), np.int64)
-    for entries in (entries for score_log in score_logs for entries in score_log.blocks()):
-        counts += np.bincount(entries.reasons, minlength=len(REASONS))
-    if not counts.any():
-        raise Unworkable("no documents in the pool; check the input and `format`")
-    dropped = {str(REASONS[n]): int(count) for n, count in enumerate(counts) if count and n != KEPT}
-    return Filtered(kept=int(counts[KEPT]), dropped=dropped)
 
 
 def _stamp(pool: Pool) -> str | None:
@@ -236,7 +199,7 @@ def filter_corpus(
         inputs += loaded.reader([] if sample is None else sample, options).inputs
     inputs += [Path(cutoffs)] if isinstance(cutoffs, str | os.PathLike) else []
     check_outputs(outputs, inputs, resources, force)  # before calibrating, which takes a while
-    threads, on_cluster = threads_within(resources), resources.client is not None
+    threads = threads_within(resources)
 
     criterion: Criterion
     if against is not None:
@@ -263,27 +226,18 @@ def filter_corpus(
             if isinstance(criterion, AgainstPool):
                 trained = criterion.trained(saved.paths, options, threads, resources.progress)
                 job = replace(job, criterion=trained)
-            if not on_cluster:
+            if not engine.executor.is_cluster:
                 is_shown = resources.progress and len(saved.paths) == 1
                 job = replace(job, threads=threads, progress=is_shown)
-            score_logs = _score_pool(job, engine, on_cluster)
+            score_logs = _score_pool(job, engine)
             score_logs = keep_lowest(score_logs, keep) if keep else score_logs
-            summary, curve = _summary(score_logs), None
-            if labels:
-                blocks = (block for score_log in score_logs for block in score_log.blocks())
-                columns = ((block.truths, block.scores, block.reasons == KEPT) for block in blocks)
-                agreement, curve = compare(columns, labels)
-                summary = replace(summary, labels=agreement)
+            summary, curve = summarise(score_logs, labels)
             tasks = list(_copy_tasks(saved, score_logs, [new[target] for target in targets]))
-            copy = partial(copy_records, options, criterion.names)
-            _run(engine, on_cluster, "copying", copy, tasks)
+            _run(engine, "copying", partial(copy_records, options, criterion.names), tasks)
             if _stamp(planned) != stamp:
                 raise Unworkable("the pool changed while it was being filtered; run again")
             if report:
-                counts = {"kept": summary.kept, **summary.dropped}
-                cut = criterion.cutoffs if isinstance(criterion, ByCutoffs) else None
-                names, agreed = criterion.names, summary.labels
-                parts = report_sections(score_logs, names, cut, counts, agreed, curve)
+                parts = report_sections(score_logs, criterion, summary, curve)
                 new[Path(report)].write_bytes(page(f"Filtered by {loaded.path.name}", parts))
         if save_cutoffs:
             new[Path(save_cutoffs)].write_bytes(as_json(limits))

@@ -1,13 +1,14 @@
 """How well a filter agrees with the labels that a pool's records carry."""
 
 import reprlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from ...errors import Unworkable
 from ...jit import Array
+from ...text.input.records import field_of
 from ...text.symbols import Label
 
 JUNK, GOOD, UNLABELLED, IN_A_SAMPLE = range(4)
@@ -40,10 +41,7 @@ class Agreement:
 
 
 def truth_of(label: Label, field: str, file: str) -> int:
-    """`field` is a name, or a dotted path into nested objects."""
-    value = label.fields or {}
-    for name in [field] if field in value else field.split("."):
-        value = value.get(name) if isinstance(value, Mapping) else None
+    value = field_of(label.fields, field)
     if (truth := _TRUTHS.get(str(value).strip().lower())) is None:
         raise Unworkable(
             f'{file}, line {label.line}: the field "{field}" is {reprlib.repr(value)}; '

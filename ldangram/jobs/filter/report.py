@@ -1,15 +1,18 @@
-"""A web page of what a filter did: the junk scores, the cutoff, examples, and any labels' curve."""
+"""What a filter did: its totals, and a web page of the junk scores, the cutoff and examples."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from ...errors import Unworkable
 from ...jit import Array
 from ..inspect.page import bar_cell, cell, escape, table
-from .cutoffs import BINS, EMPTY, KEPT, REASONS, Cutoffs
-from .labels import GOOD, JUNK, Agreement
-from .score_log import ScoreLog
+from .criteria import ByCutoffs, Criterion
+from .cutoffs import BINS, EMPTY, KEPT, REASONS
+from .labels import GOOD, JUNK, Agreement, compare
+from .score_log import ScoreLog, blocks_of
 
 _EXAMPLES = 4  # of each verdict
 _SHOWN_CHARACTERS = 300
@@ -26,6 +29,34 @@ _NOTES = {
     "too_short": "Too few tokens to judge.",
     "out_of_domain": "The domain's model likes these too little, beside the general one.",
 }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Filtered:
+    """What `filter_corpus` did.
+
+    Attributes:
+        kept: How many documents it kept.
+        dropped: How many it dropped, by reason.
+        labels: How well it did, if it was given `labels`.
+    """
+
+    kept: int
+    dropped: dict[str, int]
+    labels: Agreement | None = None
+
+
+def summarise(score_logs: Sequence[ScoreLog], labels: str | None) -> tuple[Filtered, Array | None]:
+    """With the field `labels`, this also gives the curve of `labels.compare`."""
+    counts = np.zeros(len(REASONS), np.int64)
+    for block in blocks_of(score_logs):
+        counts += np.bincount(block.reasons, minlength=len(REASONS))
+    if not counts.any():
+        raise Unworkable("no documents in the pool; check the input and `format`")
+    dropped = {str(REASONS[n]): int(count) for n, count in enumerate(counts) if count and n != KEPT}
+    columns = ((b.truths, b.scores, b.reasons == KEPT) for b in blocks_of(score_logs))
+    agreement, curve = compare(columns, labels) if labels else (None, None)
+    return Filtered(kept=int(counts[KEPT]), dropped=dropped, labels=agreement), curve
 
 
 class _Example(NamedTuple):
@@ -125,14 +156,10 @@ def _share(name: str, count: float, total: int) -> tuple[str, ...]:
 
 
 def report_sections(
-    score_logs: Sequence[ScoreLog],
-    signals: Sequence[str],
-    cutoffs: Cutoffs | None,
-    counts: dict[str, int],
-    agreement: Agreement | None,
-    curve: Array | None,
+    score_logs: Sequence[ScoreLog], criterion: Criterion, summary: Filtered, curve: Array | None
 ) -> Iterator[str]:
-    """`counts` has the number of documents that were kept, and dropped for each reason."""
+    counts, agreement = {"kept": summary.kept, **summary.dropped}, summary.labels
+    cutoffs = criterion.cutoffs if isinstance(criterion, ByCutoffs) else None
     rows = [_share(_title(name), count, sum(counts.values())) for name, count in counts.items()]
     yield table(("Verdict", "Documents", "Share"), rows)
     if agreement and curve is not None:
@@ -147,7 +174,7 @@ def report_sections(
     sample = np.array(cutoffs.sample) if cutoffs and any(cutoffs.sample) else None
     pool, examples = _survey(score_logs, bins)
     yield "<h2>Junk score</h2>" + _chart(pool, sample, bins, "What is to the right is dropped.")
-    heads = *map(_title, ("junk_score", *signals)), "The documents nearest the cutoff"
+    heads = *map(_title, ("junk_score", *criterion.names)), "The documents nearest the cutoff"
     for number, nearest in enumerate(examples):
         if nearest:
             reason, shown = REASONS[number], nearest[::-1] if number == KEPT else nearest

@@ -98,16 +98,16 @@ class ScoreLog:
         """The start of a document's text, for the report."""
         return StoredWords.open(self.folder).word(number).decode()
 
-    def ranked(self) -> Iterator[Array]:
-        """Blocks of the scores of the documents that are still kept."""
-        return (block.scores[block.reasons == KEPT] for block in self.blocks())
+
+def blocks_of(score_logs: Sequence[ScoreLog]) -> Iterator[Entries]:
+    return (block for score_log in score_logs for block in score_log.blocks())
 
 
 def keep_lowest(score_logs: Sequence[ScoreLog], share: float) -> list[ScoreLog]:
     """The logs, limited to the `share` of documents with the lowest scores. First ties win."""
 
-    def scores() -> Iterator[Array]:
-        return (block for score_log in score_logs for block in score_log.ranked())
+    def scores(logs: Sequence[ScoreLog] = score_logs) -> Iterator[Array]:
+        return (block.scores[block.reasons == KEPT] for block in blocks_of(logs))
 
     if not (total := sum(map(len, scores()))):
         return list(score_logs)
@@ -116,5 +116,5 @@ def keep_lowest(score_logs: Sequence[ScoreLog], share: float) -> list[ScoreLog]:
     ties, limited = wanted - lower, []
     for score_log in score_logs:
         limited.append(replace(score_log, limit=limit, ties=ties))
-        ties = max(0, ties - sum(int((block == limit).sum()) for block in score_log.ranked()))
+        ties = max(0, ties - sum(int((block == limit).sum()) for block in scores([score_log])))
     return limited

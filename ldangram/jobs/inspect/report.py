@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...api.loaded import LoadedModel
 from ...api.model import Model, ModelPath, loaded_model
-from ...engine import Resources, format_size, write_file
+from ...engine import Resources, file_job, format_size
 from ...errors import no_words
 from ...scoring.results import WordScore, perplexity_of
 from ...scoring.summaries import word_scores
@@ -190,5 +190,5 @@ def report(
     loaded = loaded_model(model)
     reader = loaded.reader([] if text is None else text, options)
     contents = partial(_page, loaded, None if text is None else reader)
-    write_file(Path(output), contents, [loaded.path, *reader.inputs], resources, force)
+    file_job(Path(output), contents, [loaded.path, *reader.inputs]).run(resources, force)
     return Path(output)

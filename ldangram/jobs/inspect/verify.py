@@ -6,22 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from ...classes.emissions import check_emissions
-from ...engine import Checker, Engine, Resources
+from ...engine import Engine, Resources
 from ...errors import LdangramError
 from ...methods.registry import method_of, open_model, up_to_date
-from ...ngrams.checks import check_baseline, check_successors
+from ...ngrams.checks import Checker, check_baseline, check_successors
 from ...ngrams.index import Index
 from ...ngrams.model import StoredModel
-from ...store import (
-    DiskArray,
-    Stage,
-    Store,
-    StrPath,
-    check_stamp,
-    file_fault,
-    is_packed,
-    open_store,
-)
+from ...store import DiskArray, Stage, Store, StrPath, check_stamp, is_packed, open_store
+from ...store.manifest import file_fault
 from ...store.rows import Span
 from ...store.schema import BUCKETS, KINDS, Classes, Words
 from ...text.vocabulary.runs import StoredWords

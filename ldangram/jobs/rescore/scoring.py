@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...jit import Array, Pinned, copy_bytes, kernel, unpin
+from ...jit import Array, Pinned, kernel, unpin
+from ...jit.intrinsics import copy_bytes
 from ...numeric import group
 from ...scoring.cache import (
     MAX_TOKENS,

@@ -10,7 +10,7 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -25,6 +25,8 @@ from ...scoring.summaries import DocumentDetails
 from ...store import ArrayWriter
 from ...text.input import compression, format_of, open_compressed, parquet
 from ..filter.criteria import Verdict
+
+Stretches = Iterator[DocumentDetails]
 
 BUCKETS = ("head", "middle", "tail")  # CCNet's
 
@@ -57,7 +59,9 @@ class ScoreFields:
     cache: bool
     open_vocabulary: bool
     buckets: tuple[float, float] | None = None  # the highest perplexities of the head and middle
-    verdicts: deque[Verdict] | None = None  # on the documents to come: `of` takes the first
+    verdicts: deque[Verdict] = field(
+        default_factory=deque
+    )  # any filter's, on the documents to come
 
     @property
     def details(self) -> tuple[str, ...]:
@@ -74,7 +78,7 @@ class ScoreFields:
         if self.buckets:
             perplexity = score.perplexity
             fields["bucket"] = perplexity and BUCKETS[bisect_left(self.buckets, perplexity)]
-        if self.verdicts is not None:
+        if self.verdicts:
             verdict = self.verdicts.popleft()
             fields["drop_reason"], fields["junk_score"] = verdict.reason, verdict.junk_score
             fields["signals"] = verdict.signals
@@ -137,9 +141,7 @@ def _hold(details: Iterable[object], held: IO[str]) -> None:
         held.write(", " * (held.tell() > 0) + _encode(block)[1:-1])
 
 
-def write_json_lines(
-    stretches: Iterator[DocumentDetails], wanted: ScoreFields, out: IO[str]
-) -> int:
+def write_json_lines(stretches: Stretches, wanted: ScoreFields, out: IO[str]) -> int:
     """Return the number of documents. A line has totals first, so details wait for them."""
     documents = 0
     with ExitStack() as stack:
@@ -172,9 +174,7 @@ def _cell(value: object) -> str:
     return f"'{value}" if _FORMULA.match(value) and not _NUMBER.fullmatch(value) else value
 
 
-def write_csv(
-    stretches: Iterator[DocumentDetails], wanted: ScoreFields, path: Path, format: str
-) -> int:
+def write_csv(stretches: Stretches, wanted: ScoreFields, path: Path, format: str) -> int:
     """Return the number of documents. Any record may add a column, so the rows wait on disk."""
     record_columns: dict[str, None] = {}
     documents, has_quotes = 0, False
@@ -203,7 +203,7 @@ def write_csv(
     return documents
 
 
-def _batches(stretches: Iterator[DocumentDetails]) -> Iterator[list[DocumentDetails]]:
+def _batches(stretches: Stretches) -> Iterator[list[DocumentDetails]]:
     batch, size = [], 0
     for stretch in stretches:
         if stretch.score is not None:
@@ -234,9 +234,7 @@ def _schema(
     return pyarrow.schema([*columns, *(pair for pair in ours if pair[0] not in names)])
 
 
-def write_parquet(
-    stretches: Iterator[DocumentDetails], wanted: ScoreFields, path: Path, source: Any
-) -> int:
+def write_parquet(stretches: Stretches, wanted: ScoreFields, path: Path, source: Any) -> int:
     """Return the number of documents. `source` is the input's Parquet schema, or None."""
     pyarrow, writer, documents = parquet.import_arrow(path), None, 0
     with ExitStack() as stack:

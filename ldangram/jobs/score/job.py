@@ -3,9 +3,7 @@
 import io
 import os
 import sys
-from collections import deque
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from ...api.model import Model, ModelPath, loaded_model
@@ -19,7 +17,7 @@ from ...scoring.summaries import document_details, document_scores
 from ...store import StrPath
 from ...text.input import Reader, format_of, open_compressed, open_parquet, walk
 from ...text.options import TextInput, TextOptions
-from ..filter.criteria import ByCutoffs, Verdict, twice
+from ..filter.criteria import ByCutoffs, twice
 from ..filter.cutoffs import Cutoffs
 from .fields import ScoreFields, score_format, thirds, write_csv, write_json_lines, write_parquet
 
@@ -44,22 +42,16 @@ def _check_buckets(buckets: tuple[float, float] | str, reader: Reader) -> None:
 
 
 def _judged(
-    criterion: ByCutoffs,
-    reader: Reader,
-    verdicts: deque[Verdict],
-    cache: bool,
-    open_vocabulary: bool,
-    threads: int,
-    progress: bool,
+    criterion: ByCutoffs, reader: Reader, wanted: ScoreFields, threads: int, progress: bool
 ) -> Iterator[tuple[Batch, Scores]]:
-    """As `LoadedModel.scored`. The filter scores each batch too, and adds to `verdicts`."""
+    """As `LoadedModel.scored`. The filter scores each batch too, and adds its verdicts."""
     batches, judged = twice(criterion.model.batches(reader, threads, progress, True))
-    if not open_vocabulary:
+    if not wanted.open_vocabulary:
         batches = (batch._replace(tokens=closed_tokens(batch.tokens.ids)) for batch in batches)
     share = max(1, threads // 2)
-    scored = score_batches(criterion.model.scorer, batches, cache, share)
+    scored = score_batches(criterion.model.scorer, batches, wanted.cache, share)
     for pair, found in zip(scored, criterion.verdicts(judged, share), strict=True):
-        verdicts += found
+        wanted.verdicts.extend(found)
         yield pair
 
 
@@ -128,11 +120,9 @@ def export_scores(
 
     def build(workspace: Workspace) -> None:
         limits = find_thirds(workspace.engine) if isinstance(buckets, str) else buckets
-        verdicts: deque[Verdict] = deque()
         wanted = ScoreFields(detail, cache, open_vocabulary, limits)
         if criterion:
-            wanted = replace(wanted, verdicts=verdicts)
-            scored = _judged(criterion, reader, verdicts, *how)
+            scored = _judged(criterion, reader, wanted, *how[2:])
         else:
             scored = loaded.scored(reader, *how)
         stretches = document_details(loaded.scorer, scored, detail)

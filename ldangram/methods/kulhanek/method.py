@@ -7,12 +7,12 @@ from typing import ClassVar
 import numpy as np
 
 from ...corpus import OVERRUN_TOKENS
-from ...engine import Checker, Engine, Workspace
+from ...engine import Engine, Workspace
 from ...errors import LdangramError
 from ...jit import Array
 from ...lda import Settings, min_task_memory
 from ...limits import MAX_INFERENCE_TOKENS
-from ...ngrams.checks import check_kneser_ney
+from ...ngrams.checks import Checker, check_kneser_ney
 from ...ngrams.counting import NgramCounter
 from ...ngrams.model import BaselineArrays, StoredModel
 from ...store import DiskArray
@@ -24,7 +24,7 @@ from .training import train_kulhanek
 
 def _topic_models(model: StoredModel) -> BaselineArrays:
     masses, backoffs = TopicModels.masses.open(model), TopicModels.backoffs.open(model)
-    return BaselineArrays.of(model.tables, masses, backoffs, interpolated=True)
+    return BaselineArrays.of(model.tables, masses, backoffs)
 
 
 class Kulhanek(Method):

@@ -1,39 +1,85 @@
 """The thesis's method: variational EM over every n-gram, then Kneser-Ney for each topic."""
 
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from ...corpus import write_segments
-from ...engine import Workspace, copy_rows, scatter_reduce, take_into
+from ...corpus.tokens import write_segments
+from ...engine import Engine, Workspace, copy_rows, take_into
+from ...engine.shuffle import scatter_reduce
 from ...jit import Array
 from ...lda import EM, HELD_ALPHA_PASSES, START_ALPHA, PassPlan, Settings, count_scale
 from ...lda.m_step import reduce_counts
 from ...limits import MAX_INFERENCE_TOKENS
 from ...ngrams.index import Counts, Index
+from ...ngrams.keys import SHARD_BYTES_PER_KEY, KeysWithValues, join_suffixes, locate
 from ...ngrams.kneser_ney import warn_of_fallbacks, write_kneser_ney
 from ...ngrams.model import BaselineArrays
 from ...ngrams.tables import Layout
 from ...numeric import GROUP_BYTES, add_rows
 from ...store import DiskArray, Summary
-from ...store.rows import Computed, Constant, Joined, shifted
-from ...store.schema import Order, TopicModels
-from .tokens import find_token_rows
+from ...store.rows import Computed, Constant, Joined, Rows, shifted
+from ...store.schema import KeyRows, Ngrams, Order, TopicModels
+from ...text.symbols import BEGIN, END
+
+
+@dataclass(frozen=True)
+class _TokenKeys:
+    tokens: Rows
+    shorter_rows: Rows  # each token's row one order down
+    opening: int  # the history of a sentence's first word, or -1 for none
+    vocabulary_size: int
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def read(self, start: int, stop: int) -> Array:
+        """No history gives a negative key."""
+        words, rows = (
+            array.read(start - 1, stop) if start else np.insert(array.read(0, stop), 0, END)
+            for array in (self.tokens, self.shorter_rows)
+        )
+        histories = np.where(words[:-1] == END, np.int64(self.opening), rows[:-1])
+        return histories * self.vocabulary_size + words[1:]
+
+
+def _join_order(engine: Engine, index: Index, order: int, folder: Path) -> None:
+    tokens, size = index.tokens, index.table(1).size
+    lower, table = index.table(order - 1), index.table(order)
+    keys = _TokenKeys(tokens, tokens, BEGIN, size)
+    if order > 2:
+        keys = _TokenKeys(tokens, index.array(order - 1, KeyRows.rows), -1, size)
+        lower = replace(lower, found_suffixes=index.array(order - 1, Order.suffixes))
+    shards = KeysWithValues(keys, engine.spans(len(tokens), SHARD_BYTES_PER_KEY), {})
+    rows = KeyRows.rows.create(folder, len(tokens), largest=table.size)
+    locate(engine, shards, table, size, rows)
+    join_suffixes(engine, lower, table, size, folder)
+
+
+def _find_token_rows(workspace: Workspace, corpus: Index) -> Index:
+    """The model's tables, with checkpoints of their suffixes and of each token's row in them."""
+    tables = Layout.of(workspace.summary(Ngrams)["sizes"]).tables(workspace.root())
+    index = Index(workspace.root(keep=False), corpus.order, tuple(tables), corpus.root)
+    for order in range(2, index.order + 1):
+        join = partial(_join_order, workspace.engine, index, order)
+        workspace.stage(Order.name.format(order=order), join, keep=False)
+    return index
 
 
 def inverse_shares(topic_tokens: Array) -> Array:
     return topic_tokens.sum() / np.maximum(topic_tokens, np.finfo(np.float32).tiny)
 
 
-def discretise(expected: Array, inverse_share: Array, observed: Array) -> Array:
+def discretise(inverse_share: Array, observed: Array, expected: Array) -> Array:
     """Equation 2.4: max(1, ⌊0.5 + P(n-gram | z) · corpus tokens⌋), for the n-grams observed."""
     counts = np.floor(expected * inverse_share + 0.5)
     return np.maximum(counts, observed, out=counts)
 
 
 def _discretised(inverse_share: Array, expected: Array) -> Array:
-    return discretise(expected, inverse_share, expected.max(axis=1, keepdims=True) > 0)
+    return discretise(inverse_share, expected.max(axis=1, keepdims=True) > 0, expected)
 
 
 def _fixed_point(scale: float, counts: Array) -> Array:
@@ -98,7 +144,7 @@ def _write_topic_models(em: EM, folder: Path) -> Summary:
             counted.append(Counts(index.table(n), Computed(rounding, counts), index.left_counts(n)))
         masses = TopicModels.masses.create(folder, layout.rows, em.topics)
         backoffs = TopicModels.backoffs.create(folder, layout.histories, em.topics)
-        out = BaselineArrays.of(index.tables, masses, backoffs, interpolated=True)
+        out = BaselineArrays.of(index.tables, masses, backoffs)
         outputs = list(zip(out.values, [None, *out.backoffs], strict=True))
         summary = write_kneser_ney(engine, counted, outputs, em.topics)
     warn_of_fallbacks(summary, "topic counts")
@@ -106,7 +152,7 @@ def _write_topic_models(em: EM, folder: Path) -> Summary:
 
 
 def train_kulhanek(workspace: Workspace, corpus: Index, settings: Settings) -> None:
-    index = find_token_rows(workspace, corpus)
+    index = _find_token_rows(workspace, corpus)
 
     def cut_documents(folder: Path) -> None:
         path = folder / "segments.npy"

@@ -6,16 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...engine import Workspace, release_memory
-from ...lda import (
-    EM,
-    HELD_ALPHA_PASSES,
-    START_ALPHA,
-    PassPlan,
-    Prior,
-    ResidentEM,
-    Samples,
-    Settings,
-)
+from ...lda import EM, HELD_ALPHA_PASSES, START_ALPHA, PassPlan, Prior, ResidentEM, Settings
+from ...lda.samples import Samples
 from ...ngrams.index import Index
 from ...store.schema import Text, Words
 

@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from ...corpus import OVERRUN_TOKENS, SEGMENT_TOKENS
-from ...engine import Checker, Engine, Workspace, copy_rows
+from ...engine import Engine, Workspace, copy_rows
 from ...lda import Settings, min_task_memory
 from ...lda.em import COUNTS
+from ...ngrams.checks import Checker
 from ...ngrams.counting import Drawn, NgramCounter
 from ...ngrams.index import Index
 from ...ngrams.keys import with_suffixes

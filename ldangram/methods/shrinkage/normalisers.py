@@ -3,7 +3,7 @@
     Z(h) = backoff(h) · Z(h′) + Σ_w [P(w | h) · π(h w) − backoff(h) · P(w | h′) · π(h′ w)]
 
 Where h w has no posterior of its own, the bracket is mass(h w) · π(h′ w). The sums are in float64,
-which `probabilities.SUM_TOLERANCE` makes enough: a base whose backoffs would magnify their rounding
+which `model.SUM_TOLERANCE` makes enough: a base whose backoffs would magnify their rounding
 past it has been given new ones. They use π as it is stored, so rounding π costs no exactness.
 """
 
@@ -15,10 +15,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...engine import Engine, Plan, Shard, Shuffle, save_plan, take
+from ...engine import Engine, take
+from ...engine.shuffle import Plan, Shard, Shuffle, save_plan
 from ...jit import Array, kernel
-from ...ngrams.model import BaselineArrays
-from ...ngrams.probabilities import SUM_TOLERANCE
+from ...ngrams.model import SUM_TOLERANCE, BaselineArrays
 from ...ngrams.tables import HistoryBlock, NgramTable, RowBlock
 from ...numeric import group
 from ...store import DiskArray

@@ -15,12 +15,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ...engine import Engine, copy_rows, take
-from ...jit import Array
 from ...ngrams.entropy import raise_to
 from ...ngrams.keys import with_suffixes
 from ...ngrams.model import BaselineArrays, StoredModel
 from ...ngrams.probabilities import Level, levels_of
-from ...ngrams.tables import HistoryBlock, Layout, NgramTable, RowBlock
+from ...ngrams.tables import HistoryBlock, Layout, NgramTable, Tables
 from ...numeric import GROUP_BYTES
 from ...store import DiskArray, Summary, integer_type
 from ...store.marks import Marks
@@ -30,7 +29,6 @@ from ...store.schema import MAX_SEGMENTS, Posteriors
 MAX_UNANCHORED_SUCCESSORS = 32
 MIN_SEGMENTS = 5
 FEW_TOPICS, _TOPICS_PER_SEGMENT = 128, 25
-Tables = Sequence[NgramTable]  # with their suffixes
 _SLACK = 1e-5  # An ARPA file's rounding may put an n-gram this share under backing off.
 
 
@@ -93,73 +91,50 @@ def inherit(
 
 @dataclass(frozen=True)
 class _Choice:
-    """One order's flags."""
+    """What decides the flags, and the arrays that get them."""
 
-    table: NgramTable
-    segments: Rows
-    rule: Rule
     baseline: BaselineArrays
-    level: Level | None  # of a backoff model
-    masses: DiskArray  # to be filled in, for a backoff model
+    segments: Sequence[Rows]
+    rule: Rule
+    levels: Sequence[Level]  # of a backoff model
+    masses: Sequence[DiskArray]  # to be filled in, for a backoff model
     has_posterior: DiskArray
     is_anchored: DiskArray
 
-    def posteriors_in(self, block: RowBlock, successors: Array) -> Array:
-        """An n-gram's suffix has one if it has, since neither count is smaller for the suffix."""
-        segments = self.segments.read(*block.rows)
-        chosen = segments >= self.rule.min_segments
-        if self.rule.min_successors > 1:
-            has_many = successors >= self.rule.min_successors
-            chosen &= has_many.take(self.table.owners(block)) | (segments == MAX_SEGMENTS)
-        return chosen
 
-
-def _choose(job: _Choice, history_block: HistoryBlock) -> None:
-    table, histories = job.table, history_block.histories
+def _choose(job: _Choice, table: NgramTable, history_block: HistoryBlock) -> None:
+    """An n-gram's suffix has a posterior if it has, since neither count is smaller for that."""
+    n, histories, layout = table.order, history_block.histories, job.baseline.layout
     successors = np.diff(table.bounds(histories))
     is_anchored = successors > MAX_UNANCHORED_SUCCESSORS
     for block in history_block.blocks:
-        owners, chosen = table.owners(block), job.posteriors_in(block, successors)
-        job.has_posterior.write(block.rows.start, chosen)
-        if job.level:
-            backoffs = job.baseline.read_backoffs(table.order, histories)
-            backed_off = backoffs[owners] * job.level.shorter.read(*block.rows)
-            masses = job.level.probabilities.read(*block.rows) - backed_off
-            job.masses.write(block.rows.start, masses)
+        owners, segments = table.owners(block), job.segments[n - 2].read(*block.rows)
+        chosen = segments >= job.rule.min_segments
+        if job.rule.min_successors > 1:
+            chosen &= (successors >= job.rule.min_successors)[owners] | (segments == MAX_SEGMENTS)
+        layout.part(job.has_posterior, n).write(block.rows.start, chosen)
+        if job.levels:
+            _, shorter, probabilities = job.levels[n - 1]
+            backoffs = job.baseline.read_backoffs(n, histories)
+            backed_off = backoffs[owners] * shorter.read(*block.rows)
+            masses = probabilities.read(*block.rows) - backed_off
+            job.masses[n - 2].write(block.rows.start, masses)
             chosen |= masses < -_SLACK * backed_off
         is_anchored[owners[chosen]] = True
-    job.is_anchored.write(histories.start, is_anchored)
+    layout.part(job.is_anchored, n - 1).write(histories.start, is_anchored)
 
 
-def _write_marks(
-    engine: Engine,
-    baseline: BaselineArrays,
-    segments: Sequence[Rows],
-    rule: Rule,
-    masses: Sequence[DiskArray],
-    folder: Path,
-) -> tuple[Marks, Marks]:
-    """As `marks_of` will give them. For a backoff model it fills in `masses` too."""
-    layout = baseline.layout
-    with engine.scratch() as scratch:
-        chosen = DiskArray.temporary(scratch, np.uint8, layout.rows)
-        anchored = DiskArray.temporary(scratch, np.uint8, layout.histories)
-        copy_rows(engine, "choosing", Constant(np.uint8(1), layout.size(1)), chosen)
-        levels = None if baseline.interpolated else levels_of(engine, baseline, scratch)
-        for n, table in enumerate(baseline.tables[1:], 2):
-            level = levels[n - 1] if levels else None
-            flags = layout.part(chosen, n), layout.part(anchored, n - 1)
-            job = _Choice(table, segments[n - 2], rule, baseline, level, masses[n - 2], *flags)
-            table.stream(
-                engine, f"order {n}: choosing", partial(_choose, job), 80 if levels else 24
-            )
-        # Anchor each anchor's suffix too. Under Kneser-Ney, that already holds.
-        for n in range(layout.order - 1, 1, -1) if levels else ():
-            spans = engine.spans(layout.size(n), GROUP_BYTES + 16)
-            lower, upper = layout.part(anchored, n - 1), layout.part(anchored, n)
-            raise_to(engine, lower, baseline.tables[n - 1].suffixes, spans, upper)
-        has_posterior = Marks.write(chosen, Posteriors.has_posterior.inside(folder))
-        return has_posterior, Marks.write(anchored, Posteriors.is_anchored.inside(folder))
+def _write_marks(engine: Engine, job: _Choice, folder: Path) -> tuple[Marks, Marks]:
+    layout, chosen, anchored = job.baseline.layout, job.has_posterior, job.is_anchored
+    copy_rows(engine, "choosing", Constant(np.uint8(1), layout.size(1)), chosen)
+    for table in job.baseline.tables[1:]:
+        table.stream(engine, "choosing", partial(_choose, job, table), 80 if job.levels else 24)
+    # Anchor each anchor's suffix too. Under Kneser-Ney, that already holds.
+    for table, *_ in job.levels[-2:0:-1]:
+        lower, upper = layout.part(anchored, table.order - 1), layout.part(anchored, table.order)
+        raise_to(engine, lower, table.suffixes, engine.spans(table.size, GROUP_BYTES + 16), upper)
+    has_posterior = Marks.write(chosen, Posteriors.has_posterior.inside(folder))
+    return has_posterior, Marks.write(anchored, Posteriors.is_anchored.inside(folder))
 
 
 class Selection(NamedTuple):
@@ -189,12 +164,15 @@ def selected(
     layout, tables, masses = baseline.layout, baseline.tables, baseline.values[1:]
     with engine.scratch() as lasting:
         with engine.scratch() as scratch:
-            if not baseline.interpolated:
-                tables = with_suffixes(engine, tables, scratch)
+            levels = [] if baseline.interpolated else levels_of(engine, baseline, scratch)
+            if levels:
+                tables = [level.table for level in levels]
                 masses = [DiskArray.temporary(lasting, np.float64, t.size) for t in tables[1:]]
-            has_posterior, is_anchored = _write_marks(
-                engine, baseline._replace(tables=tables), segments, rule, masses, folder
-            )
+            flags = [DiskArray.temporary(scratch, "u1", n) for n in (layout.rows, layout.histories)]
+            job = _Choice(baseline, segments, rule, levels, masses, *flags)
+            has_posterior, is_anchored = _write_marks(engine, job, folder)
+            for array in flags:
+                array.delete()
             # Only the successors of anchored histories need their suffixes.
             wanted = layout.part(is_anchored, layout.order - 1) if layout.order > 1 else None
             tables = with_suffixes(engine, tables, scratch, wanted)

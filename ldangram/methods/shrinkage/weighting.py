@@ -16,12 +16,12 @@ from ...jit import Array
 from ...ngrams.keys import with_suffixes
 from ...ngrams.model import BaselineArrays, StoredModel, to_log10
 from ...ngrams.probabilities import Level, levels_of, sweep
-from ...ngrams.tables import HistoryBlock
+from ...ngrams.tables import HistoryBlock, Tables
 from ...store import DiskArray
 from ...store.marks import Marks
 from ...store.schema import POSTERIOR_SCALE, Posteriors
 from ..method import weigh
-from .selection import Tables, inherit, marks_of
+from .selection import inherit, marks_of
 
 
 def weighted_posteriors(
@@ -71,18 +71,14 @@ def weighted_model(
     engine: Engine, model: StoredModel, weights: Array, folder: Path
 ) -> BaselineArrays:
     tables, (_, is_anchored) = with_suffixes(engine, model.tables, folder), marks_of(model)
-    baseline, normalisers = (
-        model.baseline._replace(tables=tables),
-        Posteriors.normalisers.open(model),
-    )
-    out = BaselineArrays.temporary(tables, folder, interpolated=False)
+    normalisers, out = Posteriors.normalisers.open(model), BaselineArrays.temporary(tables, folder)
     with engine.scratch() as scratch:
         norms = DiskArray.temporary(scratch, np.float64, len(normalisers))
         weigh(engine, normalisers, weights, norms)
         longer, of_empty = norms.view(1, len(norms)), norms.read(0, 1)[0]
         shorter = inherit(engine, is_anchored, tables, longer, of_empty, scratch).parents
         tilts = weighted_posteriors(engine, model, tables, weights, scratch)
-        levels = levels_of(engine, baseline, scratch)
-        job = _Tilting(baseline, levels, tilts, is_anchored, norms, shorter, out)
+        levels = levels_of(engine, model.baseline._replace(tables=tables), scratch)
+        job = _Tilting(model.baseline, levels, tilts, is_anchored, norms, shorter, out)
         sweep(engine, tables, partial(_tilt, job), scratch)
     return out

@@ -16,7 +16,7 @@ from ...errors import LdangramError
 from ...limits import MAX_LINE_CHARACTERS, MAX_WORD_BYTES
 from ...store import is_store
 from ..symbols import count_line_ends, with_newlines, without_byte_order_marks, word_too_long
-from ..tokenize import last_word_start
+from ..tokenize.splitter import last_word_start
 from .compression import decompressed
 from .sniff import check_not_raw_warc
 

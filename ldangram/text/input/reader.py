@@ -33,7 +33,8 @@ from ..symbols import (
     with_newlines,
     without_byte_order_marks,
 )
-from ..tokenize import Tokenizer, after_separator
+from ..tokenize import Tokenizer
+from ..tokenize.splitter import after_separator
 from .compression import COMPRESSION_SUFFIXES
 from .files import STDIN, FileRange, TextFile, check_inputs, open_text, walk
 from .formats import plain_documents

@@ -28,12 +28,12 @@ def bad_record(fault: BadLine, line: int, key: DocumentId = None) -> Record:
     return Record("", Label(key, line, str(fault)))
 
 
-def _field(fields: Any, name: str) -> Any:
+def field_of(fields: Any, name: str) -> Any:
     """A field by its name, or by a dotted path into nested objects."""
     if not isinstance(fields, Mapping):
         return None
     outer, dot, inner = name.partition(".")
-    return fields[name] if name in fields else _field(fields.get(outer), inner) if dot else None
+    return fields[name] if name in fields else field_of(fields.get(outer), inner) if dot else None
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Parsing:
 
     def _text_of(self, fields: Any, place: str) -> str:
         name = self.options.field
-        text = _field(fields, name)
+        text = field_of(fields, name)
         if not isinstance(fields, Mapping):
             raise BadLine(f"{place}: not a JSON object; give each document a line of its own")
         if not isinstance(text, str) and (text is not None or name in fields):
@@ -79,7 +79,7 @@ class Parsing:
 
     def record(self, fields: Any, place: str, line: int, size: int) -> Record:
         """The record of a row whose `fields` take about `size` bytes. Its label has any fault."""
-        key = _field(fields, self.options.id_field)
+        key = field_of(fields, self.options.id_field)
         if not isinstance(key, DocumentId):
             key = json.dumps(key, default=str).strip('"')
         kept = fields if self.keep_fields and isinstance(fields, Mapping) else None

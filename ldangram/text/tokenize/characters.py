@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import regex
 
-from ...jit import Array, copy_bytes, inline_kernel, kernel
+from ...jit import Array, inline_kernel, kernel
+from ...jit.intrinsics import copy_bytes
 
 KNOWN, LETTER, WORDLIKE, MARK, DIGIT, SPACE, BLANK, IN_URL, ENDS_URL = (1 << n for n in range(9))
 LOWER, INITIAL, STOP, CLOSER, CONTINUER, BOUNDED = (1 << n for n in range(9, 15))

@@ -11,7 +11,8 @@ from functools import partial
 
 import numpy as np
 
-from ...jit import Array, copy_bytes, inline_kernel, kernel
+from ...jit import Array, inline_kernel, kernel
+from ...jit.intrinsics import copy_bytes
 from .characters import (
     BLANK,
     BOUNDED,

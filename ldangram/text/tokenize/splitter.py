@@ -5,12 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ...errors import log
-from ...jit import (
-    Array,
+from ...jit import Array, inline_kernel, kernel
+from ...jit.intrinsics import (
     bytes_between,
     copy_bytes,
-    inline_kernel,
-    kernel,
     load_eight_bytes,
     multiplicative_hash,
     prefetch,

@@ -14,7 +14,7 @@ from ...engine import Engine
 from ...errors import LdangramError, Unworkable
 from ...jit import Array
 from ...limits import MAX_WORD_BYTES
-from ...store import ArrayWriter, DiskArray, Store, Summary
+from ...store import DiskArray, Store, Summary
 from ...store.rows import Span, cut
 from ...store.schema import BUCKETS, WORD_RULES, Words
 from ..input import check_inputs, open_text
@@ -24,7 +24,7 @@ from ..symbols import RESERVED_WORDS, UNKNOWN, UPPER_UNKNOWN
 from ..tokenize import Tokenizer
 from ..wordlist import WordList
 from .lookup import Vocabulary
-from .runs import StoredWords, WordRuns, WordWriter, merge_runs, sort_key
+from .runs import RunWriter, StoredWords, WordRuns, WordWriter, merge_runs, sort_key
 
 _LISTED = 1 << 48  # added to the count of a word that the user listed, to mark it
 _WORDS_PER_RUN = 1 << 17
@@ -107,16 +107,12 @@ class ListedWords:
     def merged_with(self, engine: Engine, counted: WordRuns, folder: Path) -> WordRuns:
         """Merge with the one run `counted`, and add `_LISTED` to the count of each listed word."""
         folder.mkdir()
-        words, values = WordWriter(folder), ArrayWriter(folder / "values.npy", np.int64)
+        runs, listed = RunWriter(folder), self.words()
         for span in counted.words.cut(counted.spans[0], engine.budget.task_memory):
-            words.append(counted.words.read(*span))
-            values.append(counted.values.read(*span))
-        spans, listed = [Span(0, len(values))], self.words()
+            runs.add(counted.words.read(*span), counted.values.read(*span))
         while part := set(islice(listed, _WORDS_PER_RUN)):
-            run = WordList.of(part)
-            spans.append(words.append(run.select(run.order(hashed=True))))
-            values.append(np.full(run.size, _LISTED))
-        return merge_runs(engine, WordRuns(words.finish(), values.finish(), spans), True, folder)
+            runs.sort_and_add(WordList.of(part), np.full(len(part), _LISTED))
+        return merge_runs(engine, runs.finish(), True, folder)
 
 
 @dataclass(frozen=True)
@@ -218,9 +214,8 @@ def write_vocabulary(
             ids[ids < 0] = assign_ids(counts[ids < 0])
             return block, np.where(ids < id_limit, ids, -1), counts * bool(tokens)
 
-        size = _write_words(
-            engine, starmap(numbered, _candidates(engine, merged, min_count)), folder
-        )
+        blocks = starmap(numbered, _candidates(engine, merged, min_count))
+        size = _write_words(engine, blocks, folder)
     counts, unknown = Words.counts.written(folder), Words.positions.written(folder)[UNKNOWN]
     dropped = (tokens or 0) - sum(int(block.sum()) for _, block in counts.blocks(_WORDS_PER_RUN))
     counts.write(unknown, np.array([counts[unknown] + dropped]))
@@ -242,18 +237,14 @@ class Likelihoods:
     """Gathers a vocabulary that is ranked by probabilities, for a model that has no counts."""
 
     def __init__(self, scratch: Path) -> None:
-        self._words, self._values = WordWriter(scratch), ArrayWriter(scratch / "values.npy", "i8")
-        self._spans: list[Span] = []
+        self._runs = RunWriter(scratch)
         self.add(WordList.of(word.encode() for word in RESERVED_WORDS), np.zeros(UNKNOWN + 1))
 
     def add(self, words: WordList, probabilities: Array) -> None:
-        order = words.order(hashed=True)
-        self._spans.append(self._words.append(words.select(order)))
-        self._values.append(np.ceil(probabilities[order] * _STEPS_OF_PROBABILITY))
+        self._runs.sort_and_add(words, np.ceil(probabilities * _STEPS_OF_PROBABILITY))
 
     def write_vocabulary(self, engine: Engine, folder: Path) -> Summary:
-        runs = WordRuns(self._words.finish(), self._values.finish(), self._spans)
-        return write_vocabulary(engine, runs, None, folder, VocabularyChoice(min_count=0))
+        return write_vocabulary(engine, self._runs.finish(), None, folder, VocabularyChoice(0))
 
 
 def new_ids(store: Store, lexicon: ListedWords, has_subwords: bool) -> Array:

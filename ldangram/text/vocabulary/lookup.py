@@ -9,7 +9,8 @@ from typing import NamedTuple, overload
 
 import numpy as np
 
-from ...jit import Array, inline_kernel, kernel, prefetch
+from ...jit import Array, inline_kernel, kernel
+from ...jit.intrinsics import prefetch
 from ...jit.vectors import aligned_zeros
 from ...lazy import cached_property
 from ...store import Root

@@ -16,7 +16,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...engine import Engine, concatenate
-from ...store import DiskArray, Root
+from ...jit import Array
+from ...store import ArrayWriter, DiskArray, Root
 from ...store.rows import Span, cut, joined_offsets
 from ...store.schema import Words
 from ..wordlist import WordList, bucket_of
@@ -126,7 +127,25 @@ class WordRuns(NamedTuple):
     spans: Sequence[Span]
 
 
-def _merge_range(runs: WordRuns, hashed: bool, scratch: Path, pieces: list[Span]) -> Path:
+class RunWriter:
+    def __init__(self, folder: Path) -> None:
+        self._words, self._values = WordWriter(folder), ArrayWriter(folder / _VALUES, np.int64)
+        self._spans: list[Span] = []
+
+    def add(self, words: WordList, values: Array) -> None:
+        """One run, which is sorted already."""
+        self._spans.append(self._words.append(words))
+        self._values.append(values)
+
+    def sort_and_add(self, words: WordList, values: Array) -> None:
+        order = words.order(hashed=True)
+        self.add(words.select(order), values[order])
+
+    def finish(self) -> WordRuns:
+        return WordRuns(self._words.finish(), self._values.finish(), self._spans)
+
+
+def _merge_range(runs: WordRuns, hashed: bool, scratch: Path, pieces: list[Span]) -> WordRuns:
     words = WordList.join([runs.words.read(*piece) for piece in pieces])
     values = np.concatenate([runs.values.read(*piece) for piece in pieces])
     order = words.order(hashed)
@@ -134,11 +153,9 @@ def _merge_range(runs: WordRuns, hashed: bool, scratch: Path, pieces: list[Span]
     firsts = words.firsts()
     folder = scratch / f"{min(piece.start for piece in pieces if piece.size)}"
     folder.mkdir(exist_ok=True)
-    writer = WordWriter(folder)
-    writer.append(words.select(firsts))
-    writer.finish()
-    DiskArray.save(folder / _VALUES, np.add.reduceat(values[order], firsts, dtype=np.int64))
-    return folder
+    writer = RunWriter(folder)
+    writer.add(words.select(firsts), np.add.reduceat(values[order], firsts, dtype=np.int64))
+    return writer.finish()
 
 
 def _merge_round(engine: Engine, runs: WordRuns, hashed: bool, folder: Path) -> WordRuns:
@@ -149,12 +166,11 @@ def _merge_round(engine: Engine, runs: WordRuns, hashed: bool, folder: Path) -> 
     planned = engine.map("merging", plan, groups)
     with engine.scratch() as scratch:
         merge = partial(_merge_range, runs._replace(spans=()), hashed, scratch)
-        merged = engine.map("merging", merge, list(chain(*planned)))
-        values = [DiskArray.open(part / _VALUES) for part in merged]
+        words, values, _ = zip(*engine.map("merging", merge, list(chain(*planned))), strict=True)
         starts = list(accumulate(map(len, values), initial=0))
         edges = [starts[ranges] for ranges in accumulate(map(len, planned), initial=0)]
         return WordRuns(
-            join_words(engine, "merging", list(map(StoredWords.open, merged)), folder),
+            join_words(engine, "merging", words, folder),
             concatenate(engine, "merging", values, folder / _VALUES),
             [Span(*span) for span in pairwise(edges)],
         )
