@@ -18,7 +18,7 @@ from ..ngrams.probabilities import levels_of, write_backoff_model
 from ..ngrams.sorting import add_table
 from ..ngrams.tables import word_ids
 from ..store import ArrayWriter, DiskArray, Root, Summary
-from ..store.rows import Computed, Constant, Joined, Rows, Span
+from ..store.rows import Computed, Joined, Rows, Span, constant
 from ..store.schema import KeyRows
 from ..text.symbols import BEGIN, END, RESERVED_WORDS, UNKNOWN, UPPER_UNKNOWN
 from ..text.tokenize import Tokenizer, check_words_suit
@@ -156,10 +156,10 @@ def _ngram_key(vocabulary_size: int, histories: Array, words: Array) -> Array:
 
 def _carrying(engine: Engine, keys: Rows, own: ListedNgrams, folder: Path) -> KeysWithValues:
     """`keys` start with those of `own`. The others are only parts of longer n-grams."""
-    given: list[Rows] = [Constant(np.uint8(1), len(own.log10)), own.log10, own.backoffs]
+    given: list[Rows] = [constant(np.uint8(1), len(own.log10)), own.log10, own.backoffs]
     columns: dict[Path, Rows] = {}
     for name, column in zip(_COLUMNS, given, strict=True):
-        zeros = Constant(column.read(0, 0).dtype.type(0), len(keys) - len(column))
+        zeros = constant(column.read(0, 0).dtype.type(0), len(keys) - len(column))
         columns[folder / name] = Joined([column, zeros])
     return KeysWithValues(keys, engine.spans(len(keys), SHARD_BYTES_PER_KEY), columns)
 

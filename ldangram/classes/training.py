@@ -16,7 +16,7 @@ from ..ngrams.kneser_ney import write_baseline, write_counts
 from ..ngrams.sorting import sort_keys
 from ..ngrams.tables import NgramTable
 from ..store import DiskArray, Root, Summary, integer_type
-from ..store.rows import Computed, Numbers
+from ..store.rows import Computed, arange
 from ..store.schema import CLASS_ORDER, Baseline, Classes, Ngrams, Posteriors, Text
 from ..text.symbols import UNKNOWN
 from .emissions import write_emissions
@@ -37,7 +37,7 @@ def _swap_words(vocabulary_size: int, keys: Array) -> Array:
 
 def _by_second_word(engine: Engine, bigrams: Counts, words: int, folder: Path) -> Counts:
     spans, path = [block.rows for block in bigrams.table.blocks(engine, 128)], folder / _COUNTS
-    forward = TranslatedKeys(bigrams.table, Numbers(words), bigrams.table.all_words, words)
+    forward = TranslatedKeys(bigrams.table, arange(words), bigrams.table.all_words, words)
     swapped = Computed(partial(_swap_words, words), forward)
     keys = KeysWithValues(swapped, spans, {path: bigrams.counts})
     table = sort_keys(engine, keys, NgramTable(1, words), words, folder)

@@ -9,7 +9,7 @@ import numpy as np
 from ..engine import Engine, concatenate, copy_rows
 from ..jit import Array, kernel
 from ..store import ArrayWriter, ChunkedArray, DiskArray, Root, Summary
-from ..store.rows import Constant, Rows, Span, cut
+from ..store.rows import Rows, Span, constant, cut
 from ..store.schema import Corpus, Words
 from ..text.symbols import END, UNKNOWN
 from ..text.vocabulary.runs import StoredWords
@@ -58,7 +58,7 @@ def write_segments(
     with engine.scratch() as scratch:
         task = partial(_cut_documents, tokens, documents, length, joined, scratch)
         ends = engine.map(label, task, cut(count, min(-(-count // tasks), _BLOCK)))
-        return concatenate(engine, label, [Constant(np.int64(0), 1), *ends], path)
+        return concatenate(engine, label, [constant(np.int64(0), 1), *ends], path)
 
 
 def segment_ends(tokens: Array, document_ends: Array, last_cut: int, length: int) -> Array:
@@ -171,8 +171,6 @@ def write_corpus(engine: Engine, spool: Spool, vocabulary: Root, folder: Path) -
         engine.map("counting words", count, cut(size, engine.budget.rows(24)))
     documents = Corpus.documents.create(folder, len(spool.documents))
     copy_rows(engine, "writing the corpus", spool.documents, documents)
-    path = Corpus.segments.inside(folder)
-    ends = write_segments(
-        engine, spool.tokens, spool.documents, SEGMENT_TOKENS, path, JOINED_TOKENS
-    )
+    text, path = (spool.tokens, spool.documents), Corpus.segments.inside(folder)
+    ends = write_segments(engine, *text, SEGMENT_TOKENS, path, JOINED_TOKENS)
     return {"segments": len(ends) - 1, "segment_tokens": SEGMENT_TOKENS, "unknown": counts[UNKNOWN]}

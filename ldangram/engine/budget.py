@@ -116,9 +116,8 @@ class Budget:
             )
         # A task for each thread, unless that cramps them. Two at least, if they fit, to use cores.
         even_share = usable // max(threads, _MIN_SHARES)
-        task_memory = max(
-            min(even_share, _MAX_TASK_MEMORY), min(usable // 2, _COMFORTABLE_TASK_MEMORY), smallest
-        )
+        comfortable = min(usable // 2, _COMFORTABLE_TASK_MEMORY)
+        task_memory = max(min(even_share, _MAX_TASK_MEMORY), comfortable, smallest)
         return cls(total, task_memory, usable // task_memory)
 
     def for_corpus(self, tokens: int, topics: int, threads: int) -> Self:

@@ -311,6 +311,5 @@ def scratch_for(resources: Resources, output: Path | None) -> AbstractContextMan
 
 def file_job(path: Path, contents: Callable[[], bytes], inputs: Sequence[Path] = ()) -> Job[int]:
     """A job for one small file. `contents` is called once the file is known to be writable."""
-    return Job(
-        path.name, lambda new: new.outputs[0].write_bytes(contents()), inputs, [Output(path)]
-    )
+    outputs = [Output(path)]
+    return Job(path.name, lambda new: new.outputs[0].write_bytes(contents()), inputs, outputs)

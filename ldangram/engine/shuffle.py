@@ -22,7 +22,7 @@ from numpy.typing import DTypeLike
 from ..jit import Array
 from ..numeric import GROUP_BYTES, group
 from ..store import ChunkedArray, DiskArray, integer_type
-from ..store.rows import Joined, Rows, Span, Writable, cut
+from ..store.rows import Generated, Joined, Rows, Sink, Span, cut
 from .engine import Engine
 
 _MAX_ROUNDS = 8
@@ -108,10 +108,15 @@ class Shuffle:
         for piece in self.pieces(first_row, first_row + len(values)):
             slices.write(piece.slice.start, values.take(piece.keys - first_row, axis=0))
 
-    def reduce(self, first_row: int, totals: Array, slices: DiskArray, combine: Combine) -> None:
-        """Combine each shard's slice into a range of the table."""
-        for piece in self.pieces(first_row, first_row + len(totals)):
-            combine(totals, piece.keys - first_row, slices.read(*piece.slice))
+    def _reduce(self, slices: DiskArray, combine: Combine, start: int, stop: int) -> Array:
+        totals = np.zeros((stop - start, *slices.row_shape), slices.dtype)
+        for piece in self.pieces(start, stop):
+            combine(totals, piece.keys - start, slices.read(*piece.slice))
+        return totals
+
+    def reduced(self, slices: DiskArray, combine: Combine, length: int) -> Rows:
+        """A table of `length` rows, each combined on demand from the shards' slices."""
+        return Generated(length, self._reduce, slices, combine)
 
     def scatter_table(self, engine: Engine, label: str, table: DiskArray, into: Path) -> DiskArray:
         """Scatter a whole table, and return the slices, which are in the folder `into`."""
@@ -178,24 +183,6 @@ def take_from_slice(
     out.write(shard.plan.span.start, values)
 
 
-@dataclass(frozen=True)
-class Reduced:
-    """A table of `length` rows, each combined on demand from the shards' slices."""
-
-    shuffle: Shuffle
-    slices: DiskArray
-    combine: Combine
-    length: int
-
-    def __len__(self) -> int:
-        return self.length
-
-    def read(self, start: int, stop: int) -> Array:
-        totals = np.zeros((stop - start, *self.slices.row_shape), self.slices.dtype)
-        self.shuffle.reduce(start, totals, self.slices, self.combine)
-        return totals
-
-
 def _combine_shard(values: Rows, combine: Combine, slices: DiskArray, shard: Shard) -> None:
     totals = np.zeros((shard.slice.size, *slices.row_shape), slices.dtype)
     combine(totals, shard.plan.local.read(), values.read(*shard.plan.span))
@@ -205,13 +192,13 @@ def _combine_shard(values: Rows, combine: Combine, slices: DiskArray, shard: Sha
 @contextmanager
 def scatter_reduce(
     engine: Engine, rows: Rows, spans: Sequence[Span], values: Rows, combine: Combine, length: int
-) -> Iterator[Reduced]:
+) -> Iterator[Rows]:
     """The table that `combine(zeros, rows, values)` would give. `spans` cut `rows` into shards."""
     with engine.scratch() as folder:
         shuffle, no_rows = Shuffle.plan(engine, "reducing", rows, spans, folder), values.read(0, 0)
         slices = shuffle.slices(folder, no_rows.dtype, *no_rows.shape[1:])
         engine.map("reducing", partial(_combine_shard, values, combine, slices), shuffle.shards)
-        yield Reduced(shuffle, slices, combine, length)
+        yield shuffle.reduced(slices, combine, length)
 
 
 def copy_rows(
@@ -220,7 +207,7 @@ def copy_rows(
     """`target[:] = source`. `extra_bytes` is any more memory that reading a row takes."""
     whole_chunks = target.chunk_rows if isinstance(target, ChunkedArray) else 1
     spans = engine.spans(len(source), 3 * target.row_bytes + extra_bytes + 16, whole_chunks)
-    engine.map(label, partial(copy_span, source, target), spans)
+    engine.map(label, partial(copy_span, source, target.write), spans)
 
 
 def stream_rows(
@@ -228,11 +215,11 @@ def stream_rows(
 ) -> None:
     """As `copy_rows`, but quicker, for a source that costs no more to read in small pieces."""
     row_bytes = 2 * target.row_bytes + extra_bytes + 8
-    engine.stream(label, partial(copy_span, source, target), len(source), row_bytes)
+    engine.stream(label, partial(copy_span, source, target.write), len(source), row_bytes)
 
 
-def copy_span(source: Rows, target: Writable, span: Span) -> None:
-    target.write(span.start, source.read(*span))
+def copy_span(source: Rows, sink: Sink, span: Span) -> None:
+    sink(span.start, source.read(*span))
 
 
 def concatenate(engine: Engine, label: str, parts: Sequence[Rows], path: Path) -> DiskArray:

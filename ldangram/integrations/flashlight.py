@@ -35,11 +35,8 @@ class LanguageModel(Following, LM):
         if not isinstance(words, Sequence):
             words = [words.get_entry(index) for index in range(words.index_size())]
         self._ids = [*(model.word_id(self._cased(word)) for word in words), END]
-        self._unknown = {
-            index: self._cased(words[index])
-            for index, own in enumerate(self._ids)
-            if own == UNKNOWN
-        }
+        unknown = (index for index, own in enumerate(self._ids) if own == UNKNOWN)
+        self._unknown = {index: self._cased(words[index]) for index in unknown}
         self._kept = max(self._view.order - 1, 1)
 
     def _forget(self) -> None:

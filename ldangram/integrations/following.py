@@ -83,9 +83,8 @@ class Following:
             LdangramError: The parent process has changed the document since it forked this one.
         """
         self._check_current()
-        sentences = list(
-            map(self._cased_text, text.splitlines() if isinstance(text, str) else text)
-        )
+        lines = text.splitlines() if isinstance(text, str) else text
+        sentences = list(map(self._cased_text, lines))
         self._document.prime(sentences)
         encoder = loaded_model(self._model).encoder
         _, words = encoder.split(b" ".join(map(encoder.text, sentences)), "the text")

@@ -41,7 +41,7 @@ from ..scoring.familiarity import MappedModel, look_up, without_training_text
 from ..scoring.sampling import Documents, draw_sample
 from ..scoring.spelling import Spelling
 from ..store import MANIFEST, DiskArray, Manifest, Root, StrPath, Summary
-from ..store.rows import Computed, Constant, Joined, Rows, Span, cut
+from ..store.rows import Computed, Joined, Rows, Span, constant, cut
 from ..store.schema import Baseline, Sketch, Words
 from ..text.input import Reader
 from ..text.options import TextInput, TextOptions
@@ -137,7 +137,7 @@ def _union_probabilities(
     out = BaselineArrays.temporary(index.tables, folder, own.interpolated)
     for arrays, value in ((out.values, np.nan), (out.backoffs, neutral)):
         for array in arrays:
-            copy_rows(engine, "clearing", Constant(np.float32(value), len(array)), array)
+            copy_rows(engine, "clearing", constant(np.float32(value), len(array)), array)
     rows = all_ids = _translate(words, model, folder)
     for n, (table, own_table) in enumerate(zip(out.tables, own.tables, strict=False)):
         label = f"order {table.order}: finding"

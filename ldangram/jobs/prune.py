@@ -30,7 +30,7 @@ from ..ngrams.trie import add_hints, copy_baseline
 from ..numeric import value_of_rank
 from ..scoring.adaptation import Adaptation
 from ..store import ArrayWriter, DiskArray, Manifest, Root, StrPath, Summary, schema
-from ..store.rows import Computed, Numbers, Rows, cut
+from ..store.rows import Computed, Rows, arange, cut
 from ..store.schema import Baseline, Classes, Gate, KeyRows, Ngrams, Order, Text, Words
 from ..text.options import TextOptions
 from ..text.tokenize import Tokenizer
@@ -217,7 +217,7 @@ def _lexicon(words: Path | Iterable[str], model: StoredModel) -> ListedWords:
 def _build(model: StoredModel, lexicon: ListedWords | None, workspace: Workspace) -> None:
     engine, manifest = workspace.engine, workspace.manifest
     engine.progress.step("choosing the n-grams to keep")
-    new_ids: Rows = Numbers(model.sizes[0])
+    new_ids: Rows = arange(model.sizes[0])
     choose = partial(_by_entropy, engine, model, manifest.settings)
     if lexicon:
         new_ids = _choose_words(workspace, model, lexicon)

@@ -9,21 +9,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..engine import Workspace, copy_rows
-from ..engine.shuffle import Reduced
 from ..errors import LdangramError
 from ..jit import Array
 from ..lazy import cached_property
 from ..limits import MAX_CLASSES, MAX_TOPICS, STARTS
 from ..ngrams.counting import DRAWN
-from ..ngrams.index import Events, Index
+from ..ngrams.index import Index
 from ..ngrams.tables import opening_rows
 from ..numeric import add_rows
 from ..store import DiskArray, Summary, schema
-from ..store.rows import Computed, Rows
+from ..store.rows import Computed, Generated, Rows, Sink
 from .draws import DRAWS, draw_key, draw_type
 from .e_step import ShardedEStep, Statistics, count_scale, run_e_step
 from .inference import Inference
-from .m_step import BetaPart, Prior, Sink, add_carried, fit_alpha, normalise, reduce_counts
+from .m_step import BetaPart, Prior, add_carried, fit_alpha, normalise, reduce_counts
 from .shards import ShardedCorpus, shard_corpus, thread_bytes
 
 COUNTS, GAMMA = "counts.npy", "gamma.npy"  # in a pass's checkpoint
@@ -94,7 +93,7 @@ class BetaRows:
             parts.append(BetaPart(table, opening[table.order - 2], base))
             base += opening[table.order - 1]
         parts.append(BetaPart(tables[-1], None, base))
-        return cls(parts, base + tables[-1].size, Events.of(index, [part.base for part in parts]))
+        return cls(parts, base + tables[-1].size, index.events([part.base for part in parts]))
 
 
 class PassPlan(NamedTuple):
@@ -107,29 +106,17 @@ class PassPlan(NamedTuple):
     is_last: bool = False  # whether it must be a checkpoint, however little work it is
 
 
-@dataclass(frozen=True)
-class RandomCounts:
-    """Thesis equation 3.5. The first `quiet_rows`, the commonest words, vary less among topics."""
-
-    rows: int
-    topics: int
-    seed: int
-    vocabulary_size: int
-    quiet_rows: int
-
-    def __len__(self) -> int:
-        return self.rows
-
-    def read(self, start: int, stop: int) -> Array:
-        # Jumping ahead gives each row the same numbers wherever the ranges are cut.
-        generator = np.random.Generator(np.random.PCG64(self.seed).advance(start * self.topics))
-        drawn = generator.random((stop - start, self.topics))
-        quiet = drawn[: max(0, self.quiet_rows - start)]
-        quiet -= 0.5
-        quiet *= np.sqrt(np.arange(start, start + len(quiet)) / max(self.quiet_rows, 1))[:, None]
-        quiet += 0.5
-        drawn += 1 / self.vocabulary_size
-        return drawn
+def _draw_counts(topics: int, words: int, seed: int, quiet: int, start: int, stop: int) -> Array:
+    """Thesis equation 3.5. The first `quiet` rows, the commonest words, vary less among topics."""
+    # Jumping ahead gives each row the same numbers wherever the ranges are cut.
+    generator = np.random.Generator(np.random.PCG64(seed).advance(start * topics))
+    drawn = generator.random((stop - start, topics))
+    damped = drawn[: max(0, quiet - start)]
+    damped -= 0.5
+    damped *= np.sqrt(np.arange(start, start + len(damped)) / max(quiet, 1))[:, None]
+    damped += 0.5
+    drawn += 1 / words
+    return drawn
 
 
 @dataclass
@@ -186,8 +173,9 @@ class EM:
     def start(self, fill: Callable[[DiskArray], None]) -> None:
         self.workspace.stage(self.checkpoint, lambda folder: fill(self._new_counts(folder)), False)
 
-    def _random_counts(self, seed: int, quiet_rows: int) -> RandomCounts:
-        return RandomCounts(self.rows.size, self.topics, seed, self.index.table(1).size, quiet_rows)
+    def _random_counts(self, seed: int, quiet_rows: int) -> Rows:
+        words = self.index.table(1).size
+        return Generated(self.rows.size, _draw_counts, self.topics, words, seed, quiet_rows)
 
     def start_at_random(self, seed: int, quiet_rows: int = 0) -> None:
         def fill(counts: DiskArray) -> None:
@@ -239,7 +227,7 @@ class EM:
             results = engine.map(label, task, shuffle.shards, sharded.shares_each, progress_share=1)
             beta.delete()
             counts = self._new_counts(folder)
-            merged: Rows = Reduced(shuffle, step.counts, add_rows, len(counts))
+            merged = shuffle.reduced(step.counts, add_rows, len(counts))
             if plan.carry:
                 add = partial(add_carried, plan.carry * self.scale)
                 merged = Computed(add, merged, self.latest())

@@ -1,7 +1,6 @@
 """The M-step: a reduce over ranges of rows (thesis equation 2.2)."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -13,14 +12,13 @@ from ..jit import Array, kernel
 from ..ngrams.tables import HistoryBlock, NgramTable
 from ..numeric import log_gamma_and_digamma
 from ..store import DiskArray
-from ..store.rows import Rows, Span
+from ..store.rows import Rows, Sink, Span
 
 # Added to every count. It keeps β above 0, and makes it uniform over the successors of a history
 # that has no count under a topic. It is far too small to move any other β.
 COUNT_FLOOR = 1e-12
 _MIN_ALPHA, _MAX_ALPHA = 1e-4, 1e4
 _NUDGE = 1e-3
-Sink = Callable[[int, Array], None]  # takes a first row, and β from there
 
 
 class BetaPart(NamedTuple):

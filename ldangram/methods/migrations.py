@@ -30,7 +30,7 @@ from ..store import DiskArray, Npy, Root, Stage, Summary, integer_type
 from ..store.fields import INT, Field
 from ..store.marks import Marks
 from ..store.migrations import posterior_sizes
-from ..store.rows import Computed, Joined, Numbers, Rows, Span
+from ..store.rows import Computed, Joined, Rows, Span, arange
 from ..store.schema import Baseline, Posteriors
 from .shrinkage.editing import anchor, pack
 
@@ -113,9 +113,9 @@ def _unpack(engine: Engine, model: StoredModel, folder: Path) -> list[DiskArray]
     words, heads, offsets, unigrams, masses, mass_book, backoffs, backoff_book = (
         _open(model, field) for field in _Packed.fields()
     )
-    bounds = Computed(partial(_unpack_offsets, heads, offsets), Numbers(layout.histories + 1))
+    bounds = Computed(partial(_unpack_offsets, heads, offsets), arange(layout.histories + 1))
     sources: list[tuple[np.dtype | str, Rows]] = [
-        ("i4", Computed(partial(_unpack_words, words, width), Numbers(layout.rows))),
+        ("i4", Computed(partial(_unpack_words, words, width), arange(layout.rows))),
         (integer_type(layout.rows), bounds),
         ("f4", Joined([unigrams, *_decoded(layout, masses, mass_book, layout.orders[1:])])),
         ("f4", Joined(_decoded(layout, backoffs, backoff_book, layout.orders[:-1]))),

@@ -15,7 +15,7 @@ from ..store.schema import Baseline, Hints
 from ..text.symbols import BEGIN
 from .model import SUM_TOLERANCE, BaselineArrays, StoredModel, to_linear
 from .tables import HistoryBlock, NgramTable
-from .trie import HintLines
+from .trie import hint_lines
 
 Checked = DiskArray | ChunkedArray
 
@@ -112,7 +112,7 @@ def check_baseline(rules: Checker, model: StoredModel) -> None:
     rule, spans = "it agrees with the entries", rules.engine.spans(len(unigrams), 72)
     rules.each(unigrams, rule, partial(_unigrams_match, stored, unigrams), spans)
     if model.should_have(Hints):
-        lines, hints, rule = Hints.lines.open(model), HintLines.of(model), "it fits the rows"
+        lines, hints, rule = Hints.lines.open(model), hint_lines(model), "it fits the rows"
         rules.require(len(lines) == len(hints), lines, rule)
         spans = rules.engine.spans(len(lines), 256)
         rules.each(lines, rule, partial(_are_equal, lines, hints), spans)

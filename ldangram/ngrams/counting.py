@@ -20,8 +20,8 @@ from ..jit import Array
 from ..limits import MAX_ORDER
 from ..numeric import tally
 from ..store import DiskArray, Summary, integer_type
-from ..store.marks import Marks, Numbered
-from ..store.rows import Computed, Constant, Joined, Rows, Span, cut, shifted
+from ..store.marks import Marks
+from ..store.rows import Computed, Joined, Rows, Span, constant, cut, shifted
 from ..store.schema import Text, Words
 from ..text.symbols import END
 from .index import Counts, Index, TopicCounts
@@ -191,7 +191,7 @@ class NgramCounter:
             names = "offsets", "words"
             parts = [{(n, c): self._open(stage, c, n) for c in names} for stage in self._rounds]
             size = len(self._joined("words", n))
-            last = Constant(integer_type(size).type(size), 1)
+            last = constant(integer_type(size).type(size), 1)
             offsets = [*_end_to_end(parts, n, "offsets"), last]
             concatenate(engine, label, offsets, folder / f"offsets-{n}.npy")
         if self._orders:
@@ -227,7 +227,7 @@ class NgramCounter:
         assert self.drawn
         segments = self._joined("segments", n)
         enough = Computed(partial(np.less_equal, self.drawn.min_segments), segments)
-        return Numbered(Marks.write(enough, folder / f"numbered-{n}.npy"))
+        return Marks.write(enough, folder / f"numbered-{n}.npy").numbered()
 
     def _find_in_base(self, folder: Path) -> None:
         """Move what was counted to the base's rows. An n-gram that the text lacks gets zeros."""

@@ -18,7 +18,7 @@ from ..engine import Engine, copy_rows
 from ..engine.shuffle import scatter_reduce
 from ..numeric import max_rows
 from ..store import DiskArray
-from ..store.rows import Computed, Constant, Joined, Numbers, Rows, Span
+from ..store.rows import Computed, Joined, Rows, Span, arange, constant
 from ..store.schema import Text
 from ..text.symbols import BEGIN, END
 from .keys import TranslatedKeys
@@ -68,8 +68,8 @@ def _from_counts(model: StoredModel, order: int) -> Rows:
 def _first_histories(model: StoredModel, words: Level) -> Rows:
     """There is a `<s>` for each `</s>`."""
     shares = _from_counts(model, 1) if model.has_own_counts else words.probabilities
-    beginning = Constant(shares.read(END, END + 1)[0] - shares.read(BEGIN, END)[0], 1)
-    return Computed(np.add, shares, Joined([beginning, Constant(np.float64(0), len(shares) - 1)]))
+    beginning = constant(shares.read(END, END + 1)[0] - shares.read(BEGIN, END)[0], 1)
+    return Computed(np.add, shares, Joined([beginning, constant(np.float64(0), len(shares) - 1)]))
 
 
 def write_losses(
@@ -86,7 +86,7 @@ def write_losses(
         losses.append(own)
     for n, (lower, upper) in reversed(list(enumerate(pairwise(losses), 3))):
         table = levels[n - 1].table
-        owners = TranslatedKeys(table, Numbers(len(lower)), Constant(np.int32(0), len(upper)), 1)
+        owners = TranslatedKeys(table, arange(len(lower)), constant(np.int32(0), len(upper)), 1)
         for rows in (owners, table.suffixes):
             raise_to(engine, lower, rows, owners.spans(engine), upper)
     return losses

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..jit import Array
 from ..store import ChunkedArray, DiskArray, Npy, Root
-from ..store.rows import Rows
+from ..store.rows import Generated, Rows
 from ..store.schema import Corpus, KeyRows, Order
 from .tables import NgramTable
 
@@ -107,33 +107,18 @@ class Index:
     def sizes(self) -> list[int]:
         return [table.size for table in self.tables]
 
+    def events(self, bases: list[int]) -> Rows:
+        """For each token, the longest n-gram that ends there, as its order's base plus its row.
 
-@dataclass(frozen=True)
-class Events:
-    """For each token, the longest n-gram that ends there, as its order's base plus its row.
+        That n-gram has the highest order, or else it starts with `<s>`.
+        """
+        orders = [(self.array(n, KeyRows.rows), base) for n, base in enumerate(bases, 2)]
+        return Generated(len(self.tokens), _events, orders)
 
-    In the corpus's own tables, that n-gram has the highest order, or else it starts with `<s>`.
-    In another model's, it may be the word alone.
-    """
 
-    tokens: ChunkedArray
-    token_rows: tuple[DiskArray, ...]  # from order 2 up
-    bases: tuple[int, ...]
-
-    @classmethod
-    def of(cls, index: Index, bases: list[int]) -> "Events":
-        orders = range(2, len(bases) + 2)
-        token_rows = tuple(index.array(order, KeyRows.rows) for order in orders)
-        return cls(index.tokens, token_rows, tuple(bases))
-
-    def __len__(self) -> int:
-        return len(self.token_rows[0])
-
-    def read(self, start: int, stop: int) -> Array:
-        events = np.full(stop - start, -1, np.int64)
-        for token_rows, base in zip(self.token_rows, self.bases, strict=True):
-            rows = token_rows.read(start, stop)
-            np.add(rows, np.int64(base), out=events, where=rows >= 0)
-        if events.min() >= 0:
-            return events
-        return np.where(events < 0, self.tokens.read(start, stop), events)
+def _events(orders: list[tuple[Rows, int]], start: int, stop: int) -> Array:
+    events = np.full(stop - start, -1, np.int64)
+    for token_rows, base in orders:
+        rows = token_rows.read(start, stop)
+        np.add(rows, np.int64(base), out=events, where=rows >= 0)
+    return events

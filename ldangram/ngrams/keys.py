@@ -18,7 +18,7 @@ from ..engine.shuffle import Plan, Shuffle, save_plan, take_from_slice
 from ..jit import Array, kernel
 from ..numeric import GROUP_BYTES, group
 from ..store import DiskArray, integer_type
-from ..store.rows import Computed, Constant, Rows, Span
+from ..store.rows import Computed, Rows, Span, constant
 from ..store.schema import Order
 from .lookup import STEP, find_successors
 from .tables import NgramTable, RowBlock
@@ -183,7 +183,7 @@ def join_suffixes(
 ) -> bool:
     """Write the suffixes of `table`, and how often each lower row is one. Tell if none lacks."""
     keys = TranslatedKeys(table, lower.suffixes, table.all_words, vocabulary_size)
-    ones = {Order.left_counts.inside(folder): Constant(np.int32(1), table.size)}
+    ones = {Order.left_counts.inside(folder): constant(np.int32(1), table.size)}
     suffixes = Order.suffixes.create(folder, table.size, largest=lower.size)
     return locate(engine, keys.carrying(engine, ones), lower, vocabulary_size, suffixes)
 

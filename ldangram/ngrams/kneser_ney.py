@@ -19,7 +19,7 @@ from ..engine import Engine, copy_rows
 from ..errors import log
 from ..jit import Array, kernel
 from ..store import Summary
-from ..store.rows import Rows, Span, Writable
+from ..store.rows import Rows, Sink, Span
 from ..store.schema import Ngrams
 from ..text.symbols import BEGIN
 from .index import Counts
@@ -27,7 +27,7 @@ from .tables import HistoryBlock, Layout, NgramTable, opening_rows
 from .trie import TrieWriter
 
 FALLBACK_DISCOUNTS = (0.5, 1.0, 1.5)
-Outputs = tuple[Writable, Writable | None]  # for an order's masses, and its histories' backoffs
+Outputs = tuple[Sink, Sink | None]  # for an order's masses, and its histories' backoffs
 
 
 @dataclass(frozen=True)
@@ -138,9 +138,9 @@ def _smooth_histories(
             mass += backoff / (table.size - 1)
             if block.rows.start == BEGIN:
                 mass[BEGIN] = 0.0
-        masses.write(block.rows.start, mass)
+        masses(block.rows.start, mass)
     if backoffs is not None:
-        backoffs.write(histories.start, backoff)
+        backoffs(histories.start, backoff)
 
 
 def smooth(
@@ -203,6 +203,6 @@ def warn_of_fallbacks(summary: Summary, counts: str = "counts") -> Summary:
 def write_baseline(engine: Engine, counted: Sequence[Counts], folder: Path) -> Summary:
     tables = [order.table for order in counted]
     out = TrieWriter.create(Layout.of_tables(tables), folder)
-    summary = write_kneser_ney(engine, counted, [(out.values(t), out.backoffs(t)) for t in tables])
+    summary = write_kneser_ney(engine, counted, list(map(out.sinks, tables)))
     out.finish(engine, interpolated=True)
     return summary

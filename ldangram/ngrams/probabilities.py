@@ -19,7 +19,7 @@ import numpy as np
 from ..engine import Engine, copy_rows, take
 from ..jit import Array
 from ..store import DiskArray, Summary
-from ..store.rows import Computed, Constant, Rows
+from ..store.rows import Computed, Rows, constant
 from ..text.symbols import END
 from .keys import with_suffixes
 from .model import BaselineArrays, StoredModel, to_linear, to_log10
@@ -47,7 +47,7 @@ LevelTask = Callable[[Level, HistoryBlock], None]
 
 def _next_level(engine: Engine, table: NgramTable, lower: Level | None, folder: Path) -> Level:
     """Its probabilities are still to be written."""
-    shorter: Rows = Constant(np.float64(0), table.size)
+    shorter: Rows = constant(np.float64(0), table.size)
     if lower:
         shorter = take(engine, "looking up suffixes", lower.probabilities, table.suffixes, folder)
     return Level(table, shorter, DiskArray.temporary(folder, np.float64, table.size))
@@ -114,14 +114,13 @@ def _store_histories(job: _Storing, history_block: HistoryBlock) -> float:
         backoffs, scales = _normalise(job, history_block, rest, gains)
     else:
         backoffs, scales = job.backoffs.read(*histories), np.ones(histories.size)
-    if writer := job.out.backoffs(table):
-        writer.write(histories.start, to_log10(backoffs))
+    job.out.write_backoffs(table, histories.start, to_log10(backoffs))
     backoffs, seen = to_linear(False, to_log10(backoffs)), np.zeros(histories.size)
     for block in history_block.blocks:
         owners, shorter = table.owners(block), level.shorter.read(*block.rows)
         given = job.probabilities.read(*block.rows) * scales[owners]
         log10 = to_log10(np.where(np.isnan(given), backoffs[owners] * shorter, given))
-        job.out.values(table).write(block.rows.start, log10)
+        job.out.write_values(table, block.rows.start, log10)
         level.probabilities.write(block.rows.start, stored := to_linear(False, log10))
         np.add.at(seen, owners, stored)
         np.subtract.at(rest, owners, shorter)
@@ -148,7 +147,7 @@ def write_backoff_model(
             level = _next_level(engine, table, level, scratch)
             sums, given = DiskArray.temporary(scratch, np.float64, len(shorter_sums), 2), None
             if backoffs is not None:
-                given = backoffs[order - 2] if order > 1 else Constant(np.float64(0), 1)
+                given = backoffs[order - 2] if order > 1 else constant(np.float64(0), 1)
             job = _Storing(level, probabilities[order - 1], given, shorter_sums, sums, out)
             errors = table.stream(engine, label, partial(_store_histories, job), 2 * ROW_BYTES)
             error = max([error, *errors])

@@ -17,7 +17,7 @@ import numpy as np
 
 from ..jit import Array
 from ..store import DiskArray, Root
-from ..store.rows import Constant, Numbers, Rows, Span
+from ..store.rows import Rows, Span, arange, constant
 from ..store.schema import Baseline
 
 if TYPE_CHECKING:
@@ -64,13 +64,13 @@ class NgramTable:
 
     @property
     def all_words(self) -> Rows:
-        return Numbers(self.size) if self.stored_words is None else self.stored_words
+        return arange(self.size) if self.stored_words is None else self.stored_words
 
     @property
     def suffixes(self) -> Rows:
         """Each n-gram without its first word, as a row of the order below. A word's is row 0."""
         if self.order <= 2:
-            return self.all_words if self.order == 2 else Constant(np.int32(0), self.size)
+            return self.all_words if self.order == 2 else constant(np.int32(0), self.size)
         assert self.found_suffixes is not None
         return self.found_suffixes
 

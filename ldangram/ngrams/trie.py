@@ -14,7 +14,7 @@ from ..engine import Engine, Workspace, copy_rows, copy_span, stream_rows
 from ..jit import Array, kernel
 from ..jit.vectors import LANES
 from ..store import DiskArray, Root, Summary, integer_type
-from ..store.rows import Computed, Span, cut
+from ..store.rows import Computed, Generated, Rows, Sink, Span, cut
 from ..store.schema import Baseline, Hints, Ngrams
 from .lookup import FULL, ROWS_PER_LINE, hint_for
 from .model import StoredModel, to_linear
@@ -38,27 +38,6 @@ def as_records(dtype: np.dtype, *columns: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class _ValueWriter:
-    table: NgramTable
-    entries: DiskArray
-
-    def write(self, start: int, values: Array) -> None:
-        words = self.table.words(Span(start, start + len(values)))
-        self.entries.write(start, as_records(ENTRY, words, values))
-
-
-@dataclass(frozen=True)
-class _BackoffWriter:
-    table: NgramTable
-    first_row: int
-    histories: DiskArray
-
-    def write(self, start: int, values: Array) -> None:
-        offsets = self.table.bounds(Span(start, start + len(values)))[:-1] + self.first_row
-        self.histories.write(start, as_records(self.histories.dtype, offsets, values.astype("f4")))
-
-
-@dataclass(frozen=True)
 class TrieWriter:
     """Tasks write each order's values and backoffs, and the words and offsets go with them."""
 
@@ -74,15 +53,20 @@ class TrieWriter:
         histories.write(layout.histories, np.array([(layout.rows, 0)], dtype))
         return cls(layout, entries, histories)
 
-    def values(self, table: NgramTable) -> _ValueWriter:
-        return _ValueWriter(table, self.layout.part(self.entries, table.order))
+    def write_values(self, table: NgramTable, start: int, values: Array) -> None:
+        words = table.words(Span(start, start + len(values)))
+        self.layout.part(self.entries, table.order).write(start, as_records(ENTRY, words, values))
 
-    def backoffs(self, table: NgramTable) -> _BackoffWriter | None:
+    def write_backoffs(self, table: NgramTable, start: int, values: Array) -> None:
         """For the table's histories. The empty one has no backoff."""
-        if table.order == 1:
-            return None
-        histories = self.layout.part(self.histories, table.order - 1)
-        return _BackoffWriter(table, self.layout.starts[table.order - 1], histories)
+        if order := table.order - 1:
+            histories = Span(start, start + len(values))
+            offsets = table.bounds(histories)[:-1] + self.layout.starts[order]
+            records = as_records(self.histories.dtype, offsets, values.astype("f4"))
+            self.layout.part(self.histories, order).write(start, records)
+
+    def sinks(self, table: NgramTable) -> tuple[Sink, Sink]:
+        return partial(self.write_values, table), partial(self.write_backoffs, table)
 
     def finish(self, engine: Engine, interpolated: bool) -> None:
         folder, size = self.entries.path.parent, self.layout.size(1)
@@ -98,12 +82,9 @@ def copy_baseline(engine: Engine, model: StoredModel, folder: Path) -> Summary:
     model.check_checksums(model.manifest.files_of(Baseline) + model.manifest.files_of(Ngrams))
     out, stored = TrieWriter.create(model.layout, folder), model.baseline
     for table in model.tables:
-        pairs = [(stored.values[table.order - 1], out.values(table))]
-        if backoffs := out.backoffs(table):
-            pairs.append((stored.backoffs[table.order - 2], backoffs))  # type: ignore[arg-type]
-        for source, target in pairs:
-            spans = engine.spans(len(source), 64)
-            engine.map("copying", partial(copy_span, source, target), spans)
+        sources = stored.values[table.order - 1], *stored.backoffs[: table.order - 1][-1:]
+        for source, sink in zip(sources, out.sinks(table), strict=False):
+            engine.map("copying", partial(copy_span, source, sink), engine.spans(len(source), 64))
     out.finish(engine, stored.interpolated)
     return model.summary(Baseline)
 
@@ -127,38 +108,31 @@ def _add_hints(
                 used[place] = min(slot + 1, LANES)
 
 
-@dataclass(frozen=True)
-class HintLines:
+def _read_hints(all_words: DiskArray, all_offsets: DiskArray, start: int, stop: int) -> Array:
     """An n-gram's line is near its history's rows, so a range of lines needs few other rows."""
+    hints, used = np.zeros((stop - start, LANES), np.uint32), np.zeros(stop - start, np.uint8)
+    first = max(all_offsets.search(start * ROWS_PER_LINE + 1) - 1, 0)
+    last = min(all_offsets.search(stop * ROWS_PER_LINE), len(all_offsets) - 1)
+    for low, high in cut(last - first, _ROWS_PER_READ):
+        offsets = all_offsets.read(first + low, first + high + 1).astype(np.int64)
+        for row in range(offsets[0], offsets[-1], _ROWS_PER_READ):
+            words = all_words.read(row, min(row + _ROWS_PER_READ, offsets[-1]))
+            begin, end = offsets.searchsorted([row, row + len(words)], side="right")
+            _add_hints(words, row, offsets[begin - 1 : end + 1], start, hints, used)
+    return hints
 
-    words: DiskArray
-    offsets: DiskArray
 
-    @classmethod
-    def of(cls, model: Root) -> "HintLines":
-        return cls(Baseline.words.open(model), Baseline.offsets.open(model))
-
-    def __len__(self) -> int:
-        return -(-len(self.words) // ROWS_PER_LINE) * (len(self.offsets) > 1)
-
-    def read(self, start: int, stop: int) -> Array:
-        hints, used = np.zeros((stop - start, LANES), np.uint32), np.zeros(stop - start, np.uint8)
-        first = max(self.offsets.search(start * ROWS_PER_LINE + 1) - 1, 0)
-        last = min(self.offsets.search(stop * ROWS_PER_LINE), len(self.offsets) - 1)
-        for low, high in cut(last - first, _ROWS_PER_READ):
-            offsets = self.offsets.read(first + low, first + high + 1).astype(np.int64)
-            for row in range(offsets[0], offsets[-1], _ROWS_PER_READ):
-                words = self.words.read(row, min(row + _ROWS_PER_READ, offsets[-1]))
-                begin, end = offsets.searchsorted([row, row + len(words)], side="right")
-                _add_hints(words, row, offsets[begin - 1 : end + 1], start, hints, used)
-        return hints
+def hint_lines(model: Root) -> Rows:
+    words, offsets = Baseline.words.open(model), Baseline.offsets.open(model)
+    lines = -(-len(words) // ROWS_PER_LINE) * (len(offsets) > 1)
+    return Generated(lines, _read_hints, words, offsets)
 
 
 def add_hints(workspace: Workspace) -> None:
     """The last stage of a model."""
 
     def write(folder: Path) -> None:
-        hints = HintLines.of(workspace.root())
+        hints = hint_lines(workspace.root())
         lines = Hints.lines.create(folder, len(hints), LANES)
         stream_rows(workspace.engine, "hashing", hints, lines)
 

@@ -35,10 +35,8 @@ def _group_limits(controller: str, *names: str) -> Iterator[list[int]]:
 def available_cores() -> int:
     """The cores that we may run on, or fewer under a quota of CPU time."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    quotas = [
-        *_group_limits("", "cpu.max"),
-        *_group_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us"),
-    ]
+    version_1 = _group_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+    quotas = [*_group_limits("", "cpu.max"), *version_1]
     return min([cores or 1, *(math.ceil(quota / period) for quota, period in quotas if quota > 0)])
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .arrays import DiskArray
-from .rows import Rows, Span, cut
+from .rows import Generated, Rows, Span, cut
 
 GROUP = 64
 _GROUPS_PER_BLOCK = 1 << 14
@@ -62,16 +62,10 @@ class Marks:
     def all_numbers(self) -> Span:
         return self.numbers(0, len(self))
 
+    def _numbered(self, start: int, stop: int) -> NDArray[Any]:
+        before, flags = self._read(start, stop)
+        return (before + np.cumsum(flags, dtype=np.int64)) * flags
 
-@dataclass(frozen=True)
-class Numbered:
-    """As `Rows`: one more than each marked row's number, and 0 for the others."""
-
-    marks: Marks
-
-    def __len__(self) -> int:
-        return len(self.marks)
-
-    def read(self, start: int, stop: int) -> NDArray[Any]:
-        flags = self.marks.read(start, stop)
-        return (self.marks.numbers(start, stop).start + np.cumsum(flags, dtype=np.int64)) * flags
+    def numbered(self) -> Rows:
+        """One more than each marked row's number, and 0 for the others."""
+        return Generated(len(self), self._numbered)

@@ -2,7 +2,6 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple, Protocol
@@ -11,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .arrays import DiskArray, integer_type
+
+Sink = Callable[[int, NDArray[Any]], None]  # takes the first row's number, and some rows
 
 
 class Span(NamedTuple):
@@ -35,33 +36,26 @@ class Rows(Protocol):
     def read(self, start: int, stop: int) -> NDArray[Any]: ...
 
 
-class Writable(Protocol):
-    def write(self, start: int, values: NDArray[Any]) -> None: ...
+class Generated:
+    """Rows that `function(*arguments, start, stop)` gives. To reach a cluster, it has to pickle."""
 
-
-@dataclass(frozen=True)
-class Constant:
-    row: np.generic | NDArray[Any]
-    length: int
+    def __init__(self, length: int, function: Callable[..., NDArray[Any]], *arguments: Any) -> None:
+        self._length, self.read = length, partial(function, *arguments)
 
     def __len__(self) -> int:
-        return self.length
-
-    def read(self, start: int, stop: int) -> NDArray[Any]:
-        return np.full((stop - start, *self.row.shape), self.row)
+        return self._length
 
 
-@dataclass(frozen=True)
-class Numbers:
-    """0, 1, 2 and so on."""
+def _repeat(row: np.generic | NDArray[Any], start: int, stop: int) -> NDArray[Any]:
+    return np.full((stop - start, *row.shape), row)
 
-    length: int
 
-    def __len__(self) -> int:
-        return self.length
+def constant(row: np.generic | NDArray[Any], length: int) -> Rows:
+    return Generated(length, _repeat, row)
 
-    def read(self, start: int, stop: int) -> NDArray[Any]:
-        return np.arange(start, stop, dtype=integer_type(self.length))
+
+def arange(length: int) -> Rows:
+    return Generated(length, partial(np.arange, dtype=integer_type(length)))
 
 
 class Computed:
@@ -105,4 +99,4 @@ def joined_offsets(parts: Sequence[DiskArray]) -> list[Rows]:
     """Arrays of offsets, each from 0, as the parts of one that points into their joined data."""
     shifts = accumulate((part[len(part) - 1] for part in parts), initial=0)
     moved = [shifted(p.view(1, len(p)), shift) for p, shift in zip(parts, shifts, strict=False)]
-    return [Constant(np.int64(0), 1), *moved]
+    return [constant(np.int64(0), 1), *moved]

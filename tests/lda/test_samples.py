@@ -6,7 +6,7 @@ import pytest
 
 from ldangram import Resources
 from ldangram.engine.engine import Engine
-from ldangram.lda.samples import Samples
+from ldangram.lda.shards import Samples
 from ldangram.store.arrays import DiskArray
 
 

@@ -168,7 +168,7 @@ def test_smoothing_many_columns_keeps_to_the_budget():
 
     def smooth(size):
         counts = kneser_ney.AdjustedCounts(Table(), size, None, columns, None)
-        kneser_ney.smooth(engine, NgramTable(1, size), counts, (Table(), None), True)
+        kneser_ney.smooth(engine, NgramTable(1, size), counts, (Table().write, None), True)
 
     smooth(50)  # This loads the kernels.
     assert peak_bytes(smooth, rows) < 4 * memory

@@ -133,9 +133,7 @@ def _text(model: LoadedModel, reader: Reader) -> str:
     baseline = perplexity_of(sum(word.baseline_log10_probability for word, _ in words), len(words))
     parts = "topics and classes" if model.stored.class_model else "topics"
     paragraph = '<p class="text" dir="auto">'
-    body = " ".join(
-        _shaded(word) + f"</p>\n{paragraph}" * ends_document for word, ends_document in words
-    )
+    body = " ".join(_shaded(word) + f"</p>\n{paragraph}" * is_last for word, is_last in words)
     return (
         f'<h2>Where the {parts} help</h2><p class="note">The first {len(words):,} tokens have a '
         f"perplexity of {ours:.1f}, and {baseline:.1f} under Kneser-Ney. The {parts} made a word "

@@ -37,9 +37,7 @@ def _by_document(
     given: StrPath | Mapping[str, Sequence[str]], encoding: str
 ) -> dict[str, list[str]]:
     if isinstance(given, Mapping):
-        return {
-            str(key): [own] if isinstance(own, str) else list(own) for key, own in given.items()
-        }
+        return {str(k): [own] if isinstance(own, str) else list(own) for k, own in given.items()}
     if not isinstance(given, str | os.PathLike):
         raise LdangramError("`prime_each` must be a file, or map each document to its phrases")
     documents: dict[str, list[str]] = defaultdict(list)

@@ -68,9 +68,8 @@ def load_weights(source: Weights | StrPath | None, cache: bool) -> Weights:
 
 def check_costs(weights: Weights, features: Mapping[str, object]) -> None:
     """Refuse weights for another number of decoder costs than the lists have."""
-    weighed, listed = (
-        sum(name.startswith("cost") for name in names) for names in (weights["full"], features)
-    )
+    weighed = sum(name.startswith("cost") for name in weights["full"])
+    listed = sum(name.startswith("cost") for name in features)
     if weighed != listed:
         raise LdangramError(
             f"the weights are for {weighed} of the decoder's costs, and the lists have {listed}; "

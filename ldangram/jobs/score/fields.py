@@ -33,7 +33,7 @@ BUCKETS = ("head", "middle", "tail")  # CCNet's
 _BLOCK_VALUES = 1 << 16
 _DETAIL_BYTES = 4 << 20  # A document's details that outgrow this wait on disk.
 _DETAILS_PER_CALL = 256  # The JSON encoder takes longer to start than to encode one detail.
-_OMITTED_IF_NONE = ("error", *DETAILS)
+_OPTIONAL = ("error", *DETAILS)  # They are left out where they are None.
 # Suffixes that promise a format, an archive or a compression that we do not write.
 _OTHER_SUFFIXES = re.compile(
     r"\.(xls[xmb]?|ods|numbers|arrow|feather|ipc|orc|avro|db|sqlite3?|duckdb|sql|h5|hdf5?|np[yz]"
@@ -68,9 +68,7 @@ class ScoreFields:
         return DETAILS[: DETAILS.index(self.detail) + 1 if self.detail else 0]
 
     def of(self, score: DocumentScore) -> dict[str, Any]:
-        fields = {
-            k: v for k, v in vars(score).items() if v is not None or k not in _OMITTED_IF_NONE
-        }
+        fields = {k: v for k, v in vars(score).items() if v is not None or k not in _OPTIONAL}
         fields["topic_weights"] = [round(weight, 7) for weight in score.topic_weights]
         for name, is_there in (("cache_gain", self.cache), ("bits_per_byte", self.open_vocabulary)):
             if not is_there:

@@ -1,6 +1,6 @@
 """The thesis's method: variational EM over every n-gram, then Kneser-Ney for each topic."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -20,37 +20,29 @@ from ...ngrams.model import BaselineArrays
 from ...ngrams.tables import Layout
 from ...numeric import GROUP_BYTES, add_rows
 from ...store import DiskArray, Summary
-from ...store.rows import Computed, Constant, Joined, Rows, shifted
+from ...store.rows import Computed, Generated, Joined, Rows, constant, shifted
 from ...store.schema import KeyRows, Ngrams, Order, TopicModels
 from ...text.symbols import BEGIN, END
 
 
-@dataclass(frozen=True)
-class _TokenKeys:
-    tokens: Rows
-    shorter_rows: Rows  # each token's row one order down
-    opening: int  # the history of a sentence's first word, or -1 for none
-    vocabulary_size: int
+def _keys(tokens: Rows, shorter: Rows, opening: int, size: int, start: int, stop: int) -> Array:
+    """Each token's key, from the row one order down of the token before it, in `shorter`.
 
-    def __len__(self) -> int:
-        return len(self.tokens)
-
-    def read(self, start: int, stop: int) -> Array:
-        """No history gives a negative key."""
-        words, rows = (
-            array.read(start - 1, stop) if start else np.insert(array.read(0, stop), 0, END)
-            for array in (self.tokens, self.shorter_rows)
-        )
-        histories = np.where(words[:-1] == END, np.int64(self.opening), rows[:-1])
-        return histories * self.vocabulary_size + words[1:]
+    `opening` is the history of a sentence's first word. If that is -1, its key is negative.
+    """
+    words, rows = (
+        array.read(start - 1, stop) if start else np.insert(array.read(0, stop), 0, END)
+        for array in (tokens, shorter)
+    )
+    return np.where(words[:-1] == END, np.int64(opening), rows[:-1]) * size + words[1:]
 
 
 def _join_order(engine: Engine, index: Index, order: int, folder: Path) -> None:
     tokens, size = index.tokens, index.table(1).size
     lower, table = index.table(order - 1), index.table(order)
-    keys = _TokenKeys(tokens, tokens, BEGIN, size)
+    keys = Generated(len(tokens), _keys, tokens, tokens, BEGIN, size)
     if order > 2:
-        keys = _TokenKeys(tokens, index.array(order - 1, KeyRows.rows), -1, size)
+        keys = Generated(len(tokens), _keys, tokens, index.array(order - 1, KeyRows.rows), -1, size)
         lower = replace(lower, found_suffixes=index.array(order - 1, Order.suffixes))
     shards = KeysWithValues(keys, engine.spans(len(tokens), SHARD_BYTES_PER_KEY), {})
     rows = KeyRows.rows.create(folder, len(tokens), largest=table.size)
@@ -123,7 +115,7 @@ def _expected_counts(em: EM, folder: Path) -> list[DiskArray]:
     for order in range(em.order - 1, 0, -1):
         upper, size = expected[0], em.index.table(order).size
         opening = events.view(bases[order - 1], bases[order])
-        own = Joined([opening, Constant(np.zeros(em.topics, np.float32), size - len(opening))])
+        own = Joined([opening, constant(np.zeros(em.topics, np.float32), size - len(opening))])
         suffixes = em.index.array(order + 1, Order.suffixes)
         spans = engine.spans(len(upper), 6 * upper.row_bytes + GROUP_BYTES)
         values = Computed(partial(_fixed_point, scale), upper)
@@ -145,7 +137,8 @@ def _write_topic_models(em: EM, folder: Path) -> Summary:
         masses = TopicModels.masses.create(folder, layout.rows, em.topics)
         backoffs = TopicModels.backoffs.create(folder, layout.histories, em.topics)
         out = BaselineArrays.of(index.tables, masses, backoffs)
-        outputs = list(zip(out.values, [None, *out.backoffs], strict=True))
+        sinks = [None, *(array.write for array in out.backoffs)]
+        outputs = [(values.write, sink) for values, sink in zip(out.values, sinks, strict=True)]
         summary = write_kneser_ney(engine, counted, outputs, em.topics)
     warn_of_fallbacks(summary, "topic counts")
     return summary | {"alpha": last["alpha"], "topic_tokens": last["topic_tokens"]}

@@ -10,7 +10,6 @@ from ...ngrams.index import Index
 from ...ngrams.model import BaselineArrays, StoredModel
 from ...packed.succinct import CubeRoots, SquareRoots
 from ...store import ArrayWriter, DiskArray, Summary
-from ...store.marks import Numbered
 from ...store.rows import Computed, Rows
 from ...store.schema import PackedPosteriors, Posteriors
 from .normalisers import write_normalisers
@@ -30,7 +29,7 @@ def anchor(
 
 def columns_to_prune(model: StoredModel, order: int, folder: Path) -> dict[Path, Rows]:
     has_posterior, _ = marks_of(model)
-    return {folder / _OLD_NUMBERS: Numbered(model.layout.part(has_posterior, order))}
+    return {folder / _OLD_NUMBERS: model.layout.part(has_posterior, order).numbered()}
 
 
 def _keep_posteriors(

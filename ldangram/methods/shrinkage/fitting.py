@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ...engine import Workspace, release_memory
 from ...lda import EM, HELD_ALPHA_PASSES, START_ALPHA, PassPlan, Prior, ResidentEM, Settings
-from ...lda.samples import Samples
+from ...lda.shards import Samples
 from ...ngrams.index import Index
 from ...store.schema import Text, Words
 

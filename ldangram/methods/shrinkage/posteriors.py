@@ -4,7 +4,6 @@
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from ...jit import Array, vector_kernel
 from ...ngrams.index import TopicCounts
 from ...store import DiskArray
 from ...store.marks import Marks
-from ...store.rows import Computed, Rows, Span
+from ...store.rows import Computed, Generated, Rows, Span
 from ...store.schema import POSTERIOR_SCALE, Posteriors
 from .selection import Selection
 
@@ -45,24 +44,14 @@ def topic_shares(topic_tokens: Array) -> Array:
     return np.maximum(topic_tokens / topic_tokens.sum(), 1 / POSTERIOR_SCALE)
 
 
-@dataclass(frozen=True)
-class _ChosenCounts:
-    """C_z for those n-grams of one order that get a posterior."""
-
-    counted: TopicCounts
-    rows: Rows  # theirs among the counted, which ascend
-    most: int  # to read at a time
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def read(self, start: int, stop: int) -> Array:
-        wanted, parts = self.rows.read(start, stop), []
-        for rows in np.split(wanted, np.flatnonzero(np.diff(wanted // self.most)) + 1):
-            span, places = (rows[0], rows[-1] + 1), rows - rows[0]
-            totals = self.counted.totals.read(*span).take(places) / np.float32(POSTERIOR_SCALE)
-            parts.append(self.counted.shares.read(*span).take(places, axis=0) * totals[:, None])
-        return np.concatenate(parts)
+def _read_chosen(counted: TopicCounts, chosen: Rows, most: int, start: int, stop: int) -> Array:
+    """C_z for the rows `chosen` of `counted`, which ascend. It reads `most` rows at a time."""
+    wanted, parts = chosen.read(start, stop), []
+    for rows in np.split(wanted, np.flatnonzero(np.diff(wanted // most)) + 1):
+        span, places = (rows[0], rows[-1] + 1), rows - rows[0]
+        totals = counted.totals.read(*span).take(places) / np.float32(POSTERIOR_SCALE)
+        parts.append(counted.shares.read(*span).take(places, axis=0) * totals[:, None])
+    return np.concatenate(parts)
 
 
 def _list_chosen(numbers: Rows, marks: Marks, out: DiskArray, rows: Span) -> None:
@@ -77,7 +66,7 @@ def chosen_counts(
     rows = DiskArray.temporary(folder, np.int64, has_posterior.all_numbers.size)
     task = partial(_list_chosen, counted.numbers, has_posterior, rows)
     engine.stream("choosing", task, len(has_posterior), 32)
-    return _ChosenCounts(counted, rows, engine.step_rows(8 * topics))
+    return Generated(len(rows), _read_chosen, counted, rows, engine.step_rows(8 * topics))
 
 
 def write_posteriors(

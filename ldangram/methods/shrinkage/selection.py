@@ -23,7 +23,7 @@ from ...ngrams.tables import HistoryBlock, Layout, NgramTable, Tables
 from ...numeric import GROUP_BYTES
 from ...store import DiskArray, Summary, integer_type
 from ...store.marks import Marks
-from ...store.rows import Constant, Numbers, Rows, Span, shifted
+from ...store.rows import Rows, Span, arange, constant, shifted
 from ...store.schema import MAX_SEGMENTS, Posteriors
 
 MAX_UNANCHORED_SUCCESSORS = 32
@@ -79,7 +79,7 @@ def inherit(
     for n, table in enumerate(tables if len(marks) == layout.rows else tables[:-1], 1):
         with engine.scratch() as scratch:
             label = f"order {n}: inheriting"
-            of_suffixes: Rows = Constant(of_empty, table.size)
+            of_suffixes: Rows = constant(of_empty, table.size)
             if n > 1:
                 lower = layout.part(out.by_row, n - 1)
                 of_suffixes = take(engine, label, lower, table.suffixes, scratch)
@@ -126,7 +126,7 @@ def _choose(job: _Choice, table: NgramTable, history_block: HistoryBlock) -> Non
 
 def _write_marks(engine: Engine, job: _Choice, folder: Path) -> tuple[Marks, Marks]:
     layout, chosen, anchored = job.baseline.layout, job.has_posterior, job.is_anchored
-    copy_rows(engine, "choosing", Constant(np.uint8(1), layout.size(1)), chosen)
+    copy_rows(engine, "choosing", constant(np.uint8(1), layout.size(1)), chosen)
     for table in job.baseline.tables[1:]:
         table.stream(engine, "choosing", partial(_choose, job, table), 80 if job.levels else 24)
     # Anchor each anchor's suffix too. Under Kneser-Ney, that already holds.
@@ -177,8 +177,8 @@ def selected(
             wanted = layout.part(is_anchored, layout.order - 1) if layout.order > 1 else None
             tables = with_suffixes(engine, tables, scratch, wanted)
             count, anchors = has_posterior.all_numbers.size, is_anchored.all_numbers.size
-            number, rows = integer_type(max(count, anchors + 1)).type, shifted(Numbers(anchors), 1)
-            posteriors = inherit(engine, has_posterior, tables, Numbers(count), number(-1), lasting)
+            number, rows = integer_type(max(count, anchors + 1)).type, shifted(arange(anchors), 1)
+            posteriors = inherit(engine, has_posterior, tables, arange(count), number(-1), lasting)
             by_row, parents = inherit(engine, is_anchored, tables, rows, number(0), lasting)
             by_row.delete()
         yield Selection(baseline, has_posterior, is_anchored, posteriors, parents, masses)

@@ -20,15 +20,14 @@ _decode = json.JSONDecoder(strict=False).decode
 _TAG = re.compile(r"""<(/?)(doc|text|p|seg)\b((?:"[^<"]*+"|[^<>])*+)>""", re.IGNORECASE)
 _ID = re.compile(r"""\b(doc)?id\s*+=\s*+(?:"([^"]*+)"|'([^']*+)'|(\S++))""")
 _HUGE_REFERENCE = re.compile(r"&#\d{10,}+;?")  # It is no character, and `html` may raise at it.
-_MAX_PARAGRAPH_CHARACTERS = 1 << 20
+_LONGEST_PARAGRAPH = 1 << 20  # characters
 
 
 def plain_documents(lines: NumberedLines, parsing: Parsing) -> Iterator[Record]:
     """Plain text as records, to be labelled or tokenised. A long document takes several."""
     mode, pattern = parsing.options.documents, parsing.options.document_start
-    spaces = (
-        " \t\v\f" if parsing.tokenizer.ascii_spaces and not parsing.tokenizer.subwords else None
-    )
+    tokenizer = parsing.tokenizer
+    spaces = " \t\v\f" if tokenizer.ascii_spaces and not tokenizer.subwords else None
     starts = None if pattern is None else re.compile(pattern).search
     pending: list[str] = []
     size = number = 0
@@ -48,7 +47,7 @@ def plain_documents(lines: NumberedLines, parsing: Parsing) -> Iterator[Record]:
             pending, size, has_words = [], 0, False
         elif size > 2 * LONGEST_PART:
             text = "\n".join(pending)
-            *_, rest = parsing.tokenizer.cut(text) if parsing.tokenizer.prose else [""]
+            *_, rest = tokenizer.cut(text) if tokenizer.prose else [""]
             yield Record(text[: len(text) - len(rest)], Label(line=number), complete=False)
             pending, size = [rest], 0
     if has_words:
@@ -110,9 +109,7 @@ def sgml(file: TextFile, parsing: Parsing) -> Iterator[Record]:
             if in_text and parts[start].strip():
                 pending.append(unescaped(parts[start]).strip(" \t"))
             is_last = start + 1 == len(parts)
-            is_full = (
-                len(pending) % 1024 == 0 and sum(map(len, pending)) > _MAX_PARAGRAPH_CHARACTERS
-            )
+            is_full = len(pending) % 1024 == 0 and sum(map(len, pending)) > _LONGEST_PARAGRAPH
             if pending and (not is_last or container is None or is_full):
                 yield Record(" ".join(pending), Label(line=line), complete=False)
                 pending = []

@@ -73,9 +73,8 @@ def _table_records(file: TextFile, parsing: Parsing, format: str) -> Iterator[Re
         return
     file.check("\n".join(first[:1]), 1)
     header_line, columns, dialect = find_header(first, format, parsing.options.field, file.name)
-    rows = csv.reader(
-        (f"{text}\n" for text in chain(first[header_line:], lines)), strict=True, **dialect
-    )
+    body = (f"{text}\n" for text in chain(first[header_line:], lines))
+    rows = csv.reader(body, strict=True, **dialect)
     is_unquoted = dialect["quoting"] == csv.QUOTE_NONE
     while True:
         start = header_line + rows.line_num + 1

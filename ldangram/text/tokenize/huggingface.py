@@ -113,10 +113,8 @@ class HuggingFace:
                 # Failing a match, the whole line is paid for, which is never too little.
                 texts = self._unknown_texts(pieces, self._words(spelled[number])) or [lines[place]]
             words = map(self._as_no_piece, texts)
-            encoded[place] = [
-                next(words, RESERVED_WORDS[UNKNOWN]) if piece == unknown else piece
-                for piece in pieces
-            ]
+            marker = RESERVED_WORDS[UNKNOWN]
+            encoded[place] = [next(words, marker) if own == unknown else own for own in pieces]
         return encoded
 
     @cached_property
