@@ -105,3 +105,34 @@ def test_an_output_that_would_not_be_what_it_says_is_refused(
 ):
     assert message in refused("score", models["baseline"], held_out, "-o", *output.split())
     assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+def test_parquet_holds_what_later_records_add(score, monkeypatch, suffix):
+    monkeypatch.setattr("ldangram.jobs.score.fields._BATCH_BYTES", 1)
+    first = {"text": "a b", "share": 1, "meta": {"a": 1}, "note": None}
+    later = {"text": "c d", "share": 0.75, "meta": {"a": 2, "b": "x"}, "note": "y", "late": True}
+    for name, record in (("1", first), ("2", later)):
+        Path(f"{name}.jsonl").write_text(json.dumps(record) + "\n")
+        pyarrow.parquet.write_table(pyarrow.Table.from_pylist([record]), f"{name}.parquet")
+    score(f"1.{suffix}", f"2.{suffix}", "--keep-fields", "-o", "out.parquet")
+    rows = pyarrow.parquet.read_table("out.parquet").select(list(later)).to_pylist()
+    assert rows == [first | {"meta": {"a": 1, "b": None}, "late": None}, later]
+
+
+def test_parquet_takes_names_for_ids_after_numbers(score):
+    Path("in.jsonl").write_text('{"text": "a"}\n{"text": "b", "id": "second"}\n')
+    score("in.jsonl", "-o", "out.parquet")
+    assert pyarrow.parquet.read_table("out.parquet")["id"].to_pylist() == ["1", "second"]
+
+
+@pytest.mark.parametrize(
+    "values", [(1, "one"), (2**60 + 1, 0.5), ([1], {"a": 1}), (True, 2), (0.5, True)]
+)
+@pytest.mark.parametrize("batch_bytes", [1, 1 << 20])
+def test_parquet_refuses_what_no_type_holds(refused, models, monkeypatch, values, batch_bytes):
+    monkeypatch.setattr("ldangram.jobs.score.fields._BATCH_BYTES", batch_bytes)
+    Path("in.jsonl").write_text("".join(json.dumps({"text": "a", "x": x}) + "\n" for x in values))
+    line = refused("score", models["shrinkage"], "in.jsonl", "--keep-fields", "-o", "o.parquet")
+    assert "do not fit one table" in line
+    assert not Path("o.parquet").exists()

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import pickle
 import re
 import shutil
 import tempfile
@@ -12,7 +13,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -213,48 +214,54 @@ def _batches(stretches: Stretches) -> Iterator[list[DocumentDetails]]:
     yield from filter(None, [batch])
 
 
-def _schema(
-    pyarrow: Any, records: list[dict[str, Any]], fields: dict[str, Any], source: Any
-) -> Any:
-    """The records' columns are those of `source`, a Parquet schema, or else of the first batch."""
-    columns = list(source or pyarrow.array(records).type)
-    names = {column.name for column in columns}
+def _schema(pyarrow: Any, kept: Any, fields: dict[str, Any], has_numbers: bool) -> Any:
+    """The records' columns, `kept`, and then ours. `has_numbers` is whether all ids are."""
     kinds = dict.fromkeys(fields, pyarrow.float64())
     kinds |= dict.fromkeys(("tokens", "oovs"), pyarrow.int64())
-    kinds |= {
-        name: pyarrow.string() for name in ("bucket", "drop_reason", "error") if name in fields
-    }
+    kinds |= dict.fromkeys({"bucket", "drop_reason", "error"} & {*fields}, pyarrow.string())
     if "signals" in fields:
         kinds["signals"] = pyarrow.struct([(name, pyarrow.float64()) for name in fields["signals"]])
-    kinds["id"] = pyarrow.int64() if isinstance(fields["id"], int) else pyarrow.string()
+    kinds["id"] = pyarrow.int64() if has_numbers else pyarrow.string()
     kinds["topic_weights"] = pyarrow.list_(pyarrow.float64())
-    ours = [(own_name(name, names), kind) for name, kind in kinds.items()]
-    return pyarrow.schema([*columns, *(pair for pair in ours if pair[0] not in names)])
+    ours = [(own_name(name, kept.names), kind) for name, kind in kinds.items()]
+    return pyarrow.schema([*kept, *(pair for pair in ours if pair[0] not in kept.names)])
 
 
-def write_parquet(stretches: Stretches, wanted: ScoreFields, path: Path, source: Any) -> int:
-    """Return the number of documents. `source` is the input's Parquet schema, or None."""
-    pyarrow, writer, documents = parquet.import_arrow(path), None, 0
-    with ExitStack() as stack:
-        for batch in _batches(stretches):
-            records = [dict(stretch.label.fields or {}) for stretch in batch]
-            fields = [{"error": None} | wanted.of(s.score) for s in batch if s.score]
-            try:
-                if writer is None:
-                    schema = _schema(pyarrow, records, fields[0], source)
-                    writer = stack.enter_context(parquet.ParquetWriter(path, schema))
-                    columns = dict.fromkeys(source.names if source else chain(*records))
-                if late_field := next((k for k in chain(*records) if k not in columns), None):
-                    raise TypeError(f"the field {late_field} first appears late")
-                if writer.schema.field("id").type == pyarrow.string():
-                    for scores in fields:
+def write_parquet(stretches: Stretches, wanted: ScoreFields, path: Path, sources: list[Any]) -> int:
+    """Return the number of documents. `sources` has the inputs' schemas, if all are Parquet.
+
+    Any record may add a column or widen a type, and pyarrow would silently cut it down to an
+    earlier schema. So the rows wait on disk.
+    """
+    pyarrow, documents, batches, has_numbers = parquet.import_arrow(path), 0, 0, True
+    unify = partial(pyarrow.unify_schemas, promote_options="permissive")
+    try:
+        with tempfile.TemporaryFile(dir=path.parent) as waiting:
+            kept = unify(sources or [pyarrow.schema([])])
+            for batch in _batches(stretches):
+                records = [dict(stretch.label.fields or {}) for stretch in batch]
+                fields = [{"error": None} | wanted.of(s.score) for s in batch if s.score]
+                if not sources:
+                    kept = unify([kept, pyarrow.schema(pyarrow.array(records).type)])
+                ids = (scores["id"] for scores in fields)
+                has_numbers &= all(isinstance(own, int) and abs(own) < 1 << 63 for own in ids)
+                pickle.dump((records, fields), waiting)
+                documents, batches = documents + len(batch), batches + 1
+            if not documents:
+                return 0
+            schema, blank = (
+                _schema(pyarrow, kept, fields[0], has_numbers),
+                dict.fromkeys(kept.names),
+            )
+            waiting.seek(0)
+            with parquet.ParquetWriter(path, schema) as writer:
+                for records, fields in (pickle.load(waiting) for _ in range(batches)):
+                    for scores in () if has_numbers else fields:
                         scores["id"] = str(scores["id"])
-                rows = [joined(columns | r, s) for r, s in zip(records, fields, strict=True)]
-                writer.write(pyarrow.RecordBatch.from_pylist(rows, writer.schema))
-            except (pyarrow.ArrowException, TypeError, OverflowError) as error:
-                raise LdangramError(
-                    f"the records after the first {documents:,} do not fit one table ({error}); "
-                    "write JSON Lines"
-                ) from None
-            documents += len(batch)
+                    rows = [joined(blank | r, s) for r, s in zip(records, fields, strict=True)]
+                    writer.write(pyarrow.RecordBatch.from_pylist(rows, schema))
+    except (pyarrow.ArrowException, OverflowError) as error:
+        raise LdangramError(
+            f"the records do not fit one table ({error}); write JSON Lines"
+        ) from None
     return documents

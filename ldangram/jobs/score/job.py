@@ -22,13 +22,16 @@ from ..filter.cutoffs import Cutoffs
 from .fields import ScoreFields, score_format, thirds, write_csv, write_json_lines, write_parquet
 
 
-def _parquet_schema(reader: Reader) -> object:
-    """The columns of the first input, if that is a Parquet file."""
-    first = next(walk(reader.paths or []), None)
-    if first is None or format_of(first, reader.options.format) != "parquet":
-        return None
-    with open_parquet(first) as file:
-        return file.schema_arrow
+def _parquet_schemas(reader: Reader) -> list[object]:
+    """The inputs' distinct schemas, or none unless all are Parquet files."""
+    schemas = []
+    for path in walk(reader.paths or []):
+        if format_of(path, reader.options.format) != "parquet":
+            return []
+        with open_parquet(path) as file:
+            if file.schema_arrow not in schemas:
+                schemas.append(file.schema_arrow)
+    return schemas
 
 
 def _check_buckets(buckets: tuple[float, float] | str, reader: Reader) -> None:
@@ -129,8 +132,8 @@ def export_scores(
         if output is None:
             documents = write_json_lines(stretches, wanted, sys.stdout)
         elif format == "parquet":
-            source = _parquet_schema(reader) if keep_fields else None
-            documents = write_parquet(stretches, wanted, workspace.outputs[0], source)
+            sources = _parquet_schemas(reader) if keep_fields else []
+            documents = write_parquet(stretches, wanted, workspace.outputs[0], sources)
         elif format != "jsonl":
             documents = write_csv(stretches, wanted, workspace.outputs[0], format)
         else:
