@@ -9,12 +9,18 @@ from typing import Any, TypeVar
 
 import click
 
-from ..text.options import DOCUMENT_MODES, ENCODING_ERRORS, FORMATS, SPLITS, TextOptions
+from ..text.options import DOCUMENT_MODES, ENCODING_ERRORS, FORMATS, SPLITS, TextOptions, as_path
 
 Decorator = Callable[[Any], Any]
 Result = TypeVar("Result")
 
-PATH = click.Path(path_type=Path, readable=False)
+
+class _Path(click.Path):
+    def convert(self, value: Any, *context: Any) -> Any:
+        return as_path(value)
+
+
+PATH = _Path()
 _POSITIVE = click.IntRange(min=1)
 
 

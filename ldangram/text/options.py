@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import LdangramError, check_choice
@@ -101,3 +102,9 @@ class TextOptions:
                 re.compile(self.document_start)
             except re.error as error:
                 raise LdangramError(f"`document_start` is no regular expression: {error}") from None
+
+
+def as_path(name: str | os.PathLike[str]) -> Path:
+    """`-` is standard input, and `./-` is a file. `Path` would make them one."""
+    path = Path(name)
+    return path.absolute() if str(path) == "-" != os.fspath(name) else path

@@ -103,6 +103,36 @@ def test_nor_is_one_in_the_current_folder(run, shards, monkeypatch):
     assert Path("../kept/-").read_text() == Path("../kept/a.jsonl").read_text() != ""
 
 
+def test_a_dash_is_a_file_only_with_a_folder_before_it(cli, wanted, cutoffs, reasons):
+    cutoffs.save("cut")
+    start = "filter", wanted.path, "--format", "jsonl", "--cutoffs", "cut"
+    Path("-").write_text(as_jsonl(POOL))
+    cli(*start, "./-", "-o", "named")
+    Path("-").unlink()
+    Path("-").mkdir()
+    cli(*start, "-", "-o", "piped", stdin=as_jsonl(POOL).encode())
+    kept = "".join(those(as_jsonl(POOL).splitlines(keepends=True), reasons))
+    assert Path("named").read_text() == Path("piped").read_text() == kept
+
+
+def test_two_files_cannot_drop_to_one(run):
+    Path("pool").mkdir()
+    Path("pool/p").write_text("\n\n".join(POOL))
+    Path("pool/p.jsonl").write_text(as_jsonl(POOL))
+    with pytest.raises(LdangramError, match=r"both drop to dropped/p\.jsonl"):
+        run("pool", "kept", dropped="dropped")
+    assert run("pool", "kept").kept
+
+
+def test_a_table_that_is_read_as_another_format_keeps_its_suffix(run, reasons):
+    with Path("pool.tsv").open("w", newline="") as file:
+        csv.writer(file, delimiter="\t").writerows([("n", "text"), *enumerate(POOL)])
+    done = run("pool.tsv", "kept.tsv", dropped="dropped.tsv", options=TextOptions(format="csv"))
+    assert done.kept == reasons.count(None)
+    with pytest.raises(LdangramError, match="would hold csv"):
+        run("pool.tsv", "kept.jsonl", options=TextOptions(format="csv"))
+
+
 def test_a_stopped_run_leaves_no_output_and_resumes(run, shards, monkeypatch):
     score_file, started = job._score_files, []
 

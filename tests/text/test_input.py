@@ -241,3 +241,4 @@ def test_a_file_named_with_a_dash_in_the_current_folder_is_not_standard_input(
     monkeypatch.chdir(tmp_path / "text")
     (tmp_path / "text" / "-").write_text("a b\n")
     assert {"a", "b"} < set(ldangram.load(ldangram.train(".", tmp_path / "model", topics=1)).words)
+    assert ldangram.load(tmp_path / "model").evaluate("./-").tokens == 3

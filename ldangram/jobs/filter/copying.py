@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -49,13 +50,13 @@ class Pool:
         """A folder gives a folder, and so do several files unless `output` has a suffix."""
         walked = [(path, root) for root in roots for path in walk([root])]
         paths = [path if path == STDIN else path.absolute() for path, _ in walked]
+        folders = {root for root in roots if root != STDIN and root.is_dir()}
         names = [
-            path.absolute().relative_to(root.absolute()) if root.is_dir() else Path(root.name)
+            path.absolute().relative_to(root.absolute()) if root in folders else Path(root.name)
             for path, root in walked
         ]
         formats = [format_of(path, options.format) for path in paths]
-        has_folder = any(root.is_dir() for root in roots)
-        pool = cls(paths, names, formats, has_folder or (len(paths) > 1 and not output.suffix))
+        pool = cls(paths, names, formats, bool(folders) or (len(paths) > 1 and not output.suffix))
         pool._check(options)
         return pool
 
@@ -72,12 +73,18 @@ class Pool:
         if not self.gives_folder and len(set(self.formats)) > 1:
             raise LdangramError("the pool's files differ in format; name a folder to write")
 
-    def check_suffix(self, target: Path, is_dropped: bool) -> None:
-        """Refuse an output file whose suffix names another format than it would hold."""
+    def check_output(self, target: Path, is_dropped: bool) -> None:
+        """Refuse a file whose suffix names another format, or a folder whose names would clash."""
         if self.gives_folder:
+            names = Counter(map(self.dropped_name, range(len(self.names)))) if is_dropped else {}
+            if clash := next((name for name, count in names.items() if count > 1), None):
+                raise LdangramError(f"two files would both drop to {target / clash}; rename one")
             return
-        format = "jsonl" if is_dropped and self.formats[0] in PLAIN_FORMATS else self.formats[0]
-        if format_of(target) not in ("text", format):
+        # Where `format` overrules the pool's suffix, its records may keep that suffix.
+        format, named = self.formats[0], format_of(self.paths[0])
+        if is_dropped and format in PLAIN_FORMATS:
+            format = named = "jsonl"
+        if format_of(target) not in ("text", format, named):
             raise LdangramError(f"{target} would hold {format}; give it that suffix")
         if format == "parquet" and target.suffix.lower() in compression.COMPRESSION_SUFFIXES:
             raise LdangramError(f"Parquet compresses itself; take the last suffix off {target}")

@@ -19,7 +19,7 @@ from ...errors import LdangramError, Unworkable
 from ...scoring.batches import THREAD_BYTES, threads_within
 from ...store import Manifest, StrPath, files
 from ...text.input import STDIN, check_inputs
-from ...text.options import TextInput, TextOptions
+from ...text.options import TextInput, TextOptions, as_path
 from ..inspect.page import page
 from .calibrating import KEEP_GOOD, calibrate
 from .copying import PLAIN_FORMATS, CopyTask, Pool, copy_records
@@ -184,14 +184,14 @@ def filter_corpus(
         raise LdangramError(f"give one of `like`, `cutoffs` and `keep`{hint}")
     if keep is not None and not 0 < keep <= 1:
         raise LdangramError("`keep` must be a share above 0 and up to 1, such as 0.1")
-    roots = [Path(pool)] if isinstance(pool, str | os.PathLike) else list(map(Path, pool))
+    roots = list(map(as_path, [pool] if isinstance(pool, str | os.PathLike) else pool))
     check_inputs(roots)
     planned = Pool.of(roots, Path(output), options)
     if labels is not None and (not labels or set(planned.formats) <= set(PLAIN_FORMATS)):
         raise LdangramError("`labels` names a field of JSON Lines, CSV, TSV or Parquet records")
     targets = [Path(target) for target in (output, dropped) if target is not None]
     for number, target in enumerate(targets):
-        planned.check_suffix(target, is_dropped=number > 0)
+        planned.check_output(target, is_dropped=number > 0)
     others = [Path(path) for path in (report, save_cutoffs) if path is not None]
     outputs = [*map(planned.output, targets), *map(Output, others)]
     inputs = [*roots, *(loaded_model(used).path for used in (model, against) if used)]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ...errors import LdangramError, check_choice, log
 from ...store import StrPath
 from ...text.input import check_inputs, open_text
-from ...text.options import check_encoding
+from ...text.options import as_path, check_encoding
 from ...text.vocabulary.building import is_word
 from .formats import BAD_LINE, FORMATS, LINE_FORMATS, Line, fairseq, from_mapping, likely_format
 
@@ -265,7 +265,7 @@ def _continues(first: Line, line: Line) -> bool:
 def _groups(nbest: NBest) -> Iterator[list[Line]]:
     """The hypotheses of each utterance."""
     if isinstance(nbest.lists, str | os.PathLike):
-        records = _file_lines(Path(nbest.lists), nbest.format, nbest.encoding)
+        records = _file_lines(as_path(nbest.lists), nbest.format, nbest.encoding)
     else:
         records = _mapping_lines(nbest.lists)
     seen: set[object] = set()

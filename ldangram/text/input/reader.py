@@ -22,7 +22,7 @@ from zlib_ng import zlib_ng
 from ...engine import Advance, Progress, Source
 from ...errors import LdangramError, log
 from ...limits import MAX_LINE_CHARACTERS
-from ..options import INPUT_FORMATS, TextInput, TextOptions
+from ..options import INPUT_FORMATS, TextInput, TextOptions, as_path
 from ..symbols import (
     DOCUMENT_BREAK,
     SENTENCE_BREAK,
@@ -72,7 +72,7 @@ def _as_paths(text: TextInput) -> list[Path] | None:
     if isinstance(text, io.IOBase | Mapping):
         raise LdangramError(f"a {type(text).__name__} is not documents; pass a path, or a list")
     if isinstance(text, str | os.PathLike):
-        return [Path(text)]
+        return [as_path(text)]
     if isinstance(text, list | tuple) and text:
         if all(isinstance(item, os.PathLike) for item in text):
             return [Path(item) for item in text]
