@@ -34,7 +34,7 @@ These are all of the public names, with their docstrings. [Using Python](../pyth
 | `Sentence` | a string, bytes, or a list of words |
 | `Word` | a string, bytes, or a word's id |
 | `TextInput` | a path, a list of `pathlib.Path`, or an iterable of documents |
-| `File`, `ModelPath`, `StorePath` | a string or an `os.PathLike` |
+| `StrPath`, `ModelPath` | a string or an `os.PathLike` |
 | `Lists`, `GivenWeights` | see [`rescore`](#rescore) |"""
 # A name goes under the first heading that its module matches.
 HEADINGS = {

@@ -1,4 +1,7 @@
-"""Options that several commands share, and `call`, which passes them to a public function."""
+"""Options that several commands share, and `call`, which passes them to a public function.
+
+`flag`, `value`, `path`, `decimal`, `choice` and `number` each make one option, of that type.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack

@@ -1,7 +1,8 @@
 """Read the text once into a spool on disk, before there is a vocabulary, so that a pipe works.
 
 Words are numbered as they come, until they fill a task's memory. They are then written as a sorted
-run, and the numbering starts again, so memory is bounded however many words the corpus has.
+run, and the numbering starts again, so memory is bounded however many words the corpus has. Large
+files are cut into parts, which tasks read apart.
 """
 
 import codecs

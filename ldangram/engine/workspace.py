@@ -58,7 +58,8 @@ class Workspace:
         self.scratch = self.folder / self.manifest.run["scratch"]
         self.engine.scratch_root = self.scratch / "tasks"
         self._checkpoints: dict[str, Summary] = self.manifest.run.setdefault("checkpoints", {})
-        watched = [self.folder, *[self.scratch] * (self.scratch.parent != self.folder)]
+        is_elsewhere = self.scratch.parent != self.folder
+        watched = [self.folder, self.scratch] if is_elsewhere else [self.folder]
         self.profiler = Profiler(watched if self._is_profiled else [])
         if self._is_profiled and (self.folder / PROFILE).exists():
             self.profiler.resume(self.folder / PROFILE)

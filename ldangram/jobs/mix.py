@@ -199,7 +199,7 @@ def _merge(
     def write_baseline(folder: Path) -> Summary:
         with engine.scratch() as scratch:
             each = [_union_probabilities(engine, model, root, index, scratch) for model in models]
-            mixed = list(map(partial(Computed, partial(_weighted_sum, weights)), *each))
+            mixed = [Computed(partial(_weighted_sum, weights), *n) for n in zip(*each, strict=True)]
             return write_backoff_model(engine, index.tables, mixed, None, folder)
 
     workspace.stage(TABLES, sort, keep=False)

@@ -73,8 +73,8 @@ def _build_model(
     drawn = method.draw_topics(workspace, corpus, settings)
     counter = NgramCounter(workspace, corpus, drawn=drawn, base=base.tables if base else ())
     counted, bigrams = corpus.all_counts, lambda: corpus.all_counts()[1]
-    # An index's tables have no topics, so it is sorted again for those.
-    if drawn or not isinstance(corpus.root, Store):
+    has_tables = isinstance(corpus.root, Store)  # A stored index does, but they have no topics.
+    if drawn or not has_tables:
         counter.run()
         counted, bigrams = counter.counts, partial(counter.own_counts, 2)
     if settings.classes:
@@ -110,8 +110,8 @@ def _build_model(
             )
 
 
-def _completed(job: Job[None], settings: Settings, output: StrPath) -> Job[None]:
-    """`job` with its output, the model's settings, and the memory that those need."""
+def _for_model(job: Job[None], settings: Settings, output: StrPath) -> Job[None]:
+    """`job` knows only its text or index. Add the output, the settings and their memory."""
     wanted = {"made_by": "train", "base": None} | job.wanted.settings | asdict(settings)
     needs = max(job.task_needs, _method(settings).task_memory(settings.topics))
     if settings.classes:
@@ -358,15 +358,15 @@ def train(
             if model.class_model and not classes:
                 log.warning("the base's word classes are left out; `classes` learns new ones")
             job = _from_text(text, model.order, settings, model)
-            _completed(job, settings, output).run(resources, force)
+            _for_model(job, settings, output).run(resources, force)
     elif index_path:
         store = open_store(index_path, "index")
         if subwords is not None:
             raise LdangramError(f"{index_path} is an index; `subwords` needs the text")
         _check_index_suits(store, word_choice, options or TextOptions())
-        _completed(_from_index(store, order, settings), settings, output).run(resources, force)
+        _for_model(_from_index(store, order, settings), settings, output).run(resources, force)
     else:
         text = TrainingText(source, options, min_count, max_size, vocab, subwords)
         order = _check_order(_DEFAULT_ORDER if order is None else order)
-        _completed(_from_text(text, order, settings), settings, output).run(resources, force)
+        _for_model(_from_text(text, order, settings), settings, output).run(resources, force)
     return Path(output)

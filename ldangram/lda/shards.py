@@ -18,10 +18,9 @@ from ..engine import Engine
 from ..engine.shuffle import Plan, Shuffle, save_plan
 from ..jit import Array, kernel
 from ..jit.intrinsics import copy_bytes
-from ..lazy import cached_property
 from ..ngrams.index import Index
 from ..numeric import GROUP_BYTES, group
-from ..store import DiskArray, files
+from ..store import DiskArray
 from ..store.rows import Rows, Span
 
 _BYTES_PER_TOKEN = GROUP_BYTES + 24
@@ -126,35 +125,17 @@ def _copy_shard(sampler: _Sampler, samples: list[Sample], shard: tuple[Span, Arr
         sample.segments.write(segment + 1, token + np.cumsum(lengths))
 
 
-@dataclass
-class Samples:
-    """Sample s is the segments numbered s, modulo `stride`. The first `count` can be opened.
-
-    They are written to `folder` when one is first opened. That is too quick to be a checkpoint.
-    """
-
-    engine: Engine
-    index: Index
-    stride: int
-    count: int
-    folder: Path
-
-    def open(self, number: int) -> Sample:
-        return self._written[number]
-
-    def delete(self) -> None:
-        files.remove(self.folder)
-
-    @cached_property
-    def _written(self) -> list[Sample]:
-        engine, folder = self.engine, self.folder
-        sampler = _Sampler(self.index.tokens, self.index.segments, self.stride, self.count)
-        spans = shard_spans(sampler.segments, engine.task_rows(len(sampler.tokens), 48))
-        sizes = engine.map("sampling", sampler.measure, spans)
-        *before, totals = np.cumsum([np.zeros_like(sizes[0]), *sizes], axis=0)
-        folder.mkdir()
-        new = partial(DiskArray.temporary, folder)
-        samples = [Sample(new("i4", tokens), new("i8", count + 1)) for tokens, count in totals]
-        shards = list(zip(spans, before, strict=True))
-        engine.map("sampling", partial(_copy_shard, sampler, samples), shards)
-        return samples
+def write_samples(
+    engine: Engine, index: Index, stride: int, count: int, folder: Path
+) -> list[Sample]:
+    """The first `count` samples. Sample s is the segments numbered s, modulo `stride`."""
+    sampler = _Sampler(index.tokens, index.segments, stride, count)
+    spans = shard_spans(sampler.segments, engine.task_rows(len(sampler.tokens), 48))
+    sizes = engine.map("sampling", sampler.measure, spans)
+    *before, totals = np.cumsum([np.zeros_like(sizes[0]), *sizes], axis=0)
+    folder.mkdir()
+    new = partial(DiskArray.temporary, folder)
+    samples = [Sample(new("i4", tokens), new("i8", segments + 1)) for tokens, segments in totals]
+    shards = list(zip(spans, before, strict=True))
+    engine.map("sampling", partial(_copy_shard, sampler, samples), shards)
+    return samples

@@ -85,6 +85,7 @@ class Method:
         self, engine: Engine, model: StoredModel, topic: int, out: DiskArray
     ) -> None:
         """One topic's expected count of every n-gram, in a model that has several."""
+        raise NotImplementedError
 
     def check_mixable(self) -> None:
         """Raise unless a fixed mixture of the topics is a backoff model."""

@@ -117,12 +117,12 @@ class TrainingText:
     def build_corpus(
         self, workspace: Workspace, order: int, topics: int = 1, base: Store | None = None
     ) -> Index:
-        """An index with no tables yet: an index's own store, or a checkpoint of a model."""
+        """An index with no tables yet. For a model it is a checkpoint, and for an index, kept."""
         engine, keep = workspace.engine, workspace.manifest.kind == "index"
         expect_kernels("counting")
         if topics > 1:
             expect_kernels("topics")
-        if self.learner:
+        if self.learner:  # From here on, the text is read with the tokenizer that it learns.
             self.reader = self.learner.learn(workspace, workspace.manifest.settings["seed"])
         self.build_vocabulary(workspace, keep_tokens=True)
         tokens = workspace.summary(Text)["tokens"]

@@ -92,9 +92,10 @@ def _write_run(given: KeysWithValues, sample_step: int, folder: Path, span: Span
         sums = np.zeros(len(distinct), values.dtype)
         add_at(sums, local, values)
         columns.append(DiskArray.save(folder / f"column-{number}-{span.start}.npy", sums))
+    if not sample_step:
+        return _Run(plan, columns, distinct[:0].copy())
     # Shards are much alike, so each starts its samples somewhere else.
-    first = hash((span.start,)) % sample_step if sample_step else len(distinct)
-    return _Run(plan, columns, distinct[first :: sample_step or 1].copy())
+    return _Run(plan, columns, distinct[hash((span.start,)) % sample_step :: sample_step].copy())
 
 
 class KeyRuns(NamedTuple):
@@ -181,9 +182,10 @@ def rows_in(engine: Engine, keys: TranslatedKeys, table: NgramTable, folder: Pat
 def join_suffixes(
     engine: Engine, lower: NgramTable, table: NgramTable, vocabulary_size: int, folder: Path
 ) -> bool:
-    """Write the suffixes of `table`, and how often each lower row is one. Tell if none lacks."""
+    """Write `table`'s suffixes and `lower`'s left counts. Returns whether all were found."""
     keys = TranslatedKeys(table, lower.suffixes, table.all_words, vocabulary_size)
-    ones = {Order.left_counts.inside(folder): constant(np.int32(1), table.size)}
+    one = np.ones((), Order.left_counts.dtype)
+    ones = {Order.left_counts.inside(folder): constant(one, table.size)}
     suffixes = Order.suffixes.create(folder, table.size, largest=lower.size)
     return locate(engine, keys.carrying(engine, ones), lower, vocabulary_size, suffixes)
 

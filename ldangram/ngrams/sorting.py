@@ -103,7 +103,7 @@ def sample_step(keys: int, shards: int, range_entries: int) -> int:
 def sort_keys(
     engine: Engine, keys: KeysWithValues, lower: NgramTable, vocabulary_size: int, folder: Path
 ) -> NgramTable:
-    """Write the table above `lower`, the sums of its `columns`, and each key's row in it."""
+    """Write the table above `lower`, the sums of `keys.columns`, and each key's row in it."""
     label, shards = f"order {lower.order + 1}", max(len(keys.spans), 1)
     count = keys.spans[-1].stop if keys.spans else 0
     range_entries = engine.task_rows(count, _MERGE_BYTES_PER_ENTRY)
@@ -140,7 +140,7 @@ def sort_keys(
 
 
 def add_table(engine: Engine, index: Index, order: int, keys: KeysWithValues) -> bool:
-    """Give `index` its table of that order, with suffixes. Tell if none of those lacks."""
+    """Give `index` its table of that order, with suffixes. Returns whether all were found."""
     folder, lower, size = index.folder(order), index.table(order - 1), index.table(1).size
     files.remove(folder)
     folder.mkdir()

@@ -81,10 +81,11 @@ def copy_baseline(engine: Engine, model: StoredModel, folder: Path) -> Summary:
         return model.copy_stage(Baseline, folder)
     model.check_checksums(model.manifest.files_of(Baseline) + model.manifest.files_of(Ngrams))
     out, stored = TrieWriter.create(model.layout, folder), model.baseline
-    for table in model.tables:
-        sources = stored.values[table.order - 1], *stored.backoffs[: table.order - 1][-1:]
-        for source, sink in zip(sources, out.sinks(table), strict=False):
-            engine.map("copying", partial(copy_span, source, sink), engine.spans(len(source), 64))
+    copies = [(out.write_values, stored.values, 0), (out.write_backoffs, stored.backoffs, 1)]
+    for write, sources, first in copies:  # Single words follow no history that has a backoff.
+        for table, source in zip(model.tables[first:], sources, strict=True):
+            task = partial(copy_span, source, partial(write, table))
+            engine.map("copying", task, engine.spans(len(source), 64))
     out.finish(engine, stored.interpolated)
     return model.summary(Baseline)
 

@@ -6,7 +6,7 @@ import pytest
 
 from ldangram import Resources
 from ldangram.engine.engine import Engine
-from ldangram.lda.shards import Samples
+from ldangram.lda.shards import write_samples
 from ldangram.store.arrays import DiskArray
 
 
@@ -20,8 +20,8 @@ def test_a_sample_is_every_nth_segment(tmp_path, tiny_tasks, stride, count):
         tokens=DiskArray.save(tmp_path / "t.npy", tokens),
         segments=DiskArray.save(tmp_path / "s.npy", bounds),
     )
-    samples = Samples(Engine.start(Resources()), index, stride, count, tmp_path / "samples")
+    samples = write_samples(Engine.start(Resources()), index, stride, count, tmp_path / "samples")
     segments = [tokens[start:stop].tolist() for start, stop in pairwise(bounds)]
     for number in range(count):
-        drawn, offsets = (array.read() for array in samples.open(number))
+        drawn, offsets = (array.read() for array in samples[number])
         assert [drawn[a:b].tolist() for a, b in pairwise(offsets)] == segments[number::stride]

@@ -7,6 +7,7 @@ length. No document of a sample is measured by a junk model that has counted it.
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -184,11 +185,12 @@ def _limits(sums: Array, shares: Array, keep_good: float) -> Array:
 
 
 def _fit(model: str, keep_good: float, values: Array, lengths: Array, is_junk: Array) -> Cutoffs:
-    """All but any junk model, from the signals of each token of documents of these `lengths`."""
+    """Cutoffs with no junk model, from each token's signals in documents of these `lengths`."""
     starts, is_good = np.cumsum(lengths) - lengths, ~is_junk
     at, centres, spreads = _curves(values, starts[is_good], lengths[is_good])
-    cutoffs = Cutoffs(model=model, keep_good=keep_good, max_cost=MAX_COST, lengths=at)
-    cutoffs = replace(cutoffs, centres=centres.tolist(), spreads=spreads.tolist())
+    known: Any = {"lengths": at, "centres": centres.tolist(), "spreads": spreads.tolist()}
+    known |= {"min_tokens": 1, "rules": [], "limits": [], "sample": [], "fingerprints": []}
+    cutoffs = Cutoffs(model=model, keep_good=keep_good, max_cost=MAX_COST, junk_model=None, **known)
     means = _means(values, starts, lengths)
     distances = distances_from_good(cutoffs, lengths, means)
     rules, shares = (np.array(column, float) for column in zip(*_RULES, strict=True))
@@ -226,9 +228,9 @@ def calibrate(
 
     Args:
         model: A model of the wanted kind of text.
-        good: At least 50 good documents that the model was not trained on, best from the pool.
+        good: At least 50 good documents that are new to the model, ideally from the text to judge.
         keep_good: About what share of text like `good` is to pass.
-        unlike: Junk from the pool. Fifty documents make the cutoffs far better.
+        unlike: Junk from that text. Fifty documents make the cutoffs far better.
         options: How to read `good` and `unlike`.
         threads: The default is every core.
         progress: Whether to show progress on stderr.

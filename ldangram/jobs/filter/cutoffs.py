@@ -57,16 +57,16 @@ class Cutoffs:
 
     model: str
     keep_good: float
-    min_tokens: int = 1
-    max_cost: float | None = None
-    lengths: list[int] = field(default_factory=list)
-    centres: list[list[float]] = field(default_factory=list)
-    spreads: list[list[float]] = field(default_factory=list)
-    rules: list[list[float]] = field(default_factory=list)
-    limits: list[float] = field(default_factory=list)
-    sample: list[int] = field(default_factory=list)
-    junk_model: str | None = field(default=None, repr=False)
-    fingerprints: list[int] = field(default_factory=list, repr=False)
+    min_tokens: int
+    max_cost: float | None
+    lengths: list[int]
+    centres: list[list[float]]
+    spreads: list[list[float]]
+    rules: list[list[float]]
+    limits: list[float]
+    sample: list[int]
+    junk_model: str | None = field(repr=False)
+    fingerprints: list[int] = field(repr=False)
 
     @cached_property
     def _junk(self) -> Trigrams | None:

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ _SCORE_KEYS = ("score", "logprob", "sum_logprob")
 # What only fairseq writes: a tagged line, or its log.
 _FAIRSEQ = re.compile(r"[STHDP]-\d+\t|Namespace\(|.{0,40} \| (?:INFO|WARNING) \| ")
 _TAGGED = re.compile(r"([THDP])-(\d{1,18})(?:\t|\s*$| )")
-_SHAPE = "'H-id<TAB>score<TAB>hypothesis', and then its D and P lines"
+_FAIRSEQ_LINE = "'H-id<TAB>score<TAB>hypothesis', and then its D and P lines"
 
 Tagged = tuple[int, int, str, str]  # the sentence's id, the line's number, its tag, and the rest
 
@@ -32,7 +33,7 @@ class Line(NamedTuple):
     utterance: str
     text: str
     cost: float | None  # the decoder's, where the list has it
-    source: Any  # what the output repeats: Moses's fields, or Kaldi's key
+    source: Any = None  # what the output repeats: Moses's fields, or Kaldi's key
     document: str | None = None
     reference: str | None = None
     offset: str | None = None  # where NeMo's segment starts in its audio file
@@ -115,10 +116,10 @@ def from_mapping(fields: Mapping[str, Any]) -> list[Line]:
     document = None if document is None else str(document)
     offset = None if fields.get("offset") is None else str(fields["offset"])
     is_listed = _first(fields, _LIST_KEYS) is not None
-    shared = None, document, reference, offset, None, is_listed
+    line = partial(Line, str(key), document=document, reference=reference, offset=offset)
     scored = _scored_texts(fields)
-    lines = [Line(str(key), text, -float(score), *shared, mean) for text, score, mean in scored]
-    texts = [reference or "", *(line.text for line in lines)]
+    lines = [line(text, -float(s), is_listed=is_listed, mean=mean) for text, s, mean in scored]
+    texts = [reference or "", *(own.text for own in lines)]
     if not lines or not all(isinstance(text, str) for text in texts):
         raise ValueError
     "".join(texts).encode()  # This raises if a text has half of a surrogate pair.
@@ -164,7 +165,7 @@ def joined_pieces(text: str) -> str:
 
 
 @dataclass
-class _Hypothesis:
+class _FairseqHypothesis:
     tags: str  # of the lines that it has had
     text: str
     mean: float
@@ -180,10 +181,12 @@ def _tagged(lines: Iterable[tuple[int, str]], place: str) -> Iterator[Tagged]:
             is_empty = False
             yield int(found[2]), number, found[1], line[found.end() :]
     if is_empty and (other := likely_format(first)) not in (None, "fairseq"):
-        raise LdangramError(f"{place} 1: expected {_SHAPE}; for this one, pass `format='{other}'`")
+        raise LdangramError(
+            f"{place} 1: expected {_FAIRSEQ_LINE}; for this one, pass `format='{other}'`"
+        )
 
 
-def _add(hypotheses: list[_Hypothesis], tag: str, rest: str) -> None:
+def _add_tagged(hypotheses: list[_FairseqHypothesis], tag: str, rest: str) -> None:
     if tag == "P":
         hypotheses[-1].bits = sum(map(float, rest.split()))
         return
@@ -193,20 +196,20 @@ def _add(hypotheses: list[_Hypothesis], tag: str, rest: str) -> None:
     if tag == "D" and hypotheses and hypotheses[-1].tags == "H":
         hypotheses[-1].tags, hypotheses[-1].text = "HD", text
     else:  # Until a P line tells better, the tokens are the words and the end.
-        hypotheses.append(_Hypothesis(tag, text, mean, mean * (len(text.split()) + 1)))
+        hypotheses.append(_FairseqHypothesis(tag, text, mean, mean * (len(text.split()) + 1)))
 
 
-def _sentence(key: str, tagged: list[Tagged], place: str) -> list[Line]:
-    hypotheses: list[_Hypothesis] = []
+def _fairseq_sentence(key: str, tagged: list[Tagged], place: str) -> list[Line]:
+    hypotheses: list[_FairseqHypothesis] = []
     reference = None
     for _, number, tag, rest in tagged:
         try:
             if tag == "T":
                 reference = rest
             else:
-                _add(hypotheses, tag, rest)
+                _add_tagged(hypotheses, tag, rest)
         except (IndexError, ValueError):
-            raise LdangramError(f"{place} {number}: expected {_SHAPE}") from None
+            raise LdangramError(f"{place} {number}: expected {_FAIRSEQ_LINE}") from None
     lines = []
     for hypothesis in hypotheses:
         text, score = hypothesis.text.strip(), hypothesis.bits * math.log(2)
@@ -230,7 +233,7 @@ def fairseq(lines: Iterable[tuple[int, str]], place: str) -> Iterator[tuple[int,
                 f"{place} {tagged[0][1]}: sentence {key} came earlier too; "
                 "give the output of one run, in the order that fairseq printed it"
             )
-        early[key] = tagged[0][1], _sentence(str(key), tagged, place)
+        early[key] = tagged[0][1], _fairseq_sentence(str(key), tagged, place)
         while wanted in early:
             yield early.pop(wanted)
             wanted += 1

@@ -60,9 +60,8 @@ class ScoreFields:
     cache: bool
     open_vocabulary: bool
     buckets: tuple[float, float] | None = None  # the highest perplexities of the head and middle
-    verdicts: deque[Verdict] = field(
-        default_factory=deque
-    )  # any filter's, on the documents to come
+    # Any filter's verdicts on the documents to come.
+    verdicts: deque[Verdict] = field(default_factory=deque)
 
     @property
     def details(self) -> tuple[str, ...]:

@@ -96,7 +96,8 @@ def export_scores(
     """
     loaded, resources = loaded_model(model), resources or Resources()
     reader = loaded.reader(text, options, keep_fields=keep_fields)
-    how = cache, open_vocabulary, threads_within(resources), resources.progress
+    threads, progress = threads_within(resources), resources.progress
+    how = cache, open_vocabulary, threads, progress
     format = "jsonl" if output is None else score_format(Path(output))
     if detail is not None:
         check_choice("detail", detail, DETAILS)
@@ -125,7 +126,7 @@ def export_scores(
         limits = find_thirds(workspace.engine) if isinstance(buckets, str) else buckets
         wanted = ScoreFields(detail, cache, open_vocabulary, limits)
         if criterion:
-            scored = _judged(criterion, reader, wanted, *how[2:])
+            scored = _judged(criterion, reader, wanted, threads, progress)
         else:
             scored = loaded.scored(reader, *how)
         stretches = document_details(loaded.scorer, scored, detail)

@@ -1,14 +1,15 @@
 """The first half of `shrinkage`: unigram LDA, which needs only the corpus."""
 
 import math
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
 from ...engine import Workspace, release_memory
 from ...lda import EM, HELD_ALPHA_PASSES, START_ALPHA, PassPlan, Prior, ResidentEM, Settings
-from ...lda.shards import Samples
+from ...lda.shards import write_samples
 from ...ngrams.index import Index
+from ...store import files
 from ...store.schema import Text, Words
 
 # docs/methods.md says how these were chosen.
@@ -38,7 +39,7 @@ class _Sampling(NamedTuple):
 
 
 class FittedTopics(NamedTuple):
-    """What LDA's last pass found, and its checkpoint. Discard each file once it has served."""
+    """What LDA's last pass found, and its checkpoint. That holds `COUNTS` and `DRAWN`."""
 
     alpha: float
     topic_tokens: list[float]
@@ -48,7 +49,9 @@ class FittedTopics(NamedTuple):
 def _run_passes(em: EM, settings: Settings, tokens: int, words: int, scratch: Path) -> None:
     stride, carry, full_passes = _Sampling.of(tokens, settings.topics)
     sampled_passes = max(0, settings.passes - full_passes) if stride > 1 else 0
-    samples = Samples(em.engine, em.index, stride, min(stride, sampled_passes), scratch / "samples")
+    # Samples are written when a pass first needs one. That is too quick to be a checkpoint.
+    count, folder = min(stride, sampled_passes), scratch / "samples"
+    samples = cache(partial(write_samples, em.engine, em.index, stride, count, folder))
     drops_topics = settings.topics >= TOPICS_TO_DROP_FROM
     quiet_words = min(QUIET_WORDS, int(MAX_QUIET_SHARE * words))
     em.start_at_random(settings.seed, quiet_words * drops_topics)
@@ -59,10 +62,10 @@ def _run_passes(em: EM, settings: Settings, tokens: int, words: int, scratch: Pa
         inference = settings.inference(alpha, MIN_SHARE * drops_topics)
         plan = PassPlan(inference, refit_alpha=settings.alpha is None and number >= held_passes)
         if is_sampled := number < sampled_passes:
-            sample = partial(samples.open, number % stride)
+            sample = partial(lambda which: samples()[which], number % stride)
             plan = plan._replace(sample=sample, carry=carry * (number >= UNCARRIED_PASSES))
         else:
-            samples.delete()
+            files.remove(folder)
         # A pass must know beforehand that it is the last, so one more follows convergence.
         if has_converged or number == settings.passes - 1:
             draw_seed = settings.seed if em.index.order > 1 else None

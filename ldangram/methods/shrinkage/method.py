@@ -68,7 +68,7 @@ class Shrinkage(Method):
         return Drawn(checkpoint, settings.topics, Rule.of(settings.topics).min_segments)
 
     def train(self, workspace: Workspace, counter: NgramCounter, settings: Settings) -> None:
-        """The posteriors and the normalisers come after it."""
+        """After the sort, write the posteriors and the normalisers."""
         fitted = fit_topics(workspace, counter.corpus, settings)  # Its stages are done by now.
         workspace.stage(Posteriors.name, partial(_shrink, workspace, counter, fitted))
         workspace.discard(f"{fitted.checkpoint}/{COUNTS}")

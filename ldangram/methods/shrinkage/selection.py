@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -103,7 +104,7 @@ class _Choice:
 
 
 def _choose(job: _Choice, table: NgramTable, history_block: HistoryBlock) -> None:
-    """An n-gram's suffix has a posterior if it has, since neither count is smaller for that."""
+    """Flag the n-grams that get a posterior, as their suffixes then do, and the anchors."""
     n, histories, layout = table.order, history_block.histories, job.baseline.layout
     successors = np.diff(table.bounds(histories))
     is_anchored = successors > MAX_UNANCHORED_SUCCESSORS
@@ -130,7 +131,7 @@ def _write_marks(engine: Engine, job: _Choice, folder: Path) -> tuple[Marks, Mar
     for table in job.baseline.tables[1:]:
         table.stream(engine, "choosing", partial(_choose, job, table), 80 if job.levels else 24)
     # Anchor each anchor's suffix too. Under Kneser-Ney, that already holds.
-    for table, *_ in job.levels[-2:0:-1]:
+    for table, *_ in reversed(job.levels[1:-1]):
         lower, upper = layout.part(anchored, table.order - 1), layout.part(anchored, table.order)
         raise_to(engine, lower, table.suffixes, engine.spans(table.size, GROUP_BYTES + 16), upper)
     has_posterior = Marks.write(chosen, Posteriors.has_posterior.inside(folder))
@@ -171,8 +172,9 @@ def selected(
             flags = [DiskArray.temporary(scratch, "u1", n) for n in (layout.rows, layout.histories)]
             job = _Choice(baseline, segments, rule, levels, masses, *flags)
             has_posterior, is_anchored = _write_marks(engine, job, folder)
-            for array in flags:
-                array.delete()
+            for array in chain(flags, *levels):  # Free their disk for what follows.
+                if isinstance(array, DiskArray):
+                    array.delete()
             # Only the successors of anchored histories need their suffixes.
             wanted = layout.part(is_anchored, layout.order - 1) if layout.order > 1 else None
             tables = with_suffixes(engine, tables, scratch, wanted)

@@ -190,7 +190,7 @@ class Reader:
 
     @contextmanager
     def meter(self, progress: Progress, label: str, share: float = 0) -> Iterator[Advance]:
-        """Give a function to call with each buffer's words. It counts bytes, if it knows of all."""
+        """Give a function to call with each buffer's words. A known size is shown in bytes."""
         survey, shown = self.survey(), 0
         with progress.meter(label, survey.stored_bytes if survey else None, share) as advance:
 

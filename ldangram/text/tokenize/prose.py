@@ -251,7 +251,7 @@ def _split_normalized(data: bytes | bytearray, rules: int) -> bytearray:
 
 
 def split_prose(text: str, rules: int) -> str:
-    """A sentence on each line, with a space between words. A NUL ends a document, and stays."""
+    """A sentence on each line, by version `rules` of the rules. A document's closing NUL stays."""
     data = (text if text.isascii() else _plain(composed(text))).encode(errors="surrogatepass")
     return _split_normalized(data, rules).decode(errors="surrogatepass")
 
