@@ -240,8 +240,11 @@ def write_parquet(stretches: Stretches, wanted: ScoreFields, path: Path, sources
             for batch in _batches(stretches):
                 records = [dict(stretch.label.fields or {}) for stretch in batch]
                 fields = [{"error": None} | wanted.of(s.score) for s in batch if s.score]
-                if not sources:
-                    kept = unify([kept, pyarrow.schema(pyarrow.array(records).type)])
+                if (
+                    not sources
+                ):  # Each on its own, since pyarrow would take true among floats for 1.0.
+                    kinds = dict.fromkeys(pyarrow.infer_type([record]) for record in records)
+                    kept = unify([kept, *map(pyarrow.schema, kinds)])
                 ids = (scores["id"] for scores in fields)
                 has_numbers &= all(isinstance(own, int) and abs(own) < 1 << 63 for own in ids)
                 pickle.dump((records, fields), waiting)
