@@ -16,6 +16,7 @@ from ..engine import Engine, Job, Resources, Source, StoreOutput, Workspace
 from ..errors import LdangramError, log
 from ..lda import Settings
 from ..limits import MAX_ORDER
+from ..methods.doubts import doubt_of_classes, doubt_of_topics
 from ..methods.method import Method
 from ..methods.registry import method_for
 from ..ngrams.counting import NgramCounter
@@ -27,7 +28,7 @@ from ..ngrams.probabilities import baseline_to_normalise, levels_of, write_backo
 from ..ngrams.trie import add_hints, copy_baseline
 from ..scoring.adaptation import Adaptation
 from ..store import MANIFEST, Manifest, Store, StrPath, Summary, is_store, open_store, partial_path
-from ..store.schema import OF_TEXT, Baseline, Corpus, Gate, Ngrams, Text, Topics
+from ..store.schema import OF_TEXT, Baseline, Corpus, Gate, Ngrams, Text, Topics, Words
 from ..text.options import TextInput, TextOptions
 from ..text.tokenize import Tokenizer
 
@@ -63,6 +64,20 @@ def _baseline_from_base(engine: Engine, base: StoredModel, folder: Path) -> Summ
         return write_backoff_model(engine, tables, probabilities, None, folder)
 
 
+def _first_adaptation(workspace: Workspace, corpus: Index, settings: Settings) -> Adaptation:
+    """The shipped rates and gates, less what this text gives cause to doubt."""
+    text, words = workspace.summary(Text), workspace.summary(Words)["size"]
+    topics, classes = settings.topics, settings.classes or 0
+
+    def survey(folder: Path) -> Summary:
+        return {"doubt": doubt_of_topics(text, corpus.tokens)}
+
+    of_topics = workspace.stage("survey", survey, keep=False)["doubt"] if topics > 1 else 0
+    is_unigram = corpus.order == 1 and not of_topics  # Its gate is the most trusting.
+    shipped = Adaptation.default(_method(settings).name, topics, classes > 0, is_unigram)
+    return shipped.doubting(of_topics, doubt_of_classes(text, words, classes, corpus.order))
+
+
 def _build_model(
     workspace: Workspace, corpus: Index, settings: Settings, base: StoredModel | None = None
 ) -> None:
@@ -70,6 +85,7 @@ def _build_model(
     method, engine = _method(settings), workspace.engine
     if base:
         engine.executor.check_shared(base.path / MANIFEST)
+    adaptation = _first_adaptation(workspace, corpus, settings)
     drawn = method.draw_topics(workspace, corpus, settings)
     counter = NgramCounter(workspace, corpus, drawn=drawn, base=base.tables if base else ())
     counted, bigrams = corpus.all_counts, lambda: corpus.all_counts()[1]
@@ -96,8 +112,6 @@ def _build_model(
     counter.discard()
     if settings.classes:
         add_classes(workspace)
-    has_classes, is_unigram = bool(settings.classes), corpus.order == 1
-    adaptation = Adaptation.default(method.name, settings.topics, has_classes, is_unigram)
     workspace.stage(Gate.name, adaptation.write)
     add_hints(workspace)
     if settings.topics > 1:

@@ -61,6 +61,14 @@ class Adaptation(NamedTuple):
         gates[0], gates[1, : self.cache.shape[1], : self.cache.shape[2]] = cache, self.cache[1]
         return Adaptation(self.rates, topics, gates)
 
+    def doubting(self, topics: float, classes: float) -> "Adaptation":
+        """With these taken off the logits of the experts that use the topics, and the classes."""
+        gate = self.topics.copy()
+        biases = gate[0].reshape(-1, 1 + len(self.rates))  # The words' experts, then any classes'.
+        biases[:, 1:] -= topics
+        biases[1:] -= classes
+        return self._replace(topics=gate)
+
     @classmethod
     def default(
         cls, method: str, topics: int, has_classes: bool = False, is_unigram: bool = False
