@@ -1,6 +1,7 @@
 import csv
 import gzip
 import json
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pyarrow
@@ -9,6 +10,7 @@ import pytest
 
 from .. import corpora
 
+NOON = datetime(2020, 1, 1, 12, tzinfo=UTC)
 RECORDS = [
     {"url": f"page-{number}", "tokens": "theirs", "text": corpora.as_text([document])}
     for number, document in enumerate(corpora.GOOD[:9])
@@ -109,7 +111,7 @@ def test_an_output_that_would_not_be_what_it_says_is_refused(
 
 @pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
 def test_parquet_holds_what_later_records_add(score, monkeypatch, suffix):
-    monkeypatch.setattr("ldangram.jobs.score.fields._BATCH_BYTES", 1)
+    monkeypatch.setattr("ldangram.jobs.score.parquet._BATCH_BYTES", 1)
     first = {"text": "a b", "share": 1, "meta": {"a": 1}, "note": None}
     later = {"text": "c d", "share": 0.75, "meta": {"a": 2, "b": "x"}, "note": "y", "late": True}
     for name, record in (("1", first), ("2", later)):
@@ -127,12 +129,59 @@ def test_parquet_takes_names_for_ids_after_numbers(score):
 
 
 @pytest.mark.parametrize(
-    "values", [(1, "one"), (2**60 + 1, 0.5), ([1], {"a": 1}), (True, 2), (0.5, True)]
+    "values",
+    [
+        (1, "one"),
+        (2**60 + 1, 0.5),
+        ([1], {"a": 1}),
+        (True, 2),
+        (0.5, True),
+        ([0.5, True], []),
+        ([{"a": 0.5}], [{"a": True}]),
+        ("cut \ud83d", ""),
+    ],
 )
 @pytest.mark.parametrize("batch_bytes", [1, 1 << 20])
 def test_parquet_refuses_what_no_type_holds(refused, models, monkeypatch, values, batch_bytes):
-    monkeypatch.setattr("ldangram.jobs.score.fields._BATCH_BYTES", batch_bytes)
+    monkeypatch.setattr("ldangram.jobs.score.parquet._BATCH_BYTES", batch_bytes)
     Path("in.jsonl").write_text("".join(json.dumps({"text": "a", "x": x}) + "\n" for x in values))
     line = refused("score", models["shrinkage"], "in.jsonl", "--keep-fields", "-o", "o.parquet")
     assert "do not fit one table" in line
     assert not Path("o.parquet").exists()
+
+
+def table_of(name, value, kind):
+    schema = pyarrow.schema([("text", pyarrow.string()), pyarrow.field("x", kind, nullable=False)])
+    table = pyarrow.Table.from_pylist([{"text": "a", "x": value}], schema)
+    pyarrow.parquet.write_table(table, name)
+    return name
+
+
+@pytest.mark.parametrize(
+    ("value", "kind"),
+    [
+        (1, pyarrow.int8()),
+        ([("a", 1)], pyarrow.map_(pyarrow.string(), pyarrow.int32())),
+        ("a", pyarrow.dictionary(pyarrow.int32(), pyarrow.string())),
+    ],
+)
+def test_parquets_types_stay_beside_other_records(score, value, kind):
+    score("in.jsonl", table_of("a.parquet", value, kind), "--keep-fields", "-o", "out.parquet")
+    column = pyarrow.parquet.read_table("out.parquet")["x"]
+    assert column.type == kind
+    assert column.to_pylist() == [None] * len(RECORDS) + [value]
+
+
+@pytest.mark.parametrize(
+    ("value", "first", "second"),
+    [
+        ("a", pyarrow.dictionary(pyarrow.int8(), pyarrow.string()), pyarrow.string()),
+        ("a", pyarrow.string_view(), pyarrow.string()),
+        (NOON, pyarrow.timestamp("ms", "+09:00"), pyarrow.timestamp("us", "UTC")),
+    ],
+)
+def test_shards_may_hold_the_same_values_in_other_ways(score, value, first, second):
+    names = table_of("a.parquet", value, first), table_of("b.parquet", value, second)
+    score(*names, "--keep-fields", "-o", "out.parquet")
+    column = pyarrow.parquet.read_table("out.parquet")["x"]
+    assert (column.type, column.to_pylist()) == (second, [value, value])

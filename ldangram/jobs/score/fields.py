@@ -1,9 +1,8 @@
-"""Documents' scores as JSON Lines, CSV, TSV or Parquet. data_specs/exports.md gives the keys."""
+"""Documents' scores as JSON Lines, CSV or TSV. data_specs/exports.md gives the keys."""
 
 import csv
 import io
 import json
-import pickle
 import re
 import shutil
 import tempfile
@@ -24,7 +23,7 @@ from ...numeric import value_of_rank
 from ...scoring.results import DETAILS, DocumentScore
 from ...scoring.summaries import DocumentDetails
 from ...store import ArrayWriter
-from ...text.input import compression, format_of, open_compressed, parquet
+from ...text.input import compression, format_of, open_compressed
 from ..filter.criteria import Verdict
 
 Stretches = Iterator[DocumentDetails]
@@ -49,7 +48,6 @@ _DELIMITERS = {"csv": ",", "tsv": "\t"}
 _FORMULA = re.compile(r"[\t\r]|\s*[-=+@＝＋－＠]")
 _NUMBER = re.compile(r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?")
 _NEEDS_QUOTES = re.compile(r"[\t\r\n]")
-_BATCH_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -198,72 +196,4 @@ def write_csv(stretches: Stretches, wanted: ScoreFields, path: Path, format: str
                     quoted = csv.writer(out, delimiter=delimiter, quoting=csv.QUOTE_ALL)
                     (quoted if format == "tsv" and has_quotes else rows).writerow(map(_cell, row))
                 rows.writerow(map(_cell, row.values()))
-    return documents
-
-
-def _batches(stretches: Stretches) -> Iterator[list[DocumentDetails]]:
-    batch, size = [], 0
-    for stretch in stretches:
-        if stretch.score is not None:
-            batch.append(stretch)
-            size += stretch.label.size + 32 * len(stretch.score.topic_weights) + 1000
-        if size >= _BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    yield from filter(None, [batch])
-
-
-def _schema(pyarrow: Any, kept: Any, fields: dict[str, Any], has_numbers: bool) -> Any:
-    """The records' columns, `kept`, and then ours. `has_numbers` is whether all ids are."""
-    kinds = dict.fromkeys(fields, pyarrow.float64())
-    kinds |= dict.fromkeys(("tokens", "oovs"), pyarrow.int64())
-    kinds |= dict.fromkeys({"bucket", "drop_reason", "error"} & {*fields}, pyarrow.string())
-    if "signals" in fields:
-        kinds["signals"] = pyarrow.struct([(name, pyarrow.float64()) for name in fields["signals"]])
-    kinds["id"] = pyarrow.int64() if has_numbers else pyarrow.string()
-    kinds["topic_weights"] = pyarrow.list_(pyarrow.float64())
-    ours = [(own_name(name, kept.names), kind) for name, kind in kinds.items()]
-    return pyarrow.schema([*kept, *(pair for pair in ours if pair[0] not in kept.names)])
-
-
-def write_parquet(stretches: Stretches, wanted: ScoreFields, path: Path, sources: list[Any]) -> int:
-    """Return the number of documents. `sources` has the inputs' schemas, if all are Parquet.
-
-    Any record may add a column or widen a type, and pyarrow would silently cut it down to an
-    earlier schema. So the rows wait on disk.
-    """
-    pyarrow, documents, batches, has_numbers = parquet.import_arrow(path), 0, 0, True
-    unify = partial(pyarrow.unify_schemas, promote_options="permissive")
-    try:
-        with tempfile.TemporaryFile(dir=path.parent) as waiting:
-            kept = unify(sources or [pyarrow.schema([])])
-            for batch in _batches(stretches):
-                records = [dict(stretch.label.fields or {}) for stretch in batch]
-                fields = [{"error": None} | wanted.of(s.score) for s in batch if s.score]
-                if (
-                    not sources
-                ):  # Each on its own, since pyarrow would take true among floats for 1.0.
-                    kinds = dict.fromkeys(pyarrow.infer_type([record]) for record in records)
-                    kept = unify([kept, *map(pyarrow.schema, kinds)])
-                ids = (scores["id"] for scores in fields)
-                has_numbers &= all(isinstance(own, int) and abs(own) < 1 << 63 for own in ids)
-                pickle.dump((records, fields), waiting)
-                documents, batches = documents + len(batch), batches + 1
-            if not documents:
-                return 0
-            schema, blank = (
-                _schema(pyarrow, kept, fields[0], has_numbers),
-                dict.fromkeys(kept.names),
-            )
-            waiting.seek(0)
-            with parquet.ParquetWriter(path, schema) as writer:
-                for records, fields in (pickle.load(waiting) for _ in range(batches)):
-                    for scores in () if has_numbers else fields:
-                        scores["id"] = str(scores["id"])
-                    rows = [joined(blank | r, s) for r, s in zip(records, fields, strict=True)]
-                    writer.write(pyarrow.RecordBatch.from_pylist(rows, schema))
-    except (pyarrow.ArrowException, OverflowError) as error:
-        raise LdangramError(
-            f"the records do not fit one table ({error}); write JSON Lines"
-        ) from None
     return documents

@@ -15,23 +15,12 @@ from ...scoring.results import DETAILS
 from ...scoring.scorer import Scores
 from ...scoring.summaries import document_details, document_scores
 from ...store import StrPath
-from ...text.input import Reader, format_of, open_compressed, open_parquet, walk
+from ...text.input import Reader, open_compressed
 from ...text.options import TextInput, TextOptions
 from ..filter.criteria import ByCutoffs, twice
 from ..filter.cutoffs import Cutoffs
-from .fields import ScoreFields, score_format, thirds, write_csv, write_json_lines, write_parquet
-
-
-def _parquet_schemas(reader: Reader) -> list[object]:
-    """The inputs' distinct schemas, or none unless all are Parquet files."""
-    schemas = []
-    for path in walk(reader.paths or []):
-        if format_of(path, reader.options.format) != "parquet":
-            return []
-        with open_parquet(path) as file:
-            if file.schema_arrow not in schemas:
-                schemas.append(file.schema_arrow)
-    return schemas
+from .fields import ScoreFields, score_format, thirds, write_csv, write_json_lines
+from .parquet import parquet_schemas, write_parquet
 
 
 def _check_buckets(buckets: tuple[float, float] | str, reader: Reader) -> None:
@@ -133,7 +122,7 @@ def export_scores(
         if output is None:
             documents = write_json_lines(stretches, wanted, sys.stdout)
         elif format == "parquet":
-            sources = _parquet_schemas(reader) if keep_fields else []
+            sources = parquet_schemas(reader) if keep_fields else {}
             documents = write_parquet(stretches, wanted, workspace.outputs[0], sources)
         elif format != "jsonl":
             documents = write_csv(stretches, wanted, workspace.outputs[0], format)
