@@ -28,7 +28,17 @@ from ..ngrams.probabilities import baseline_to_normalise, levels_of, write_backo
 from ..ngrams.trie import add_hints, copy_baseline
 from ..scoring.adaptation import Adaptation
 from ..store import MANIFEST, Manifest, Store, StrPath, Summary, is_store, open_store, partial_path
-from ..store.schema import OF_TEXT, Baseline, Corpus, Gate, Ngrams, Text, Topics, Words
+from ..store.schema import (
+    OF_TEXT,
+    Baseline,
+    Corpus,
+    Gate,
+    Ngrams,
+    Text,
+    TokenizerFile,
+    Topics,
+    Words,
+)
 from ..text.options import TextInput, TextOptions
 from ..text.tokenize import Tokenizer
 
@@ -75,7 +85,9 @@ def _first_adaptation(workspace: Workspace, corpus: Index, settings: Settings) -
     of_topics = workspace.stage("survey", survey, keep=False)["doubt"] if topics > 1 else 0
     is_unigram = corpus.order == 1 and not of_topics  # Its gate is the most trusting.
     shipped = Adaptation.default(_method(settings).name, topics, classes > 0, is_unigram)
-    return shipped.doubting(of_topics, doubt_of_classes(text, words, classes, corpus.order))
+    has_subwords = TokenizerFile.name in workspace.manifest.stages
+    of_classes = doubt_of_classes(text, words, classes, corpus.order) if has_subwords else 0
+    return shipped.doubting(of_topics, of_classes)
 
 
 def _build_model(

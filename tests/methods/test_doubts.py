@@ -6,6 +6,7 @@ import pytest
 import ldangram
 from ldangram import TextOptions
 from ldangram.methods import doubts
+from ldangram.ngrams.model import StoredModel
 from ldangram.scoring.adaptation import Adaptation
 from ldangram.store.rows import Computed, arange
 from ldangram.text.symbols import END
@@ -13,6 +14,7 @@ from ldangram.text.symbols import END
 from .. import corpora
 
 LINES = TextOptions(documents="lines")
+LINE = np.arange(20_000)
 
 
 def queries(count, seed):
@@ -28,16 +30,17 @@ def loss(model, text, options=LINES):
 
 
 @pytest.mark.parametrize(
-    ("firsts", "expected"),
+    ("firsts", "seconds", "expected"),
     [
-        (np.arange(20_000) // 30, True),
-        (np.arange(20_000) % 30, False),
-        (np.zeros(20_000, int), False),  # Every line has the same tag.
-        (np.random.default_rng(0).random(20_000) < 0.1, False),
+        (LINE // 30, LINE // 2, True),
+        (LINE % 30, LINE // 2, False),
+        (LINE * 0, LINE // 2, False),  # Every line has the same tag.
+        (LINE % 20 == 0, LINE // 2, False),  # or nearly every one
+        (LINE // 30, LINE, False),  # Tags come in runs.
     ],
 )
-def test_sorted_text_is_told_from_one_common_first_word(firsts, expected):
-    tokens = np.column_stack((firsts + 10, np.full((20_000, 2), (5, END)))).ravel()
+def test_sorted_text_is_told_from_tagged(firsts, seconds, expected):
+    tokens = np.column_stack((firsts + 10, seconds + 10, LINE * 0 + END)).ravel()
     assert doubts.is_sorted(Computed(tokens.take, arange(len(tokens)))) is expected
 
 
@@ -93,3 +96,12 @@ def test_tuning_undoes_a_doubt(tmp_path, monkeypatch):
 def test_classes_are_doubted_if_no_word_is_rare(words, classes, order, tokens, expected):
     doubt = doubts.doubt_of_classes({"tokens": tokens}, words, classes, order)
     assert doubt == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.parametrize(("words", "is_doubted"), [({"max_size": 40}, 0), ({"subwords": 320}, 1)])
+def test_the_classes_of_a_capped_vocabulary_are_trusted(tmp_path, words, is_doubted):
+    text = corpora.write(tmp_path / "a.txt", corpora.GOOD * 3)
+    model = ldangram.train(text, tmp_path / "model", topics=1, classes=3, **words)
+    stored = Adaptation.of(StoredModel.open(model)).topics
+    shipped = Adaptation.default("baseline", 1, has_classes=True).topics
+    assert (shipped[0, 1] - stored[0, 1] > 1) == is_doubted
