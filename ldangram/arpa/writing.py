@@ -46,12 +46,17 @@ def _prune_histories(
 ) -> int:
     """Write their backoffs, and return how many of their n-grams are lost."""
     table, backoffs = level.table, baseline.read_backoffs(level.table.order, part.histories)
-    rest = np.maximum(1 - table.sums(part, level.shorter), 0)
-    lost_here = table.sums(part, Computed(np.multiply, level.probabilities, is_lost))
-    lost_shorter = table.sums(part, Computed(np.multiply, level.shorter, is_lost))
+    (seen_shorter, lost_here, lost_shorter), count = np.zeros((3, part.histories.size)), 0
+    for block in part.blocks:
+        owners, lost = table.owners(block), is_lost.read(*block.rows)
+        np.add.at(seen_shorter, owners, shorter := level.shorter.read(*block.rows))
+        np.add.at(lost_here, owners, level.probabilities.read(*block.rows) * lost)
+        np.add.at(lost_shorter, owners, shorter * lost)
+        count += int(lost.sum())
+    rest = np.maximum(1 - seen_shorter, 0)
     np.divide(backoffs * rest + lost_here, rest + lost_shorter, backoffs, where=lost_shorter > 0)
     out.write(part.histories.start, to_log10(backoffs))
-    return sum(int(is_lost.read(*block.rows).sum()) for block in part.blocks)
+    return count
 
 
 def _to_backoff(

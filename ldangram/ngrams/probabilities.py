@@ -19,7 +19,7 @@ import numpy as np
 from ..engine import Engine, copy_rows, take
 from ..jit import Array
 from ..store import DiskArray, Summary
-from ..store.rows import Computed, Rows, constant
+from ..store.rows import Rows, constant
 from ..text.symbols import END
 from .keys import with_suffixes
 from .model import BaselineArrays, StoredModel, to_linear, to_log10
@@ -76,10 +76,6 @@ def levels_of(engine: Engine, stored: BaselineArrays, folder: Path) -> list[Leve
     return sweep(engine, stored.tables, partial(_back_off, stored), folder)
 
 
-def _unless_nan(given: Array, values: Array) -> Array:
-    return np.where(np.isnan(given), 0, values)
-
-
 @dataclass(frozen=True)
 class _Storing:
     """One order of a backoff model."""
@@ -96,9 +92,12 @@ def _normalise(
     job: _Storing, history_block: HistoryBlock, totals: Array, gains: Array
 ) -> tuple[Array, Array]:
     """Each history's backoff, and a scale for its n-grams, which is 1 if the backoff is enough."""
-    table, given = job.level.table, job.probabilities
-    seen = table.sums(history_block, Computed(_unless_nan, given, given))
-    rest = totals - table.sums(history_block, Computed(_unless_nan, given, job.level.shorter))
+    seen, seen_shorter = np.zeros((2, history_block.histories.size))
+    for block in history_block.blocks:
+        owners, given = job.level.table.owners(block), job.probabilities.read(*block.rows)
+        for total, values in ((seen, given), (seen_shorter, job.level.shorter.read(*block.rows))):
+            np.add.at(total, owners, np.where(np.isnan(given), 0, values))
+    rest = totals - seen_shorter
     rest[rest <= _ROUNDING * gains] = 0  # The history has every word that is at all likely.
     backoffs = np.divide(1 - seen, rest, out=np.ones(len(seen)), where=rest > 0)
     backoffs = np.where(seen > 0, backoffs.clip(_MIN_BACKOFF, _MAX_GAIN / gains), 1)

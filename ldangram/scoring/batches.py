@@ -130,10 +130,14 @@ def read_batches(
                 last = min(first + max_documents, len(ends))
                 is_last = first + max_documents > len(ends)
                 part = slice(start, len(numbers) if is_last else ends[last - 1])
-                its_sizes = np.r_[sizes[first:last], sizes[-1] * is_last]
-                of_documents = ends[first:last] - start, labels[first:last], its_sizes
-                of_words = found.spellings, numbers[part]
-                yield Batch(take_tokens(tokens, part), *of_documents, *of_words)
+                yield Batch(
+                    tokens=take_tokens(tokens, part),
+                    ends=ends[first:last] - start,
+                    labels=labels[first:last],
+                    sizes=np.r_[sizes[first:last], sizes[-1] * is_last],
+                    spellings=found.spellings,
+                    numbers=numbers[part],
+                )
                 start = part.stop
             closed = int(np.count_nonzero(numbers == END))
             sentences, words = sentences + closed, words + len(numbers) - closed

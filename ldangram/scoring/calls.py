@@ -163,10 +163,17 @@ class Calls:
         self.tokens = Tokens(np.zeros(size, np.int32), np.zeros(size, np.int64), np.zeros(size))
         self.token_scores = TokenScores.allocate(size, cached=True)
         self.length = np.zeros(1, np.int64)
-        words = np.zeros((size, 3), np.int64)
-        lookup = encoder.vocabulary.lexicon, encoder.tokenizer.ascii_spaces, words
-        states = np.frombuffer(scorer.start(bos=False).memory, np.uint8), scorer.position_bytes
-        call = CallBuffers(buffers, *lookup, *states, self.tokens, self.token_scores, self.length)
+        call = CallBuffers(
+            buffers=buffers,
+            lexicon=encoder.vocabulary.lexicon,
+            ascii_spaces=encoder.tokenizer.ascii_spaces,
+            words=np.zeros((size, 3), np.int64),
+            blank=np.frombuffer(scorer.start(bos=False).memory, np.uint8),
+            position_bytes=scorer.position_bytes,
+            tokens=self.tokens,
+            token_scores=self.token_scores,
+            length=self.length,
+        )
         self.call = Pinned(call)
         self.no_table = no_table()
         self.look_up = entry_point(_look_up, self.call, b"")

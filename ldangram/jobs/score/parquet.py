@@ -3,7 +3,6 @@
 import pickle
 import tempfile
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -20,12 +19,10 @@ _BATCH_BYTES = 4 << 20
 
 def parquet_schemas(reader: Reader) -> Schemas:
     schemas: Schemas = {}
-    distinct: dict[bytes, Any] = {}  # Thousands of shards share one.
     for number, path in enumerate(walk(reader.paths or [])):
         if format_of(path, reader.options.format) == "parquet":
             with open_parquet(path) as file:
-                schema = file.schema_arrow.remove_metadata()
-            schemas[number] = distinct.setdefault(schema.serialize().to_pybytes(), schema)
+                schemas[number] = file.schema_arrow.remove_metadata()
     return schemas
 
 
@@ -88,15 +85,15 @@ def _write(
     stretches: Stretches, wanted: ScoreFields, path: Path, sources: Schemas, waiting: IO[bytes]
 ) -> int:
     pyarrow, documents, batches, has_numbers = import_arrow(path), 0, 0, True
-    widen = partial(_widen, pyarrow, kept := dict[str, Any]())
-    for schema in {id(schema): schema for schema in sources.values()}.values():
-        widen(schema)
+    kept: dict[str, Any] = {}
+    for schema in sources.values():
+        _widen(pyarrow, kept, schema)
     for batch in _batches(stretches):
         records = [dict(stretch.label.fields or {}) for stretch in batch]
         fields = [{"error": None} | wanted.of(s.score) for s in batch if s.score]
         untyped = [r for r, s in zip(records, batch, strict=True) if s.label.file not in sources]
         if untyped:
-            widen(kind := pyarrow.infer_type(untyped))
+            _widen(pyarrow, kept, kind := pyarrow.infer_type(untyped))
             _check_floats(pyarrow, "a record", kind, untyped)
         has_numbers &= all(isinstance(s["id"], int) and abs(s["id"]) < 1 << 63 for s in fields)
         pickle.dump((records, fields), waiting)

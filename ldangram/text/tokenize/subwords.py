@@ -66,7 +66,8 @@ class SubwordModel:
 
     def __init__(self, data: bytes, name: object) -> None:
         self.data, self.digest = data, hashlib.sha256(data).hexdigest()[:32]
-        is_json = data.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] + data.rstrip()[-1:] == b"{}"
+        body = data.lstrip(b"\xef\xbb\xbf \t\r\n").rstrip()
+        is_json = body.startswith(b"{") and body.endswith(b"}")
         library = import_library("tokenizers" if is_json else "sentencepiece")
         try:
             self._model = HuggingFace(library, data) if is_json else _SentencePiece(library, data)
